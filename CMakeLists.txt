@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.22)
+project(spool VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Eager tensors with tape-based autograd")
+
+option(SPOOL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_BUILD_TUTORIALS "Build the tutorials and examples" ${PROJECT_IS_TOP_LEVEL})
+option(SPOOL_BUILD_BENCH "Build the benchmark" OFF)
+option(SPOOL_CUDA "Build the CUDA backend if nvcc is found" ON)
+option(SPOOL_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(SPOOL_WERROR "Treat compiler warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_SHARED_LIBS "Build a shared library" ON)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/options.cmake)
+
+# In dependency order: a folder includes only from those before it.
+set(SPOOL_FOLDERS tensor backends autograd ops io nn)
+
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/spool)
+foreach(folder IN LISTS SPOOL_FOLDERS)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${PROJECT_BINARY_DIR}/include/spool/${folder}
+       SYMBOLIC)
+endforeach()
+
+list(TRANSFORM SPOOL_FOLDERS APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB sources CONFIGURE_DEPENDS ${patterns} backends/cpu/*.cpp)
+add_library(spool ${sources})
+add_library(spool::spool ALIAS spool)
+target_compile_features(spool PUBLIC cxx_std_20)
+target_include_directories(spool PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(spool PROPERTIES
+  POSITION_INDEPENDENT_CODE ON
+  VISIBILITY_INLINES_HIDDEN ON
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+spool_link_dependencies(spool)
+spool_set_warnings(spool)
+spool_tune(spool)
+
+include(cmake/install.cmake)
+
+if(SPOOL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,139 @@
+// exp, log, tanh and the like on Highway vectors of float or double: within 4 ULP, and exact on
+// NaN, the infinities and signed zeros. Include it after <hwy/highway.h>, once for each target.
+//
+// Highway's own functions give plausible wrong numbers outside a stated range, and SLEEF's tanh is
+// 3.5 times slower than glibc's, so these call glibc's libmvec. Where that is missing they run the
+// scalar function on each lane.
+
+#if defined(SPOOL_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPOOL_SIMD_MATH_INL_H
+#undef SPOOL_SIMD_MATH_INL_H
+#else
+#define SPOOL_SIMD_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cmath>
+#include <type_traits>
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// A whole vector of T: the only width that the functions here take.
+template <class T>
+using Tag = hn::ScalableTag<T>;
+template <class T>
+using Vec = hn::Vec<Tag<T>>;
+
+template <class T, class Function>
+HWY_INLINE Vec<T> on_each_lane(Function function, Vec<T> x, Vec<T> y) {
+  const Tag<T> d;
+  HWY_ALIGN T xs[hn::MaxLanes(d)];
+  HWY_ALIGN T ys[hn::MaxLanes(d)];
+  hn::Store(x, d, xs);
+  hn::Store(y, d, ys);
+  for (size_t i = 0; i < hn::Lanes(d); ++i) xs[i] = function(xs[i], ys[i]);
+  return hn::Load(d, xs);
+}
+
+// The names are those of the x86-64 vector function ABI.
+#undef SPOOL_VECTOR_NAME
+#if defined(SPOOL_HAS_LIBMVEC) && HWY_TARGET == HWY_AVX3
+#define SPOOL_VECTOR_NAME(T, rest) SPOOL_VECTOR_NAME_##T(_ZGVeN16, _ZGVeN8, rest)
+#elif defined(SPOOL_HAS_LIBMVEC) && HWY_TARGET == HWY_AVX2
+#define SPOOL_VECTOR_NAME(T, rest) SPOOL_VECTOR_NAME_##T(_ZGVdN8, _ZGVdN4, rest)
+#elif defined(SPOOL_HAS_LIBMVEC) && HWY_TARGET == HWY_SSE4
+#define SPOOL_VECTOR_NAME(T, rest) SPOOL_VECTOR_NAME_##T(_ZGVbN4, _ZGVbN2, rest)
+#endif
+#define SPOOL_VECTOR_NAME_float(narrow, wide, rest) narrow##rest##f
+#define SPOOL_VECTOR_NAME_double(narrow, wide, rest) wide##rest
+
+#ifdef SPOOL_VECTOR_NAME
+template <class T>
+using Raw = decltype(Vec<T>::raw);
+#define SPOOL_UNARY_FOR(T, name)                            \
+  extern "C" Raw<T> SPOOL_VECTOR_NAME(T, v_##name)(Raw<T>); \
+  HWY_INLINE Vec<T> vector_##name(Vec<T> x) {               \
+    return Vec<T>{SPOOL_VECTOR_NAME(T, v_##name)(x.raw)};   \
+  }
+#define SPOOL_BINARY_FOR(T, name)                                    \
+  extern "C" Raw<T> SPOOL_VECTOR_NAME(T, vv_##name)(Raw<T>, Raw<T>); \
+  HWY_INLINE Vec<T> vector_##name(Vec<T> x, Vec<T> y) {              \
+    return Vec<T>{SPOOL_VECTOR_NAME(T, vv_##name)(x.raw, y.raw)};    \
+  }
+#else
+#define SPOOL_UNARY_FOR(T, name)                                       \
+  HWY_INLINE Vec<T> vector_##name(Vec<T> x) {                          \
+    return on_each_lane<T>([](T a, T) { return std::name(a); }, x, x); \
+  }
+#define SPOOL_BINARY_FOR(T, name)                                           \
+  HWY_INLINE Vec<T> vector_##name(Vec<T> x, Vec<T> y) {                     \
+    return on_each_lane<T>([](T a, T b) { return std::name(a, b); }, x, y); \
+  }
+#endif
+
+// Defines vector_log(x), vector_pow(x, y) and so on.
+// clang-format off
+#define SPOOL_UNARY(name) SPOOL_UNARY_FOR(float, name) SPOOL_UNARY_FOR(double, name)
+#define SPOOL_BINARY(name) SPOOL_BINARY_FOR(float, name) SPOOL_BINARY_FOR(double, name)
+SPOOL_UNARY_FOR(double, exp)
+SPOOL_UNARY(expm1) SPOOL_UNARY(log) SPOOL_UNARY(log1p) SPOOL_UNARY(log2) SPOOL_UNARY(log10)
+SPOOL_UNARY(sin) SPOOL_UNARY(cos) SPOOL_UNARY(tan)
+SPOOL_UNARY(asin) SPOOL_UNARY(acos) SPOOL_UNARY(atan)
+SPOOL_UNARY(sinh) SPOOL_UNARY(cosh) SPOOL_UNARY(tanh)
+SPOOL_UNARY(asinh) SPOOL_UNARY(acosh) SPOOL_UNARY(atanh) SPOOL_UNARY(erf)
+SPOOL_BINARY(pow) SPOOL_BINARY(atan2) SPOOL_BINARY(hypot)
+#undef SPOOL_UNARY
+#undef SPOOL_BINARY
+#undef SPOOL_UNARY_FOR
+#undef SPOOL_BINARY_FOR
+    // clang-format on
+
+    /// Written out, because it inlines into softmax, and because libmvec drops to scalar code for
+    /// the very negative values that masked attention is full of.
+    HWY_INLINE Vec<float> vector_exp(Vec<float> x) {
+  const Tag<float> d;
+  const Tag<int32_t> di;
+  // Lanes that underflow are computed from 0, since making a subnormal costs a microcode assist.
+  const auto underflows = hn::Lt(x, hn::Set(d, -104.0F));
+  const auto limit = hn::Set(d, 89.0F);
+  const auto held = hn::IfThenZeroElse(underflows, hn::IfThenElse(hn::Gt(x, limit), limit, x));
+
+  // exp(x) = 2^n exp(r) with |r| <= ln(2) / 2. Adding 1.5 * 2^23 leaves n in the low bits.
+  const auto shifter = hn::Set(d, 0x1.8p23F);
+  const auto shifted = hn::MulAdd(held, hn::Set(d, 1.44269504089F), shifter);
+  const auto n = hn::Sub(shifted, shifter);
+  auto r = hn::NegMulAdd(n, hn::Set(d, 0x1.62e4p-1F), held);
+  r = hn::NegMulAdd(n, hn::Set(d, 0x1.7f7d1cp-20F), r);
+
+  auto series = hn::Set(d, 1.0F / 5040);
+  series = hn::MulAdd(series, r, hn::Set(d, 1.0F / 720));
+  series = hn::MulAdd(series, r, hn::Set(d, 1.0F / 120));
+  series = hn::MulAdd(series, r, hn::Set(d, 1.0F / 24));
+  series = hn::MulAdd(series, r, hn::Set(d, 1.0F / 6));
+  series = hn::MulAdd(series, r, hn::Set(d, 0.5F));
+  series = hn::MulAdd(series, r, hn::Set(d, 1.0F));
+  series = hn::MulAdd(series, r, hn::Set(d, 1.0F));
+
+#if HWY_TARGET == HWY_AVX3
+  static_cast<void>(di);
+  const auto all = static_cast<__mmask16>(0xFFFF);
+  return hn::IfThenZeroElse(underflows, Vec<float>{_mm512_maskz_scalef_ps(all, series.raw, n.raw)});
+#else
+  // 2^n in two factors, since n runs past a float's exponents at both ends.
+  const auto exponent = hn::Sub(hn::BitCast(di, shifted), hn::BitCast(di, shifter));
+  const auto half = hn::ShiftRight<1>(exponent);
+  const auto bias = hn::Set(di, 127);
+  const auto first = hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(half, bias)));
+  const auto second = hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(hn::Sub(exponent, half), bias)));
+  return hn::IfThenZeroElse(underflows, hn::Mul(hn::Mul(series, first), second));
+#endif
+}
+
+}  // namespace spool::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,34 @@
+#pragma once
+
+// Note [Indexed operands]
+// Every way of indexing by tensors comes down to one form. There are K int64 index views and a
+// "table" whose first K axes they select along. The table's other axes, the indices and the
+// remaining operand all broadcast to one shape, and for each position p in that shape the element
+// meant is table[index_0[p], ..., index_K-1[p], p...]. Any strides.
+//
+// An index i on an axis of size n is valid from -n (from 0 unless `wrap_negative`) to n - 1. Any
+// other is an error that names the op, i and n. A GPU reports it at the next wait.
+
+namespace spool::detail::kernel {
+
+/// out[p] = table[indices[p]..., p...]. Inputs: the table, then the indices. The output has the
+/// broadcast shape and the table's dtype, and the table has K more axes than it.
+struct Gather {
+  bool wrap_negative = true;
+};
+
+/// table[indices[p]..., p...] = values[p]. Output: the table. Inputs: the values, which have the
+/// whole broadcast shape and the table's dtype, then the indices. If any index is invalid nothing
+/// is written. Where indices repeat the last value in row-major order wins (on a GPU, any one).
+struct Scatter {
+  bool wrap_negative = true;
+  /// Adds instead (for bool, or).
+  bool accumulate = false;
+};
+
+/// Packs the elements where a mask is true, in row-major order. Inputs: the bool mask, then
+/// optionally values of its shape; both contiguous. The contiguous output has as many elements as
+/// the mask has trues: those values, or without them their int64 flat positions.
+struct Compact {};
+
+}  // namespace spool::detail::kernel

@@ -1,0 +1,58 @@
+#pragma once
+
+// The one place where kernels start, and where the host waits for them.
+
+#include <spool/backends/backend.h>
+#include <spool/tensor/tensor.h>
+
+#include <cstddef>
+#include <type_traits>
+
+namespace spool::detail {
+
+/// Throws if the device does not exist, and says why.
+Backend& backend_for(Device device);
+
+/// Uninitialised and contiguous.
+Tensor allocate(const char* op, const Shape& shape, DType dtype, Device device);
+/// Uninitialised, with any strides.
+Tensor allocate_strided(const char* op, const Shape& shape, const Shape& strides, DType dtype,
+                        Device device);
+/// Uninitialised and dense, with the shape, device and axis order of `like`.
+Tensor allocate_like(const Tensor& like, DType dtype);
+
+/// What a kernel can bear. A family opts in with a static member named `elementwise`.
+enum class Aliasing {
+  /// An input that shares memory with an output is copied first.
+  none,
+  /// The same, unless the input is exactly the output.
+  elementwise
+};
+
+using KernelStarter = void (*)(Backend&, const void* kernel, const Operands&);
+void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
+                   TensorList outputs, TensorList inputs);
+
+/// Runs `kernel` on the device of its operands, of which undefined ones are absent. It refuses
+/// mixed devices and outputs that overlap themselves, copies inputs that overlap an output, skips
+/// the kernel when every output is empty, and bumps the outputs' versions. It records nothing.
+template <class Kernel>
+void launch(const char* op, const Kernel& kernel, TensorList outputs, TensorList inputs = {}) {
+  static_assert(std::is_trivially_copyable_v<Kernel>, "a queue must be able to own the kernel");
+  Aliasing aliasing = Aliasing::none;
+  if constexpr (requires { Kernel::elementwise; }) aliasing = Aliasing::elementwise;
+  const KernelStarter start = [](Backend& backend, const void* erased, const Operands& operands) {
+    backend.run(*static_cast<const Kernel*>(erased), operands);
+  };
+  launch_erased(op, start, &kernel, aliasing, outputs, inputs);
+}
+
+/// Broadcasts and converts `source` into `target`, on any two devices. It records nothing.
+void launch_copy(const char* op, const Tensor& target, const Tensor& source);
+/// Sets every element to `value`, which the dtype must be able to hold. It records nothing.
+void launch_fill(const char* op, const Tensor& target, const Scalar& value);
+
+/// Waits until the values of `x` are ready. Every host access to elements goes through here.
+const View& wait_for(const Tensor& x);
+
+}  // namespace spool::detail

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <spool/tensor/device.h>
+#include <spool/tensor/memory_stats.h>
+
+namespace spool {
+
+/// How many devices of a type can be used: 0 GPUs where there is no driver or no CUDA backend.
+int device_count(DeviceType type);
+/// Waits for all queued work on every device, and throws the first error that it met.
+void wait_all();
+
+/// Sets how many threads an op on the CPU may use, for the whole process.
+void set_num_threads(int count);
+/// By default OpenMP's count, which OMP_NUM_THREADS sets.
+int get_num_threads();
+
+MemoryStats memory_stats(Device device = Device::cpu());
+/// Returns the cached memory of every device to the system.
+void empty_cache();
+
+}  // namespace spool

@@ -1,0 +1,43 @@
+# Finds the system libraries. The installed package of a static spool runs this file too.
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(ZLIB REQUIRED)
+
+# Debian's CMake packages for oneDNN, Highway and libzip need files that they do not depend on, so
+# these are found by header and library.
+function(spool_find_library name header)
+  if(TARGET spool::${name})
+    return()
+  endif()
+  find_path(SPOOL_${name}_INCLUDE_DIR ${header} REQUIRED PATH_SUFFIXES ${ARGN})
+  find_library(SPOOL_${name}_LIBRARY ${name} REQUIRED PATH_SUFFIXES ${ARGN})
+  add_library(spool::${name} UNKNOWN IMPORTED GLOBAL)
+  set_target_properties(spool::${name} PROPERTIES
+    IMPORTED_LOCATION ${SPOOL_${name}_LIBRARY}
+    INTERFACE_INCLUDE_DIRECTORIES ${SPOOL_${name}_INCLUDE_DIR})
+endfunction()
+
+spool_find_library(dnnl oneapi/dnnl/dnnl.hpp)
+spool_find_library(hwy hwy/highway.h)
+spool_find_library(openblas cblas.h openblas-openmp openblas)
+spool_find_library(zip zip.h)
+
+function(spool_link_dependencies target)
+  find_path(SPOOL_fast_float_INCLUDE_DIR fast_float/fast_float.h REQUIRED)
+  find_path(SPOOL_json_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
+  target_include_directories(${target} SYSTEM PRIVATE
+    ${SPOOL_fast_float_INCLUDE_DIR} ${SPOOL_json_INCLUDE_DIR})
+  # OpenMP comes first so that, under clang, libomp also serves oneDNN and the BLAS.
+  target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX spool::dnnl spool::openblas spool::hwy
+    spool::zip ZLIB::ZLIB fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+
+  # glibc has had vector forms of all the usual functions since 2.35.
+  include(CheckLibraryExists)
+  check_library_exists(mvec _ZGVeN16v_tanhf "" SPOOL_HAS_LIBMVEC)
+  if(SPOOL_HAS_LIBMVEC)
+    target_compile_definitions(${target} PRIVATE SPOOL_HAS_LIBMVEC)
+    target_link_libraries(${target} PRIVATE mvec)
+  endif()
+endfunction()

@@ -1,0 +1,19 @@
+# Installs the library, its public headers and the CMake package.
+
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/spool)
+
+set_target_properties(spool PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS spool EXPORT spool-targets)
+install(EXPORT spool-targets NAMESPACE spool:: DESTINATION ${package_dir})
+
+install(CODE "
+  include(\"${PROJECT_SOURCE_DIR}/cmake/public_headers.cmake\")
+  spool_install_headers(\"${PROJECT_SOURCE_DIR}\" \"${CMAKE_INSTALL_INCLUDEDIR}\")")
+
+get_target_property(SPOOL_LIBRARY_TYPE spool TYPE)
+configure_file(cmake/spool-config.cmake.in spool-config.cmake @ONLY)
+write_basic_package_version_file(spool-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/dependencies.cmake ${PROJECT_BINARY_DIR}/spool-config.cmake
+              ${PROJECT_BINARY_DIR}/spool-config-version.cmake
+        DESTINATION ${package_dir})

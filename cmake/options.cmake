@@ -1,0 +1,25 @@
+# Compiler and linker options.
+
+if(SPOOL_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined;-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+function(spool_set_warnings target)
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${SPOOL_WERROR}>:-Werror>>")
+endfunction()
+
+function(spool_tune target)
+  # Speed is the product, so a parent project that names no build type gets it too.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2> $<$<CONFIG:Release>:-O2>
+    -fno-math-errno -fno-semantic-interposition -ffp-contract=off)
+  # Kernels are built for AVX-512, AVX2, SSE4 and plain C++; the other x86 targets add build time
+  # and no speed. They are named by bit, since their names vary by version.
+  target_compile_definitions(${target} PRIVATE
+    "HWY_DISABLED_TARGETS=(HWY_SSSE3|(HWY_SSSE3<<1)|(HWY_SSSE3<<2)|(HWY_AVX3-1))")
+  if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
+  endif()
+endfunction()

@@ -1,0 +1,14 @@
+#pragma once
+
+// All of spool but the opt-in headers beside this one.
+
+#include <spool/autograd/backward.h>
+#include <spool/autograd/grad_mode.h>
+#include <spool/autograd/record.h>
+#include <spool/backends/runtime.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/elementwise.h>
+#include <spool/ops/views.h>
+#include <spool/tensor/index.h>
+#include <spool/tensor/tensor.h>

@@ -1,0 +1,27 @@
+find_package(doctest REQUIRED)
+
+# Tests spend their time inside the library, so optimising them would only slow the build.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(spool_test_support STATIC ${support_sources})
+target_include_directories(spool_test_support PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(spool_test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_link_libraries(spool_test_support PUBLIC spool::spool doctest::doctest fmt::fmt
+  Threads::Threads)
+spool_set_warnings(spool_test_support)
+
+# One program, test_<folder>, from the sources in tests/<folder>.
+function(spool_add_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*.cpp)
+  add_executable(test_${folder} ${sources})
+  target_link_libraries(test_${folder} PRIVATE spool_test_support)
+  spool_set_warnings(test_${folder})
+  add_test(NAME ${folder} COMMAND test_${folder})
+endfunction()
+
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(list IN LISTS lists)
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
