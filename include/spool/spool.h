@@ -8,7 +8,9 @@
 #include <spool/backends/runtime.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
+#include <spool/ops/derivatives.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/shaping.h>
 #include <spool/ops/views.h>
 #include <spool/tensor/index.h>
 #include <spool/tensor/tensor.h>
