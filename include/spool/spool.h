@@ -11,6 +11,9 @@
 #include <spool/ops/derivatives.h>
 #include <spool/ops/elementwise.h>
 #include <spool/ops/shaping.h>
+#include <spool/ops/indexing.h>
+#include <spool/ops/reductions.h>
+#include <spool/ops/sorting.h>
 #include <spool/ops/views.h>
 #include <spool/tensor/index.h>
 #include <spool/tensor/tensor.h>

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+
+namespace spool::detail::kernel {
+
+/// Reduces the input, which has any strides and is not empty. The output is contiguous and
+/// broadcasts to the input's shape: the axes that it lacks, or has with size 1, are the reduced
+/// ones.
+///
+/// Floating results are accumulated widely enough not to drift, and rounded once. Integers wrap in
+/// int64. The same input gives the same bits on every run.
+struct Reduce {
+  enum class Kind : uint8_t {
+    /// These two give a floating input's dtype, and int64 for any other.
+    sum,
+    prod,
+    /// These two take a floating input and give its dtype. The deviations are from the mean.
+    sum_of_squares,
+    sum_of_squared_deviations,
+    /// These two give the input's dtype, and NaN if any element is NaN.
+    max,
+    min,
+    /// These two give, as int64, the row-major position among the reduced axes of the first NaN,
+    /// or else of the first extreme element.
+    argmax,
+    argmin
+  };
+
+  Kind kind = Kind::sum;
+  /// A floating sum of any of the three kinds is divided by this, which may be 0...
+  double divisor = 1;
+  /// ...and then, if this is set, its square root is taken.
+  bool root = false;
+};
+
+/// The running sum or product along `axis`. The input and the output are contiguous, with one shape
+/// and one dtype, which is int64 or floating. The running value is kept wider than a narrow dtype.
+struct Scan {
+  enum class Kind : uint8_t { sum, prod };
+
+  Kind kind = Kind::sum;
+  int64_t axis = 0;
+};
+
+}  // namespace spool::detail::kernel

@@ -1,0 +1,24 @@
+#pragma once
+
+// Both kernels take any dtype, and order it in one way: -0 equals 0, and NaN equals NaN and is
+// above everything else.
+
+namespace spool::detail::kernel {
+
+/// Sorts along the last axis, keeping equal elements in their order in either direction. Outputs:
+/// the int64 positions along that axis, then optionally the elements at those positions. Their last
+/// axis may be shorter than the input's, for the first few only. All are contiguous.
+struct Sort {
+  bool descending = false;
+};
+
+/// Counts, for each value, the elements below it in an ascending row. Inputs: the rows, then the
+/// values, of one dtype. Either there is one row, with one axis, for all the values, or the two
+/// shapes differ only in their last axis. The output is int64, with the values' shape. All are
+/// contiguous, and the rows are not empty.
+struct Search {
+  /// Counts the equal elements too.
+  bool right = false;
+};
+
+}  // namespace spool::detail::kernel

@@ -1,0 +1,23 @@
+#pragma once
+
+// What every op that indexes by tensors is made of: see Note [Indexed operands]. The K indices are
+// int64 and on the table's device.
+
+#include <spool/tensor/tensor.h>
+
+namespace spool::detail {
+
+/// The elements of `table` that `indices` pick, differentiably. The result has the shape that the
+/// indices and the table's remaining axes broadcast to, which must have K fewer axes than the
+/// table.
+Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_negative = true);
+
+/// Writes or adds `values` to those elements, differentiably. The values have the table's dtype and
+/// broadcast to the shape that `take` would give. If an index is invalid nothing is written.
+void put(const char* op, const Tensor& table, TensorList indices, const Tensor& values,
+         bool accumulate, bool wrap_negative = true);
+
+/// The row-major positions, as int64, of the true elements of a bool `mask`.
+Tensor true_positions(const Tensor& mask);
+
+}  // namespace spool::detail
