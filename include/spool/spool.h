@@ -6,6 +6,8 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/autograd/record.h>
 #include <spool/backends/runtime.h>
+#include <spool/ops/attention.h>
+#include <spool/ops/convolution.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/derivatives.h>
@@ -14,6 +16,8 @@
 #include <spool/ops/indexing.h>
 #include <spool/ops/reductions.h>
 #include <spool/ops/sorting.h>
+#include <spool/ops/normalization.h>
+#include <spool/ops/pooling.h>
 #include <spool/ops/views.h>
 #include <spool/tensor/index.h>
 #include <spool/tensor/tensor.h>

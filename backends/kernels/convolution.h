@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+
+namespace spool::detail::kernel {
+
+/// How a window slides along one axis. At output position `o`, its tap `k` lies over the input
+/// position o * stride - padding + k * dilation.
+struct Slide {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t padding = 0;
+  int64_t dilation = 1;
+};
+
+/// Two-dimensional cross-correlation with zero padding.
+///
+///   forward        outputs: y                          inputs: x, weight, bias (optional)
+///   backward_data  outputs: grad_x                     inputs: grad_y, weight
+///   backward_weight  outputs: grad_weight, grad_bias (optional)    inputs: grad_y, x
+///
+/// `x` is [N, C, H, W] and `y` is [N, O, OH, OW], both dense and channels-last (NHWC in memory).
+/// OH is (H + 2 * padding - dilation * (size - 1) - 1) / stride + 1, and OW likewise. `weight` is
+/// [O, C / groups, KH, KW]: contiguous on the CPU, and channels-last on a GPU. `bias` is a
+/// contiguous [O]. Each gradient has its tensor's shape and layout, and is overwritten.
+///
+/// All have one dtype, float32 or float64, and none is empty. Every size and every field of a
+/// Slide fits in an int32.
+struct Convolution {
+  enum class Pass : uint8_t { forward, backward_data, backward_weight };
+
+  Pass pass = Pass::forward;
+  Slide height;
+  Slide width;
+  int64_t groups = 1;
+};
+
+/// Reduces windows of `x`, which is [N, H, W, C], to `y`, which is [N, OH, OW, C]. Every operand is
+/// contiguous and has elements. The dtype is float32 or float64, or for a forward max also int64.
+///
+///   forward   outputs: y, positions (max only, optional)    inputs: x
+///   backward  outputs: grad_x, overwritten                  inputs: grad_y, positions (max only)
+struct Pooling {
+  enum class Kind : uint8_t {
+    /// The first largest tap inside the image, or the last NaN. `positions` is int32 with the shape
+    /// of `y` and holds that tap's h * W + w. A window with no tap inside gives the lowest value
+    /// (-inf if there is one) and the position -1, which receives no gradient.
+    max,
+    /// The sum of the taps inside the image over `divisor` if that is not 0, and otherwise over
+    /// their count. With `count_padding` the taps in the padding count too, but not those past it.
+    average,
+    /// Row `o` is the mean of the rows from floor(o * H / OH) up to ceil((o + 1) * H / OH), and
+    /// columns likewise. The Slides are not used.
+    adaptive_average
+  };
+
+  Kind kind = Kind::max;
+  bool backward = false;
+  Slide height;
+  Slide width;
+  bool count_padding = true;
+  int64_t divisor = 0;
+};
+
+}  // namespace spool::detail::kernel

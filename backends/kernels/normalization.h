@@ -1,0 +1,41 @@
+#pragma once
+
+// Every operand of these kernels is contiguous and has one dtype, float32 or float64. `x` is a
+// matrix with elements. Variances are biased, rstd is 1 / sqrt(variance + eps), and both must stay
+// accurate when the mean is far from zero. Operands marked ? may be absent.
+
+#include <cstdint>
+
+namespace spool::detail::kernel {
+
+enum class Direction : uint8_t { forward, backward };
+
+/// Normalises each row of `x`: y = (x - mean) * rstd * weight + bias. `mean` and `rstd` have an
+/// element for each row, and `weight` and `bias` one for each column.
+///
+///   forward   outputs: y, mean, rstd                        inputs: x, weight?, bias?
+///   backward  outputs: grad_x?, grad_weight?, grad_bias?    inputs: grad_y, x, mean, rstd, weight?
+struct LayerNorm {
+  Direction direction = Direction::forward;
+  double eps = 0;
+};
+
+/// Normalises each column of `x`. Every vector has an element for each column.
+///
+///   forward, training   outputs: y, mean, rstd, running_mean?, running_var?
+///                       inputs: x, weight?, bias?
+///   forward, otherwise  outputs: y, mean, rstd
+///                       inputs: x, weight?, bias?, running_mean, running_var
+///   backward            as for LayerNorm
+///
+/// In training there are at least two rows, and the running statistics move by `momentum` towards
+/// the mean and the unbiased variance. Otherwise they stand in for the batch's, so that
+/// grad_x is just grad_y * weight * rstd.
+struct BatchNorm {
+  Direction direction = Direction::forward;
+  bool training = false;
+  double momentum = 0;
+  double eps = 0;
+};
+
+}  // namespace spool::detail::kernel

@@ -1,0 +1,42 @@
+#pragma once
+
+// The 1d ops take [N, C, L] and the 2d ops [N, C, H, W]; the batch axis may be left out. Sizes take
+// one number for every spatial axis, or a list with one for each.
+
+#include <spool/tensor/tensor.h>
+
+#include <optional>
+
+namespace spool {
+
+struct MaxPoolOptions {
+  /// Empty, it is the kernel's size.
+  Shape stride = {};
+  Shape padding = 0;
+  Shape dilation = 1;
+  /// Keeps a last window that reaches past the padding.
+  bool ceil_mode = false;
+};
+
+/// The largest element of each window, or NaN if it holds one.
+Tensor max_pool1d(const Tensor& x, const Shape& kernel_size, const MaxPoolOptions& options = {});
+Tensor max_pool2d(const Tensor& x, const Shape& kernel_size, const MaxPoolOptions& options = {});
+
+struct AvgPoolOptions {
+  /// Empty, it is the kernel's size.
+  Shape stride = {};
+  Shape padding = 0;
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+  std::optional<int64_t> divisor_override = {};
+};
+
+/// The mean of each window.
+Tensor avg_pool1d(const Tensor& x, const Shape& kernel_size, const AvgPoolOptions& options = {});
+Tensor avg_pool2d(const Tensor& x, const Shape& kernel_size, const AvgPoolOptions& options = {});
+
+/// The means of windows that are chosen to give `output_size`.
+Tensor adaptive_avg_pool1d(const Tensor& x, const Shape& output_size);
+Tensor adaptive_avg_pool2d(const Tensor& x, const Shape& output_size);
+
+}  // namespace spool
