@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+namespace spool::detail::kernel {
+
+/// How a batch of matrices lies in memory, from its view's `data`, in the terms of a BLAS.
+struct MatrixLayout {
+  /// Whether each column is packed. Otherwise each row is.
+  bool transposed = false;
+  /// From one packed row or column to the next: at least its length, even if there is only one.
+  int64_t leading = 1;
+  /// Never negative. It is 0 where one matrix serves the whole batch.
+  int64_t batch_stride = 0;
+
+  constexpr int64_t row_stride() const { return transposed ? 1 : leading; }
+  constexpr int64_t column_stride() const { return transposed ? leading : 1; }
+};
+
+/// out[i] = a[i] b[i] + bias, for `batch` products of an `m` by `k` and a `k` by `n` matrix.
+///
+/// Inputs: a, b, and optionally a contiguous bias of `n` elements. The output is contiguous. All
+/// have one dtype, any but bool; halves are summed in float32 and integers wrap. Every size is at
+/// least 1. The geometry is here and the views' own shapes mean nothing, which spares an op the
+/// making of transposed and reshaped tensors.
+struct Matmul {
+  int64_t batch = 1;
+  int64_t m = 1;
+  int64_t n = 1;
+  int64_t k = 1;
+  MatrixLayout a = {};
+  MatrixLayout b = {};
+};
+
+}  // namespace spool::detail::kernel

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+namespace spool::detail::kernel {
+
+/// Fills a contiguous output with draws: element i is `philox::element<T>(kernel, i)`, which
+/// backends/philox.h defines. For `dropout` alone there is an input, contiguous and like the
+/// output, and out[i] = in[i] * that element, multiplied in float32 or float64.
+struct Random {
+  enum class Distribution : uint8_t {
+    /// From `a` up to but not including `b`. Floating dtypes.
+    uniform,
+    /// With mean `a` and standard deviation `b`. Floating dtypes.
+    normal,
+    /// 1 with probability `a`, and otherwise 0. Any dtype.
+    bernoulli,
+    /// `b` with probability `a`, and otherwise 0. Floating dtypes.
+    dropout,
+    /// One of the `range` integers from `low`. Any dtype.
+    integer
+  };
+  static constexpr bool elementwise = true;
+
+  Distribution distribution = Distribution::uniform;
+  double a = 0;
+  double b = 1;
+  int64_t low = 0;
+  uint64_t range = 1;
+  /// The Philox key, and the first of the blocks that the op took from its generator.
+  uint64_t seed = 0;
+  uint64_t first_block = 0;
+};
+
+}  // namespace spool::detail::kernel
