@@ -6,6 +6,9 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/autograd/record.h>
 #include <spool/backends/runtime.h>
+#include <spool/io/csv.h>
+#include <spool/io/files.h>
+#include <spool/io/preprocessor.h>
 #include <spool/ops/attention.h>
 #include <spool/ops/convolution.h>
 #include <spool/ops/copy.h>
