@@ -1,0 +1,69 @@
+#pragma once
+
+// One matrix product over raw memory, for T of float or double.
+
+#include <cstdint>
+
+namespace spool::detail::cpu {
+
+/// One stride is 1, and the other is at least the length of that packed axis, or 1 if its own axis
+/// has one position.
+template <class T>
+struct Matrix {
+  const T* data;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  const T* at(int64_t row, int64_t column) const {
+    return data + row * row_stride + column * column_stride;
+  }
+  Matrix from(int64_t row, int64_t column) const {
+    return {at(row, column), row_stride, column_stride};
+  }
+  Matrix transposed() const { return {data, column_stride, row_stride}; }
+};
+
+/// out = a b + bias, where a is `m` by `k`, b is `k` by `n`, and no size is 0.
+template <class T>
+struct Gemm {
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  Matrix<T> a;
+  Matrix<T> b;
+  /// Packed rows, `out_stride` apart.
+  T* out;
+  int64_t out_stride;
+  /// `n` elements, or null.
+  const T* bias = nullptr;
+
+  Gemm rows(int64_t begin, int64_t end) const {
+    return {end - begin, n, k, a.from(begin, 0), b, out + begin * out_stride, out_stride, bias};
+  }
+  Gemm columns(int64_t begin, int64_t end) const {
+    return {m,
+            end - begin,
+            k,
+            a,
+            b.from(0, begin),
+            out + begin,
+            out_stride,
+            bias != nullptr ? bias + begin : nullptr};
+  }
+};
+
+/// Runs the product by whichever kernel or library suits its shape, on several threads if that
+/// pays.
+void multiply(const Gemm<float>& product);
+void multiply(const Gemm<double>& product);
+
+// The two SIMD kernels, which run on the calling thread.
+
+/// Adds multiples of b's rows. It takes any layout, and is at its best when n fills its vectors.
+void multiply_by_rows(const Gemm<float>& product);
+void multiply_by_rows(const Gemm<double>& product);
+/// Takes inner products, so a and b must both be packed along k. It suits a short m or n.
+void multiply_by_dots(const Gemm<float>& product);
+void multiply_by_dots(const Gemm<double>& product);
+
+}  // namespace spool::detail::cpu
