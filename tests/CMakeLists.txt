@@ -10,6 +10,8 @@ target_compile_definitions(spool_test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_A
 target_link_libraries(spool_test_support PUBLIC spool::spool doctest::doctest fmt::fmt
   Threads::Threads)
 spool_set_warnings(spool_test_support)
+# These loops touch every element that the op table checks.
+set_source_files_properties(support/array.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 # One program, test_<folder>, from the sources in tests/<folder>.
 function(spool_add_tests folder)
@@ -18,6 +20,13 @@ function(spool_add_tests folder)
   target_link_libraries(test_${folder} PRIVATE spool_test_support)
   spool_set_warnings(test_${folder})
   add_test(NAME ${folder} COMMAND test_${folder})
+endfunction()
+
+# Another run of test_<folder>, with one setting in its environment. It is skipped on a machine that
+# lacks what the setting asks for.
+function(spool_add_variant folder variant setting)
+  add_test(NAME ${folder}_${variant} COMMAND test_${folder} ${ARGN})
+  set_tests_properties(${folder}_${variant} PROPERTIES ENVIRONMENT ${setting} SKIP_RETURN_CODE 77)
 endfunction()
 
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)

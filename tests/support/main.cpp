@@ -1,2 +1,38 @@
-#define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
+#define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
+#include <spool/backends/runtime.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+#include "tests/support/device.h"
+
+namespace {
+
+constexpr int skipped = 77;  // CTest's SKIP_RETURN_CODE
+
+std::string_view setting(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace
+
+spool::Device spool::test::test_device() {
+  static const bool on_gpu = setting("SPOOL_TEST_DEVICE") == "cuda";
+  return on_gpu ? Device::cuda(0) : Device::cpu();
+}
+
+int main(int argc, char** argv) {
+  const std::string_view device = setting("SPOOL_TEST_DEVICE");
+  if (!device.empty() && device != "cpu" && device != "cuda") {
+    std::printf("SPOOL_TEST_DEVICE is %s, but must be cpu or cuda\n", device.data());
+    return EXIT_FAILURE;
+  }
+  if (device == "cuda" && spool::device_count(spool::DeviceType::cuda) == 0) {
+    std::puts("skipped: there is no GPU");
+    return skipped;
+  }
+  return doctest::Context(argc, argv).run();
+}

@@ -1,0 +1,6 @@
+spool_add_tests(ops)
+foreach(isa avx512 avx2 sse4 portable)
+  spool_add_variant(ops ${isa} SPOOL_CPU_ISA=${isa})
+endforeach()
+spool_add_variant(ops no_lending SPOOL_BUFFER_LENDING=0)
+spool_add_variant(ops cuda SPOOL_TEST_DEVICE=cuda)

@@ -1,0 +1,337 @@
+#include <doctest/doctest.h>
+#include <spool/spool.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "tests/support/op_table.h"
+
+using namespace spool;
+using namespace spool::test;
+
+namespace {
+
+// 67 elements are some whole vectors and a tail, at every width.
+const std::vector<Sample> one_operand = {{{}}, {{1}}, {{2, 0}}, {{67}}, {{2, 3, 4}}};
+const std::vector<Sample> one_large_operand = {{{1025}}, {{131, 257}}};
+const std::vector<Sample> two_operands = {{{}, {}},     {{67}, {67}},        {{2, 0}, {1}},
+                                          {{3, 4}, {}}, {{2, 3, 4}, {3, 1}}, {{3, 1}, {2, 1, 4}}};
+const std::vector<Sample> two_large_operands = {{{1025}, {1025}}, {{131, 257}, {257}}};
+const std::vector<Sample> three_operands = {
+    {{}, {}, {}}, {{19}, {19}, {19}}, {{0}, {1}, {0}}, {{2, 3, 4}, {3, 1}, {4}}};
+const std::vector<Sample> three_large_operands = {{{131, 257}, {131, 257}, {257}}};
+
+constexpr Input positive = {.low = 0.1, .high = 9};
+constexpr Input below_one = {.low = -0.95, .high = 0.95};
+constexpr Input divisor = {.nonzero = true};
+constexpr Input mask = {.dtype = bool_};
+
+/// The table's part of a row whose op maps each element by itself. The rest follows from the name.
+struct Traits {
+  DTypes dtypes = all_dtypes;
+  DType (*result)(DType) = integers_to_float32;
+  std::vector<Input> inputs = {};
+  double ulps = 4;
+  /// Relative accuracy holds for results above this.
+  double magnitude = 1e-30;
+};
+
+Traits exact(DTypes dtypes = all_dtypes, DType (*result)(DType) = same_dtype) {
+  return {.dtypes = std::move(dtypes), .result = result, .ulps = 0};
+}
+
+Row elementwise_row(std::function<double(const double*)> formula, const Traits& traits) {
+  return {.reference = [=](const Arrays& x) { return map_elements(x, formula); },
+          .samples = one_operand,
+          .large = one_large_operand,
+          .dtypes = traits.dtypes,
+          .result = traits.result,
+          .inputs = traits.inputs,
+          .special_values = true,
+          .ulps = traits.ulps,
+          .magnitude = traits.magnitude};
+}
+
+struct UnaryForms {
+  Tensor (*op)(Tensor);
+  Tensor (*in_place)(const Tensor&) = nullptr;
+  Tensor (*out)(const Tensor&, const Tensor&) = nullptr;
+};
+
+void check_unary(UnaryForms forms, double (*formula)(double), const Traits& traits = {}) {
+  Row row = elementwise_row([=](const double* x) { return formula(x[0]); }, traits);
+  row.op = [=](Tensors x) { return forms.op(std::move(x[0])); };
+  if (forms.in_place) row.in_place = [=](const Tensors& x) { return forms.in_place(x[0]); };
+  if (forms.out)
+    row.out = [=](const Tensor& out, const Tensors& x) { return forms.out(out, x[0]); };
+  check_row(row);
+}
+
+struct BinaryForms {
+  Tensor (*op)(const Operand&, const Operand&);
+  Tensor (*in_place)(const Tensor&, const Operand&);
+  Tensor (*out)(const Tensor&, const Operand&, const Operand&);
+};
+
+/// Three rows: two tensors, and a number on either side.
+void check_binary(BinaryForms forms, double (*formula)(double, double), Traits traits = {}) {
+  traits.inputs.resize(2);
+  Row row = elementwise_row([=](const double* x) { return formula(x[0], x[1]); }, traits);
+  row.op = [=](Tensors x) { return forms.op(std::move(x[0]), std::move(x[1])); };
+  row.in_place = [=](const Tensors& x) { return forms.in_place(x[0], x[1]); };
+  row.out = [=](const Tensor& out, const Tensors& x) { return forms.out(out, x[0], x[1]); };
+  row.samples = two_operands;
+  row.large = two_large_operands;
+  check_row(row);
+
+  std::erase(traits.dtypes, bool_);
+  row = elementwise_row([=](const double* x) { return formula(x[0], 2); }, traits);
+  row.op = [=](Tensors x) { return forms.op(std::move(x[0]), 2); };
+  row.in_place = [=](const Tensors& x) { return forms.in_place(x[0], 2); };
+  row.samples = {{{}}, {{3, 23}}};
+  row.large = {};
+  check_row(row);
+
+  row.reference = elementwise_row([=](const double* x) { return formula(3, x[0]); }, {}).reference;
+  row.op = [=](Tensors x) { return forms.op(3, std::move(x[0])); };
+  row.in_place = {};
+  row.inputs = {traits.inputs[1]};
+  check_row(row);
+}
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+double larger(double a, double b) { return std::isnan(a) || a > b ? a : b; }
+double smaller(double a, double b) { return std::isnan(a) || a < b ? a : b; }
+int64_t bits(double x) { return static_cast<int64_t>(x); }
+
+double python_modulo(double a, double b) {
+  const double rest = std::fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+double python_floor_division(double a, double b) {
+  if (b == 0) return a / b;
+  const double rest = std::fmod(a, b);
+  return std::round((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
+}
+
+double log_of_sum(double a, double b) {
+  if (std::isinf(a) && a == b) return a;
+  return larger(a, b) + std::log1p(std::exp(-std::abs(a - b)));
+}
+
+}  // namespace
+
+#define UNARY(name, formula, ...)                                                       \
+  TEST_CASE(#name) {                                                                    \
+    check_unary({spool::name, name##_, name##_out},                                     \
+                [](double x) -> double { return formula; } __VA_OPT__(, ) __VA_ARGS__); \
+  }
+#define BINARY(name, formula, ...)                                                                 \
+  TEST_CASE(#name) {                                                                               \
+    check_binary({spool::name, name##_, name##_out},                                               \
+                 [](double a, double b) -> double { return formula; } __VA_OPT__(, ) __VA_ARGS__); \
+  }
+
+// clang-format off
+UNARY(abs,         std::abs(x),          exact(numeric_dtypes))
+UNARY(neg,         -x,                   exact(numeric_dtypes))
+UNARY(sign,        (x > 0) - (x < 0),    exact())
+UNARY(square,      x * x,                exact(numeric_dtypes))
+UNARY(sqrt,        std::sqrt(x),         {.inputs = {positive}, .ulps = 1})
+UNARY(rsqrt,       1 / std::sqrt(x),     {.inputs = {positive}})
+UNARY(reciprocal,  1 / x,                {.inputs = {divisor}, .ulps = 1})
+UNARY(exp,         std::exp(x))
+UNARY(expm1,       std::expm1(x))
+UNARY(log,         std::log(x),          {.inputs = {positive}})
+UNARY(log1p,       std::log1p(x),        {.inputs = {{.low = -0.9}}})
+UNARY(log2,        std::log2(x),         {.inputs = {positive}})
+UNARY(log10,       std::log10(x),        {.inputs = {positive}})
+UNARY(erf,         std::erf(x))
+UNARY(sin,         std::sin(x),          {.inputs = {{.low = -100, .high = 100}}})
+UNARY(cos,         std::cos(x),          {.inputs = {{.low = -100, .high = 100}}})
+UNARY(tan,         std::tan(x),          {.inputs = {{.low = -1.4, .high = 1.4}}})
+UNARY(asin,        std::asin(x),         {.inputs = {below_one}})
+UNARY(acos,        std::acos(x),         {.inputs = {below_one}})
+UNARY(atan,        std::atan(x))
+UNARY(sinh,        std::sinh(x))
+UNARY(cosh,        std::cosh(x))
+UNARY(tanh,        std::tanh(x))
+UNARY(asinh,       std::asinh(x))
+UNARY(acosh,       std::acosh(x),        {.inputs = {{.low = 1.1, .high = 9}}})
+UNARY(atanh,       std::atanh(x),        {.inputs = {below_one}})
+UNARY(floor,       std::floor(x),        exact(numeric_dtypes))
+UNARY(ceil,        std::ceil(x),         exact(numeric_dtypes))
+UNARY(round,       std::nearbyint(x),    exact(numeric_dtypes))
+UNARY(trunc,       std::trunc(x),        exact(numeric_dtypes))
+UNARY(sigmoid,     logistic(x))
+UNARY(relu,        larger(x, 0),         exact(numeric_dtypes))
+UNARY(silu,        x * logistic(x),      {.dtypes = floating_dtypes})
+UNARY(isnan,       std::isnan(x),        exact(all_dtypes, always_bool))
+UNARY(isinf,       std::isinf(x),        exact(all_dtypes, always_bool))
+UNARY(isfinite,    std::isfinite(x),     exact(all_dtypes, always_bool))
+UNARY(logical_not, x == 0,               exact(all_dtypes, always_bool))
+UNARY(bitwise_not, ~bits(x),             exact(integer_dtypes))
+
+BINARY(add,          a + b,                       exact())
+BINARY(sub,          a - b,                       exact(numeric_dtypes))
+BINARY(mul,          a * b,                       exact())
+BINARY(div,          a / b,                       {.inputs = {{}, divisor}, .ulps = 1})
+BINARY(pow,          std::pow(a, b),              {numeric_dtypes, same_dtype, {{0.2, 3}, {0, 3}}})
+BINARY(remainder,    python_modulo(a, b),         {numeric_dtypes, same_dtype, {{-9, 9}, divisor}})
+BINARY(fmod,         std::fmod(a, b),             {numeric_dtypes, same_dtype, {{-9, 9}, divisor}})
+BINARY(floor_divide, python_floor_division(a, b), {numeric_dtypes, same_dtype, {{-9, 9}, divisor}})
+BINARY(maximum,      larger(a, b),                exact())
+BINARY(minimum,      smaller(a, b),               exact())
+BINARY(atan2,        std::atan2(a, b))
+BINARY(hypot,        std::hypot(a, b),            {.dtypes = floating_dtypes})
+BINARY(logaddexp,    log_of_sum(a, b),            {.dtypes = floating_dtypes, .magnitude = 1})
+BINARY(copysign,     std::copysign(a, b),         exact(all_dtypes, integers_to_float32))
+BINARY(eq,           a == b,                      exact(all_dtypes, always_bool))
+BINARY(ne,           a != b,                      exact(all_dtypes, always_bool))
+BINARY(lt,           a < b,                       exact(all_dtypes, always_bool))
+BINARY(le,           a <= b,                      exact(all_dtypes, always_bool))
+BINARY(gt,           a > b,                       exact(all_dtypes, always_bool))
+BINARY(ge,           a >= b,                      exact(all_dtypes, always_bool))
+BINARY(logical_and,  a != 0 && b != 0,            exact(all_dtypes, always_bool))
+BINARY(logical_or,   a != 0 || b != 0,            exact(all_dtypes, always_bool))
+BINARY(logical_xor,  (a != 0) != (b != 0),        exact(all_dtypes, always_bool))
+BINARY(bitwise_and,  bits(a) & bits(b),           exact(integer_and_bool_dtypes))
+BINARY(bitwise_or,   bits(a) | bits(b),           exact(integer_and_bool_dtypes))
+BINARY(bitwise_xor,  bits(a) ^ bits(b),           exact(integer_and_bool_dtypes))
+BINARY(bitwise_left_shift,  bits(a) << bits(b),   {integer_dtypes, same_dtype, {{-99, 99}, {0, 6}}})
+BINARY(bitwise_right_shift, bits(a) >> bits(b),   {integer_dtypes, same_dtype, {{-99, 99}, {0, 6}}})
+// clang-format on
+
+TEST_CASE("gelu") {
+  const Traits traits = {.dtypes = floating_dtypes, .magnitude = 1};
+  const auto check_form = [&](GeluApproximation approximation, double (*gate)(double)) {
+    Row row = elementwise_row([=](const double* x) { return x[0] * (1 + gate(x[0])) / 2; }, traits);
+    row.op = [=](Tensors x) { return gelu(std::move(x[0]), approximation); };
+    check_row(row);
+  };
+  check_form(GeluApproximation::none, [](double x) { return std::erf(x / std::numbers::sqrt2); });
+  check_form(GeluApproximation::tanh, [](double x) {
+    return std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+  });
+}
+
+TEST_CASE("leaky_relu") {
+  check_unary({[](Tensor x) { return leaky_relu(std::move(x), 0.2); }},
+              [](double x) { return x > 0 ? x : 0.2 * x; }, {.dtypes = floating_dtypes});
+}
+
+TEST_CASE("elu") {
+  check_unary({[](Tensor x) { return elu(std::move(x), 1.5); }},
+              [](double x) { return x > 0 ? x : 1.5 * std::expm1(x); },
+              {.dtypes = floating_dtypes});
+}
+
+TEST_CASE("softplus") {
+  check_unary({[](Tensor x) { return softplus(std::move(x), 2, 4); }},
+              [](double x) { return 2 * x > 4 ? x : std::log1p(std::exp(2 * x)) / 2; },
+              {.dtypes = floating_dtypes});
+}
+
+TEST_CASE("nan_to_num") {
+  check_unary(
+      {[](Tensor x) {
+        return nan_to_num(std::move(x), {7, 8, -9});
+      }},
+      [](double x) { return std::isnan(x)   ? 7
+                            : std::isinf(x) ? (x > 0 ? 8 : -9)
+                                            : x; }, exact());
+}
+
+TEST_CASE("clamp") {
+  check_unary(
+      {[](Tensor x) { return clamp(std::move(x), 1, 2); },
+       [](const Tensor& x) { return clamp_(x, 1, 2); }},
+      [](double x) { return smaller(larger(x, 1), 2); }, exact(numeric_dtypes));
+  check_unary(
+      {[](Tensor x) { return clamp_max(std::move(x), 2); }}, [](double x) { return smaller(x, 2); },
+      exact(numeric_dtypes));
+  Row row = elementwise_row([](const double* x) { return smaller(larger(x[0], x[1]), x[2]); },
+                            exact(numeric_dtypes));
+  row.op = [](Tensors x) { return clamp(std::move(x[0]), x[1], x[2]); };
+  row.in_place = [](const Tensors& x) { return clamp_(x[0], x[1], x[2]); };
+  row.samples = three_operands;
+  row.large = three_large_operands;
+  check_row(row);
+}
+
+TEST_CASE("lerp") {
+  check_row(
+      {.op = [](Tensors x) { return lerp(std::move(x[0]), std::move(x[1]), std::move(x[2])); },
+       .reference =
+           [](const Arrays& x) {
+             return map_elements(x, [](const double* v) { return v[0] + v[2] * (v[1] - v[0]); });
+           },
+       .samples = three_operands,
+       .large = three_large_operands,
+       .dtypes = floating_dtypes,
+       .inputs = {{}, {}, {-0.5, 1.5}},
+       .in_place = [](const Tensors& x) { return lerp_(x[0], x[1], x[2]); }});
+}
+
+TEST_CASE("where") {
+  check_row({.op = [](Tensors x) { return where(x[2], std::move(x[0]), std::move(x[1])); },
+             .reference =
+                 [](const Arrays& x) {
+                   return map_elements(x, [](const double* v) { return v[2] != 0 ? v[0] : v[1]; });
+                 },
+             .samples = three_operands,
+             .large = three_large_operands,
+             .inputs = {{}, {}, mask},
+             .special_values = true,
+             .ulps = 0,
+             .out = [](const Tensor& out,
+                       const Tensors& x) { return where_out(out, x[2], x[0], x[1]); }});
+}
+
+TEST_CASE("masked_fill") {
+  check_row({.op = [](const Tensors& x) { return masked_fill(x[0], x[1], x[2]); },
+             .reference =
+                 [](const Arrays& x) {
+                   return map_elements(x, [](const double* v) { return v[1] != 0 ? v[2] : v[0]; });
+                 },
+             .samples = {{{}, {}, {}}, {{67}, {67}, {}}, {{2, 3, 4}, {3, 1}, {}}, {{0}, {0}, {}}},
+             .large = {{{131, 257}, {257}, {}}},
+             .inputs = {{}, mask},
+             .special_values = true,
+             .ulps = 0,
+             .in_place = [](const Tensors& x) { return masked_fill_(x[0], x[1], x[2]); }});
+}
+
+TEST_CASE("isclose") {
+  Row row = elementwise_row(
+      [](const double* x) {
+        return x[0] == x[1] ||
+               (std::isfinite(x[0] - x[1]) && std::abs(x[0] - x[1]) <= 0.5 + 0.25 * std::abs(x[1]));
+      },
+      exact({uint8, int32, int64, float32, float64}, always_bool));
+  row.op = [](const Tensors& x) { return isclose(x[0], x[1], {.rtol = 0.25, .atol = 0.5}); };
+  row.samples = two_operands;
+  row.large = {};
+  check_row(row);
+}
+
+TEST_CASE("operands of two dtypes promote") {
+  for (const DType other : all_dtypes) {
+    CAPTURE(other);
+    check_row({.op = [](Tensors x) { return std::move(x[0]) * std::move(x[1]); },
+               .reference =
+                   [=](const Arrays& x) {
+                     const DType common = promote_types(x[0].dtype, other);
+                     return map_elements(x, [=](const double* v) {
+                       return stored_as(common, v[0]) * stored_as(common, v[1]);
+                     });
+                   },
+               .samples = {{{3, 23}, {23}}},
+               .result = [=](DType dtype) { return promote_types(dtype, other); },
+               .inputs = {{}, {.dtype = other}},
+               .ulps = 0,
+               .derivatives = 0});
+  }
+}
