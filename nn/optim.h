@@ -57,7 +57,7 @@ class Optimizer {
   /// A group's options as numbers, the learning rate first.
   virtual std::vector<double> settings(size_t group) const = 0;
   virtual void set_settings(size_t group, const std::vector<double>& values) = 0;
-  virtual void check_settings(const std::vector<double>& values) const = 0;
+  virtual detail::Recipe recipe_from(const std::vector<double>& settings) const = 0;
   virtual detail::Recipe recipe(size_t group, int64_t step) const = 0;
   void update(size_t group, Slot& slot);
 
@@ -80,7 +80,7 @@ class OptimizerWith : public Optimizer {
   const char* name() const override;
   std::vector<double> settings(size_t group) const override;
   void set_settings(size_t group, const std::vector<double>& values) override;
-  void check_settings(const std::vector<double>& values) const override;
+  detail::Recipe recipe_from(const std::vector<double>& settings) const override;
   detail::Recipe recipe(size_t group, int64_t step) const override;
 
   std::vector<Options> options_;

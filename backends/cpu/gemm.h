@@ -6,8 +6,7 @@
 
 namespace spool::detail::cpu {
 
-/// One stride is 1, and the other is at least the length of that packed axis, or 1 if its own axis
-/// has one position.
+/// One stride is 1, and the other is at least the length of that packed axis.
 template <class T>
 struct Matrix {
   const T* data;
@@ -51,6 +50,11 @@ struct Gemm {
             bias != nullptr ? bias + begin : nullptr};
   }
 };
+
+/// A product's time in the elements that `parallel_for` counts: its arithmetic and its memory.
+constexpr int64_t cost_of(int64_t m, int64_t n, int64_t k) {
+  return m * n / 32 * k + (m * n + (m + n) * k) / 4;
+}
 
 /// Runs the product by whichever kernel or library suits its shape, on several threads if that
 /// pays.

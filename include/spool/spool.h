@@ -9,6 +9,8 @@
 #include <spool/io/csv.h>
 #include <spool/io/files.h>
 #include <spool/io/preprocessor.h>
+#include <spool/nn/optim.h>
+#include <spool/nn/schedules.h>
 #include <spool/ops/attention.h>
 #include <spool/ops/convolution.h>
 #include <spool/ops/copy.h>

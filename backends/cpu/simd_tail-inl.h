@@ -1,0 +1,75 @@
+// Loads and stores of the first lanes of a vector, which touch no memory beyond those lanes.
+// Include it after <hwy/highway.h>, once for each target.
+
+#if defined(SPOOL_SIMD_TAIL_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SPOOL_SIMD_TAIL_INL_H
+#undef SPOOL_SIMD_TAIL_INL_H
+#else
+#define SPOOL_SIMD_TAIL_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// The first `count` lanes of a vector of T: at least one, and at most all.
+template <class T>
+class Tail {
+ public:
+  using D = hn::ScalableTag<T>;
+  using V = hn::Vec<D>;
+  /// Whether the hardware does this, so that it costs no more than a whole vector.
+  static constexpr bool is_native = !HWY_MEM_OPS_MIGHT_FAULT;
+
+  HWY_INLINE explicit Tail(int64_t count) : count_(static_cast<size_t>(count)) {}
+
+  /// These lanes of `values`, and the others of `rest`.
+  HWY_INLINE V or_else(V values, V rest) const { return hn::IfThenElse(mask(), values, rest); }
+
+  /// The other lanes are 0.
+  HWY_INLINE V load(const T* from) const {
+    if constexpr (is_native) {
+      return hn::MaskedLoad(mask(), D(), from);
+    } else {
+      return load_by_lanes(from, count_);
+    }
+  }
+
+  HWY_INLINE void store(V values, T* to) const {
+    if (count_ == hn::Lanes(D())) {
+      hn::StoreU(values, D(), to);
+    } else if constexpr (is_native) {
+      hn::BlendedStore(values, mask(), D(), to);
+    } else {
+      store_by_lanes(values, to, count_);
+    }
+  }
+
+ private:
+  HWY_INLINE hn::Mask<D> mask() const { return hn::FirstN(D(), count_); }
+
+  static HWY_NOINLINE V load_by_lanes(const T* from, size_t count) {
+    if (count == hn::Lanes(D())) return hn::LoadU(D(), from);
+    HWY_ALIGN T lanes[hn::MaxLanes(D())] = {};
+    for (size_t i = 0; i < count; ++i) lanes[i] = from[i];
+    return hn::Load(D(), lanes);
+  }
+
+  static HWY_NOINLINE void store_by_lanes(V values, T* to, size_t count) {
+    HWY_ALIGN T lanes[hn::MaxLanes(D())];
+    hn::Store(values, D(), lanes);
+    for (size_t i = 0; i < count; ++i) to[i] = lanes[i];
+  }
+
+  size_t count_;
+};
+
+}  // namespace spool::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
