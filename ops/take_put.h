@@ -17,6 +17,15 @@ Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_n
 void put(const char* op, const Tensor& table, TensorList indices, const Tensor& values,
          bool accumulate, bool wrap_negative = true);
 
+/// `gather` and `scatter_` or `scatter_add_` under another op's name, for operands whose shapes are
+/// known to fit. `values` has the shape of `index` and the dtype of `x`.
+Tensor take_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index);
+void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
+               const Tensor& values, bool accumulate);
+/// `take_along` and its `index`, which has size 1 on `axis`; both lose that axis unless `keepdim`.
+ValuesAndIndices take_one_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
+                                bool keepdim);
+
 /// The row-major positions, as int64, of the true elements of a bool `mask`.
 Tensor true_positions(const Tensor& mask);
 

@@ -1,0 +1,158 @@
+#include <spool/autograd/write.h>
+#include <spool/backends/kernels/indexing.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/reductions.h>
+#include <spool/ops/support.h>
+#include <spool/ops/take_put.h>
+#include <spool/ops/views.h>
+
+namespace spool::detail {
+namespace {
+
+Shape indexed_shape(const char* op, const Tensor& table, TensorList indices) {
+  Shape shape = table.shape();
+  for (size_t k = 0; k < indices.size(); ++k) shape.erase(0);
+  for (const Tensor& index : indices) shape = broadcast_shapes(op, shape, shape_of(index));
+  return shape;
+}
+
+std::vector<TensorRef> joined(const Tensor& first, TensorList rest) {
+  std::vector<TensorRef> all;
+  all.reserve(1 + rest.size());
+  all.emplace_back(first);
+  for (const Tensor& each : rest) all.emplace_back(each);
+  return all;
+}
+
+std::vector<Tensor> saved_indices(const Step& step, size_t count) {
+  std::vector<Tensor> indices;
+  for (size_t k = 0; k < count; ++k) indices.push_back(step.saved(k));
+  return indices;
+}
+
+// No kernel runs without elements to write, so none would notice this.
+void check_axis_has_elements(const char* op, int64_t size, const Tensor& index) {
+  if (size == 0 && index.numel() > 0) {
+    fail("{}: every index is out of range for an axis of size 0; only an empty index fits it", op);
+  }
+}
+
+/// `x` as a table whose first axis is `axis`, with the others cut to the sizes of `index`.
+Tensor table_along(const Tensor& x, int64_t axis, const Tensor& index) {
+  Window window = {index.shape(), x.strides()};
+  window.shape[axis] = 1;
+  window.shape.insert(0, shape_of(x)[axis]);
+  window.strides.insert(0, window.strides[axis]);
+  return alias(x, window);
+}
+
+Tensor zero_for(const Tensor& x) { return zeros({}, options_of(x)); }
+
+}  // namespace
+
+Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_negative) {
+  Tensor y = allocate(op, indexed_shape(op, table, indices), table.dtype(), table.device());
+  const size_t count = indices.size();
+  for (size_t k = 0; k < count && y.numel() > 0; ++k) {
+    check_axis_has_elements(op, shape_of(table)[static_cast<int64_t>(k)], indices[k]);
+  }
+  const std::vector<TensorRef> inputs = joined(table, indices);
+  launch(op, kernel::Gather{wrap_negative}, {y}, {inputs.data(), inputs.size()});
+
+  auto rule = [op, count, shape = table.shape()](Step& step) {
+    const Tensor grad = step.take_grad();
+    Tensor sums = zeros(shape, options_of(grad));
+    put(op, sums, saved_indices(step, count), grad, true);
+    step.give(0, std::move(sums));
+  };
+  return record_one(op, y, {table}, indices, RuleRef(rule));
+}
+
+void put(const char* op, const Tensor& table, TensorList indices, const Tensor& values,
+         bool accumulate, bool wrap_negative) {
+  const Shape shape = indexed_shape(op, table, indices);
+  if (!broadcasts_to(shape_of(values), shape)) {
+    fail("{}: values of shape {} do not broadcast to {}, the shape that the indices select", op,
+         shape_of(values), shape);
+  }
+  const Tensor spread = expand(detach(values), shape);
+  const size_t count = indices.size();
+  for (size_t k = 0; k < count && spread.numel() > 0; ++k) {
+    check_axis_has_elements(op, shape_of(table)[static_cast<int64_t>(k)], indices[k]);
+  }
+  const bool is_recorded = begin_write(op, table, {values});
+  const std::vector<TensorRef> inputs = joined(spread, indices);
+  launch(op, kernel::Scatter{wrap_negative, accumulate}, {table}, {inputs.data(), inputs.size()});
+  if (!is_recorded) return;
+
+  auto rule = [op, count, accumulate](Step& step) {
+    Tensor grad = step.take_grad();
+    const std::vector<Tensor> places = saved_indices(step, count);
+    if (step.wants(1)) step.give(1, take(op, grad, places));
+    if (!step.wants(0)) return;
+    if (!accumulate) {
+      grad = clone(grad);
+      put(op, grad, places, zero_for(grad), false);
+    }
+    step.give(0, std::move(grad));
+  };
+  record_write(op, table, {table, values}, indices, RuleRef(rule));
+}
+
+Tensor take_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index) {
+  check_axis_has_elements(op, shape_of(x)[axis], index);
+  const Tensor y = allocate(op, shape_of(index), x.dtype(), x.device());
+  launch(op, kernel::Gather{.wrap_negative = false}, {y}, {table_along(x, axis, index), index});
+  return record(op, y, {x}, saved(index),
+                [op, axis, shape = x.shape()](const Tensor& grad, const Tensor& index) {
+                  Tensor sums = zeros(shape, options_of(grad));
+                  put_along(op, sums, axis, index, grad, true);
+                  return sums;
+                });
+}
+
+void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
+               const Tensor& values, bool accumulate) {
+  check_axis_has_elements(op, shape_of(x)[axis], index);
+  // The launch sees only the part that `index` spans, which may hide a broadcast axis.
+  if (x.numel() > 0 && overlaps_itself(shape_of(x), x.impl().strides)) {
+    fail(
+        "{}: the target of shape {} and strides {} has elements that share memory, as after "
+        "expand; write to a clone() of it",
+        op, shape_of(x), x.strides());
+  }
+  const bool is_recorded = begin_write(op, x, {values});
+  launch(op, kernel::Scatter{.wrap_negative = false, .accumulate = accumulate},
+         {table_along(x, axis, index)}, {values, index});
+  if (!is_recorded) return;
+
+  auto rule = [op, axis, accumulate](Step& step) {
+    Tensor grad = step.take_grad();
+    const Tensor& places = step.saved(0);
+    if (step.wants(1)) step.give(1, take_along(op, grad, axis, places));
+    if (!step.wants(0)) return;
+    if (!accumulate) {
+      grad = clone(grad);
+      put_along(op, grad, axis, places, expand_as(zero_for(grad), places), false);
+    }
+    step.give(0, std::move(grad));
+  };
+  record_write(op, x, {x, values}, {index}, RuleRef(rule));
+}
+
+ValuesAndIndices take_one_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
+                                bool keepdim) {
+  const Tensor values = take_along(op, x, axis, index);
+  if (keepdim) return {values, index};
+  return {squeeze(values, axis), squeeze(index, axis)};
+}
+
+Tensor true_positions(const Tensor& mask) {
+  const Tensor packed = contiguous(mask);
+  Tensor positions = allocate("nonzero", sum(packed).item<int64_t>(), int64, mask.device());
+  launch("nonzero", kernel::Compact{}, {positions}, {packed});
+  return positions;
+}
+
+}  // namespace spool::detail
