@@ -109,9 +109,21 @@ struct BlasOperand {
   int64_t leading;
 };
 
-bool library_takes(const Gemm<float>&) { return true; }
+/// The libraries copy both operands into blocks, which pays only if every side is long.
+template <class T>
+bool is_large(const Gemm<T>& product) {
+  return std::min({product.m, product.n, product.k}) >= 384;
+}
 
-bool library_takes(const Gemm<double>& product) {
+bool suits_library(const Gemm<float>& product) {
+  // Where b's rows are packed oneDNN makes no copy, and wins as soon as its call is paid for.
+  constexpr int64_t least_cost = 2 * parallel_grain;
+  const bool is_wide = product.m > 1 && product.n > short_side && product.b.column_stride == 1;
+  return is_large(product) || (is_wide && cost_of(product.m, product.n, product.k) >= least_cost);
+}
+
+bool suits_library(const Gemm<double>& product) {
+  if (!is_large(product)) return false;
   // On a CPU newer than itself, OpenBLAS 0.3.21 falls back on its slowest kernels.
   static const bool knows_cpu = std::string_view(openblas_get_corename()) != "Prescott";
   const int64_t largest = std::max({product.m, product.n, product.k, BlasOperand(product.a).leading,
@@ -150,13 +162,11 @@ void multiply_by_library(const Gemm<T>& product) {
 
 template <class T>
 void choose(const Gemm<T>& product) {
-  // The libraries copy both operands into blocks, which pays only if every side is long.
-  constexpr int64_t library_side = 384;
   constexpr int64_t part_depth = 16384;
-  if (std::min({product.m, product.n, product.k}) >= library_side && library_takes(product)) {
-    multiply_by_library(product);
-  } else if (product.k >= 2 * part_depth && std::max(product.m, product.n) <= 64) {
+  if (product.k >= 2 * part_depth && std::max(product.m, product.n) <= 64) {
     multiply_in_parts(product, part_depth);
+  } else if (suits_library(product)) {
+    multiply_by_library(product);
   } else {
     multiply_here(product);
   }

@@ -107,12 +107,13 @@ HWY_NOINLINE void pack_panel(const Matrix<T> b, int64_t depth, int64_t width, T*
 }
 
 /// Rows from `row` of a product that is `Vectors` wide and whose b has packed rows.
-template <class T, int Rows, int Vectors>
+template <class D, int Rows, int Vectors, class T>
 HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
-  const Tag<T> d;
+  const D d;
+  constexpr int width = hn::MaxLanes(d);
   constexpr int last = Vectors - 1;
-  const Tail<T> tail(panel.n - last * lanes<T>);
-  Vec<T> sums[Rows][Vectors];
+  const Tail<T, D> tail(panel.n - last * width);
+  hn::Vec<D> sums[Rows][Vectors];
   SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
     SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(d);
   }
@@ -124,13 +125,13 @@ HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
   const int64_t b_down = panel.b.row_stride;
   int64_t left = panel.k;
   do {
-    Vec<T> b_row[Vectors];
+    hn::Vec<D> b_row[Vectors];
     SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
-      const T* from = b + v * lanes<T>;
+      const T* from = b + v * width;
       b_row[v] = v == last && Tail<T>::is_native ? tail.load(from) : hn::LoadU(d, from);
     }
     SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
-      const Vec<T> factor = hn::Set(d, a[r * a_down]);
+      const hn::Vec<D> factor = hn::Set(d, a[r * a_down]);
       SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
         sums[r][v] = hn::MulAdd(factor, b_row[v], sums[r][v]);
       }
@@ -145,30 +146,30 @@ HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
     const int64_t addend_stride = accumulate ? out_stride : 0;
     SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
       SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
-        const T* from = addend + r * addend_stride + v * lanes<T>;
+        const T* from = addend + r * addend_stride + v * width;
         sums[r][v] = hn::Add(sums[r][v], v == last ? tail.load(from) : hn::LoadU(d, from));
       }
     }
   }
   SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
     T* to = out + r * out_stride;
-    SPOOL_UNROLL for (int v = 0; v < last; ++v) hn::StoreU(sums[r][v], d, to + v * lanes<T>);
-    tail.store(sums[r][last], to + last * lanes<T>);
+    SPOOL_UNROLL for (int v = 0; v < last; ++v) hn::StoreU(sums[r][v], d, to + v * width);
+    tail.store(sums[r][last], to + last * width);
   }
 }
 
-template <class T, int Vectors>
+template <class D, int Vectors, class T>
 HWY_NOINLINE void row_tiles(const Gemm<T>& panel, bool accumulate) {
   // A narrow tile is made taller, to keep 8 sums in flight.
   constexpr int tallest = Vectors == 1 ? 8 : tile_rows;
   int64_t row = 0;
   // Two tiles of 4 are faster than one of 6 and one of 2.
   for (; row + tallest <= panel.m && (tallest == 8 || panel.m - row != 8); row += tallest) {
-    row_tile<T, tallest, Vectors>(panel, row, accumulate);
+    row_tile<D, tallest, Vectors>(panel, row, accumulate);
   }
-  for (; row + 4 <= panel.m; row += 4) row_tile<T, 4, Vectors>(panel, row, accumulate);
-  for (; row + 2 <= panel.m; row += 2) row_tile<T, 2, Vectors>(panel, row, accumulate);
-  if (row < panel.m) row_tile<T, 1, Vectors>(panel, row, accumulate);
+  for (; row + 4 <= panel.m; row += 4) row_tile<D, 4, Vectors>(panel, row, accumulate);
+  for (; row + 2 <= panel.m; row += 2) row_tile<D, 2, Vectors>(panel, row, accumulate);
+  if (row < panel.m) row_tile<D, 1, Vectors>(panel, row, accumulate);
 }
 
 template <class T, int Vectors = 1>
@@ -176,7 +177,7 @@ HWY_INLINE void multiply_panel(const Gemm<T>& panel, bool accumulate) {
   if constexpr (Vectors < tile_vectors) {
     if (panel.n > Vectors * lanes<T>) return multiply_panel<T, Vectors + 1>(panel, accumulate);
   }
-  row_tiles<T, Vectors>(panel, accumulate);
+  row_tiles<Tag<T>, Vectors>(panel, accumulate);
 }
 
 template <class T>
@@ -189,12 +190,12 @@ HWY_NOINLINE void by_panels(const Gemm<T>& product) {
   HWY_ALIGN T packed[block_depth * panel_width<T>];
   // Rows of b that lie far apart evict each other, so a copy pays if enough tiles will read it.
   const bool is_scattered = product.b.row_stride > 2 * panel_width<T>;
-  const bool is_reused = product.m >= 8 * tile_rows && product.k > 32;
+  const bool is_reused = product.m > 2 * tile_rows && product.k > 32;
   // Left where they are, they are read a few at a time, which the prefetcher can follow.
   const bool streams = is_scattered && !is_reused && product.b.column_stride == 1;
   const int64_t blocks = (product.k + block_depth - 1) / block_depth;
   const int64_t even_depth = ((product.k + blocks - 1) / blocks + 15) / 16 * 16;
-  const int64_t depth = streams ? 32 : even_depth;
+  const int64_t depth = streams ? (product.m == 1 ? 16 : 32) : even_depth;
 
   for (int64_t i = 0; i < product.m; i += block_rows) {
     const Gemm<T> block = product.rows(i, std::min(i + block_rows, product.m));
@@ -217,11 +218,14 @@ HWY_NOINLINE void by_panels(const Gemm<T>& product) {
 
 template <class T>
 HWY_INLINE void by_rows(const Gemm<T>& product) {
-  if (product.n <= panel_width<T> && product.k <= 32 && !must_pack(product)) {
-    multiply_panel(product, false);
-  } else {
-    by_panels(product);
+  if (product.n > panel_width<T> || product.k > 32 || must_pack(product)) return by_panels(product);
+  // A wide vector would straddle cache lines with its idle lanes, and wake the slow wide units.
+  using Short = hn::CappedTag<T, 16 / sizeof(T)>;
+  constexpr int short_lanes = hn::MaxLanes(Short());
+  if (lanes<T> > short_lanes && product.n <= short_lanes) {
+    return row_tiles<Short, 1>(product, false);
   }
+  multiply_panel(product, false);
 }
 
 template <class T, int Rows, int Columns>

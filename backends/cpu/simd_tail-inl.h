@@ -18,10 +18,9 @@ namespace spool::detail::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 /// The first `count` lanes of a vector of T: at least one, and at most all.
-template <class T>
+template <class T, class D = hn::ScalableTag<T>>
 class Tail {
  public:
-  using D = hn::ScalableTag<T>;
   using V = hn::Vec<D>;
   /// Whether the hardware does this, so that it costs no more than a whole vector.
   static constexpr bool is_native = !HWY_MEM_OPS_MIGHT_FAULT;
