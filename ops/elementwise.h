@@ -18,7 +18,7 @@ SPOOL_UNARY_OPS(SPOOL_DECLARE)
 #undef SPOOL_DECLARE
 
 #define SPOOL_DECLARE(name)                          \
-  Tensor name(const Operand& a, const Operand& b);   \
+  Tensor name(Operand a, Operand b);                 \
   Tensor name##_(const Tensor& a, const Operand& b); \
   Tensor name##_out(const Tensor& out, const Operand& a, const Operand& b);
 SPOOL_BINARY_OPS(SPOOL_DECLARE)
@@ -26,25 +26,25 @@ SPOOL_BINARY_OPS(SPOOL_DECLARE)
 
 Tensor operator-(Tensor x);
 Tensor operator~(Tensor x);
-Tensor operator+(const Operand& a, const Operand& b);
-Tensor operator-(const Operand& a, const Operand& b);
-Tensor operator*(const Operand& a, const Operand& b);
+Tensor operator+(Operand a, Operand b);
+Tensor operator-(Operand a, Operand b);
+Tensor operator*(Operand a, Operand b);
 /// True division: integers give float32.
-Tensor operator/(const Operand& a, const Operand& b);
+Tensor operator/(Operand a, Operand b);
 /// `remainder`, which has the divisor's sign as in Python.
-Tensor operator%(const Operand& a, const Operand& b);
-Tensor operator&(const Operand& a, const Operand& b);
-Tensor operator|(const Operand& a, const Operand& b);
-Tensor operator^(const Operand& a, const Operand& b);
-Tensor operator==(const Operand& a, const Operand& b);
-Tensor operator!=(const Operand& a, const Operand& b);
-Tensor operator<(const Operand& a, const Operand& b);
-Tensor operator<=(const Operand& a, const Operand& b);
-Tensor operator>(const Operand& a, const Operand& b);
-Tensor operator>=(const Operand& a, const Operand& b);
+Tensor operator%(Operand a, Operand b);
+Tensor operator&(Operand a, Operand b);
+Tensor operator|(Operand a, Operand b);
+Tensor operator^(Operand a, Operand b);
+Tensor operator==(Operand a, Operand b);
+Tensor operator!=(Operand a, Operand b);
+Tensor operator<(Operand a, Operand b);
+Tensor operator<=(Operand a, Operand b);
+Tensor operator>(Operand a, Operand b);
+Tensor operator>=(Operand a, Operand b);
 
 /// `a` where `condition` is true and `b` elsewhere. Both are computed; see `cond`.
-Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
+Tensor where(const Tensor& condition, Operand a, Operand b);
 Tensor where_out(const Tensor& out, const Tensor& condition, const Operand& a, const Operand& b);
 /// `x` with `value` where the bool `mask` is true.
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);

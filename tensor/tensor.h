@@ -15,6 +15,7 @@
 
 namespace spool {
 
+class HookHandle;
 class Index;
 class Indexed;
 class Operand;
@@ -102,6 +103,9 @@ class Tensor {
   void retain_grad() const;
   /// Adds this tensor's gradient to each leaf's. Only a tensor of one element needs no `seed`.
   void backward(const Tensor& seed = {}, const BackwardOptions& options = {}) const;
+  /// See autograd/hooks.h.
+  template <class Hook>
+  HookHandle register_hook(Hook hook) const;
   /// The same memory with no history.
   Tensor detach() const;
 
@@ -273,7 +277,7 @@ struct ValuesAndIndices {
 };
 
 /// A parameter that takes a tensor or a number. It borrows a named tensor, so it is not for
-/// keeping; it takes over a temporary one, whose memory the op may then reuse.
+/// keeping. Taken by value, it lets the op reuse the memory of a temporary one.
 class Operand {
  public:
   Operand(const Tensor& tensor)
@@ -293,6 +297,8 @@ class Operand {
   /// Undefined for a number.
   const Tensor& tensor() const { return tensor_; }
   const Scalar& scalar() const { return scalar_; }
+  /// Gives up a temporary tensor.
+  Tensor take() { return std::move(tensor_); }
 
  private:
   Tensor tensor_;
