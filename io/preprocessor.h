@@ -77,9 +77,10 @@ class Preprocessor {
   std::string to_json() const;
   static Preprocessor from_json(std::string_view json);
 
- private:
+  /// For spool's own use.
   explicit Preprocessor(std::shared_ptr<detail::Fitted> fitted) : fitted_(std::move(fitted)) {}
 
+ private:
   std::shared_ptr<detail::Fitted> fitted_;
 };
 

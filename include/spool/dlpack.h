@@ -1,0 +1,87 @@
+#pragma once
+
+// Tensors to and from other libraries without a copy. This header is opt-in: it needs DLPack's,
+// and the versioned forms need that to be 1.0 or later.
+
+#include <dlpack/dlpack.h>
+#include <spool/io/interchange.h>
+
+namespace spool {
+
+namespace detail {
+
+/// Keeps the memory, the shape and the strides alive until the consumer calls the deleter.
+template <class Managed>
+struct DlpackExport {
+  DlpackExport(const Tensor& x, bool can_mark_read_only)
+      : tensor(x.detach()), view(export_dlpack(tensor, can_mark_read_only)) {
+    DLTensor& out = managed.dl_tensor;
+    out.data = view.data;
+    out.device = {static_cast<DLDeviceType>(view.device_type), view.device_id};
+    out.ndim = view.ndim;
+    out.dtype = {view.code, view.bits, view.lanes};
+    out.shape = const_cast<int64_t*>(view.shape);
+    out.strides = const_cast<int64_t*>(view.strides);
+    managed.manager_ctx = this;
+    managed.deleter = [](Managed* self) { delete static_cast<DlpackExport*>(self->manager_ctx); };
+  }
+
+  Tensor tensor;
+  DlpackView view;
+  Managed managed{};
+};
+
+template <class Managed>
+Tensor adopt_dlpack(Managed* managed, bool read_only) {
+  const DLTensor& in = managed->dl_tensor;
+  const auto release = [managed] {
+    if (managed->deleter != nullptr) managed->deleter(managed);
+  };
+  try {
+    return import_dlpack(
+        {in.data, in.device.device_type, in.device.device_id, in.ndim, in.dtype.code, in.dtype.bits,
+         in.dtype.lanes, in.shape, in.strides, in.byte_offset, read_only},
+        release);
+  } catch (...) {
+    release();
+    throw;
+  }
+}
+
+}  // namespace detail
+
+/// Lends the elements of `x`, without their history. The consumer calls the deleter once.
+inline DLManagedTensor* to_dlpack(const Tensor& x) {
+  return &(new detail::DlpackExport<DLManagedTensor>(x, false))->managed;
+}
+
+/// Takes over `managed`. Its deleter runs when the last tensor that uses the memory is gone, or at
+/// once if this throws.
+inline Tensor from_dlpack(DLManagedTensor* managed) {
+  if (managed == nullptr) throw Error("from_dlpack: the pointer is null");
+  return detail::adopt_dlpack(managed, false);
+}
+
+#ifdef DLPACK_MAJOR_VERSION
+
+/// As `to_dlpack`, in the form that can mark a tensor as read-only.
+inline DLManagedTensorVersioned* to_dlpack_versioned(const Tensor& x) {
+  auto* exported = new detail::DlpackExport<DLManagedTensorVersioned>(x, true);
+  exported->managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+  exported->managed.flags = exported->view.read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
+  return &exported->managed;
+}
+
+/// The same for the versioned form, whose read-only mark the tensor keeps.
+inline Tensor from_dlpack(DLManagedTensorVersioned* managed) {
+  if (managed == nullptr) throw Error("from_dlpack: the pointer is null");
+  if (managed->version.major != DLPACK_MAJOR_VERSION) {
+    if (managed->deleter != nullptr) managed->deleter(managed);
+    throw Error("from_dlpack: the tensor has another major version of DLPack than this program");
+  }
+  return detail::adopt_dlpack(managed, (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0);
+}
+
+#endif
+
+}  // namespace spool

@@ -1,0 +1,83 @@
+#include <spool/backends/launch.h>
+#include <spool/backends/runtime.h>
+#include <spool/io/interchange.h>
+#include <spool/ops/creation.h>
+#include <spool/tensor/fail.h>
+#include <spool/tensor/storage.h>
+
+namespace spool::detail {
+namespace {
+
+enum DeviceCode : int32_t { cpu_memory = 1, cuda_memory = 2, pinned_memory = 3 };
+
+uint8_t code_of(DType dtype) {
+  if (dtype == bool_) return 6;
+  if (dtype == bfloat16) return 4;
+  if (dtype == uint8) return 1;
+  return is_floating_point(dtype) ? 2 : 0;
+}
+
+DType dtype_of_view(const DlpackView& view) {
+  for (int i = 0; i <= static_cast<int>(float64); ++i) {
+    const auto dtype = static_cast<DType>(i);
+    if (view.code == code_of(dtype) && view.bits == 8 * element_size(dtype) && view.lanes == 1) {
+      return dtype;
+    }
+  }
+  fail("from_dlpack: spool has no dtype of code {} with {} bits and {} lanes; convert it first",
+       view.code, view.bits, view.lanes);
+}
+
+Device device_of_view(const DlpackView& view) {
+  if (view.device_type == cpu_memory || view.device_type == pinned_memory) return Device::cpu();
+  if (view.device_type != cuda_memory) {
+    fail("from_dlpack: spool has no device of type {}; move the tensor to the CPU first",
+         view.device_type);
+  }
+  const Device device = Device::cuda(view.device_id);
+  backend_for(device);
+  return device;
+}
+
+}  // namespace
+
+DlpackView export_dlpack(const Tensor& x, bool can_mark_read_only) {
+  const bool read_only = x.impl().storage->is_read_only();
+  if (read_only && !can_mark_read_only) {
+    fail("to_dlpack: the tensor is read-only, which only DLPack 1 can say; export a clone()");
+  }
+  // The other library knows nothing of our queues.
+  if (!x.device().is_cpu()) wait_all();
+  const View& view = wait_for(x);
+  return {.data = view.data,
+          .device_type = view.device.is_cpu() ? cpu_memory : cuda_memory,
+          .device_id = view.device.index(),
+          .ndim = static_cast<int32_t>(view.ndim()),
+          .code = code_of(view.dtype),
+          .bits = static_cast<uint8_t>(8 * element_size(view.dtype)),
+          .shape = view.shape.data(),
+          .strides = view.strides.data(),
+          .read_only = read_only};
+}
+
+Tensor import_dlpack(const DlpackView& view, std::function<void()> release) {
+  const DType dtype = dtype_of_view(view);
+  if (view.ndim < 0 || view.ndim > max_ndim || (view.ndim > 0 && view.shape == nullptr)) {
+    fail("from_dlpack: a tensor needs a shape of 0 to {} axes, and this claims {}", max_ndim,
+         view.ndim);
+  }
+  const uintptr_t address = reinterpret_cast<uintptr_t>(view.data) + view.byte_offset;
+  if (address % element_size(dtype) != 0) {
+    fail("from_dlpack: the {} elements are not aligned; copy the array before exporting it", dtype);
+  }
+  Shape shape;
+  Shape strides;
+  for (int32_t axis = 0; axis < view.ndim; ++axis) {
+    shape.push_back(view.shape[axis]);
+    if (view.strides != nullptr) strides.push_back(view.strides[axis]);
+  }
+  const Blob blob{reinterpret_cast<void*>(address), dtype, view.read_only, device_of_view(view)};
+  return borrow(blob, shape, view.strides != nullptr ? &strides : nullptr, std::move(release));
+}
+
+}  // namespace spool::detail

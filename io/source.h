@@ -1,0 +1,96 @@
+#pragma once
+
+// Bytes that are read in order: from a file, from memory or out of gzip.
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace spool::detail::io {
+
+/// No deflate stream grows by more than this factor.
+inline constexpr int64_t max_deflate_ratio = 1032;
+
+/// Refuses what cannot be a local path, such as a URL. `in_memory` names the form to use instead.
+void check_local_path(const std::string& path, std::string_view in_memory);
+
+class Source {
+ public:
+  /// `limit` is the most bytes that there can be.
+  Source(std::string name, int64_t limit) : name_(std::move(name)), remaining_(limit) {}
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  virtual ~Source() = default;
+
+  /// What messages start with.
+  const std::string& name() const { return name_; }
+  /// An upper bound, to check a size against before memory is taken for it.
+  int64_t remaining() const { return remaining_; }
+
+  /// Reads fewer than `count` bytes only at the end.
+  int64_t read_up_to(void* target, int64_t count);
+  /// Each of these fails, naming `what`, if the bytes run out.
+  void require(uint64_t count, std::string_view what) const;
+  void read(void* target, int64_t count, std::string_view what);
+  std::string read_string(uint64_t count, std::string_view what);
+  /// Little-endian.
+  template <class T>
+  T read_value(std::string_view what) {
+    T value{};
+    read(&value, sizeof value, what);
+    return value;
+  }
+  /// Fails if anything is left. Reaching the end also verifies a compressed stream's checksum.
+  void expect_end();
+
+ private:
+  /// 0 only at the end.
+  virtual int64_t read_some(void* target, int64_t count) = 0;
+
+  std::string name_;
+  int64_t remaining_;
+};
+
+class MemorySource final : public Source {
+ public:
+  MemorySource(std::string name, std::string_view bytes)
+      : Source(std::move(name), static_cast<int64_t>(bytes.size())), bytes_(bytes) {}
+
+ private:
+  int64_t read_some(void* target, int64_t count) override;
+
+  std::string_view bytes_;
+};
+
+class FileSource final : public Source {
+ public:
+  explicit FileSource(const std::string& path) : FileSource(path, open_file(path)) {}
+  ~FileSource() override;
+
+  int descriptor() const { return file_.descriptor; }
+  /// A pipe or a device has none.
+  std::optional<int64_t> size() const { return file_.size; }
+  /// For a file with a size. Threads may share it, and it does not move the position.
+  int64_t read_at(int64_t offset, void* target, int64_t count) const;
+
+ private:
+  struct File {
+    int descriptor;
+    std::optional<int64_t> size;
+  };
+  static File open_file(const std::string& path);
+  FileSource(const std::string& path, const File& file)
+      : Source(path, file.size.value_or(INT64_MAX)), file_(file) {}
+  int64_t read_some(void* target, int64_t count) override;
+
+  File file_;
+};
+
+inline bool is_gzip(std::string_view start) { return start.starts_with("\x1F\x8B"); }
+/// What `compressed`, which must outlive the result, holds.
+std::unique_ptr<Source> gunzip(Source& compressed);
+
+}  // namespace spool::detail::io
