@@ -88,10 +88,10 @@ SPOOL_UNARY(Tanh, floats, std::tanh(x));
 SPOOL_UNARY(Asinh, floats, std::asinh(x));
 SPOOL_UNARY(Acosh, floats, std::acosh(x));
 SPOOL_UNARY(Atanh, floats, std::atanh(x));
-SPOOL_UNARY(Floor, floats, std::floor(x));
-SPOOL_UNARY(Ceil, floats, std::ceil(x));
-SPOOL_UNARY(Round, floats, std::nearbyint(x));
-SPOOL_UNARY(Trunc, floats, std::trunc(x));
+SPOOL_UNARY(Floor, numbers, std::is_integral_v<T> ? x : static_cast<T>(std::floor(x)));
+SPOOL_UNARY(Ceil, numbers, std::is_integral_v<T> ? x : static_cast<T>(std::ceil(x)));
+SPOOL_UNARY(Round, numbers, std::is_integral_v<T> ? x : static_cast<T>(std::nearbyint(x)));
+SPOOL_UNARY(Trunc, numbers, std::is_integral_v<T> ? x : static_cast<T>(std::trunc(x)));
 SPOOL_UNARY(Sigmoid, floats, math::sigmoid(x));
 SPOOL_UNARY(Relu, numbers, x < 0 ? T{0} : x);
 SPOOL_UNARY(Silu, floats, x / (1 + std::exp(-x)));
@@ -99,6 +99,7 @@ SPOOL_UNARY(Gelu, floats, x * math::normal_cdf(x));
 SPOOL_UNARY(GeluTanh, floats, x * math::sigmoid(math::gelu_tanh_argument(x)));
 SPOOL_UNARY(Not, bits, math::complement(x));
 
+SPOOL_FORMULA(IsZero, SPOOL_TYPES(Predicate, 1, numbers), (T x), x == 0);
 SPOOL_TEST(IsNan, x != x);
 SPOOL_TEST(IsInf, math::abs(x) == math::infinity<T>);
 SPOOL_TEST(IsFinite, math::abs(x) < math::infinity<T>);
@@ -125,11 +126,12 @@ SPOOL_FORMULA(Fmod, Division, (T x, T y), math::fmod(x, y));
 SPOOL_FORMULA(Remainder, Division, (T x, T y), math::remainder(x, y));
 SPOOL_FORMULA(FloorDivide, Division, (T x, T y), math::floor_divide(x, y));
 
-// `>` and `>=` swap their operands.
 SPOOL_COMPARISON(Equal, ==);
 SPOOL_COMPARISON(NotEqual, !=);
 SPOOL_COMPARISON(Less, <);
 SPOOL_COMPARISON(LessEqual, <=);
+SPOOL_COMPARISON(Greater, >);
+SPOOL_COMPARISON(GreaterEqual, >=);
 
 SPOOL_TERNARY(Clamp, numbers, Minimum::apply(Maximum::apply(x, y), z));
 SPOOL_TERNARY(Lerp, floats, math::abs(z) < T{0.5} ? x + z * (y - x) : y - (y - x) * (1 - z));
@@ -176,13 +178,14 @@ struct List {
   }
 };
 
-using All = List<Abs, Neg, Sign, Square, Sqrt, Rsqrt, Reciprocal, Exp, Expm1, Log, Log1p, Log2,
-                 Log10, Erf, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
-                 Floor, Ceil, Round, Trunc, Sigmoid, Relu, Silu, Gelu, GeluTanh, Not, IsNan, IsInf,
-                 IsFinite, Add, Sub, Mul, Div, Pow, Maximum, Minimum, Atan2, Hypot, LogAddExp,
-                 CopySign, And, Or, Xor, ShiftLeft, ShiftRight, LeakyRelu, Elu, Fmod, Remainder,
-                 FloorDivide, Equal, NotEqual, Less, LessEqual, Clamp, Lerp, Softplus, NanToNum,
-                 IsClose, ReluGrad, SigmoidGrad, TanhGrad, SiluGrad, GeluGrad, GeluTanhGrad, Where>;
+using All =
+    List<Abs, Neg, Sign, Square, Sqrt, Rsqrt, Reciprocal, Exp, Expm1, Log, Log1p, Log2, Log10, Erf,
+         Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Floor, Ceil, Round,
+         Trunc, Sigmoid, Relu, Silu, Gelu, GeluTanh, Not, IsZero, IsNan, IsInf, IsFinite, Add, Sub,
+         Mul, Div, Pow, Maximum, Minimum, Atan2, Hypot, LogAddExp, CopySign, And, Or, Xor,
+         ShiftLeft, ShiftRight, LeakyRelu, Elu, Fmod, Remainder, FloorDivide, Equal, NotEqual, Less,
+         LessEqual, Greater, GreaterEqual, Clamp, Lerp, Softplus, NanToNum, IsClose, ReluGrad,
+         SigmoidGrad, TanhGrad, SiluGrad, GeluGrad, GeluTanhGrad, Where>;
 
 /// What `kernel::Map::formula` holds for F.
 template <class F>

@@ -41,7 +41,9 @@ Shape dense_strides_like(const Shape& shape, const Shape& strides);
 bool is_contiguous(const Shape& shape, const Shape& strides);
 /// Contiguous in some order of the axes.
 bool is_dense(const View& view);
-/// The same shape, and the same stride on each axis that is longer than 1.
+/// Whether `a` and `b` agree on each axis of `shape` that is longer than 1.
+bool same_strides(const Shape& shape, const Shape& a, const Shape& b);
+/// The same shape and `same_strides`.
 bool same_layout(const View& a, const View& b);
 /// Whether two indices may reach one element, as after `expand` or `unfold`.
 bool overlaps_itself(const Shape& shape, const Shape& strides);

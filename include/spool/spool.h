@@ -4,6 +4,8 @@
 
 #include <spool/autograd/backward.h>
 #include <spool/autograd/grad_mode.h>
+#include <spool/autograd/hooks.h>
+#include <spool/autograd/inspect.h>
 #include <spool/autograd/record.h>
 #include <spool/backends/runtime.h>
 #include <spool/io/csv.h>
@@ -27,6 +29,7 @@
 #include <spool/ops/shaping.h>
 #include <spool/ops/softmax.h>
 #include <spool/ops/sorting.h>
+#include <spool/ops/subscript.h>
 #include <spool/ops/views.h>
 #include <spool/tensor/index.h>
 #include <spool/tensor/tensor.h>

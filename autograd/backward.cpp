@@ -1,0 +1,308 @@
+#include <spool/autograd/backward.h>
+#include <spool/autograd/entry.h>
+#include <spool/autograd/gradient_math.h>
+#include <spool/autograd/history.h>
+#include <spool/backends/nan_guard.h>
+#include <spool/tensor/fail.h>
+#include <spool/tensor/make.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace spool {
+namespace detail {
+namespace {
+
+/// An output of an entry. These sort into the order of replay: the latest entry first.
+struct Place {
+  Entry* entry;
+  int32_t output;
+
+  bool operator<(const Place& other) const {
+    if (entry == other.entry) return output < other.output;
+    if (entry->sequence() != other.entry->sequence()) {
+      return entry->sequence() > other.entry->sequence();
+    }
+    return std::less<>()(entry, other.entry);
+  }
+};
+
+/// Room for one entry's gradients or saved values, on the stack if there are few.
+class Slots {
+ public:
+  explicit Slots(size_t count) : many_(count > std::size(few_) ? count : 0) {}
+  Tensor* data() { return many_.empty() ? few_ : many_.data(); }
+
+ private:
+  Tensor few_[5];
+  std::vector<Tensor> many_;
+};
+
+Tensor run_hooks(const Output& output, Tensor grad) {
+  std::unique_lock lock(output.hooks->mutex);
+  const auto hooks = output.hooks->list;
+  lock.unlock();
+  // A hook may write to its argument, which must not reach other gradients or the caller's seed.
+  if (!hooks.empty() && !is_sole_owner(grad)) grad = grad.clone();
+  for (const auto& hook : hooks) {
+    Tensor replacement = (*hook)(grad);
+    if (replacement.defined()) grad = fit_gradient("a hook", std::move(replacement), output);
+  }
+  return grad;
+}
+
+}  // namespace
+
+/// One backward pass. Its state is its own, so passes may nest, and run on several threads at once.
+class Pass {
+ public:
+  Pass(const char* op, std::optional<bool> retain_graph, bool create_graph)
+      : op_(op),
+        retains_(retain_graph.value_or(create_graph)),
+        mode_(create_graph),
+        // A rule may make a NaN and then mask it, so only what it gives is checked.
+        refuses_nan_(std::exchange(launches_refuse_nan, false)) {}
+  ~Pass() { launches_refuse_nan = refuses_nan_; }
+
+  void start_from(const Tensor& output, const Tensor& seed) {
+    const TensorImpl& impl = current(output);
+    if (!impl.entry) {
+      fail(
+          "{}: the tensor does not require grad, so it has no tape; call requires_grad_() on an "
+          "input first, and compute outside NoGrad",
+          op_);
+    }
+    if (!seed.defined() && impl.numel != 1) {
+      fail(
+          "{}: a non-scalar tensor, here of shape {}, needs a seed gradient; pass one of that "
+          "shape, or reduce the tensor to a scalar with sum() or mean()",
+          op_, impl.shape);
+    }
+    if (seed.defined() && (seed.impl().shape != impl.shape || seed.device() != impl.device)) {
+      fail("{}: the seed has shape {} on {}; give one of the output's shape {} on {}", op_,
+           seed.shape(), seed.device(), impl.shape, impl.device);
+    }
+    const Output& target = impl.entry->outputs()[impl.output];
+    roots_.push_back(impl.entry);
+    add_gradient(pending_[{impl.entry.get(), impl.output}],
+                 seed.defined() ? fit_gradient(op_, seed, target) : constant_gradient(target, 1));
+  }
+
+  /// Makes the pass collect these gradients, and replay only the entries that lead to them.
+  void aim_at(TensorList inputs) {
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const TensorImpl& impl = current(inputs[i]);
+      if (!impl.entry) {
+        fail("{}: input {} does not require grad; call requires_grad_() on it before using it", op_,
+             i);
+      }
+      collected_[{impl.entry.get(), impl.output}];
+      leads_to_input_[impl.entry.get()] = true;
+    }
+    is_aimed_ = true;
+    mark_paths();
+  }
+
+  const Tensor& collected(const Tensor& input) {
+    return collected_.at({input.impl().entry.get(), input.impl().output});
+  }
+  bool reaches(const Tensor& input) const {
+    return reached_.contains({input.impl().entry.get(), input.impl().output});
+  }
+
+  void run() {
+    while (!pending_.empty()) {
+      Entry& entry = *pending_.begin()->first.entry;
+      Slots grads(entry.outputs().size());
+      while (!pending_.empty() && pending_.begin()->first.entry == &entry) {
+        const Place place = pending_.begin()->first;
+        Tensor grad = std::move(pending_.begin()->second);
+        pending_.erase(pending_.begin());
+        grads.data()[place.output] = arrive(place, std::move(grad));
+      }
+      const auto edges = entry.edges();
+      if (std::any_of(edges.begin(), edges.end(), [&](const Edge& edge) { return wants(edge); })) {
+        replay(entry, grads.data());
+      }
+    }
+  }
+
+  bool wants(const Edge& edge) const {
+    return edge.entry && (!is_aimed_ || leads_to_input_.at(edge.entry.get()));
+  }
+
+  /// The gradient gathered so far for the far end of `edge`.
+  Tensor& total_for(const Edge& edge) { return pending_[{edge.entry.get(), edge.output}]; }
+
+  void check_for_nan(const Entry& entry, const Tensor& grad) const {
+    if (!checks_step_ || !contains_nan({grad})) return;
+    fail("{}: the derivative of {} made a NaN, which DetectNan refuses; check that op's inputs",
+         op_, entry.name());
+  }
+
+ private:
+  void mark_paths() {
+    std::vector<Entry*> order;
+    std::unordered_set<Entry*> seen;
+    const auto meet = [&](Entry* entry) {
+      if (seen.insert(entry).second) order.push_back(entry);
+    };
+    for (const auto& [place, grad] : pending_) {
+      meet(place.entry);
+      reached_.insert(place);
+    }
+    for (size_t next = 0; next < order.size(); ++next) {
+      for (const Edge& edge : order[next]->edges()) {
+        if (!edge.entry) continue;
+        meet(edge.entry.get());
+        const Place place{edge.entry.get(), edge.output};
+        if (collected_.contains(place)) reached_.insert(place);
+      }
+    }
+    std::sort(order.begin(), order.end(),
+              [](Entry* a, Entry* b) { return a->sequence() < b->sequence(); });
+    for (Entry* entry : order) {
+      bool leads = false;
+      for (const Edge& edge : entry->edges()) leads |= wants(edge);
+      leads_to_input_[entry] |= leads;
+    }
+  }
+
+  /// Does what is due once an output's gradient is complete, and returns it for the entry's rule.
+  Tensor arrive(const Place& place, Tensor grad) {
+    const Output& output = place.entry->outputs()[place.output];
+    if (output.hooks) grad = run_hooks(output, std::move(grad));
+    if (is_aimed_) {
+      if (const auto found = collected_.find(place); found != collected_.end())
+        found->second = grad;
+    } else if (output.slot) {
+      deposit(*output.slot, place.entry->is_leaf() ? std::exchange(grad, {}) : grad);
+    }
+    return grad;
+  }
+
+  void replay(Entry& entry, Tensor* grads) {
+    Slots saved(entry.saved().size());
+    entry.unpack(saved.data(), retains_, grad_enabled);
+    checks_step_ =
+        refuses_nan_ && !contains_nan(std::vector(grads, grads + entry.outputs().size()));
+    Step step(*this, entry, grads, saved.data());
+    entry.replay(step);
+  }
+
+  const char* op_;
+  bool retains_;
+  GradMode mode_;
+  bool refuses_nan_;
+  bool checks_step_ = false;
+  /// A hook may drop the caller's last handle to the graph.
+  std::vector<Ref<Entry>, pool::StdAllocator<Ref<Entry>>> roots_;
+  /// Leaves sort last, so an error on the way leaves every `grad()` of theirs as it was.
+  std::map<Place, Tensor, std::less<>, pool::StdAllocator<std::pair<const Place, Tensor>>> pending_;
+
+  bool is_aimed_ = false;
+  std::map<Place, Tensor> collected_;
+  std::set<Place> reached_;
+  std::unordered_map<const Entry*, bool> leads_to_input_;
+};
+
+Tensor Step::take_grad(size_t output) {
+  if (grads_[output].defined()) return std::move(grads_[output]);
+  return constant_gradient(entry_.outputs()[output], 0);
+}
+
+std::vector<Tensor> Step::take_grads() {
+  std::vector<Tensor> grads;
+  for (size_t i = 0; i < entry_.outputs().size(); ++i) grads.push_back(take_grad(i));
+  return grads;
+}
+
+bool Step::wants(size_t input) const {
+  return input < entry_.edges().size() && pass_.wants(entry_.edges()[input]);
+}
+
+void Step::give(size_t input, Tensor grad) {
+  if (!grad.defined() || !wants(input)) return;
+  const Edge& edge = entry_.edges()[input];
+  grad = fit_gradient(entry_.name(), std::move(grad), edge.entry->outputs()[edge.output]);
+  pass_.check_for_nan(entry_, grad);
+  add_gradient(pass_.total_for(edge), std::move(grad));
+}
+
+void Step::give_all(Tensor grad) {
+  if (entry_.edges().size() == 1) return give(0, std::move(grad));
+  give_all(std::vector<Tensor>{std::move(grad)});
+}
+
+void Step::give_all(std::vector<Tensor> grads) {
+  if (grads.size() != entry_.edges().size()) {
+    fail(
+        "backward: the rule of {} gave {} gradient(s) for {} input(s); return one for each, "
+        "undefined where there is none",
+        entry_.name(), grads.size(), entry_.edges().size());
+  }
+  for (size_t i = 0; i < grads.size(); ++i) give(i, std::move(grads[i]));
+}
+
+void Step::give_part(size_t input, const Shape& strides, const Window& window, const Tensor& grad) {
+  if (!wants(input)) return;
+  const Edge& edge = entry_.edges()[input];
+  add_to_window(pass_.total_for(edge), edge.entry->outputs()[edge.output], strides, window, grad);
+}
+
+}  // namespace detail
+
+void backward(const Tensor& output, const Tensor& seed, const BackwardOptions& options) {
+  detail::Pass pass("backward", options.retain_graph, options.create_graph);
+  pass.start_from(output, seed);
+  pass.run();
+}
+
+void Tensor::backward(const Tensor& seed, const BackwardOptions& options) const {
+  spool::backward(*this, seed, options);
+}
+
+std::vector<Tensor> grad(const Tensor& output, TensorList inputs, const GradOptions& options) {
+  return grad(TensorList({output}), inputs, options);
+}
+
+std::vector<Tensor> grad(TensorList outputs, TensorList inputs, const GradOptions& options) {
+  const std::vector<Tensor>& seeds = options.grad_outputs;
+  if (!seeds.empty() && seeds.size() != outputs.size()) {
+    detail::fail("grad: there are {} grad_outputs for {} output(s); give one for each",
+                 seeds.size(), outputs.size());
+  }
+  detail::Pass pass("grad", options.retain_graph, options.create_graph);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    pass.start_from(outputs[i], seeds.empty() ? Tensor() : seeds[i]);
+  }
+  pass.aim_at(inputs);
+  for (size_t i = 0; i < inputs.size() && !options.allow_unused; ++i) {
+    if (pass.reaches(inputs[i])) continue;
+    detail::fail(
+        "grad: the output does not depend on input {}; set allow_unused to get an undefined "
+        "gradient for it",
+        i);
+  }
+  pass.run();
+
+  std::vector<Tensor> grads;
+  for (const Tensor& input : inputs) {
+    const Tensor& found = pass.collected(input);
+    if (found.defined()) {
+      // The caller may write to it, so it must not be a seed, a broadcast view or another result.
+      grads.push_back(detail::is_sole_owner(found) ? found : found.clone());
+      detail::unlink_view(grads.back());
+    } else if (pass.reaches(input)) {
+      grads.push_back(detail::constant_gradient({input.shape(), input.device(), input.dtype()}, 0));
+    } else {
+      grads.emplace_back();
+    }
+  }
+  return grads;
+}
+
+}  // namespace spool

@@ -1,0 +1,125 @@
+#include <spool/autograd/entry.h>
+#include <spool/tensor/fail.h>
+#include <spool/tensor/make.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <thread>
+
+namespace spool::detail {
+namespace {
+
+SPOOL_THREAD_LOCAL uint64_t last_sequence = 0;
+SPOOL_THREAD_LOCAL Entry* doomed = nullptr;
+SPOOL_THREAD_LOCAL bool is_freeing = false;
+
+class SpinLock {
+ public:
+  explicit SpinLock(std::atomic<bool>& is_busy) : is_busy_(is_busy) {
+    while (is_busy_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+  }
+  ~SpinLock() { is_busy_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool>& is_busy_;
+};
+
+}  // namespace
+
+void GradOwner::destroy() noexcept {
+  Tensor dropped;
+  {
+    const std::lock_guard lock(slot->mutex);
+    slot->is_wanted = false;
+    dropped = std::move(slot->grad);
+  }
+  delete this;
+}
+
+Ref<Entry> Entry::make(const char* name, TensorList outputs, size_t input_count, size_t saved_count,
+                       const RuleRef* rule) {
+  constexpr size_t alignment = alignof(std::max_align_t);
+  const size_t arrays = sizeof(Entry) + outputs.size() * sizeof(Output) +
+                        input_count * sizeof(Edge) + saved_count * sizeof(SavedValue);
+  const size_t rule_offset = (arrays + alignment - 1) / alignment * alignment;
+  auto* entry = new (pool::allocate(rule_offset + (rule != nullptr ? rule->type->size : 0))) Entry;
+  entry->name_ = name;
+  entry->rule_offset_ = rule_offset;
+  entry->output_count_ = static_cast<uint32_t>(outputs.size());
+  entry->input_count_ = static_cast<uint32_t>(input_count);
+  entry->saved_count_ = static_cast<uint32_t>(saved_count);
+  Output* next = entry->outputs().data();
+  for (const Tensor& output : outputs) {
+    new (next++) Output{output.impl().shape, output.device(), output.dtype()};
+  }
+  std::uninitialized_default_construct_n(entry->edges().data(), input_count);
+  std::uninitialized_default_construct_n(entry->saved().data(), saved_count);
+  if (rule != nullptr) {
+    rule->type->move(entry->rule(), rule->rule);
+    entry->rule_type_ = rule->type;
+  }
+  return Ref<Entry>::adopt(entry);
+}
+
+void Entry::join_tape() {
+  // Inputs may come from other threads, which count for themselves.
+  for (const Edge& edge : edges()) {
+    if (edge.entry) last_sequence = std::max(last_sequence, edge.entry->sequence_);
+  }
+  sequence_ = ++last_sequence;
+}
+
+void Entry::unpack(Tensor* values, bool retain, bool with_history) {
+  if (saved_count_ == 0) return;
+  const SpinLock lock(is_busy_);
+  if (is_freed_) {
+    fail(
+        "backward: an earlier pass freed what the tape saved for {}; pass {{.retain_graph = true}} "
+        "to that pass, or run the forward computation again",
+        name_);
+  }
+  for (const SavedValue& value : saved()) {
+    if (!value.values.defined() || value.values.impl().storage->version() == value.version)
+      continue;
+    fail(
+        "backward: a tensor of shape {} that {} saved for its derivative was overwritten in place "
+        "afterwards; write to a clone() of it, or use the out-of-place op",
+        value.values.shape(), name_);
+  }
+  for (SavedValue& value : saved()) {
+    Tensor& unpacked = *values++;
+    if (!value.values.defined()) continue;
+    if (with_history) {
+      unpacked = alias(value.values);
+      const bool is_own = value.own_output >= 0;
+      unpacked.impl().entry = is_own ? Ref<Entry>::share(this) : value.edge.entry;
+      unpacked.impl().output = is_own ? value.own_output : value.edge.output;
+    } else {
+      unpacked = retain ? value.values : std::move(value.values);
+    }
+    if (!retain) value = {};
+  }
+  is_freed_ = !retain;
+}
+
+// Freeing an entry releases those before it. They queue here, since recursion would overflow the
+// stack on a long graph.
+void Entry::destroy() noexcept {
+  next_doomed_ = std::exchange(doomed, this);
+  if (is_freeing) return;
+  is_freeing = true;
+  while (doomed != nullptr) std::exchange(doomed, doomed->next_doomed_)->free_now();
+  is_freeing = false;
+}
+
+void Entry::free_now() noexcept {
+  const size_t size = rule_offset_ + (is_leaf() ? 0 : rule_type_->size);
+  if (!is_leaf()) rule_type_->destroy(rule());
+  std::destroy_n(saved().data(), saved_count_);
+  std::destroy_n(edges().data(), input_count_);
+  std::destroy_n(outputs().data(), output_count_);
+  this->~Entry();
+  pool::release(this, size);
+}
+
+}  // namespace spool::detail

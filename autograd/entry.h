@@ -1,0 +1,116 @@
+#pragma once
+
+// The tape. It is no list: each entry is owned by the tensors that it made and by later entries, so
+// a graph that is never run backward frees itself. Sequence numbers give the order.
+
+#include <spool/autograd/record.h>
+#include <spool/tensor/tensor.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+namespace spool::detail {
+
+/// One output of an entry. With no entry, no gradient is needed.
+struct Edge {
+  Ref<Entry> entry;
+  int32_t output = 0;
+};
+
+/// Where a tensor's `grad()` is kept.
+struct GradSlot {
+  std::mutex mutex;
+  Tensor grad;
+  /// A leaf's gradient is laid out as the leaf is, which lets an optimiser make one pass.
+  Shape strides;
+  /// False once the tensor is gone or no longer requires grad.
+  bool is_wanted = true;
+};
+
+/// A tensor's hold on its slot. It empties the slot as the tensor dies, because a gradient made
+/// with create_graph leads back to the entry that shares the slot, and the two would never be
+/// freed.
+class GradOwner final : public Counted {
+ public:
+  const std::shared_ptr<GradSlot> slot = std::make_shared<GradSlot>();
+
+ private:
+  void destroy() noexcept override;
+};
+
+struct Hooks {
+  using Hook = std::function<Tensor(const Tensor&)>;
+  std::mutex mutex;
+  std::vector<std::shared_ptr<const Hook>> list;
+};
+
+struct Output {
+  Shape shape;
+  Device device;
+  DType dtype;
+  std::shared_ptr<GradSlot> slot = {};
+  std::shared_ptr<Hooks> hooks = {};
+};
+
+struct SavedValue {
+  /// An alias with no history. The tensor itself could come to own this entry, and so leak it.
+  Tensor values;
+  uint64_t version = 0;
+  /// Its history then: `edge`, or this entry's output `own_output`.
+  Edge edge;
+  int32_t own_output = -1;
+};
+
+/// One recorded op, with its arrays and its rule in the same pooled block.
+class Entry final : public Counted {
+ public:
+  /// The edges and saved values start empty. A leaf has no rule.
+  static Ref<Entry> make(const char* name, TensorList outputs, size_t input_count,
+                         size_t saved_count, const RuleRef* rule);
+
+  const char* name() const { return name_; }
+  bool is_leaf() const { return rule_type_ == nullptr; }
+  /// Above that of every entry that an edge leads to. A leaf's is 0.
+  uint64_t sequence() const { return sequence_; }
+  std::span<Output> outputs() { return {reinterpret_cast<Output*>(this + 1), output_count_}; }
+  std::span<Edge> edges() { return {after<Edge>(outputs()), input_count_}; }
+  std::span<SavedValue> saved() { return {after<SavedValue>(edges()), saved_count_}; }
+  bool is_freed() const { return is_freed_; }
+
+  /// Takes the next sequence number, once the edges are set.
+  void join_tape();
+  /// Hands the saved values to a backward pass, and lets go of them unless they are to be retained.
+  /// They come with their history if the pass is being recorded.
+  void unpack(Tensor* values, bool retain, bool with_history);
+  void replay(Step& step) { rule_type_->run(rule(), step); }
+
+ private:
+  Entry() = default;
+  ~Entry() = default;
+  void destroy() noexcept override;
+  void free_now() noexcept;
+
+  template <class Next, class Before>
+  static Next* after(std::span<Before> array) {
+    return reinterpret_cast<Next*>(array.data() + array.size());
+  }
+  void* rule() { return reinterpret_cast<std::byte*>(this) + rule_offset_; }
+
+  const char* name_ = nullptr;
+  const RuleType* rule_type_ = nullptr;
+  uint64_t sequence_ = 0;
+  Entry* next_doomed_ = nullptr;
+  size_t rule_offset_ = 0;
+  uint32_t output_count_ = 0;
+  uint32_t input_count_ = 0;
+  uint32_t saved_count_ = 0;
+  /// Guards the saved values against passes on other threads.
+  std::atomic<bool> is_busy_{false};
+  bool is_freed_ = false;
+};
+
+}  // namespace spool::detail

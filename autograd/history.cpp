@@ -1,0 +1,222 @@
+#include <spool/autograd/entry.h>
+#include <spool/autograd/gradient_math.h>
+#include <spool/autograd/history.h>
+#include <spool/autograd/write.h>
+#include <spool/backends/launch.h>
+#include <spool/tensor/fail.h>
+#include <spool/tensor/make.h>
+
+namespace spool {
+namespace detail {
+namespace {
+
+Edge edge_of(const Tensor& x) {
+  if (!x.defined()) return {};
+  const TensorImpl& impl = current(x);
+  return {impl.entry, impl.output};
+}
+
+SavedValue save_value(const Tensor& x, TensorList outputs) {
+  SavedValue value{alias(x), x.impl().storage->version(), {}};
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (&outputs[i].impl() == &x.impl()) value.own_output = static_cast<int32_t>(i);
+  }
+  if (value.own_output < 0) value.edge = edge_of(x);
+  return value;
+}
+
+Ref<Entry> make_entry(const char* name, TensorList outputs, TensorList inputs, TensorList saved,
+                      RuleRef rule) {
+  Ref<Entry> entry = Entry::make(name, outputs, inputs.size(), saved.size(), &rule);
+  for (size_t i = 0; i < inputs.size(); ++i) entry->edges()[i] = edge_of(inputs[i]);
+  for (size_t i = 0; i < saved.size(); ++i) {
+    if (saved[i].defined()) entry->saved()[i] = save_value(saved[i], outputs);
+  }
+  entry->join_tape();
+  return entry;
+}
+
+void set_history(TensorImpl& impl, Ref<Entry> entry, size_t output) {
+  // retain_grad follows a tensor to its latest values.
+  if (impl.grad_owner && impl.entry && entry) {
+    entry->outputs()[output].slot = std::move(impl.entry->outputs()[impl.output].slot);
+  }
+  impl.entry = std::move(entry);
+  impl.output = static_cast<int32_t>(output);
+}
+
+void set_histories(TensorList outputs, Ref<Entry> entry) {
+  for (size_t i = 1; i < outputs.size(); ++i) {
+    if (outputs[i].is_floating_point()) set_history(outputs[i].impl(), entry, i);
+  }
+  if (outputs[0].is_floating_point()) set_history(outputs[0].impl(), std::move(entry), 0);
+}
+
+/// Undefined unless `x` is a view whose base still holds the same memory.
+Tensor base_of(const Tensor& x) {
+  const TensorImpl& impl = x.impl();
+  return impl.base && impl.base->storage.get() == impl.storage.get() ? Tensor(impl.base) : Tensor();
+}
+
+Window window_in(const Tensor& base, const Tensor& view) {
+  const TensorImpl& impl = view.impl();
+  return {impl.shape, impl.strides, (impl.data - base.impl().data) / view.element_size()};
+}
+
+auto window_rule(const Shape& strides, const Window& window) {
+  return [strides, window](Step& step) { step.give_part(0, strides, window, step.take_grad()); };
+}
+
+bool shares_memory(const Tensor& x, TensorList others, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    if (others[i].defined() && same_storage(x, others[i])) return true;
+  }
+  return false;
+}
+
+/// A handle that may be given a history without changing any other tensor's.
+Tensor own_handle(const Tensor& result, bool must_copy) {
+  if (must_copy) {
+    // A later write to either would change the other behind the tape's back.
+    Tensor copy = allocate_like(result, result.dtype());
+    launch_copy("record", copy, result);
+    return copy;
+  }
+  const TensorImpl& impl = result.impl();
+  return impl.base || impl.entry || impl.grad_owner || impl.owners() > 1 ? alias(result) : result;
+}
+
+}  // namespace
+
+void append_entry(const char* name, TensorList outputs, TensorList inputs, TensorList saved,
+                  RuleRef rule) {
+  set_histories(outputs, make_entry(name, outputs, inputs, saved, rule));
+}
+
+Tensor record_one(const char* name, const Tensor& result, TensorList inputs, TensorList saved,
+                  RuleRef rule) {
+  if (!result.is_floating_point() || !is_recording(inputs)) return result;
+  Tensor output = own_handle(result, shares_memory(result, inputs, inputs.size()));
+  // An input that is passed through is saved as the input.
+  bool is_input = false;
+  for (const Tensor& input : inputs) is_input |= input.defined() && &input.impl() == &result.impl();
+  set_histories({output}, make_entry(name, {is_input ? output : result}, inputs, saved, rule));
+  return output;
+}
+
+std::vector<Tensor> record_many(const char* name, TensorList results, TensorList inputs,
+                                TensorList saved, RuleRef rule) {
+  const bool recording = !results.empty() && is_recording(inputs);
+  std::vector<Tensor> outputs;
+  std::vector<TensorRef> as_saved;
+  outputs.reserve(results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Tensor& result = results[i];
+    const bool aliases_input = recording && shares_memory(result, inputs, inputs.size());
+    const bool must_copy = aliases_input || shares_memory(result, results, i);
+    outputs.push_back(recording ? own_handle(result, must_copy) : result);
+    as_saved.emplace_back(aliases_input ? outputs.back() : result);
+  }
+  if (recording) {
+    set_histories(outputs,
+                  make_entry(name, {as_saved.data(), as_saved.size()}, inputs, saved, rule));
+  }
+  return outputs;
+}
+
+void record_window(const char* name, const Tensor& view, const Tensor& source, const Shape& strides,
+                   const Window& window) {
+  auto rule = window_rule(strides, window);
+  append_entry(name, {view}, {source}, {}, RuleRef(rule));
+}
+
+Tensor view_window(const Tensor& source, const Window& window) {
+  Tensor view = alias(source, window);
+  link_view(view, source);
+  if (is_tracked(source)) record_window("view", view, source, source.impl().strides, window);
+  return view;
+}
+
+void refresh_view(const Tensor& view) {
+  // Threads that only read a shared view may get here together.
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  TensorImpl& impl = view.impl();
+  const uint32_t epoch = impl.base->epoch.load(std::memory_order_relaxed);
+  if (impl.epoch.load(std::memory_order_relaxed) == epoch) return;
+
+  const Tensor base = base_of(view);
+  if (base.defined() && !impl.viewed_without_grad) {
+    const TensorImpl& root = base.impl();
+    if (!root.entry) {
+      impl.entry = {};
+    } else if (!overlaps_itself(root.shape, root.strides)) {
+      record_window("view", view, base, root.strides, window_in(base, view));
+    }
+  }
+  impl.epoch.store(epoch, std::memory_order_release);
+}
+
+bool begin_write(const char* op, const Tensor& target, TensorList sources) {
+  if (!grad_enabled || !target.is_floating_point()) return false;
+  const TensorImpl& impl = current(target);
+  const TensorImpl& root = impl.base ? *impl.base : impl;
+  if (!root.entry && !is_recording(sources)) return false;
+
+  if (root.entry && root.entry->is_leaf()) {
+    fail(
+        "{}: the target is {}a leaf that requires grad, and its gradient is for the values that it "
+        "has now; write inside a NoGrad scope, or to a clone()",
+        op, impl.base ? "a view of " : "");
+  }
+  if (impl.viewed_without_grad) {
+    fail(
+        "{}: the target is a view made under NoGrad, so the tape cannot follow this write; make "
+        "the view and the write both inside that scope or both outside it",
+        op);
+  }
+  if (overlaps_itself(root.shape, root.strides)) {
+    fail(
+        "{}: the target is {}a broadcast or overlapping tensor of shape {}, whose elements share "
+        "memory; write to a clone() of it",
+        op, impl.base ? "a view of " : "", root.shape);
+  }
+  return true;
+}
+
+void record_write(const char* op, const Tensor& target, TensorList inputs, TensorList saved,
+                  RuleRef rule) {
+  Ref<Entry> written = make_entry(op, {target}, inputs, saved, rule);
+  const Tensor base = base_of(target);
+  if (!base.defined()) {
+    set_history(target.impl(), std::move(written), 0);
+    ++target.impl().epoch;
+    return;
+  }
+
+  auto split = [strides = base.impl().strides, window = window_in(base, target)](Step& step) {
+    Tensor grad = owned_with_strides(step.take_grad(), strides);
+    Tensor part = cut_window(grad, window);
+    step.give(1, std::move(part));
+    step.give(0, std::move(grad));
+  };
+  const RuleRef split_rule(split);
+  Ref<Entry> merged = Entry::make("write to a view", {base}, 2, 0, &split_rule);
+  merged->edges()[0] = edge_of(base);
+  merged->edges()[1] = {std::move(written), 0};
+  merged->join_tape();
+  set_history(base.impl(), std::move(merged), 0);
+  ++base.impl().epoch;
+}
+
+}  // namespace detail
+
+bool is_recording(TensorList inputs) {
+  if (!detail::grad_enabled) return false;
+  for (const Tensor& input : inputs) {
+    if (input.defined() && detail::current(input).entry) return true;
+  }
+  return false;
+}
+
+}  // namespace spool

@@ -1,0 +1,140 @@
+// The autograd state that users set and read: of a thread, and of a tensor.
+
+#include <spool/autograd/entry.h>
+#include <spool/autograd/history.h>
+#include <spool/autograd/hooks.h>
+#include <spool/autograd/write.h>
+#include <spool/backends/nan_guard.h>
+#include <spool/tensor/fail.h>
+#include <spool/tensor/make.h>
+
+namespace spool {
+namespace detail {
+namespace {
+
+const std::shared_ptr<GradSlot>& slot_of(TensorImpl& impl) {
+  if (!impl.grad_owner) {
+    impl.grad_owner = Ref<GradOwner>::adopt(new GradOwner);
+    impl.grad_owner->slot->strides = dense_strides_like(impl.shape, impl.strides);
+  }
+  return impl.grad_owner->slot;
+}
+
+Output& recorded_output(const char* op, const Tensor& x) {
+  const TensorImpl& impl = current(x);
+  if (!impl.entry) fail("{}: the tensor does not require grad; call requires_grad_() first", op);
+  return impl.entry->outputs()[impl.output];
+}
+
+}  // namespace
+
+SPOOL_THREAD_LOCAL bool grad_enabled = true;
+
+HookHandle add_hook(const Tensor& x, Hooks::Hook hook) {
+  std::shared_ptr<Hooks>& hooks = recorded_output("register_hook", x).hooks;
+  if (!hooks) hooks = std::make_shared<Hooks>();
+  const auto added = std::make_shared<const Hooks::Hook>(std::move(hook));
+  const std::lock_guard lock(hooks->mutex);
+  hooks->list.push_back(added);
+  return HookHandle([owner = std::weak_ptr(hooks), target = std::weak_ptr(added)] {
+    const auto alive = owner.lock();
+    if (!alive) return;
+    const std::lock_guard removing(alive->mutex);
+    std::erase(alive->list, target.lock());
+  });
+}
+
+void replace_data(const Tensor& leaf, const Tensor& data) {
+  if (!leaf.is_leaf() || leaf.impl().shape != data.impl().shape) {
+    fail("to: a parameter of shape {} must be a leaf and keep its shape; detach() it first",
+         leaf.shape());
+  }
+  if (leaf.requires_grad() && !data.is_floating_point()) {
+    fail("to: a parameter that requires grad cannot become {}; use a floating dtype", data.dtype());
+  }
+  unlink_view(leaf);
+  TensorImpl& impl = leaf.impl();
+  static_cast<View&>(impl) = data.impl();
+  impl.storage = data.impl().storage;
+  if (impl.grad_owner) slot_of(impl)->strides = dense_strides_like(impl.shape, impl.strides);
+  if (!impl.entry) return;
+  // Graphs made earlier then convert their gradients to suit.
+  impl.entry->outputs()[0].dtype = impl.dtype;
+  impl.entry->outputs()[0].device = impl.device;
+}
+
+}  // namespace detail
+
+bool is_grad_enabled() { return detail::grad_enabled; }
+
+GradMode::GradMode(bool enabled) : previous_(std::exchange(detail::grad_enabled, enabled)) {}
+
+GradMode::~GradMode() { detail::grad_enabled = previous_; }
+
+DetectNan::DetectNan() : previous_(std::exchange(detail::launches_refuse_nan, true)) {}
+
+DetectNan::~DetectNan() { detail::launches_refuse_nan = previous_; }
+
+bool Tensor::requires_grad() const { return static_cast<bool>(detail::current(*this).entry); }
+
+bool Tensor::is_leaf() const { return !requires_grad() || impl().entry->is_leaf(); }
+
+Tensor Tensor::requires_grad_(bool requires_grad) const {
+  if (requires_grad == this->requires_grad()) return *this;
+  if (!is_leaf()) {
+    detail::fail("requires_grad_: this tensor is the result of {}, not a leaf; use detach()",
+                 impl().entry->name());
+  }
+  if (!is_floating_point()) {
+    detail::fail("requires_grad_: {} has no gradient; use a floating dtype, as by to(float32)",
+                 dtype());
+  }
+  detail::unlink_view(*this);
+  const std::shared_ptr<detail::GradSlot>& slot = detail::slot_of(impl());
+  {
+    const std::lock_guard lock(slot->mutex);
+    slot->is_wanted = requires_grad;
+  }
+  impl().entry = {};
+  impl().output = 0;
+  if (requires_grad) {
+    impl().entry = detail::Entry::make("leaf", {*this}, 0, 0, nullptr);
+    impl().entry->outputs()[0].slot = slot;
+  }
+  ++impl().epoch;
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  if (!impl().grad_owner) return {};
+  detail::GradSlot& slot = *impl().grad_owner->slot;
+  const std::lock_guard lock(slot.mutex);
+  return slot.grad;
+}
+
+void Tensor::set_grad(const Tensor& grad) const {
+  if (!grad.defined() && !impl().grad_owner) return;
+  if (grad.defined()) {
+    if (grad.impl().shape != impl().shape || grad.dtype() != dtype() || grad.device() != device()) {
+      detail::fail("set_grad: the gradient is {} {} on {}; give one like the tensor, {} {} on {}",
+                   grad.dtype(), grad.shape(), grad.device(), dtype(), shape(), device());
+    }
+    if (&grad.impl() == &impl()) {
+      detail::fail("set_grad: a tensor cannot be its own gradient; give a clone()");
+    }
+  }
+  detail::GradSlot& slot = *detail::slot_of(impl());
+  const std::lock_guard lock(slot.mutex);
+  slot.grad = grad;
+}
+
+void Tensor::retain_grad() const {
+  detail::Output& output = detail::recorded_output("retain_grad", *this);
+  output.slot = detail::slot_of(impl());
+  const std::lock_guard lock(output.slot->mutex);
+  output.slot->is_wanted = true;
+}
+
+Tensor Tensor::detach() const { return detail::alias(*this); }
+
+}  // namespace spool

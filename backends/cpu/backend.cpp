@@ -1,0 +1,68 @@
+#include <hwy/targets.h>
+#include <spool/backends/cpu/isa.h>
+#include <spool/backends/cpu/kernels.h>
+#include <spool/tensor/fail.h>
+
+#include <cstdlib>
+#include <string_view>
+
+namespace spool::detail::cpu {
+namespace {
+
+struct InstructionSet {
+  const char* name;
+  /// Highway gives better targets lower bits.
+  int64_t target;
+};
+
+constexpr InstructionSet instruction_sets[] = {{"avx512", HWY_AVX3},
+                                               {"avx2", HWY_AVX2},
+                                               {"sse4", HWY_SSE4},
+                                               {"portable", HWY_EMU128},
+                                               {"portable", HWY_SCALAR}};
+
+void limit_instruction_set() {
+  const char* wanted = std::getenv("SPOOL_CPU_ISA");
+  if (wanted == nullptr || *wanted == '\0') return;
+  for (const InstructionSet& set : instruction_sets) {
+    if (std::string_view(wanted) == set.name) return hwy::DisableTargets(set.target - 1);
+  }
+  fail("SPOOL_CPU_ISA is '{}'; set it to avx512, avx2, sse4 or portable", wanted);
+}
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend() { limit_instruction_set(); }
+
+  Allocator& allocator() override { return host_allocator(); }
+  void wait() override {}
+  void run(const kernel::Transfer&, const Operands& operands) override {
+    fail("{}: a transfer belongs to the GPU's backend; this is a fault in spool", operands.op);
+  }
+
+#define SPOOL_FORWARD(Family)                                                 \
+  void run(const kernel::Family& kernel, const Operands& operands) override { \
+    cpu::run(kernel, operands);                                               \
+  }
+  SPOOL_KERNEL_FAMILIES(SPOOL_FORWARD)
+#undef SPOOL_FORWARD
+};
+
+}  // namespace
+
+Backend& backend() {
+  static CpuBackend instance;
+  return instance;
+}
+
+const char* cpu_instruction_set() {
+  backend();
+  const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  const int64_t best = usable & -usable;
+  for (const InstructionSet& set : instruction_sets) {
+    if (set.target == best) return set.name;
+  }
+  return hwy::TargetName(best);
+}
+
+}  // namespace spool::detail::cpu

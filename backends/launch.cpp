@@ -1,0 +1,213 @@
+#include <spool/backends/cpu/kernels.h>
+#include <spool/backends/formulas.h>
+#include <spool/backends/kernels/elementwise.h>
+#include <spool/backends/launch.h>
+#include <spool/backends/nan_guard.h>
+#include <spool/tensor/dispatch.h>
+#include <spool/tensor/fail.h>
+#include <spool/tensor/make.h>
+
+#include <cstring>
+#include <vector>
+
+namespace spool::detail {
+namespace {
+
+constexpr size_t max_operands = max_ndim + 16;
+
+Ref<Storage> storage_for(int64_t bytes, Device device) {
+  if (device.is_cpu()) return Storage::on_host(bytes);
+  return Storage::from(backend_for(device).allocator(), bytes);
+}
+
+void check_writable(const char* op, const TensorImpl& output) {
+  if (output.storage->is_read_only()) {
+    fail("{}: the target borrows read-only memory; write to a clone() of it", op);
+  }
+  if (!output.contiguous && overlaps_itself(output.shape, output.strides)) {
+    fail(
+        "{}: the target, of shape {} and strides {}, is a broadcast or overlapping view whose "
+        "elements share memory; write to a clone() of it",
+        op, output.shape, output.strides);
+  }
+}
+
+bool clashes(const TensorImpl& input, const TensorImpl& output, Aliasing aliasing) {
+  if (input.storage.get() != output.storage.get() && !input.storage->is_borrowed() &&
+      !output.storage->is_borrowed()) {
+    return false;
+  }
+  if (aliasing == Aliasing::elementwise && input.data == output.data &&
+      input.dtype == output.dtype && (&input == &output || same_layout(input, output))) {
+    return false;
+  }
+  if (input.numel == 0 || output.numel == 0) return false;
+  const auto bytes_of = [](const View& view) {
+    const Reach reach = reach_of(view.shape, view.strides);
+    const auto origin = reinterpret_cast<intptr_t>(view.data);
+    const int64_t size = element_size(view.dtype);
+    return std::pair(origin + reach.lowest * size, origin + (reach.highest + 1) * size);
+  };
+  const auto [input_begin, input_end] = bytes_of(input);
+  const auto [output_begin, output_end] = bytes_of(output);
+  return input_begin < output_end && output_begin < input_end;
+}
+
+Tensor dense_copy(const char* op, const Tensor& source) {
+  Tensor copy = allocate_like(source, source.dtype());
+  launch_copy(op, copy, source);
+  return copy;
+}
+
+[[gnu::noinline]] void start_guarded(KernelStarter start, Backend& backend, const void* kernel,
+                                     const Operands& operands, TensorList outputs,
+                                     TensorList inputs) {
+  const bool had_nan = contains_nan(inputs);
+  start(backend, kernel, operands);
+  if (!had_nan && contains_nan(outputs)) {
+    fail("{}: made a NaN from values that held none, which DetectNan refuses; check its inputs",
+         operands.op);
+  }
+}
+
+void transfer(const char* op, const Tensor& target, const Tensor& source) {
+  if (target.numel() == 0) return;
+  const View* output = &target.impl();
+  const View* input = &source.impl();
+  const Device gpu = target.device().is_cpu() ? source.device() : target.device();
+  target.impl().storage->bump_version();
+  backend_for(gpu).run(kernel::Transfer{}, {op, &output, 1, &input, 1});
+}
+
+}  // namespace
+
+SPOOL_THREAD_LOCAL bool launches_refuse_nan = false;
+
+Tensor allocate(const char* op, const Shape& shape, DType dtype, Device device) {
+  const int64_t numel = checked_numel(op, shape);
+  Tensor result = blank_tensor();
+  TensorImpl& impl = result.impl();
+  impl.storage = storage_for(numel * element_size(dtype), device);
+  impl.data = impl.storage->data();
+  impl.shape = shape;
+  impl.strides = contiguous_strides(shape);
+  impl.numel = numel;
+  impl.device = device;
+  impl.dtype = dtype;
+  impl.contiguous = true;
+  return result;
+}
+
+Tensor allocate_strided(const char* op, const Shape& shape, const Shape& strides, DType dtype,
+                        Device device) {
+  if (checked_numel(op, shape) == 0) return allocate(op, shape, dtype, device);
+  const Reach reach = reach_of(shape, strides);
+  const int64_t bytes = (reach.highest - reach.lowest + 1) * element_size(dtype);
+  return tensor_over(storage_for(bytes, device), {shape, strides, -reach.lowest}, dtype, device);
+}
+
+Tensor allocate_like(const Tensor& like, DType dtype) {
+  const TensorImpl& model = like.impl();
+  Tensor result = blank_tensor();
+  TensorImpl& impl = result.impl();
+  static_cast<View&>(impl) = model;
+  if (!model.contiguous) {
+    impl.strides = dense_strides_like(model.shape, model.strides);
+    finish_layout(impl);
+  }
+  impl.storage = storage_for(model.numel * element_size(dtype), model.device);
+  impl.data = impl.storage->data();
+  impl.dtype = dtype;
+  return result;
+}
+
+void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
+                   TensorList outputs, TensorList inputs) {
+  if (outputs.size() + inputs.size() > max_operands) {
+    fail("{}: a kernel takes at most {} operands; split the work", op, max_operands);
+  }
+  const View* views[max_operands];
+  size_t count = 0;
+  const View* first = nullptr;
+  const auto add_view = [&](const Tensor& operand) {
+    const View* view = operand.defined() ? &operand.impl() : nullptr;
+    views[count++] = view;
+    if (first == nullptr) first = view;
+    if (view != nullptr && view->device != first->device) {
+      fail("{}: the operands are on {} and {}; move one with to(device)", op, first->device,
+           view->device);
+    }
+    return view != nullptr;
+  };
+
+  bool has_work = false;
+  for (const Tensor& output : outputs) {
+    if (!add_view(output)) continue;
+    check_writable(op, output.impl());
+    has_work |= output.numel() != 0;
+  }
+  std::vector<Tensor> copies;
+  for (const Tensor& input : inputs) {
+    if (!add_view(input)) continue;
+    for (const Tensor& output : outputs) {
+      if (!output.defined() || !clashes(input.impl(), output.impl(), aliasing)) continue;
+      views[count - 1] = &copies.emplace_back(dense_copy(op, input)).impl();
+      break;
+    }
+  }
+  if (!has_work) return;
+
+  for (const Tensor& output : outputs) {
+    if (output.defined()) output.impl().storage->bump_version();
+  }
+  Backend& backend = first->device.is_cpu() ? cpu::backend() : backend_for(first->device);
+  const Operands operands{op, views, outputs.size(), views + outputs.size(), inputs.size()};
+  if (launches_refuse_nan) [[unlikely]] {
+    start_guarded(start, backend, kernel, operands, outputs, inputs);
+  } else {
+    start(backend, kernel, operands);
+  }
+}
+
+void launch_copy(const char* op, const Tensor& target, const Tensor& source) {
+  if (target.device() == source.device()) return launch(op, kernel::Copy{}, {target}, {source});
+
+  // Only dense memory crosses between devices; the target's side converts and broadcasts.
+  const Tensor sent = is_dense(source.impl()) ? source : dense_copy(op, source);
+  if (target.dtype() == sent.dtype() && same_layout(target.impl(), sent.impl())) {
+    check_writable(op, target.impl());
+    return transfer(op, target, sent);
+  }
+  const Tensor received =
+      allocate_strided(op, sent.impl().shape, sent.impl().strides, sent.dtype(), target.device());
+  transfer(op, received, sent);
+  launch(op, kernel::Copy{}, {target}, {received});
+}
+
+void launch_fill(const char* op, const Tensor& target, const Scalar& value) {
+  check_holds(op, target.dtype(), value);
+  launch(op, kernel::Copy{value}, {target});
+}
+
+const View& wait_for(const Tensor& x) {
+  if (!x.device().is_cpu()) backend_for(x.device()).wait();
+  return x.impl();
+}
+
+bool contains_nan(TensorList tensors) {
+  constexpr const char* op = "DetectNan";
+  for (const Tensor& x : tensors) {
+    if (!x.defined() || !x.is_floating_point() || x.numel() == 0) continue;
+    const Tensor flags = allocate(op, x.shape(), bool_, x.device());
+    const Tensor on_host = allocate(op, x.shape(), bool_, Device::cpu());
+    // The guard would otherwise check its own check.
+    const bool guarded = std::exchange(launches_refuse_nan, false);
+    launch(op, kernel::Map{formula::id<formula::IsNan>, compute_type(x.dtype())}, {flags}, {x});
+    launch_copy(op, on_host, flags);
+    launches_refuse_nan = guarded;
+    if (std::memchr(wait_for(on_host).data, 1, x.numel()) != nullptr) return true;
+  }
+  return false;
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,80 @@
+// Reading a tensor's values on the host.
+
+#include <spool/ops/support.h>
+
+namespace spool {
+namespace {
+
+using detail::fail;
+
+Scalar only_element(const Tensor& x) {
+  if (x.numel() != 1) {
+    fail(
+        "item: the tensor has {} elements (shape {}), not one; index or reduce it, or use "
+        "to_vector",
+        x.numel(), x.shape());
+  }
+  if (!x.device().is_cpu()) return only_element(x.detach().to(Device::cpu()));
+  const detail::View& view = detail::wait_for(x);
+  return detail::dispatch(view.dtype, [&]<class T>() -> Scalar {
+    if constexpr (std::is_arithmetic_v<T>) {
+      return *view.as<T>();
+    } else {
+      return static_cast<float>(*view.as<T>());
+    }
+  });
+}
+
+void check_dtype(const char* op, const Tensor& x, DType wanted) {
+  if (x.dtype() == wanted) return;
+  fail("{}: the tensor is {}, not {}; ask for its own type, or convert it with to()", op, x.dtype(),
+       wanted);
+}
+
+}  // namespace
+
+Scalar Tensor::item_for(DType wanted) const {
+  const Scalar value = only_element(*this);
+  if (wanted != dtype()) detail::check_holds("item", wanted, value);
+  return value;
+}
+
+uint64_t Tensor::unsigned_item(uint64_t largest) const {
+  const auto value = item_for(int64).to<int64_t>();
+  if (value < 0 || static_cast<uint64_t>(value) > largest) {
+    fail("item: {} is outside the unsigned type's range of 0 to {}; ask for int64_t", value,
+         largest);
+  }
+  return static_cast<uint64_t>(value);
+}
+
+void Tensor::read_into(void* values, DType wanted) const {
+  const detail::Window packed{impl().shape, detail::contiguous_strides(impl().shape)};
+  const Tensor target = detail::tensor_over(
+      detail::Storage::borrow(static_cast<std::byte*>(values), {}, false), packed, wanted, {});
+  detail::launch_copy("to_vector", target, *this);
+  detail::wait_for(target);
+}
+
+void* Tensor::data_ptr() const { return detail::wait_for(*this).data; }
+
+void* Tensor::typed_data(DType wanted) const {
+  check_dtype("data_ptr", *this, wanted);
+  return data_ptr();
+}
+
+void* Tensor::accessor_data(DType wanted, int64_t wanted_ndim) const {
+  check_dtype("accessor", *this, wanted);
+  if (ndim() != wanted_ndim) {
+    fail("accessor: the tensor has shape {}; ask for {} axes, not {}", shape(), ndim(),
+         wanted_ndim);
+  }
+  if (!device().is_cpu()) {
+    fail("accessor: the tensor is on {}; move it with to(Device::cpu())", device());
+  }
+  return data_ptr();
+}
+
+void Tensor::wait_to_read() const { detail::wait_for(*this); }
+
+}  // namespace spool

@@ -1,0 +1,171 @@
+// Prints a tensor as PyTorch does, with its defaults.
+
+#include <spool/autograd/inspect.h>
+#include <spool/ops/print.h>
+#include <spool/ops/support.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ostream>
+
+namespace spool {
+namespace {
+
+constexpr int64_t most_shown_whole = 1000;
+constexpr int64_t edge_items = 3;
+constexpr int64_t line_width = 80;
+constexpr std::string_view prefix = "tensor(";
+
+using Writer = std::function<std::string(const Scalar&)>;
+
+bool is_elided(const Tensor& x, int64_t axis) {
+  return x.numel() > most_shown_whole && x.size(axis) > 2 * edge_items;
+}
+
+/// The elements that are shown, in row-major order.
+std::vector<Scalar> shown_values(const Tensor& x) {
+  Tensor shown = x.detach();
+  for (int64_t axis = x.ndim() - 1; axis >= 0; --axis) {
+    if (is_elided(x, axis)) {
+      shown = shown.unfold(axis, edge_items, x.size(axis) - edge_items).movedim(-1, axis + 1);
+      shown = shown.flatten(axis, axis + 1);
+    }
+  }
+  const auto as_scalars = [](const auto& values) {
+    return std::vector<Scalar>(values.begin(), values.end());
+  };
+  if (x.is_floating_point()) return as_scalars(shown.to_vector<double>());
+  std::vector<Scalar> values = as_scalars(shown.to_vector<int64_t>());
+  if (x.dtype() == bool_) {
+    for (Scalar& value : values) value = value.to<bool>();
+  }
+  return values;
+}
+
+/// Whether a value has a say in the notation and in the width of the columns.
+bool sets_format(const Scalar& value) {
+  return !value.is_floating_point() ||
+         (std::isfinite(value.to<double>()) && value.to<double>() != 0);
+}
+
+Writer default_writer(const std::vector<Scalar>& values) {
+  bool all_whole = true;
+  double smallest = INFINITY;
+  double largest = 0;
+  for (const Scalar& value : values) {
+    if (!sets_format(value)) continue;
+    const double magnitude = std::fabs(value.to<double>());
+    all_whole &= magnitude == std::ceil(magnitude);
+    smallest = std::min(smallest, magnitude);
+    largest = std::max(largest, magnitude);
+  }
+  const bool scientific = largest / smallest > 1000 || largest > 1e8 || smallest < 1e-4;
+  return [=](const Scalar& value) -> std::string {
+    if (value.dtype() == bool_) return value.to<bool>() ? "True" : "False";
+    if (!value.is_floating_point()) return to_string(value);
+    const auto number = value.to<double>();
+    if (std::isnan(number)) return "nan";
+    if (scientific || std::isinf(number)) return fmt::format("{:.4e}", number);
+    return all_whole ? fmt::format("{:.0f}.", number) : fmt::format("{:.4f}", number);
+  };
+}
+
+class Printer {
+ public:
+  Printer(const Tensor& x, const std::vector<Scalar>& values, const Writer& write,
+          bool all_set_width)
+      : x_(x), text_(prefix) {
+    for (const Scalar& value : values) {
+      cells_.push_back(write(value));
+      if (all_set_width || sets_format(value)) width_ = std::max(width_, cells_.back().size());
+    }
+  }
+
+  std::string print() && {
+    if (x_.numel() == 0) {
+      text_ += "[]";
+    } else {
+      print_from(0);
+    }
+    print_suffixes();
+    return std::move(text_) + ")";
+  }
+
+ private:
+  void print_from(int64_t axis) {
+    if (axis == x_.ndim()) {
+      text_ += fmt::format("{:>{}}", cells_[next_cell_++], width_);
+      return;
+    }
+    const bool elided = is_elided(x_, axis);
+    const bool is_row = axis == x_.ndim() - 1;
+    const int64_t indent = std::ssize(prefix) + axis;
+    const int64_t per_line =
+        std::max<int64_t>(1, (line_width - indent) / static_cast<int64_t>(width_ + 2));
+    text_ += '[';
+    for (int64_t i = 0; i < (elided ? 2 * edge_items + 1 : x_.size(axis)); ++i) {
+      if (i > 0 && is_row && i % per_line != 0) {
+        text_ += ", ";
+      } else if (i > 0) {
+        text_ += ',' + std::string(is_row ? 1 : x_.ndim() - axis - 1, '\n') +
+                 std::string(indent + 1, ' ');
+      }
+      if (elided && i == edge_items) {
+        text_ += is_row ? " ..." : "...";
+      } else {
+        print_from(axis + 1);
+      }
+    }
+    text_ += ']';
+  }
+
+  void print_suffixes() {
+    // PyTorch counts two more on the last line of the values than it holds.
+    line_ = std::ssize(text_) - static_cast<int64_t>(text_.rfind('\n') + 1) + 2;
+    if (!x_.device().is_cpu()) add_suffix("device='" + to_string(x_.device()) + "'");
+    if (x_.numel() == 0 && x_.ndim() != 1) {
+      const std::string sizes = to_string(x_.shape());
+      add_suffix("size=(" + sizes.substr(1, sizes.size() - 2) + ")");
+    }
+    const bool values_show_dtype = x_.numel() != 0 && (x_.dtype() == int64 || x_.dtype() == bool_);
+    if (x_.dtype() != float32 && !values_show_dtype) add_suffix("dtype=" + to_string(x_.dtype()));
+    if (!x_.is_leaf()) {
+      add_suffix(fmt::format("grad_fn=<{}>", detail::last_op(x_)));
+    } else if (x_.requires_grad()) {
+      add_suffix("requires_grad=True");
+    }
+  }
+
+  void add_suffix(const std::string& suffix) {
+    const bool wraps = line_ + std::ssize(suffix) + 2 > line_width;
+    text_ += (wraps ? ",\n" + std::string(prefix.size(), ' ') : ", ") + suffix;
+    line_ = (wraps ? std::ssize(prefix) : line_ + 2) + std::ssize(suffix);
+  }
+
+  const Tensor& x_;
+  std::string text_;
+  std::vector<std::string> cells_;
+  size_t width_ = 1;
+  size_t next_cell_ = 0;
+  int64_t line_ = 0;
+};
+
+constexpr const char* undefined_text = "tensor(undefined)";
+
+}  // namespace
+
+std::string detail::to_string_with(const Tensor& x, const Writer& write) {
+  return x.defined() ? Printer(x, shown_values(x), write, true).print() : undefined_text;
+}
+
+std::string to_string(const Tensor& tensor) {
+  if (!tensor.defined()) return undefined_text;
+  const std::vector<Scalar> values = shown_values(tensor);
+  return Printer(tensor, values, default_writer(values), false).print();
+}
+
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {
+  return stream << to_string(tensor);
+}
+
+}  // namespace spool
