@@ -1,0 +1,116 @@
+// The groups that time one op or one expression: small, large and gemm.
+
+#include "../harness.h"
+
+namespace bench {
+namespace {
+
+using Sizes = std::vector<int64_t>;
+
+Sizes scaled(Sizes shape) {
+  for (int64_t& size : shape) size = size > 16 ? sized(size) : size;
+  return shape;
+}
+
+template <class Op>
+Case unary(const char* name, const Sizes& shape, Op op) {
+  return {name, [=] { return [op, a = input(scaled(shape))] { return op(a); }; }};
+}
+
+template <class Op>
+Case binary(const char* name, const Sizes& left, const Sizes& right, Op op) {
+  return {name, [=] {
+            const Tensor a = input(scaled(left));
+            return [op, a, b = input(scaled(right))] { return op(a, b); };
+          }};
+}
+
+/// For a case whose second operand is made from the first.
+template <class Derive, class Op>
+Case derived(const char* name, const Sizes& shape, Derive derive, Op op) {
+  return {name, [=] {
+            const Tensor a = input(scaled(shape));
+            return [op, a, b = derive(a)] { return op(a, b); };
+          }};
+}
+
+using T = const Tensor&;
+const Sizes tiny = {4, 4};
+const Sizes square = {2048, 2048};
+const Sizes short_rows = {2048 * 2048 / 10, 10};
+const Sizes gemm = {1024, 1024};
+
+const auto add = [](T a, T b) { return a + b; };
+const auto product = [](T a, T b) { return lib::matmul(a, b); };
+const auto positive = [](T a) { return a > 0; };
+const auto any_row = [](T a) { return indices({a.size(0)}, a.size(0)); };
+
+const Case cases[] = {
+    binary("small/add", tiny, tiny, add),
+    unary("small/times a scalar", tiny, [](T a) { return a * 2.5; }),
+    unary("small/row view", tiny, [](T a) { return a[2]; }),
+    unary("small/transpose", tiny, [](T a) { return a.transpose(0, 1); }),
+    unary("small/sum", tiny, [](T a) { return a.sum(); }),
+    binary("small/matmul", tiny, tiny, product),
+
+    binary("large/add 64K", {1 << 16}, {1 << 16}, add),
+    binary("large/add 4M", {1 << 22}, {1 << 22}, add),
+    binary("large/add 16M", {1 << 24}, {1 << 24}, add),
+    {"large/(a*b+c)*0.5-a",
+     [] {
+       const Tensor a = input(scaled(square));
+       const Tensor b = input(scaled(square));
+       return [a, b, c = input(scaled(square))] { return (a * b + c) * 0.5 - a; };
+     }},
+    binary("large/row broadcast", square, {2048}, add),
+    binary("large/add a transpose", square, square, [](T a, T b) { return a + b.t(); }),
+    unary("large/copy a transpose", square, [](T a) { return a.t().contiguous(); }),
+    unary("large/exp", square, [](T a) { return lib::exp(a); }),
+    unary("large/tanh", square, [](T a) { return lib::tanh(a); }),
+    binary("large/compare", square, square, [](T a, T b) { return a > b; }),
+    {"large/where",
+     [] {
+       const Tensor mask = input(scaled(square)) > 0;
+       const Tensor a = input(scaled(square));
+       return [mask, a, b = input(scaled(square))] { return lib::where(mask, a, b); };
+     }},
+    {"large/uint8 to float",
+     [] { return [a = indices(scaled(square), 256).to(uint8)] { return a.to(float32); }; }},
+    unary("large/sum", square, [](T a) { return a.sum(); }),
+    unary("large/sum down", square, [](T a) { return a.sum(0); }),
+    unary("large/sum across", square, [](T a) { return a.sum(1); }),
+    unary("large/argmax", square, [](T a) { return a.argmax(1); }),
+    unary("large/var", square, [](T a) { return a.var(Sizes{1}); }),
+    unary("large/softmax", square, [](T a) { return a.softmax(1); }),
+    binary("large/cat", square, square,
+           [](T a, T b) {
+             return lib::cat({a, b}, 1);
+           }),
+    derived("large/index_select rows", square, any_row,
+            [](T a, T i) { return a.index_select(0, i); }),
+    derived("large/index_select columns", square, any_row,
+            [](T a, T i) { return a.index_select(1, i); }),
+    derived("large/mask select", square, positive,
+            [](T a, T m) { return lib::masked_select(a, m); }),
+    unary("large/cumsum down", square, [](T a) { return a.cumsum(0); }),
+    unary("large/cumsum across", square, [](T a) { return a.cumsum(1); }),
+    {"large/randn", [] { return [shape = scaled(square)] { return lib::randn(shape); }; },
+     Case::Result::standard_normal},
+    unary("large/sum rows of 10", short_rows, [](T a) { return a.sum(1); }),
+    unary("large/softmax rows of 10", short_rows, [](T a) { return a.softmax(1); }),
+    unary("large/argsort 256K", {1 << 18}, [](T a) { return a.argsort(); }),
+
+    binary("gemm/1024", gemm, gemm, product),
+    binary("gemm/1024 transposed", gemm, gemm, [](T a, T b) { return lib::matmul(a, b.t()); }),
+    binary("gemm/vector times matrix", {1024}, gemm, product),
+    binary("gemm/64 batches of 64", {64, 64, 64}, {64, 64, 64}, product),
+    binary("gemm/64", {64, 64}, {64, 64}, product),
+    {"gemm/1024 float64",
+     [] {
+       const Tensor a = input(scaled(gemm)).to(float64);
+       return [a, b = input(scaled(gemm)).to(float64)] { return lib::matmul(a, b); };
+     }},
+};
+
+}  // namespace
+}  // namespace bench
