@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <tuple>
 
 namespace spool::detail::cpu::onednn {
 
@@ -22,6 +23,66 @@ inline void sgemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int6
     fail("matmul: oneDNN failed with status {} on [{}, {}] times [{}, {}]",
          static_cast<int>(status), m, k, k, n);
   }
+}
+
+inline const dnnl::engine& engine() {
+  static const auto& cpu = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+/// With oneDNN's own scratchpad, a primitive may run only on the thread that made it.
+inline dnnl::primitive_attr own_scratchpad() {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return attributes;
+}
+
+struct ConvolutionShape {
+  dnnl::memory::desc x;
+  dnnl::memory::desc weight;
+  /// Empty if there is none.
+  dnnl::memory::desc bias;
+  dnnl::memory::desc y;
+  dnnl::memory::dims stride;
+  /// The gap between taps: 0 when they are dense.
+  dnnl::memory::dims dilation;
+  dnnl::memory::dims padding;
+};
+
+/// Version 3 takes an op's arguments in the primitive's descriptor, and 2.6 in one of their own.
+/// `hint` is the forward pass for a backward one.
+template <class Primitive, class... Arguments, class... Hint>
+typename Primitive::primitive_desc plan(const std::tuple<Arguments...>& arguments,
+                                        const Hint&... hint) {
+  return std::apply(
+      [&](const Arguments&... each) -> typename Primitive::primitive_desc {
+#if DNNL_VERSION_MAJOR >= 3
+        return {engine(), each..., hint..., own_scratchpad()};
+#else
+        return {typename Primitive::desc(each...), own_scratchpad(), engine(), hint...};
+#endif
+      },
+      arguments);
+}
+
+inline auto convolution_forward(const ConvolutionShape& s) {
+  return plan<dnnl::convolution_forward>(
+      std::tuple(dnnl::prop_kind::forward_training, dnnl::algorithm::convolution_direct, s.x,
+                 s.weight, s.bias, s.y, s.stride, s.dilation, s.padding, s.padding));
+}
+
+inline auto convolution_backward_data(const ConvolutionShape& s) {
+  return plan<dnnl::convolution_backward_data>(
+      std::tuple(dnnl::algorithm::convolution_direct, s.x, s.weight, s.y, s.stride, s.dilation,
+                 s.padding, s.padding),
+      convolution_forward(s));
+}
+
+inline auto convolution_backward_weights(const ConvolutionShape& s) {
+  return plan<dnnl::convolution_backward_weights>(
+      std::tuple(dnnl::algorithm::convolution_direct, s.x, s.weight, s.bias, s.y, s.stride,
+                 s.dilation, s.padding, s.padding),
+      convolution_forward(s));
 }
 
 }  // namespace spool::detail::cpu::onednn

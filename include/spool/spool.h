@@ -11,8 +11,16 @@
 #include <spool/io/csv.h>
 #include <spool/io/files.h>
 #include <spool/io/preprocessor.h>
+#include <spool/nn/checkpoint.h>
+#include <spool/nn/data_loader.h>
+#include <spool/nn/init.h>
+#include <spool/nn/layers.h>
+#include <spool/nn/module.h>
+#include <spool/nn/multihead_attention.h>
 #include <spool/nn/optim.h>
+#include <spool/nn/recurrent.h>
 #include <spool/nn/schedules.h>
+#include <spool/nn/sequential.h>
 #include <spool/ops/attention.h>
 #include <spool/ops/convolution.h>
 #include <spool/ops/copy.h>

@@ -1,0 +1,131 @@
+#include <spool/io/files.h>
+#include <spool/nn/checkpoint.h>
+#include <spool/ops/creation.h>
+#include <spool/tensor/fail.h>
+
+#include <set>
+
+namespace spool::nn {
+namespace {
+
+using detail::fail;
+
+constexpr const char* version_key = "spool.checkpoint";
+constexpr const char* version = "1";
+constexpr std::string_view parts_prefix = "checkpoint/";
+
+/// Also the key in the metadata that says that the part is there, since it may have no tensors.
+std::string prefix_of(const CheckpointPart& part) {
+  return fmt::format("{}{}/", parts_prefix, part.name);
+}
+
+std::vector<CheckpointPart> with_default_generator(const char* op,
+                                                   std::vector<CheckpointPart> parts) {
+  parts.emplace_back("default_generator", default_generator());
+  std::set<std::string> names;
+  for (const CheckpointPart& part : parts) {
+    if (part.name.find('/') != std::string::npos || !names.insert(part.name).second) {
+      fail("{}: the part \"{}\" needs a name of its own, without a slash", op, part.name);
+    }
+  }
+  return parts;
+}
+
+TensorMap extract(const TensorMap& file, const std::string& prefix) {
+  TensorMap part;
+  for (const auto& [key, tensor] : file) {
+    if (key.starts_with(prefix)) part.insert(key.substr(prefix.size()), tensor);
+  }
+  for (const auto& [key, text] : file.metadata()) {
+    if (key.starts_with(prefix) && key != prefix) part.metadata()[key.substr(prefix.size())] = text;
+  }
+  return part;
+}
+
+/// A state that loading cannot overwrite.
+TensorMap snapshot(const CheckpointPart& part) {
+  TensorMap state = part.get();
+  for (auto& entry : state) entry.second = entry.second.detach().clone();
+  return state;
+}
+
+}  // namespace
+
+CheckpointPart::CheckpointPart(std::string part_name, ModuleRef module)
+    : name(std::move(part_name)),
+      get([module] { return state_dict(module); }),
+      set([module](const TensorMap& state) { load_state_dict(module, state); }) {}
+
+CheckpointPart::CheckpointPart(std::string part_name, Generator& generator)
+    : name(std::move(part_name)),
+      get([&generator] {
+        return TensorMap{{"state", generator.get_state()}};
+      }),
+      set([&generator](const TensorMap& state) { generator.set_state(state.at("state")); }) {}
+
+CheckpointPart::CheckpointPart(std::string part_name, int64_t& counter)
+    : name(std::move(part_name)),
+      get([&counter] {
+        return TensorMap{{"value", full({}, counter, {.device = Device::cpu()})}};
+      }),
+      set([&counter](const TensorMap& state) { counter = state.at("value").item<int64_t>(); }) {}
+
+void save_checkpoint(const std::string& path, ModuleRef model,
+                     const std::vector<CheckpointPart>& parts) {
+  if (path.ends_with(".npy") || path.ends_with(".npz")) {
+    fail("save_checkpoint: {} names a NumPy file, but a checkpoint is safetensors", path);
+  }
+  TensorMap file = state_dict(model);
+  file.metadata()[version_key] = version;
+  for (const CheckpointPart& part : with_default_generator("save_checkpoint", parts)) {
+    const std::string prefix = prefix_of(part);
+    const TensorMap state = part.get();
+    file.metadata()[prefix] = "";
+    for (const auto& [key, tensor] : state) file.insert(prefix + key, tensor);
+    for (const auto& [key, text] : state.metadata()) file.metadata()[prefix + key] = text;
+  }
+  save(path, file);
+}
+
+IncompatibleKeys load_checkpoint(const std::string& path, ModuleRef model,
+                                 const std::vector<CheckpointPart>& parts,
+                                 const LoadOptions& options) {
+  const TensorMap file = load(path);
+  const auto found = file.metadata().find(version_key);
+  if (found == file.metadata().end()) {
+    fail(
+        "load_checkpoint: {} is no checkpoint; for weights alone use "
+        "load_state_dict(model, load(path))",
+        path);
+  }
+  if (found->second != version) {
+    fail("load_checkpoint: {} has version {}, and this spool reads version {}", path, found->second,
+         version);
+  }
+  const std::vector<CheckpointPart> all = with_default_generator("load_checkpoint", parts);
+  for (const CheckpointPart& part : all) {
+    if (!file.metadata().contains(prefix_of(part))) {
+      fail("load_checkpoint: {} has no part named \"{}\"", path, part.name);
+    }
+  }
+  TensorMap weights;
+  for (const auto& [key, tensor] : file) {
+    if (!key.starts_with(parts_prefix)) weights.insert(key, tensor);
+  }
+
+  // Each load is all or nothing by itself, so only those before a failure need undoing.
+  std::vector<TensorMap> before;
+  try {
+    for (const CheckpointPart& part : all) {
+      TensorMap old = snapshot(part);
+      part.set(extract(file, prefix_of(part)));
+      before.push_back(std::move(old));
+    }
+    return load_state_dict(model, weights, options);
+  } catch (...) {
+    for (size_t i = before.size(); i-- > 0;) all[i].set(before[i]);
+    throw;
+  }
+}
+
+}  // namespace spool::nn

@@ -1,0 +1,35 @@
+#pragma once
+
+// Ways to set a weight's first values. Each overwrites `weight` without recording, and returns it.
+// A weight is [out, in, ...]: its fan in is `in` times the other axes, and its fan out likewise.
+
+#include <spool/tensor/tensor.h>
+
+namespace spool::nn::init {
+
+Tensor uniform_(const Tensor& weight, double from = 0, double to = 1);
+Tensor normal_(const Tensor& weight, double mean = 0, double std = 1);
+Tensor constant_(const Tensor& weight, double value);
+Tensor zeros_(const Tensor& weight);
+Tensor ones_(const Tensor& weight);
+
+enum class Nonlinearity { linear, sigmoid, tanh, relu, leaky_relu, selu };
+/// The factor that keeps the variance steady through a nonlinearity.
+double calculate_gain(Nonlinearity nonlinearity, double negative_slope = 0.01);
+
+/// With the variance gain^2 * 2 / (fan in + fan out).
+Tensor xavier_uniform_(const Tensor& weight, double gain = 1);
+Tensor xavier_normal_(const Tensor& weight, double gain = 1);
+
+enum class FanMode { fan_in, fan_out };
+struct KaimingOptions {
+  /// The negative slope of leaky_relu.
+  double a = 0;
+  FanMode mode = FanMode::fan_in;
+  Nonlinearity nonlinearity = Nonlinearity::leaky_relu;
+};
+/// With the variance gain^2 / fan.
+Tensor kaiming_uniform_(const Tensor& weight, const KaimingOptions& options = {});
+Tensor kaiming_normal_(const Tensor& weight, const KaimingOptions& options = {});
+
+}  // namespace spool::nn::init

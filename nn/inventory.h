@@ -1,0 +1,29 @@
+#pragma once
+
+#include <spool/nn/visitor.h>
+
+#include <string>
+#include <vector>
+
+namespace spool::detail {
+
+/// One visit of a tensor.
+struct Member {
+  std::string key;
+  Tensor tensor;
+  bool is_parameter = false;
+  bool is_saved = false;
+  /// Whether an earlier member is the same tensor.
+  bool is_repeat = false;
+};
+
+/// Every tensor of `module`. It throws if two have the same key.
+std::vector<Member> members_of(nn::ModuleRef module);
+
+/// What tells tied weights from equal ones.
+inline const void* identity(const Tensor& tensor) { return &tensor.impl(); }
+
+/// As written in the source, less the namespaces.
+std::string type_name(const std::type_info& type);
+
+}  // namespace spool::detail

@@ -1,0 +1,163 @@
+#include <spool/autograd/write.h>
+#include <spool/nn/inventory.h>
+#include <spool/nn/module.h>
+#include <spool/tensor/fail.h>
+
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+namespace spool::detail {
+
+std::vector<Member> members_of(nn::ModuleRef module) {
+  struct Collector final : nn::Visitor {
+    using Visitor::descend;
+    void on_tensor(const std::string& key, Tensor& tensor, Role role) override {
+      if (!keys.insert(key).second) fail("visit: two tensors have the key \"{}\"; rename one", key);
+      members.push_back({key, tensor, role == Role::parameter, role != Role::transient_buffer,
+                         !seen.insert(identity(tensor)).second});
+    }
+    std::vector<Member> members;
+    std::unordered_set<std::string> keys;
+    std::unordered_set<const void*> seen;
+  } collector;
+  collector.descend("", module);
+  return std::move(collector.members);
+}
+
+void set_mode(nn::ModuleRef module, bool training) {
+  struct Setter final : nn::Visitor {
+    using Visitor::descend;
+    void on_mode(bool& flag) override { flag = training; }
+    bool training = false;
+  } setter;
+  setter.training = training;
+  setter.descend("", module);
+}
+
+void unshare(nn::ModuleRef copy, nn::ModuleRef original) {
+  struct Cloner final : nn::Visitor {
+    using Visitor::descend;
+    void on_tensor(const std::string& key, Tensor& tensor, Role /*role*/) override {
+      if (in_original) {
+        original_handles.insert(&tensor);
+        return;
+      }
+      if (original_handles.contains(&tensor)) {
+        fail(
+            "clone: a copy of the module reaches the original's \"{}\" through a pointer or a "
+            "reference; hold that member by value",
+            key);
+      }
+      Tensor& twin = twins[identity(tensor)];
+      if (!twin.defined()) {
+        twin = tensor.detach().clone().requires_grad_(tensor.requires_grad());
+        twins[identity(twin)] = twin;  // a member may be visited twice
+      }
+      tensor = twin;
+    }
+    bool in_original = true;
+    std::unordered_set<const Tensor*> original_handles;
+    std::unordered_map<const void*, Tensor> twins;
+  } cloner;
+  cloner.descend("", original);
+  cloner.in_original = false;
+  cloner.descend("", copy);
+}
+
+}  // namespace spool::detail
+
+namespace spool::nn {
+namespace {
+
+using namespace detail;
+
+TensorMap distinct(ModuleRef module, bool parameters) {
+  TensorMap named;
+  for (const Member& member : members_of(module)) {
+    if (member.is_parameter == parameters && !member.is_repeat) {
+      named.insert(member.key, member.tensor);
+    }
+  }
+  return named;
+}
+
+std::vector<Tensor> without_names(const TensorMap& named) {
+  std::vector<Tensor> tensors;
+  for (const auto& entry : named) tensors.push_back(entry.second);
+  return tensors;
+}
+
+void convert(ModuleRef module, std::optional<Device> device, std::optional<DType> dtype) {
+  if (dtype && !is_floating_point(*dtype)) {
+    fail("to: a module converts only to a floating dtype, and not to {}", *dtype);
+  }
+  struct Move {
+    Tensor tensor;
+    Tensor data;
+    Tensor grad;
+  };
+  // Everything is converted first, so that running out of memory leaves the module whole.
+  std::vector<Move> moves;
+  for (const Member& member : members_of(module)) {
+    const Tensor& tensor = member.tensor;
+    const Device new_device = device.value_or(tensor.device());
+    const DType new_dtype = dtype && tensor.is_floating_point() ? *dtype : tensor.dtype();
+    if (member.is_repeat || (new_device == tensor.device() && new_dtype == tensor.dtype()))
+      continue;
+    if (!tensor.is_leaf()) {
+      fail("to: \"{}\" was made by a recorded op; store a detach() of it", member.key);
+    }
+    const Tensor grad = tensor.grad();
+    moves.push_back({tensor, tensor.detach().to(new_device, new_dtype),
+                     grad.defined() ? grad.detach().to(new_device, new_dtype) : grad});
+  }
+  for (const Move& move : moves) {
+    move.tensor.set_grad({});
+    replace_data(move.tensor, move.data);
+    move.tensor.set_grad(move.grad);
+  }
+}
+
+}  // namespace
+
+std::string Visitor::join(std::string_view prefix, std::string_view name) {
+  return fmt::format("{}{}{}", prefix, prefix.empty() || name.empty() ? "" : ".", name);
+}
+
+void Visitor::operator()(std::string_view name, Tensor& parameter) {
+  if (parameter.defined()) on_tensor(join(prefix_, name), parameter, Role::parameter);
+}
+
+void Visitor::buffer(std::string_view name, Tensor& buffer, Flag persistent) {
+  if (!buffer.defined()) return;
+  on_tensor(join(prefix_, name), buffer, persistent ? Role::buffer : Role::transient_buffer);
+}
+
+void Visitor::descend(std::string_view name, ModuleRef module) {
+  std::string outer = std::exchange(prefix_, join(prefix_, name));
+  on_enter(prefix_, *module.type_);
+  module.visit_(module.module_, *this);
+  on_leave();
+  prefix_ = std::move(outer);
+}
+
+TensorMap named_parameters(ModuleRef module) { return distinct(module, true); }
+TensorMap named_buffers(ModuleRef module) { return distinct(module, false); }
+std::vector<Tensor> parameters(ModuleRef module) { return without_names(named_parameters(module)); }
+std::vector<Tensor> buffers(ModuleRef module) { return without_names(named_buffers(module)); }
+
+void to(ModuleRef module, Device device) { convert(module, device, {}); }
+void to(ModuleRef module, DType dtype) { convert(module, {}, dtype); }
+void to(ModuleRef module, Device device, DType dtype) { convert(module, device, dtype); }
+
+void requires_grad_(ModuleRef module, Flag requires_grad) {
+  for (const Tensor& parameter : parameters(module)) parameter.requires_grad_(requires_grad);
+}
+
+void zero_grad(ModuleRef module) {
+  for (const Tensor& parameter : parameters(module)) parameter.set_grad({});
+}
+
+}  // namespace spool::nn

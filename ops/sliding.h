@@ -1,0 +1,54 @@
+#pragma once
+
+// What convolution, pooling and im2col share. Each works on [N, C, H, W], and sees a sequence as an
+// image of height 1.
+
+#include <spool/backends/kernels/convolution.h>
+#include <spool/tensor/tensor.h>
+
+#include <array>
+
+namespace spool::detail {
+
+/// A height and a width.
+using Pair = std::array<int64_t, 2>;
+
+/// The checks and conversions for one call of an op with one or two spatial axes.
+class Sliding {
+ public:
+  /// Checks that `x` is [N, C, ...] or [C, ...].
+  Sliding(const char* op, int64_t axes, const Tensor& x);
+
+  /// An option with one value, or one for each spatial axis, of at least `least`.
+  Pair option(const char* name, const Shape& values, int64_t least) const;
+  std::array<kernel::Slide, 2> slides(const Shape& size, const Shape& stride, const Shape& padding,
+                                      const Shape& dilation) const;
+  /// How many windows fit along each axis of an image of `size`. It throws if none does.
+  Pair window_counts(Pair size, const std::array<kernel::Slide, 2>& slides,
+                     bool ceil_mode = false) const;
+
+  /// The op's input with four axes, and its result with as many as the input had.
+  Tensor to_images(const Tensor& x) const;
+  Tensor from_images(const Tensor& y) const;
+
+ private:
+  const char* op_;
+  int64_t axes_;
+  bool batched_;
+};
+
+inline Pair image_size(const Tensor& images) { return {images.size(2), images.size(3)}; }
+
+/// The distance from a window's first tap to past its last.
+constexpr int64_t extent(const kernel::Slide& slide) {
+  return slide.dilation * (slide.size - 1) + 1;
+}
+
+/// Dense strides for [N, C, ...] that put C last in memory.
+Shape channels_last_strides(const Shape& shape);
+bool is_channels_last(const Tensor& x);
+/// `x` itself if it is dense with its channels last, and otherwise such a copy.
+Tensor channels_last(const Tensor& x);
+Tensor allocate_channels_last(const char* op, const Shape& shape, DType dtype, Device device);
+
+}  // namespace spool::detail
