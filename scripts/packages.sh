@@ -1,0 +1,42 @@
+# The system packages that each command of ./run needs, and how they are installed.
+# shellcheck shell=bash disable=SC2034
+
+library_packages=(g++ cmake ninja-build libdnnl-dev libopenblas-openmp-dev libhwy-dev libfmt-dev
+  libfast-float-dev nlohmann-json3-dev zlib1g-dev libzip-dev)
+test_packages=(doctest-dev libdlpack-dev)
+bench_packages=(libbenchmark-dev python3 python3-venv)
+lint_packages=(git clang-format clang-tidy libomp-dev)
+fuzz_packages=(clang libclang-rt-dev libomp-dev)
+
+# need PACKAGE...: installs those that are missing.
+need() {
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu, so ./run installs nothing. It needs your system's" >&2
+    echo "equivalents of these packages: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  echo "Missing packages, which will now be installed: ${missing[*]}" >&2
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "That takes root. As root, run: apt-get install ${missing[*]}" >&2
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
+    --no-install-recommends "${missing[@]}" >&2
+}
+
+# python_tools FOLDER REQUIREMENT...: installs them in a virtual environment of their own.
+python_tools() {
+  [[ -x $1/bin/pip ]] || python3 -m venv "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+}

@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.22)
+project(consumer CXX)
+
+if(FETCH_FROM)
+  include(FetchContent)
+  FetchContent_Declare(spool SOURCE_DIR ${FETCH_FROM})
+  FetchContent_MakeAvailable(spool)
+  if(TARGET test_ops OR TARGET train_table)
+    message(FATAL_ERROR "a parent project must get no tests or tutorials")
+  endif()
+else()
+  find_package(spool REQUIRED)
+endif()
+
+add_executable(example ${EXAMPLE})
+target_link_libraries(example PRIVATE spool::spool)

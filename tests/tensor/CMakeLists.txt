@@ -1,0 +1,1 @@
+spool_add_tests(tensor)
