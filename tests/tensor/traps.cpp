@@ -4,7 +4,8 @@
 #include <spool/spool.h>
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
+#include <cstdlib>
 #include <type_traits>
 #include <vector>
 
@@ -19,21 +20,39 @@ Tensor grid() { return sp::arange(6).reshape({3, 2}); }
 Ints values(const Tensor& x) { return x.to_vector<int64_t>(); }
 
 template <class T>
-concept AssignsToItem = requires(T x, Tensor mask) { x[mask] = mask; };
+concept AssignsToItem = requires(T x, Tensor mask) {
+  x[mask] = mask;
+};
 template <class T>
-concept AddsToItem = requires(T x, Tensor mask) { x[mask] += 1; };
+concept AddsToItem = requires(T x, Tensor mask) {
+  x[mask] += 1;
+};
 template <class T>
-concept AssignsToTemporary = requires(T x) { x.t() = x; };
+concept AssignsToTemporary = requires(T x) {
+  x.t() = x;
+};
 template <class T, class... Args>
-concept Sums = requires(T x, Args... args) { x.sum(args...); };
+concept Sums = requires(T x, Args... args) {
+  x.sum(args...);
+};
 template <class T>
-concept HasLogicalOperators = requires(T a) { a&& a; } || requires(T a) { a || a; } || requires(T a) { !a; };
+concept HasLogicalOperators = requires(T a) {
+  a&& a;
+}
+|| requires(T a) { a || a; }
+|| requires(T a) { !a; };
 template <class T>
-concept HasSpaceship = requires(T a) { a <=> a; };
+concept HasSpaceship = requires(T a) {
+  a <=> a;
+};
 template <class T>
-concept TakesBraceList = requires { T{1, 2}; };
+concept TakesBraceList = requires {
+  T{1, 2};
+};
 template <class T, class I>
-concept IndexesBy = requires(T x, I index) { x[index]; };
+concept IndexesBy = requires(T x, I index) {
+  x[index];
+};
 
 }  // namespace
 
@@ -91,7 +110,8 @@ TEST_CASE("a write into a copy made by a mask throws") {
 TEST_CASE("axes and keepdim cannot be mistaken for each other") {
   static_assert(Sums<Tensor, int> && Sums<Tensor, int, bool> && Sums<Tensor, Ints>);
   static_assert(!Sums<Tensor, int, int> && !Sums<Tensor, bool>);
-  static_assert(IndexesBy<Tensor, size_t> && !IndexesBy<Tensor, bool> && !IndexesBy<Tensor, double>);
+  static_assert(IndexesBy<Tensor, size_t> && !IndexesBy<Tensor, bool> &&
+                !IndexesBy<Tensor, double>);
   CHECK(grid().sum({}).shape() == Shape{3, 2});
   CHECK(grid().sum({0}).shape() == Shape{2});
   CHECK(grid().sum({0, 1}, true).shape() == Shape{1, 1});
@@ -129,7 +149,7 @@ TEST_CASE("a number compares on either side") {
   };
   all_are({x == 1, 1 == x, x == one}, {0, 1, 0});
   all_are({x != 1, 1 != x, x != one}, {1, 0, 1});
-  all_are({x < 1, 1 > x, x < one}, {1, 0, 0});
+  all_are({x<1, 1> x, x < one}, {1, 0, 0});
   all_are({x <= 1, 1 >= x, x <= one}, {1, 1, 0});
   all_are({x > 1, 1 < x, x > one}, {0, 0, 1});
   all_are({x >= 1, 1 <= x, x >= one}, {0, 1, 1});
