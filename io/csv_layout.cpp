@@ -172,16 +172,19 @@ bool is_certain_header(Rows rows) {
 std::size_t count_title_rows(Rows rows) {
   const std::size_t width = agreement_of(rows).width;
   const std::size_t candidates = std::min(rows.size(), most_title_rows + 1);
-  // Rows of fewer cells above a certain header. A header may lack the name of an index column.
+  // The fullest certain header before the numbers start. It may lack the name of an index column.
+  const auto holds_value = [](std::string_view cell) { return is_value(inside_of(cell)); };
+  std::optional<std::size_t> header;
   std::size_t fullest = 0;
   for (std::size_t i = 0; i < candidates; ++i) {
     const Row& row = rows[i];
-    if (row.filled > fullest && (row.width == width || row.cells.size() + 1 == width) &&
-        is_certain_header(rows.subspan(i))) {
-      return i;
-    }
-    if (!row.is_comment()) fullest = std::max(fullest, row.filled + (row.at(0).empty() ? 1 : 0));
+    if (header && std::any_of(row.cells.begin(), row.cells.end(), holds_value)) break;
+    const bool fits = row.width == width || row.cells.size() + 1 == width;
+    if (fits && row.filled > fullest && is_certain_header(rows.subspan(i))) header = i;
+    if (row.is_comment() && row.width != width) continue;
+    fullest = std::max(fullest, row.filled + (row.at(0).empty() ? 1 : 0));
   }
+  if (header) return *header;
   // Without one, only what cannot be a header: a lone cell, a comment or a block set apart.
   std::size_t titles = 0;
   for (std::size_t i = 0; i + 1 < candidates && width > 1; ++i) {
