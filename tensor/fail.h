@@ -4,6 +4,7 @@
 #include <spool/tensor/error.h>
 
 #include <string>
+#include <type_traits>
 #include <utility>
 
 namespace spool::detail {
@@ -11,7 +12,7 @@ namespace spool::detail {
 /// Lets a message take a Shape, DType, Device or Scalar as it is.
 template <class T>
 decltype(auto) printable(const T& value) {
-  if constexpr (requires { to_string(value); }) {
+  if constexpr (!std::is_arithmetic_v<T> && requires { to_string(value); }) {
     return to_string(value);
   } else {
     return (value);

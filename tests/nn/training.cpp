@@ -171,7 +171,7 @@ TEST_CASE("a checkpoint that does not fit changes nothing") {
                     Contains("unexpected"));
   CHECK_THROWS_WITH(nn::load_checkpoint(file.path, run.net, {{"epoch", run.step}}),
                     Contains("no part named \"epoch\""));
-  nn::DataLoader smaller(Stripes(), {.batch_size = 4, .shuffle = true});
+  nn::DataLoader smaller(Stripes(), {.batch_size = 4, .shuffle = true, .seed = 0});
   CHECK_THROWS_WITH(
       nn::load_checkpoint(file.path, run.net, {{"step", run.step}, {"loader", smaller}}),
       Contains("batch_size = 8"));
