@@ -118,30 +118,71 @@ struct Part {
 };
 using Mode = Part::Mode;
 
+/// As many decimal digits as always fit a uint64.
+constexpr int64_t most_digits = 19;
+constexpr auto powers_of_ten = [] {
+  std::array<uint64_t, most_digits + 1> powers{1};
+  for (std::size_t i = 1; i < powers.size(); ++i) powers[i] = 10 * powers[i - 1];
+  return powers;
+}();
+
+/// Appends the digits at `at` to `value`, which may wrap, and returns their end. It takes eight
+/// bytes at a time, since a loop over digits would mispredict its end in most cells.
+[[gnu::always_inline]] inline const char* read_digits(const char* at, uint64_t& value) {
+  constexpr uint64_t each_byte = 0x0101010101010101;
+  for (int count = 8; count == 8; at += count) {
+    uint64_t lanes = 0;
+    std::memcpy(&lanes, at, sizeof lanes);
+    lanes ^= '0' * each_byte;
+    const uint64_t above_nine = (lanes | (lanes + (0x80 - 10) * each_byte)) & 0x80 * each_byte;
+    count = std::countr_zero(above_nine) / 8;
+    if (count == 0) break;
+    // Neighbouring lanes join into numbers of two digits, then of four, then of eight.
+    lanes <<= 64 - 8 * count;
+    lanes = (lanes * 10 + (lanes >> 8)) & 0x00FF00FF00FF00FF;
+    lanes = (lanes * 100 + (lanes >> 16)) & 0x0000FFFF0000FFFF;
+    value = value * powers_of_ten[count] + ((lanes * 10'000 + (lanes >> 32)) & 0xFFFFFFFF);
+  }
+  return at;
+}
+
 /// Reads a number such as -12 or 3.5e2 that fills its cell, and returns the stop after it. Returns
 /// null for anything else.
-const char* read_plain_number(const CsvScanner& scanner, const char* at, const char* text_end,
-                              Part& part, int64_t row) {
-  at = scanner.skip_spaces(at);
-  const bool is_quoted = *at == '"';
-  const char* const begin = at += is_quoted;
+[[gnu::always_inline]] inline const char* read_plain_number(const CsvScanner& scanner,
+                                                            const char* at, Part& part,
+                                                            int64_t row) {
+  bool is_quoted = false;
+  if (*at <= '"') [[unlikely]] {
+    at = scanner.skip_spaces(at);
+    is_quoted = *at == '"';
+    at += is_quoted;
+  }
+  const char* const begin = at;
   const bool is_negative = *at == '-';
-  const char* const digits = at += is_negative;
+  const char* const digits = at + is_negative;
   uint64_t magnitude = 0;
-  for (; is_digit(*at); ++at) magnitude = 10 * magnitude + (*at - '0');
-  const char* const mark = at;
+  const char* const mark = at = read_digits(digits, magnitude);
   // A comma is the delimiter, if it can be, unless it is in quotes.
   const bool has_mark = *at == part.decimal && (is_quoted || !scanner.is_stop(*at));
-  const bool is_real = has_mark || *at == 'e' || *at == 'E';
+  if (has_mark) at = read_digits(mark + 1, magnitude);
+  const int64_t digit_count = at - digits - has_mark;
+  const bool has_exponent = *at == 'e' || *at == 'E';
+  const bool is_real = has_mark || has_exponent;
+  if (digit_count == 0) return nullptr;
 
   double real = 0;
-  if (is_real) {
+  if (!is_real) {
+    if (digit_count > most_digits || magnitude > INT64_MAX) return nullptr;
+  } else if (!has_exponent && digit_count <= 15) {
+    // Both sides are exact doubles, so the quotient is correctly rounded.
+    constexpr double signs[] = {1, -1};
+    real = signs[is_negative] * static_cast<double>(static_cast<int64_t>(magnitude)) /
+           static_cast<double>(static_cast<int64_t>(powers_of_ten[at - mark - 1]));
+  } else {
     const fast_float::parse_options format(fast_float::chars_format::general, part.decimal);
-    const auto parsed = fast_float::from_chars_advanced(begin, text_end, real, format);
+    const auto parsed = fast_float::from_chars_advanced(begin, scanner.end(), real, format);
     if (parsed.ec != std::errc() || std::isinf(real)) return nullptr;
     at = parsed.ptr;
-  } else if (at == digits || at - digits > 19 || magnitude > INT64_MAX) {
-    return nullptr;
   }
   const std::string_view cell(begin, at);
   if (is_quoted && *at++ != '"') return nullptr;
@@ -194,21 +235,21 @@ class ChunkReader {
   const char* read_row(const char* const start, int64_t row) {
     const char* at = start;
     Part* const last = &parts.back();
-    for (Part* part = parts.data(); part != last; ++part) {
+    for (Part* part = parts.data();; ++part) {
       at = read_cell(at, *part, row);
+      if (part == last) break;
       if (*at++ != scanner_.delimiter()) refuse_ragged(start);
     }
-    at = read_cell(at, *last, row);
     if (!is_line_end(*at) && (at = scanner_.end_of_blank_cells(at)) == nullptr) {
       refuse_ragged(start);
     }
     return past_line_end(at);
   }
 
-  const char* read_cell(const char* at, Part& part, int64_t row) {
+  [[gnu::always_inline]] const char* read_cell(const char* at, Part& part, int64_t row) {
     const bool wants_number = part.mode == Mode::integers || part.mode == Mode::reals;
     if (wants_number) {
-      if (const char* stop = read_plain_number(scanner_, at, text_.end(), part, row)) return stop;
+      if (const char* stop = read_plain_number(scanner_, at, part, row)) return stop;
     }
     std::string_view cell;
     const char* const stop = scanner_.scan_cell(at, cell);

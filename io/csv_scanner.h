@@ -42,6 +42,7 @@ class CsvScanner {
   }
 
   char delimiter() const { return delimiter_; }
+  const char* end() const { return end_; }
   bool is_space(char c) const { return kinds_[static_cast<unsigned char>(c)] == space; }
   /// A delimiter or a line end.
   bool is_stop(char c) const { return kinds_[static_cast<unsigned char>(c)] == stop; }

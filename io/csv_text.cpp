@@ -150,6 +150,10 @@ void CsvText::finish(const CsvOptions& options) {
   if (text.starts_with("PK\3\4")) {
     fail("{}: it is a zip archive or a workbook; unpack it, or save the sheet as CSV", name_);
   }
+  if (*invalid == '\0') {
+    fail("{}: there is a NUL byte (0x00); remove it, or for UTF-16 set the `encoding` option",
+         place(invalid));
+  }
   fail(
       "{}: the byte 0x{:02X} is not UTF-8 text; name the file's encoding in the `encoding` option, "
       "such as \"cp1252\", \"latin1\" or \"utf-16\"",

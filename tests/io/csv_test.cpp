@@ -3,6 +3,7 @@
 
 #include <clocale>
 #include <locale>
+#include <random>
 #include <sstream>
 
 using sp::ColumnType;
@@ -117,6 +118,23 @@ TEST_CASE("integers are exact") {
         "n integer -9223372036854775808||9223372036854775807|-9223372036854775807");
   check_mentions(only(read("n\n1\n18446744073709551617").warnings()), {"line 3", "rounded"});
   check_mentions(only(read("zip\n10115\n08123").warnings()), {"line 3", "leading zero"});
+}
+
+TEST_CASE("numbers of every length are rounded as strtod rounds them") {
+  std::mt19937 random(1);
+  Texts numbers;
+  std::string text = "x\n";
+  for (int i = 0; i < 4000; ++i) {
+    std::string number;
+    for (int digits = 1 + i % 24; digits > 0; --digits) number += "0123456789"[random() % 10];
+    number.insert(random() % (number.size() + 1), ".");
+    numbers.push_back((i % 5 == 0 ? "-" : "") + number + (i % 7 == 0 ? "e-30" : ""));
+    text += numbers.back() + "\n";
+  }
+  const sp::Column column = read(text)["x"];
+  int wrong = 0;
+  for (int i = 0; i < 4000; ++i) wrong += column.number(i) != std::stod(numbers[i]);
+  CHECK(wrong == 0);
 }
 
 TEST_CASE("decimal marks") {
