@@ -1,0 +1,218 @@
+#include <doctest/doctest.h>
+#include <spool/spool.h>
+
+#include "tests/support/op_table.h"
+
+using namespace spool;
+using namespace spool::test;
+using doctest::Contains;
+
+namespace {
+
+using Ints = std::vector<int>;
+
+/// Every indexed axis below has at least 3 positions.
+const Input positions = {.low = 0, .high = 2, .dtype = int64};
+const Input mask = {.low = 0, .high = 1, .dtype = bool_};
+
+int64_t whole(double x) { return static_cast<int64_t>(x); }
+
+/// x[0] with x[2] placed along `dim` by x[1], which has the shape of the part that is placed.
+Array scattered(const Arrays& x, int64_t dim, bool accumulate) {
+  Array result = x[0];
+  for_each_index(x[1].shape, [&](const Shape& from) {
+    Shape to = from;
+    to[dim] = whole(x[1].at(from));
+    result.at(to) = stored_as(x[0].dtype, (accumulate ? result.at(to) : 0) + x[2].at(from));
+  });
+  return result;
+}
+
+Tensor on_device(const detail::Literal& values) {
+  return tensor(values, {.device = test_device()});
+}
+
+}  // namespace
+
+TEST_CASE("index_select and index_add") {
+  for (const int64_t dim : {0, 1}) {
+    const auto selected = [=](const Arrays& x) {
+      Shape shape = x[0].shape;
+      shape[dim] = x[1].numel();
+      return generate(shape, [&](Shape index) {
+        index[dim] = whole(x[1].values[index[dim]]);
+        return x[0].at(index);
+      });
+    };
+    check_row({.op = [=](const Tensors& x) { return x[0].index_select(dim, x[1]); },
+               .reference = selected,
+               .samples = {{{3, 4}, {5}}, {{3, 3, 2}, {}}, {{3, 3}, {0}}, {{3, 3, 0}, {2}}},
+               .large = {{{131, 129}, {257}}},
+               .inputs = {{}, {.low = 0, .high = 2, .dtype = int32}},
+               .ulps = 0});
+
+    const auto added = [=](Arrays x) {
+      x[1] = generate(x[2].shape, [&](const Shape& index) { return x[1].values[index[dim]]; });
+      return scattered(x, dim, true);
+    };
+    check_row({.op = [=](const Tensors& x) { return index_add(x[0], dim, x[1], x[2]); },
+               .reference = added,
+               .samples = {{{4, 4}, {4}, {4, 4}}, {{3, 3, 19}, {3}, {3, 3, 19}}},
+               .large = {{{4, 4, 2053}, {4}, {4, 4, 2053}}},
+               .inputs = {{}, positions},
+               .half_ulps = 8,
+               .in_place = [=](const Tensors& x) { return x[0].index_add_(dim, x[1], x[2]); }});
+  }
+}
+
+TEST_CASE("gather and scatter_add") {
+  for (const int64_t dim : {0, 1}) {
+    const auto gathered = [=](const Arrays& x) {
+      return generate(x[1].shape, [&](Shape index) {
+        index[dim] = whole(x[1].at(index));
+        return x[0].at(index);
+      });
+    };
+    check_row({.op = [=](const Tensors& x) { return x[0].gather(dim, x[1]); },
+               .reference = gathered,
+               .samples = {{{3, 4}, {3, 4}}, {{4, 3, 2}, {2, 1, 2}}, {{3, 3}, {0, 2}}},
+               .large = {{{131, 257}, {131, 255}}},
+               .inputs = {{}, positions},
+               .ulps = 0});
+    check_row(
+        {.op = [=](const Tensors& x) { return scatter_add(x[0], dim, x[1], x[2]); },
+         .reference = [=](const Arrays& x) { return scattered(x, dim, true); },
+         .samples = {{{3, 4}, {3, 4}, {3, 4}}, {{4, 3}, {2, 2}, {3, 5}}, {{3, 3}, {0, 2}, {1, 2}}},
+         .large = {{{3, 3, 4001}, {3, 3, 4001}, {3, 3, 4001}}},
+         .inputs = {{}, positions},
+         .half_ulps = 8,
+         .in_place = [=](const Tensors& x) { return x[0].scatter_add_(dim, x[1], x[2]); }});
+  }
+}
+
+TEST_CASE("scatter") {
+  const auto make_distinct = [](Arrays& x) {
+    x[1].values =
+        generate(x[1].shape, [](const Shape& at) { return (at[0] + 2 * at[1]) % 3; }).values;
+  };
+  check_row({.op = [](const Tensors& x) { return scatter(x[0], 1, x[1], x[2]); },
+             .reference = [](const Arrays& x) { return scattered(x, 1, false); },
+             .samples = {{{2, 4}, {2, 3}, {2, 3}}, {{4, 3}, {2, 2}, {3, 5}}},
+             .large = {{{11003, 4}, {11003, 3}, {11003, 3}}},
+             .inputs = {{}, positions},
+             .prepare = make_distinct,
+             .ulps = 0,
+             .in_place = [](const Tensors& x) { return x[0].scatter_(1, x[1], x[2]); }});
+  CHECK(scatter(on_device({1, 2, 3}), 0, on_device({2, 0}), 9).to_vector<int>() == Ints{9, 2, 9});
+  CHECK(scatter(tensor({1, 2}), 0, tensor({0, 0}), tensor({7, 8})).to_vector<int>() == Ints{8, 2});
+}
+
+TEST_CASE("scatter reads a source and an index that are its target as they were before") {
+  const Tensor x = on_device({1, 2, 0});
+  CHECK(x.scatter_(0, x, x).to_vector<int>() == Ints{0, 1, 2});
+}
+
+TEST_CASE("masked_select and nonzero") {
+  const auto selected = [](const Arrays& x) {
+    const Array values = map_elements(x, [](const double* each) { return each[0]; });
+    Line chosen;
+    for_each_index(values.shape, [&](const Shape& index) {
+      if (x[1].at(index) != 0) chosen.push_back(values.at(index));
+    });
+    return Array{chosen.size(), chosen};
+  };
+  check_row({.op = [](const Tensors& x) { return masked_select(x[0], x[1]); },
+             .reference = selected,
+             .samples = {{{}, {}}, {{5, 9}, {5, 9}}, {{4}, {3, 4}}, {{3, 4}, {3, 1}}, {{0}, {0}}},
+             .large = {{{100003}, {100003}}},
+             .inputs = {{}, mask},
+             .ulps = 0});
+
+  const auto coordinates = [](const Arrays& x) {
+    Array rows = {{0, x[0].ndim()}};
+    for_each_index(x[0].shape, [&](const Shape& index) {
+      if (x[0].at(index) == 0) return;
+      ++rows.shape[0];
+      rows.values.insert(rows.values.end(), index.begin(), index.end());
+    });
+    return rows;
+  };
+  check_row({.op = [](const Tensors& x) { return nonzero(x[0]); },
+             .reference = coordinates,
+             .samples = {{{}}, {{30}}, {{2, 3, 4}}, {{2, 0}}},
+             .result = always_int64,
+             .inputs = {{.low = 0, .high = 1}},
+             .special_values = true,
+             .derivatives = 0});
+  Tensor sparse = zeros({300, 1001}, {bool_, test_device()});
+  sparse[{0, 3}] = true;
+  sparse[{299, 1000}] = true;
+  CHECK(nonzero(sparse).to_vector<int>() == Ints{0, 3, 299, 1000});
+}
+
+TEST_CASE("one_hot") {
+  CHECK(equal(one_hot(on_device({2, 0})), on_device({{0, 0, 1}, {1, 0, 0}})));
+  CHECK(equal(one_hot(on_device(1), 3), on_device({0, 1, 0})));
+  CHECK(one_hot(zeros({0}, {int64}), 3).shape() == Shape{0, 3});
+  CHECK_THROWS_WITH_AS(one_hot(tensor({3}), 3), Contains("one_hot: index 3"), Error);
+  CHECK_THROWS_WITH_AS(one_hot(tensor({-1})), Contains("one_hot: index -1"), Error);
+  CHECK_THROWS_WITH_AS(one_hot(zeros({0}, {int64})), Contains("num_classes"), Error);
+}
+
+TEST_CASE("embedding") {
+  const auto rows = [](const Arrays& x) {
+    Shape shape = x[1].shape;
+    shape.push_back(x[0].size(1));
+    return generate(shape, [&](Shape index) {
+      const int64_t column = index.back();
+      index.erase(index.size() - 1);
+      return x[0].at({whole(x[1].at(index)), column});
+    });
+  };
+  check_row({.op = [](const Tensors& x) { return embedding(x[1], x[0]); },
+             .reference = rows,
+             .samples = {{{3, 2}, {}}, {{4, 3}, {2, 3}}, {{3, 2}, {2, 0}}},
+             .inputs = {{}, positions},
+             .ulps = 0});
+
+  const Tensor weight = ones({3, 1}, {.device = test_device(), .requires_grad = true});
+  embedding(on_device({2, 0, 2, 0}), weight, -1).sum().backward();
+  CHECK(weight.grad().to_vector<int>() == Ints{2, 0, 0});
+  CHECK_THROWS_WITH_AS(embedding(on_device({0}), weight, 3), Contains("padding_idx 3"), Error);
+}
+
+TEST_CASE("an invalid index is named, and nothing is written") {
+  const Tensor x = zeros({3});
+  Tensor index = zeros({70000}, {int64});
+  index[-1] = 3;
+  CHECK_THROWS_WITH_AS(x.index_add_(0, index, ones({70000})),
+                       Contains("index_add_: index 3 is out of range for an axis of size 3"),
+                       Error);
+  CHECK_THROWS_WITH_AS(x.scatter_(0, tensor({0, -1}), 1), Contains("index -1"), Error);
+  CHECK(x.to_vector<int>() == Ints{0, 0, 0});
+  CHECK_THROWS_WITH_AS(x.gather(0, tensor({INT64_MIN})), Contains("gather: index"), Error);
+  CHECK_THROWS_WITH_AS(zeros({0}).index_select(0, tensor({0})), Contains("size 0"), Error);
+  CHECK_THROWS_WITH_AS(zeros({0}).scatter_(0, tensor({0}), 1), Contains("size 0"), Error);
+}
+
+TEST_CASE("indexing ops refuse operands that do not fit") {
+  const Tensor x = zeros({2, 3});
+  CHECK_THROWS_WITH_AS(x.index_select(0, tensor({0.0})), Contains("must be integers"), Error);
+  CHECK_THROWS_WITH_AS(x.index_select(0, tensor({{0}})), Contains("must be a vector"), Error);
+  CHECK_THROWS_WITH_AS(x.gather(1, zeros({3, 1}, {int64})), Contains("larger on axis 0"), Error);
+  CHECK_THROWS_WITH_AS(x.gather(1, tensor({0})), Contains("same number of axes"), Error);
+  CHECK_THROWS_WITH_AS(x.scatter_(1, tensor({{0}}), tensor({{1}})), Contains("source is int64"),
+                       Error);
+  CHECK_THROWS_WITH_AS(x.index_add_(0, tensor({0}), ones({1, 2})), Contains("need [1, 3]"), Error);
+  CHECK_THROWS_WITH_AS(masked_select(x, x), Contains("must be bool"), Error);
+  CHECK_THROWS_WITH_AS(x[0].expand({2, 3}).scatter_(1, tensor({{0}}), 1), Contains("share memory"),
+                       Error);
+  CHECK_THROWS_AS(x.to(uint8).scatter_(1, tensor({{0}}), 300), Error);
+}
+
+TEST_CASE("an index that is overwritten after gather stops backward") {
+  const Tensor index = tensor({0});
+  const Tensor y = ones({2}, {.requires_grad = true}).gather(0, index);
+  index.fill_(1);
+  CHECK_THROWS_WITH_AS(y.backward(), Contains("gather"), Error);
+}
