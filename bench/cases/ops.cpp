@@ -98,7 +98,12 @@ const Case cases[] = {
      Case::Result::standard_normal},
     unary("large/sum rows of 10", short_rows, [](T a) { return a.sum(1); }),
     unary("large/softmax rows of 10", short_rows, [](T a) { return a.softmax(1); }),
-    unary("large/argsort 256K", {1 << 18}, [](T a) { return a.argsort(); }),
+    // The values are distinct, since libtorch's default sort may put ties in any order.
+    {"large/argsort 256K",
+     [] {
+       const Tensor scattered = lib::remainder(lib::arange(sized(1 << 18)) * 2654435761, 1 << 24);
+       return [a = scattered.to(float32) / (1 << 23) - 1] { return a.argsort(); };
+     }},
 
     binary("gemm/1024", gemm, gemm, product),
     binary("gemm/1024 transposed", gemm, gemm, [](T a, T b) { return lib::matmul(a, b.t()); }),
