@@ -51,6 +51,10 @@ spool_tune(spool)
 
 include(cmake/install.cmake)
 
+if(SPOOL_CUDA)
+  add_subdirectory(backends/cuda)
+endif()
+
 if(SPOOL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -80,7 +80,7 @@ SPOOL_HOST_DEVICE inline uint64_t threshold_for(double p) {
 
 /// The block as a 128-bit fraction of `range`, which leaves a bias below 2^-64.
 SPOOL_HOST_DEVICE inline uint64_t below(uint64_t range, const Block& block) {
-  __extension__ using Wide = unsigned __int128;
+  using Wide = __uint128_t;
   const Wide low = Wide{joined(block.words[0], block.words[1])} * range;
   const Wide high = Wide{joined(block.words[2], block.words[3])} * range;
   return static_cast<uint64_t>((high + (low >> 64)) >> 64);

@@ -23,9 +23,10 @@ class Measure:
     projection: float
 
 
-def run_round(program: Path, options: argparse.Namespace) -> dict[str, Measure]:
+def run_round(program: Path, options: argparse.Namespace, *flags: str) -> dict[str, Measure]:
     command = [
         str(program),
+        *flags,
         "--benchmark_format=json",
         f"--benchmark_filter={options.filter}",
         f"--benchmark_min_time={options.seconds}",
@@ -57,9 +58,11 @@ def duration(nanoseconds: float) -> str:
     return f"{nanoseconds:.3g} ns"
 
 
-def print_table(ours: dict[str, Measure], theirs: dict[str, Measure]) -> None:
+def print_table(
+    ours: dict[str, Measure], theirs: dict[str, Measure], peer: str = "libtorch"
+) -> None:
     ratios: dict[str, list[float]] = {}
-    print(f"{'case':40}{'spool':>10}" + (f"{'libtorch':>10}{'ratio':>8}" if theirs else ""))
+    print(f"{'case':40}{'spool':>10}" + (f"{peer:>10}{'ratio':>8}" if theirs else ""))
     for name in sorted(ours, key=lambda name: name.split("/")[0], reverse=True):
         line = f"{name:40}{duration(ours[name].nanoseconds):>10}"
         if name in theirs:

@@ -1,6 +1,7 @@
 // A convolution is linear in its input and in its weight, so the derivatives of each of its three
 // passes are the other two. That gives every order.
 
+#include <spool/backends/tf32.h>
 #include <spool/ops/convolution.h>
 #include <spool/ops/shaping.h>
 #include <spool/ops/sliding.h>
@@ -30,6 +31,7 @@ Tensor backward_weight(const Plan& plan, const Tensor& grad_y, const Tensor& x,
 void run(const Plan& plan, Pass pass, TensorList outputs, TensorList inputs) {
   kernel::Convolution kernel = plan.kernel;
   kernel.pass = pass;
+  kernel.tf32 = allow_tf32();
   launch(plan.op, kernel, outputs, inputs);
 }
 

@@ -1,4 +1,5 @@
 #include <spool/backends/kernels/matmul.h>
+#include <spool/backends/tf32.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise.h>
 #include <spool/ops/products.h>
@@ -94,7 +95,7 @@ void fold_batch(kernel::Matmul& kernel) {
 }
 
 Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
-  kernel::Matmul kernel = {.m = a.rows(), .n = b.columns(), .k = a.columns()};
+  kernel::Matmul kernel = {.m = a.rows(), .n = b.columns(), .k = a.columns(), .tf32 = allow_tf32()};
   Shape batch;
   if (a.tensor.ndim() > 2 || b.tensor.ndim() > 2) {
     batch = broadcast_shapes(op, batch_shape(a.tensor), batch_shape(b.tensor));

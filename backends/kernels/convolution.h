@@ -33,6 +33,8 @@ struct Convolution {
   Slide height;
   Slide width;
   int64_t groups = 1;
+  /// A GPU may round float32 operands to TF32.
+  bool tf32 = false;
 };
 
 /// Reduces windows of `x`, which is [N, H, W, C], to `y`, which is [N, OH, OW, C]. Every operand is

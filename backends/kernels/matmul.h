@@ -30,6 +30,8 @@ struct Matmul {
   int64_t k = 1;
   MatrixLayout a = {};
   MatrixLayout b = {};
+  /// A GPU may round float32 operands to TF32.
+  bool tf32 = false;
 };
 
 }  // namespace spool::detail::kernel

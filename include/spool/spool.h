@@ -8,6 +8,7 @@
 #include <spool/autograd/inspect.h>
 #include <spool/autograd/record.h>
 #include <spool/backends/runtime.h>
+#include <spool/backends/tf32.h>
 #include <spool/io/csv.h>
 #include <spool/io/files.h>
 #include <spool/io/preprocessor.h>

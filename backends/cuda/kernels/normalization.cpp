@@ -1,0 +1,297 @@
+// kernel::LayerNorm and kernel::BatchNorm.
+
+#include <spool/backends/cuda/lines.h>
+#include <spool/backends/kernels/normalization.h>
+
+#include <cmath>
+
+namespace spool::detail::gpu {
+namespace {
+
+template <class T>
+SPOOL_DEVICE T element_or(const T* values, int64_t i, int otherwise) {
+  return values != nullptr ? values[i] : static_cast<T>(otherwise);
+}
+
+template <class T>
+struct ForwardOperands {
+  ForwardOperands(const Operands& operands, double eps)
+      : rows(operands.in().shape[0]),
+        columns(operands.in().shape[1]),
+        eps(eps),
+        y(operands.out(0).as<T>()),
+        mean(operands.out(1).as<T>()),
+        rstd(operands.out(2).as<T>()),
+        x(operands.in().as<T>()),
+        weight(input_or_null<T>(operands, 1)),
+        bias(input_or_null<T>(operands, 2)) {}
+
+  SPOOL_DEVICE T rstd_for(double variance) const {
+    return static_cast<T>(1 / std::sqrt(variance + eps));
+  }
+  SPOOL_DEVICE T scale_and_shift(T normalized, int64_t column) const {
+    return normalized * element_or(weight, column, 1) + element_or(bias, column, 0);
+  }
+
+  int64_t rows, columns;
+  double eps;
+  T *y, *mean, *rstd;
+  const T *x, *weight, *bias;
+};
+
+template <class T>
+struct BackwardOperands {
+  explicit BackwardOperands(const Operands& operands)
+      : rows(operands.in(1).shape[0]),
+        columns(operands.in(1).shape[1]),
+        grad_x(output_or_null<T>(operands, 0)),
+        grad_weight(output_or_null<T>(operands, 1)),
+        grad_bias(output_or_null<T>(operands, 2)),
+        grad_y(operands.in(0).as<T>()),
+        x(operands.in(1).as<T>()),
+        mean(operands.in(2).as<T>()),
+        rstd(operands.in(3).as<T>()),
+        weight(input_or_null<T>(operands, 4)) {}
+
+  bool wants_parameters() const { return grad_weight != nullptr || grad_bias != nullptr; }
+
+  int64_t rows, columns;
+  T *grad_x, *grad_weight, *grad_bias;
+  const T *grad_y, *x, *mean, *rstd, *weight;
+};
+
+template <class T>
+struct Flow {
+  T grad;
+  T normalized;
+};
+
+template <class T>
+struct LayerNormForward {
+  ForwardOperands<T> o;
+
+  SPOOL_DEVICE void operator()(int64_t row, const Team& team) const {
+    const int64_t start = row * o.columns;
+    const double share = 1 / static_cast<double>(o.columns);
+    HeldLine line(team, o.columns, [&](int64_t i) { return o.x[start + i]; });
+    const double mean = line.sum([](T x) { return x; }) * share;
+    const T rstd = o.rstd_for(line.sum([&](T x) { return (x - mean) * (x - mean); }) * share);
+    line.each([&](int64_t i, T x) {
+      o.y[start + i] = o.scale_and_shift(static_cast<T>(x - mean) * rstd, i);
+    });
+    if (team.leads()) {
+      o.mean[row] = static_cast<T>(mean);
+      o.rstd[row] = rstd;
+    }
+  }
+};
+
+template <class T>
+struct LayerNormBackward {
+  BackwardOperands<T> o;
+
+  SPOOL_DEVICE void operator()(int64_t row, const Team& team) const {
+    const int64_t start = row * o.columns;
+    const T mean = o.mean[row];
+    const T rstd = o.rstd[row];
+    HeldLine line(team, o.columns, [&](int64_t i) {
+      return Flow<T>{o.grad_y[start + i] * element_or(o.weight, i, 1),
+                     (o.x[start + i] - mean) * rstd};
+    });
+    const SumPair sums = line.reduce(
+        SumPair{}, [](const SumPair& a, const SumPair& b) { return SumPair::merge(a, b); },
+        [](Flow<T> flow) {
+          return SumPair{flow.grad, flow.grad * flow.normalized};
+        });
+    const auto shift = static_cast<T>(sums.first / static_cast<double>(o.columns));
+    const auto slope = static_cast<T>(sums.second / static_cast<double>(o.columns));
+    line.each([&](int64_t i, Flow<T> flow) {
+      o.grad_x[start + i] = (flow.grad - shift - flow.normalized * slope) * rstd;
+    });
+  }
+};
+
+/// Sums grad_y, and grad_y times the normalised x, down each column.
+template <class T>
+struct ParameterGradients {
+  using State = SumPair;
+
+  BackwardOperands<T> o;
+  bool statistics_by_row;
+  /// If not null, gets the sums as means.
+  Flow<T>* means;
+
+  SPOOL_DEVICE static State merge(const State& a, const State& b) { return State::merge(a, b); }
+  SPOOL_DEVICE void absorb(State& state, int64_t column, Stride stride) const {
+    const auto load = [&](int64_t row) {
+      const int64_t at = row * o.columns + column;
+      const int64_t group = statistics_by_row ? row : column;
+      return Flow<T>{o.grad_y[at], (o.x[at] - o.mean[group]) * o.rstd[group]};
+    };
+    walk(stride, load,
+         [&](int64_t, Flow<T> flow) { state.add(flow.grad, flow.grad * flow.normalized); });
+  }
+  SPOOL_DEVICE void finish(int64_t column, const State& sums) const {
+    if (o.grad_bias != nullptr) o.grad_bias[column] = static_cast<T>(sums.first);
+    if (o.grad_weight != nullptr) o.grad_weight[column] = static_cast<T>(sums.second);
+    if (means == nullptr) return;
+    const auto rows = static_cast<double>(o.rows);
+    means[column] = {static_cast<T>(sums.first / rows), static_cast<T>(sums.second / rows)};
+  }
+};
+
+/// Sums each column's distances from its first element, and their squares.
+template <class T>
+struct BatchStatistics {
+  using State = SumPair;
+
+  ForwardOperands<T> o;
+  double momentum;
+  T *running_mean, *running_var;
+
+  SPOOL_DEVICE static State merge(const State& a, const State& b) { return State::merge(a, b); }
+  SPOOL_DEVICE void absorb(State& state, int64_t column, Stride stride) const {
+    const double centre = o.x[column];
+    walk(
+        stride, [&](int64_t row) { return o.x[row * o.columns + column]; },
+        [&](int64_t, T x) { state.add(x - centre, (x - centre) * (x - centre)); });
+  }
+  SPOOL_DEVICE void finish(int64_t column, const State& sums) const {
+    const auto rows = static_cast<double>(o.rows);
+    const double mean = o.x[column] + sums.first / rows;
+    const double spread = sums.second - sums.first / rows * sums.first;
+    const double squares = spread < 0 ? 0 : spread;
+    o.mean[column] = static_cast<T>(mean);
+    o.rstd[column] = o.rstd_for(squares / rows);
+    const auto follow = [&](T* running, double value) {
+      if (running == nullptr) return;
+      running[column] = static_cast<T>((1 - momentum) * running[column] + momentum * value);
+    };
+    follow(running_mean, mean);
+    follow(running_var, squares / (rows - 1));
+  }
+};
+
+template <class T>
+struct RunningStatistics {
+  ForwardOperands<T> o;
+  const T *running_mean, *running_var;
+
+  SPOOL_DEVICE void operator()(int64_t column) const {
+    o.mean[column] = running_mean[column];
+    o.rstd[column] = o.rstd_for(running_var[column]);
+  }
+};
+
+/// Gives each thread a pack of a contiguous matrix, which may run on into the next row.
+template <class T>
+struct MatrixPacks {
+  static constexpr int width = pack_width<T>;
+
+  MatrixPacks(int64_t rows, int64_t columns) : numel(rows * columns), columns(columns) {}
+
+  int64_t thread_count() const { return divide_up(numel, width); }
+  SPOOL_DEVICE Pack<T, width> load(const T* matrix, int64_t thread) const {
+    return load_pack<width>(matrix + thread * width, 1, pack_count<width>(numel - thread * width));
+  }
+  /// Stores `element(place in the pack, column)` throughout the pack.
+  template <class Element>
+  SPOOL_DEVICE void fill(T* matrix, int64_t thread, const Element& element) const {
+    Pack<T, width> pack;
+    int64_t column = columns(thread * width).remainder;
+    SPOOL_UNROLL
+    for (int i = 0; i < width; ++i) {
+      pack[i] = element(i, column);
+      if (++column == columns.divisor()) column = 0;
+    }
+    store_pack(matrix + thread * width, 1, pack_count<width>(numel - thread * width), pack);
+  }
+
+  int64_t numel;
+  Divider columns;
+};
+
+template <class T>
+struct BatchNormForward {
+  ForwardOperands<T> o;
+  MatrixPacks<T> packs;
+
+  SPOOL_DEVICE void operator()(int64_t thread) const {
+    const auto x = packs.load(o.x, thread);
+    packs.fill(o.y, thread, [&](int i, int64_t column) {
+      return o.scale_and_shift((x[i] - o.mean[column]) * o.rstd[column], column);
+    });
+  }
+};
+
+template <class T>
+struct BatchNormBackward {
+  BackwardOperands<T> o;
+  MatrixPacks<T> packs;
+  /// Null unless the statistics were the batch's own.
+  const Flow<T>* means;
+
+  SPOOL_DEVICE void operator()(int64_t thread) const {
+    const auto grad_y = packs.load(o.grad_y, thread);
+    const auto x = packs.load(o.x, thread);
+    packs.fill(o.grad_x, thread, [&](int i, int64_t column) {
+      T grad = grad_y[i];
+      if (means != nullptr) {
+        const T normalized = (x[i] - o.mean[column]) * o.rstd[column];
+        grad = grad - means[column].grad - normalized * means[column].normalized;
+      }
+      return grad * (element_or(o.weight, column, 1) * o.rstd[column]);
+    });
+  }
+};
+
+constexpr Lines columns_of(int64_t rows, int64_t columns) { return {columns, rows, columns}; }
+
+}  // namespace
+
+void run(Job& job, const kernel::LayerNorm& norm, const Operands& operands) {
+  dispatch_real(operands.in().dtype, [&]<class T>() {
+    if (norm.direction == kernel::Direction::forward) {
+      const ForwardOperands<T> o(operands, norm.eps);
+      launch_teams(job, o.rows, layout_for({o.rows, o.columns}), LayerNormForward<T>{o});
+      return;
+    }
+    const BackwardOperands<T> o(operands);
+    if (o.grad_x != nullptr) {
+      launch_teams(job, o.rows, layout_for({o.rows, o.columns}), LayerNormBackward<T>{o});
+    }
+    if (o.wants_parameters()) {
+      reduce_lines(job, columns_of(o.rows, o.columns), ParameterGradients<T>{o, true, nullptr});
+    }
+  });
+}
+
+void run(Job& job, const kernel::BatchNorm& norm, const Operands& operands) {
+  dispatch_real(operands.in().dtype, [&]<class T>() {
+    if (norm.direction == kernel::Direction::forward) {
+      const ForwardOperands<T> o(operands, norm.eps);
+      if (norm.training) {
+        reduce_lines(job, columns_of(o.rows, o.columns),
+                     BatchStatistics<T>{o, norm.momentum, output_or_null<T>(operands, 3),
+                                        output_or_null<T>(operands, 4)});
+      } else {
+        launch_threads(job, o.columns,
+                       RunningStatistics<T>{o, operands.in(3).as<T>(), operands.in(4).as<T>()});
+      }
+      const MatrixPacks<T> packs(o.rows, o.columns);
+      launch_threads(job, packs.thread_count(), BatchNormForward<T>{o, packs});
+      return;
+    }
+    const BackwardOperands<T> o(operands);
+    auto* means = norm.training && o.grad_x != nullptr ? job.scratch<Flow<T>>(o.columns) : nullptr;
+    if (means != nullptr || o.wants_parameters()) {
+      reduce_lines(job, columns_of(o.rows, o.columns), ParameterGradients<T>{o, false, means});
+    }
+    if (o.grad_x != nullptr) {
+      const MatrixPacks<T> packs(o.rows, o.columns);
+      launch_threads(job, packs.thread_count(), BatchNormBackward<T>{o, packs, means});
+    }
+  });
+}
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,93 @@
+// kernel::Matmul and kernel::Convolution, which are mostly cuBLAS's and cuDNN's work.
+
+#include <spool/backends/cuda/indexer.h>
+#include <spool/backends/cuda/library_calls.h>
+#include <spool/backends/formulas.h>
+#include <spool/backends/kernels/elementwise.h>
+#include <spool/backends/kernels/reduce.h>
+
+#include <initializer_list>
+
+namespace spool::detail::gpu {
+namespace {
+
+/// Queues another family's kernel as a step of this job.
+template <class Kernel>
+void run_step(Job& job, const Kernel& kernel, const View& out,
+              std::initializer_list<const View*> inputs) {
+  const View* outputs[] = {&out};
+  run(job, kernel, {job.op(), outputs, 1, inputs.begin(), inputs.size()});
+}
+
+/// cuBLAS has no product of plain integers.
+struct IntegerMatmul {
+  kernel::Matmul product;
+  Divider columns;
+  Divider rows;
+  AnyArray out, a, b, bias;
+
+  SPOOL_DEVICE void operator()(int64_t i) const {
+    const Divider::Result column = columns(i);
+    const Divider::Result row = rows(column.quotient);
+    const int64_t left =
+        row.quotient * product.a.batch_stride + row.remainder * product.a.row_stride();
+    const int64_t right =
+        row.quotient * product.b.batch_stride + column.remainder * product.b.column_stride();
+    uint64_t sum = bias.data != nullptr ? bias.get<int64_t>(column.remainder) : 0;
+    SPOOL_ROLLED
+    for (int64_t k = 0; k < product.k; ++k) {
+      sum += math::wrapping(a.get<int64_t>(left + k * product.a.column_stride())) *
+             math::wrapping(b.get<int64_t>(right + k * product.b.row_stride()));
+    }
+    out.set(i, static_cast<int64_t>(sum));
+  }
+};
+
+}  // namespace
+
+void run(Job& job, const kernel::Matmul& product, const Operands& operands) {
+  const View out = as_matrix(operands.out(), product.batch * product.m, product.n);
+  if (!is_floating_point(out.dtype)) {
+    launch_threads(job, out.numel,
+                   IntegerMatmul{product, Divider(product.n), Divider(product.m), AnyArray(out),
+                                 AnyArray(operands.in(0)), AnyArray(operands.in(1)),
+                                 operands.has_in(2) ? AnyArray(operands.in(2)) : AnyArray()});
+    return;
+  }
+  if (operands.has_in(2)) {
+    const View bias = as_matrix(operands.in(2), 1, product.n);
+    run_step(job, kernel::Copy{}, out, {&bias});
+  }
+  platform::gemm(job, gemm_call(product, operands));
+}
+
+void run(Job& job, const kernel::Convolution& convolution, const Operands& operands) {
+  using Pass = kernel::Convolution::Pass;
+  const ConvolutionViews views = convolution_views(convolution.pass, operands);
+
+  // cuDNN counts elements in an int, so a larger batch goes to it in pieces.
+  const int64_t images = views.x.shape[0];
+  const int64_t piece = INT32_MAX / (std::max(views.x.numel, views.y.numel) / images);
+  if (piece == 0 || views.weight.numel > INT32_MAX) {
+    job.refuse("on a GPU, the weight and each image must have fewer than 2^31 elements");
+  }
+  for (int64_t first = 0; first < images; first += piece) {
+    platform::convolve(
+        job, convolution_call(convolution, views, first, std::min(piece, images - first)));
+  }
+
+  const int64_t channels = views.y.shape[1];
+  const View pixels = as_matrix(views.y, views.y.numel / channels, channels);
+  if (convolution.pass == Pass::forward && operands.has_in(2)) {
+    run_step(job, kernel::Map{formula::id<formula::Add>, pixels.dtype}, pixels,
+             {&pixels, &operands.in(2)});
+  } else if (convolution.pass == Pass::backward_weight && operands.has_out(1)) {
+    run_step(job, kernel::Reduce{}, operands.out(1), {&pixels});
+  }
+}
+
+void run(Job& job, const kernel::Attention& /*attention*/, const Operands& /*operands*/) {
+  job.refuse("the fused kernel is the CPU's; on a GPU, attention is made of matmul and softmax");
+}
+
+}  // namespace spool::detail::gpu

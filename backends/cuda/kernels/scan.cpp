@@ -1,0 +1,153 @@
+// kernel::Scan and kernel::Compact. CUB's scan is not used, since its floating sums vary from run
+// to run and it takes only one packed line.
+
+#include <spool/backends/cuda/lines.h>
+#include <spool/backends/kernels/indexing.h>
+#include <spool/backends/kernels/reduce.h>
+
+namespace spool::detail::gpu {
+namespace {
+
+constexpr int scan_width = 4;
+
+/// Scans each part of each line, accumulating in W. Where lines are cut, a first pass only finds
+/// each part's total, and in the second each part starts from the totals of those before it.
+template <class T, class W, class Sink>
+struct ScanKernel {
+  MiddleAxis axis;
+  Divider lines;
+  int64_t part_length;
+  bool multiplies;
+  const T* in;
+  Sink sink;
+  W* totals;
+  bool only_totals;
+
+  SPOOL_DEVICE void operator()(int64_t index, const Team& team) const {
+    const auto merge = [&](W a, W b) { return multiplies ? Times{}(a, b) : Plus{}(a, b); };
+    const W identity = multiplies ? 1 : 0;
+    const Divider::Result place = lines(index);
+    const int64_t start = axis.start_of(place.remainder);
+    const int64_t begin = place.quotient * part_length;
+
+    PerLane<W> shares;
+    W carry = identity;
+    if (totals != nullptr && !only_totals) {
+      for (const int lane : team.lanes()) {
+        shares[lane] = identity;
+        walk(
+            {lane, place.quotient, team.size()},
+            [&](int64_t part) { return totals[part * lines.divisor() + place.remainder]; },
+            [&](int64_t, W total) { shares[lane] = merge(shares[lane], total); });
+      }
+      carry = team.combine(shares, merge);
+    }
+
+    // A short last part goes round as often as the rest, to meet the same barriers.
+    for (int64_t tile = begin; tile < begin + part_length; tile += scan_width * team.size()) {
+      const auto position = [&](int lane) { return tile + lane * scan_width; };
+      const auto offset = [&](int lane) { return start + position(lane) * axis.step(); };
+      const auto count = [&](int lane) {
+        return pack_count<scan_width>(axis.length() - position(lane));
+      };
+      PerLane<Pack<T, scan_width>> packs;
+      for (const int lane : team.lanes()) {
+        shares[lane] = identity;
+        if (count(lane) == 0) continue;
+        packs[lane] = load_pack<scan_width>(in + offset(lane), axis.step(), count(lane));
+        SPOOL_UNROLL
+        for (int i = 0; i < scan_width; ++i) {
+          if (i < count(lane)) shares[lane] = merge(shares[lane], convert<W>(packs[lane][i]));
+        }
+      }
+      const W total = team.scan(shares, identity, merge);
+      for (const int lane : team.lanes()) {
+        if (only_totals || count(lane) == 0) continue;
+        Pack<W, scan_width> running;
+        W value = merge(carry, shares[lane]);
+        SPOOL_UNROLL
+        for (int i = 0; i < scan_width; ++i) {
+          running[i] = value = merge(value, convert<W>(packs[lane][i]));
+        }
+        sink(offset(lane), axis.step(), count(lane), packs[lane], running);
+      }
+      carry = merge(carry, total);
+    }
+    if (only_totals && team.leads()) totals[index] = carry;
+  }
+};
+
+template <class W, class T, class Sink>
+void scan_lines(Job& job, const MiddleAxis& axis, bool multiplies, const T* in, const Sink& sink) {
+  const Lines& lines = axis.lines();
+  const TeamLayout layout = layout_for(lines);
+  const Parts parts = parts_for(lines, layout, job.resident_threads());
+  const int64_t teams = lines.count * parts.count;
+  W* totals = parts.count > 1 ? job.scratch<W>(teams) : nullptr;
+  ScanKernel<T, W, Sink> kernel = {
+      axis, Divider(lines.count), parts.length, multiplies, in, sink, totals, true};
+  if (totals != nullptr) launch_teams(job, teams, layout, kernel);
+  kernel.only_totals = false;
+  launch_teams(job, teams, layout, kernel);
+}
+
+template <class T>
+struct StoreRunning {
+  T* out;
+
+  template <class W>
+  SPOOL_DEVICE void operator()(int64_t at, int64_t step, int count, const Pack<T, scan_width>&,
+                               const Pack<W, scan_width>& running) const {
+    store_pack(out + at, step, count, convert_pack<T>(running));
+  }
+};
+
+/// The running count of a mask's trues says where each chosen element goes.
+template <class T>
+struct StoreChosen {
+  T* out;
+  /// Null where the positions are wanted.
+  const T* values;
+  /// Another thread may have changed the mask since its trues were counted.
+  int64_t capacity;
+
+  SPOOL_DEVICE void operator()(int64_t at, int64_t, int count,
+                               const Pack<uint8_t, scan_width>& mask,
+                               const Pack<int64_t, scan_width>& running) const {
+    Pack<T, scan_width> pack{};
+    if (values != nullptr) pack = load_pack<scan_width>(values + at, 1, count);
+    SPOOL_UNROLL
+    for (int i = 0; i < scan_width; ++i) {
+      if (mask[i] == 0 || running[i] > capacity) continue;
+      out[running[i] - 1] = values != nullptr ? pack[i] : static_cast<T>(at + i);
+    }
+  }
+};
+
+}  // namespace
+
+void run(Job& job, const kernel::Scan& scan, const Operands& operands) {
+  const View& in = operands.in();
+  int64_t inner = 1;
+  for (int64_t axis = scan.axis + 1; axis < in.ndim(); ++axis) inner *= in.shape[axis];
+  const int64_t length = in.shape[scan.axis];
+  const MiddleAxis axis(in.numel / length / inner, length, inner);
+  dispatch(in.dtype, [&]<class T>() {
+    if constexpr (dtype_of<T> >= int64) {
+      scan_lines<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(
+          job, axis, scan.kind == kernel::Scan::Kind::prod, in.as<const T>(),
+          StoreRunning<T>{operands.out().as<T>()});
+    }
+  });
+}
+
+void run(Job& job, const kernel::Compact& /*compact*/, const Operands& operands) {
+  const View& mask = operands.in();
+  const View& out = operands.out();
+  dispatch_size(out.dtype, [&]<class T>() {
+    scan_lines<int64_t>(job, MiddleAxis(1, mask.numel, 1), false, mask.as<const uint8_t>(),
+                        StoreChosen<T>{out.as<T>(), input_or_null<T>(operands, 1), out.numel});
+  });
+}
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,174 @@
+// kernel::Softmax and kernel::CrossEntropy: a team for each line.
+
+#include <spool/backends/cuda/lines.h>
+#include <spool/backends/kernels/softmax.h>
+
+#include <cmath>
+
+namespace spool::detail::gpu {
+namespace {
+
+template <class T>
+struct Exponentials {
+  T largest;
+  /// Of exp(x - largest). It is NaN for a line that holds NaN or +inf, or only -inf.
+  T sum;
+};
+
+template <class T, class Line>
+SPOOL_DEVICE Exponentials<T> exponentials_of(Line& line) {
+  const T largest = line.reduce(
+      -math::infinity<T>, [](T a, T b) { return a > b ? a : b; }, [](T x) { return x; });
+  return {largest, static_cast<T>(line.sum([&](T x) { return std::exp(x - largest); }))};
+}
+
+template <class T>
+struct SoftmaxForward {
+  MiddleAxis axis;
+  bool log;
+  T* out;
+  const T* in;
+
+  SPOOL_DEVICE void operator()(int64_t index, const Team& team) const {
+    const int64_t start = axis.start_of(index);
+    HeldLine line(team, axis.length(), [&](int64_t i) { return in[start + i * axis.step()]; });
+    const Exponentials<T> all = exponentials_of<T>(line);
+    const T scale = log ? std::log(all.sum) : 1 / all.sum;
+    line.each([&](int64_t i, T x) {
+      const T shifted = x - all.largest;
+      out[start + i * axis.step()] = log ? shifted - scale : std::exp(shifted) * scale;
+    });
+  }
+};
+
+template <class T>
+struct SoftmaxBackward {
+  struct Element {
+    T grad;
+    T y;
+  };
+
+  MiddleAxis axis;
+  bool log;
+  T* out;
+  const T* grad;
+  const T* y;
+
+  SPOOL_DEVICE void operator()(int64_t index, const Team& team) const {
+    const int64_t start = axis.start_of(index);
+    const auto at = [&](int64_t i) { return start + i * axis.step(); };
+    HeldLine line(team, axis.length(), [&](int64_t i) { return Element{grad[at(i)], y[at(i)]}; });
+    const auto sum =
+        static_cast<T>(line.sum([&](Element e) { return log ? e.grad : e.grad * e.y; }));
+    line.each([&](int64_t i, Element e) {
+      out[at(i)] = log ? e.grad - std::exp(e.y) * sum : e.y * (e.grad - sum);
+    });
+  }
+};
+
+/// Writes each row's loss, or if `grad` is given the gradient of its logits.
+template <class T>
+struct CrossEntropyRows {
+  int64_t classes;
+  int64_t ignore_index;
+  const T* logits;
+  const int64_t* targets;
+  Reporter reporter;
+  T* out = nullptr;
+  const T* grad = nullptr;
+  int64_t grad_step = 0;
+  const T* count = nullptr;
+
+  SPOOL_DEVICE void operator()(int64_t row, const Team& team) const {
+    const T* x = logits + row * classes;
+    const int64_t target = targets[row];
+    const bool counts = target != ignore_index && target >= 0 && target < classes;
+    HeldLine line(team, classes, [&](int64_t i) { return x[i]; });
+    const Exponentials<T> all = exponentials_of<T>(line);
+    if (!counts && target != ignore_index && team.leads()) {
+      report(reporter, Fault::Kind::target, target, classes);
+    }
+    if (grad == nullptr) {
+      if (team.leads()) out[row] = counts ? std::log(all.sum) - (x[target] - all.largest) : 0;
+      return;
+    }
+    const T scale = grad[row * grad_step] / (count != nullptr ? *count : 1);
+    line.each([&](int64_t i, T logit) {
+      const T probability = std::exp(logit - all.largest) / all.sum;
+      out[row * classes + i] = counts ? (probability - (i == target ? 1 : 0)) * scale : 0;
+    });
+  }
+};
+
+template <class T>
+struct LossTotal {
+  /// The losses, and the count of rows that are not ignored.
+  using State = SumPair;
+
+  const T* losses;
+  const int64_t* targets;
+  int64_t ignore_index;
+  T* out;
+  /// Null for a sum.
+  T* count;
+
+  SPOOL_DEVICE static State merge(const State& a, const State& b) { return State::merge(a, b); }
+  SPOOL_DEVICE void absorb(State& state, int64_t /*line*/, Stride stride) const {
+    walk(
+        stride,
+        [&](int64_t i) {
+          return State{losses[i], targets[i] == ignore_index ? 0.0 : 1.0};
+        },
+        [&](int64_t, const State& row) { state = merge(state, row); });
+  }
+  SPOOL_DEVICE void finish(int64_t /*line*/, const State& state) const {
+    *out = static_cast<T>(count != nullptr ? state.first / state.second : state.first);
+    if (count != nullptr) *count = static_cast<T>(state.second);
+  }
+};
+
+}  // namespace
+
+void run(Job& job, const kernel::Softmax& softmax, const Operands& operands) {
+  const MiddleAxis axis(softmax.outer, softmax.length, softmax.inner);
+  const TeamLayout layout = layout_for(axis.lines());
+  dispatch_real(operands.out().dtype, [&]<class T>() {
+    T* out = operands.out().as<T>();
+    const T* in = operands.in().as<T>();
+    if (softmax.pass == kernel::Softmax::Pass::forward) {
+      launch_teams(job, axis.lines().count, layout, SoftmaxForward<T>{axis, softmax.log, out, in});
+    } else {
+      launch_teams(job, axis.lines().count, layout,
+                   SoftmaxBackward<T>{axis, softmax.log, out, in, operands.in(1).as<T>()});
+    }
+  });
+}
+
+void run(Job& job, const kernel::CrossEntropy& entropy, const Operands& operands) {
+  using Reduction = kernel::CrossEntropy::Reduction;
+  const View& logits = operands.in();
+  const Lines rows = {logits.shape[0], logits.shape[1]};
+  const int64_t* targets = operands.in(1).as<int64_t>();
+  const bool is_forward = entropy.pass == kernel::CrossEntropy::Pass::forward;
+  const bool is_mean = entropy.reduction == Reduction::mean;
+  const bool reduces = entropy.reduction != Reduction::none;
+  dispatch_real(logits.dtype, [&]<class T>() {
+    T* out = operands.out().as<T>();
+    CrossEntropyRows<T> kernel = {rows.length, entropy.ignore_index, logits.as<T>(), targets,
+                                  job.reporter()};
+    kernel.out = is_forward && reduces ? job.scratch<T>(rows.count) : out;
+    if (!is_forward) {
+      kernel.grad = operands.in(2).as<T>();
+      kernel.grad_step = reduces ? 0 : 1;
+      kernel.count = is_mean ? operands.in(3).as<T>() : nullptr;
+    }
+    launch_teams(job, rows.count, layout_for(rows), kernel);
+    if (is_forward && reduces) {
+      reduce_lines(job, {1, rows.count},
+                   LossTotal<T>{kernel.out, targets, entropy.ignore_index, out,
+                                is_mean ? operands.out(1).as<T>() : nullptr});
+    }
+  });
+}
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,180 @@
+// kernel::Sort and kernel::Search. Elements become unsigned keys, so one kernel serves every dtype.
+
+#include <spool/backends/cuda/elements.h>
+#include <spool/backends/kernels/sort.h>
+
+#include <bit>
+
+namespace spool::detail::gpu {
+namespace {
+
+/// Reads elements as unsigned integers that have the order which the contract asks for.
+class Keys {
+ public:
+  explicit Keys(const View& view, bool descending = false)
+      : array_(view),
+        sign_(view.dtype <= uint8 ? 0 : uint64_t{1} << (bits() - 1)),
+        all_(~uint64_t{0} >> (64 - bits())),
+        flip_(descending ? all_ : 0) {
+    constexpr float infinity = math::infinity<float>;
+    if (view.dtype == float16) infinity_ = Float16(infinity).bits;
+    if (view.dtype == bfloat16) infinity_ = BFloat16(infinity).bits;
+    if (view.dtype == float32) infinity_ = std::bit_cast<uint32_t>(infinity);
+    if (view.dtype == float64) infinity_ = std::bit_cast<uint64_t>(math::infinity<double>);
+  }
+
+  int bits() const { return static_cast<int>(8 * element_size(array_.dtype)); }
+
+  SPOOL_DEVICE uint64_t raw(int64_t i) const {
+    return dispatch_size(array_.dtype, [&]<class T>() -> uint64_t { return array_.as<T>()[i]; });
+  }
+  SPOOL_DEVICE uint64_t operator[](int64_t i) const { return ascending(raw(i)) ^ flip_; }
+
+ private:
+  SPOOL_DEVICE uint64_t ascending(uint64_t bits) const {
+    if (!is_floating_point(array_.dtype)) return bits ^ sign_;
+    const uint64_t magnitude = bits & ~sign_;
+    if (magnitude > infinity_) return all_;
+    return (bits & sign_) != 0 ? sign_ - magnitude : sign_ + magnitude;
+  }
+
+  AnyArray array_;
+  uint64_t sign_;
+  uint64_t all_;
+  uint64_t flip_;
+  uint64_t infinity_ = 0;
+};
+
+struct SortedRows {
+  Keys keys;
+  Divider length;
+  int64_t kept;
+  int64_t* positions;
+  AnyArray values;
+
+  /// Puts the element at `position` of a row at `rank` in its output.
+  SPOOL_DEVICE void place(int64_t row, int64_t rank, int64_t position) const {
+    if (rank >= kept) return;
+    positions[row * kept + rank] = position;
+    if (values.data == nullptr) return;
+    const uint64_t raw = keys.raw(row * length.divisor() + position);
+    dispatch_size(values.dtype,
+                  [&]<class T>() { values.as<T>()[row * kept + rank] = static_cast<T>(raw); });
+  }
+};
+
+/// In a short row, each element counts those that come before it.
+struct RankKernel {
+  static constexpr int64_t longest_row = 256;
+  SortedRows rows;
+
+  SPOOL_DEVICE void operator()(int64_t i) const {
+    const Divider::Result place = rows.length(i);
+    const uint64_t own = rows.keys[i];
+    const int64_t start = i - place.remainder;
+    int64_t rank = 0;
+    for (int64_t j = start; j < start + rows.length.divisor(); ++j) {
+      const uint64_t other = rows.keys[j];
+      rank += other < own || (other == own && j < i) ? 1 : 0;
+    }
+    rows.place(place.quotient, rank, place.remainder);
+  }
+};
+
+/// Long rows are sorted all together, with the row's number above the key where there is room.
+struct MakePairs {
+  SortedRows rows;
+  platform::Pairs pairs;
+  int key_bits;
+
+  SPOOL_DEVICE void operator()(int64_t i) const {
+    const auto row = static_cast<uint64_t>(rows.length(i).quotient);
+    pairs.keys[i] = rows.keys[i] | (key_bits < 64 ? row << key_bits : 0);
+    pairs.values[i] = i;
+  }
+};
+
+/// Where there is none, a second stable sort brings each row together again.
+struct KeyByRow {
+  Divider length;
+  platform::Pairs pairs;
+
+  SPOOL_DEVICE void operator()(int64_t i) const {
+    pairs.keys[i] = length(pairs.values[i]).quotient;
+  }
+};
+
+struct PlacePairs {
+  SortedRows rows;
+  const int64_t* order;
+
+  SPOOL_DEVICE void operator()(int64_t i) const {
+    const Divider::Result place = rows.length(i);
+    rows.place(place.quotient, place.remainder, order[i] - (i - place.remainder));
+  }
+};
+
+struct SearchKernel {
+  Keys rows;
+  Keys values;
+  int64_t* out;
+  int64_t row_length;
+  Divider values_per_row;
+  bool right;
+
+  SPOOL_DEVICE void operator()(int64_t i) const {
+    const int64_t start = values_per_row(i).quotient * row_length;
+    const uint64_t value = values[i];
+    int64_t low = 0;
+    for (int64_t high = row_length; low < high;) {
+      const int64_t middle = low + (high - low) / 2;
+      const uint64_t key = rows[start + middle];
+      if (right ? key <= value : key < value) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    out[i] = low;
+  }
+};
+
+}  // namespace
+
+void run(Job& job, const kernel::Sort& sort, const Operands& operands) {
+  const View& in = operands.in();
+  const int64_t count = in.numel;
+  const int64_t length = in.shape.back();
+  const SortedRows rows = {Keys(in, sort.descending), Divider(length), operands.out().shape.back(),
+                           operands.out().as<int64_t>(),
+                           operands.has_out(1) ? AnyArray(operands.out(1)) : AnyArray()};
+  if (length <= RankKernel::longest_row) {
+    launch_threads(job, count, RankKernel{rows});
+    return;
+  }
+
+  const platform::Pairs first = {job.scratch<uint64_t>(count), job.scratch<int64_t>(count)};
+  const platform::Pairs second = {job.scratch<uint64_t>(count), job.scratch<int64_t>(count)};
+  const int key_bits = rows.keys.bits();
+  const auto row_bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(count / length - 1)));
+  launch_threads(job, count, MakePairs{rows, first, key_bits});
+  platform::Pairs sorted =
+      platform::sort_pairs(job, first, second, count, std::min(key_bits + row_bits, 64));
+  if (key_bits + row_bits > 64) {
+    launch_threads(job, count, KeyByRow{rows.length, sorted});
+    const platform::Pairs spare = sorted.keys == first.keys ? second : first;
+    sorted = platform::sort_pairs(job, sorted, spare, count, row_bits);
+  }
+  launch_threads(job, count, PlacePairs{rows, sorted.values});
+}
+
+void run(Job& job, const kernel::Search& search, const Operands& operands) {
+  const View& rows = operands.in(0);
+  const View& values = operands.in(1);
+  const int64_t per_row = rows.ndim() == 1 ? values.numel : values.shape.back();
+  launch_threads(job, values.numel,
+                 SearchKernel{Keys(rows), Keys(values), operands.out().as<int64_t>(),
+                              rows.shape.back(), Divider(per_row), search.right});
+}
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,126 @@
+#pragma once
+
+// What cuBLAS and cuDNN are asked to do, as plain values that pure functions work out.
+
+#include <spool/backends/backend.h>
+#include <spool/backends/kernels/convolution.h>
+#include <spool/backends/kernels/matmul.h>
+
+#include <array>
+#include <cstdint>
+
+namespace spool::detail::gpu {
+
+/// 0 or 1 as both libraries take it: a double for float64 operands, and a float for any other.
+inline const void* scale_factor(DType dtype, bool one) {
+  static constexpr float floats[] = {0, 1};
+  static constexpr double doubles[] = {0, 1};
+  if (dtype == float64) return &doubles[one ? 1 : 0];
+  return &floats[one ? 1 : 0];
+}
+
+/// c = op(a) op(b), or with `accumulate` c += that. Every matrix is column-major, and c is m by n.
+struct GemmCall {
+  struct Matrix {
+    std::byte* data;
+    bool transposed;
+    int64_t leading;
+    int64_t batch_stride;
+  };
+
+  DType dtype;
+  bool tf32;
+  bool accumulate;
+  int64_t batch, m, n, k;
+  Matrix a, b, c;
+};
+
+/// A row-major matrix is its column-major transpose, so cuBLAS is asked for out^T = b^T a^T.
+inline GemmCall gemm_call(const kernel::Matmul& product, const Operands& operands) {
+  const auto matrix = [](const View& view, const kernel::MatrixLayout& layout) {
+    return GemmCall::Matrix{view.data, layout.transposed, layout.leading, layout.batch_stride};
+  };
+  return {.dtype = operands.out().dtype,
+          .tf32 = product.tf32,
+          .accumulate = operands.has_in(2),
+          .batch = product.batch,
+          .m = product.n,
+          .n = product.m,
+          .k = product.k,
+          .a = matrix(operands.in(1), product.b),
+          .b = matrix(operands.in(0), product.a),
+          .c = {operands.out().data, false, product.n, product.m * product.n}};
+}
+
+/// All that decides which algorithm cuDNN uses. Sizes are in the order N, C, H, W, though every
+/// tensor is channels-last in memory.
+struct ConvolutionProblem {
+  kernel::Convolution::Pass pass;
+  DType dtype;
+  bool tf32;
+  std::array<int, 4> x, weight, y;
+  std::array<int, 2> padding, stride, dilation;
+  int groups;
+
+  friend auto operator<=>(const ConvolutionProblem&, const ConvolutionProblem&) = default;
+};
+
+/// The pass says which of the three is written, and the others are read.
+struct ConvolutionCall {
+  ConvolutionProblem problem;
+  std::byte* x;
+  std::byte* weight;
+  std::byte* y;
+  /// Adds to what is there.
+  bool accumulate;
+};
+
+struct ConvolutionViews {
+  const View& x;
+  const View& weight;
+  const View& y;
+};
+
+inline ConvolutionViews convolution_views(kernel::Convolution::Pass pass,
+                                          const Operands& operands) {
+  switch (pass) {
+    case kernel::Convolution::Pass::forward:
+      return {operands.in(0), operands.in(1), operands.out()};
+    case kernel::Convolution::Pass::backward_data:
+      return {operands.out(), operands.in(1), operands.in(0)};
+    default:
+      return {operands.in(1), operands.out(), operands.in(0)};
+  }
+}
+
+/// The call for `count` images of the batch, from number `first` on.
+inline ConvolutionCall convolution_call(const kernel::Convolution& convolution,
+                                        const ConvolutionViews& views, int64_t first,
+                                        int64_t count) {
+  const auto narrow = [](auto... values) { return std::array{static_cast<int>(values)...}; };
+  const auto sizes = [&](const View& view, int64_t outermost) {
+    return narrow(outermost, view.shape[1], view.shape[2], view.shape[3]);
+  };
+  const auto first_image = [&](const View& view) {
+    return view.data + first * (view.numel / view.shape[0]) * element_size(view.dtype);
+  };
+  const kernel::Slide& height = convolution.height;
+  const kernel::Slide& width = convolution.width;
+  return {
+      .problem = {.pass = convolution.pass,
+                  .dtype = views.x.dtype,
+                  .tf32 = convolution.tf32,
+                  .x = sizes(views.x, count),
+                  .weight = sizes(views.weight, views.weight.shape[0]),
+                  .y = sizes(views.y, count),
+                  .padding = narrow(height.padding, width.padding),
+                  .stride = narrow(height.stride, width.stride),
+                  .dilation = narrow(height.dilation, width.dilation),
+                  .groups = static_cast<int>(convolution.groups)},
+      .x = first_image(views.x),
+      .weight = views.weight.data,
+      .y = first_image(views.y),
+      .accumulate = convolution.pass == kernel::Convolution::Pass::backward_weight && first > 0};
+}
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,85 @@
+"""Times the benchmark's cases on a GPU, in spool and in PyTorch called from Python.
+
+The method is compare.py's. A repetition queues many steps and then waits, so a time is that of the
+host or of the GPU, whichever is slower. Neither side uses TF32.
+"""
+
+import argparse
+import os
+import re
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import torch
+from compare import Measure, agrees, print_table, run_round
+from gpu_cases import CASES, Maker, Step, scramble
+
+
+def seconds_for(step: Step, count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        step()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def measure_pytorch(name: str, options: argparse.Namespace) -> Measure:
+    # A default device slows each of PyTorch's calls, so it is set only while nothing is timed.
+    with torch.device(options.pytorch_device):
+        step = CASES[name](Maker())
+        step()
+        step()
+        values = step().double().flatten()
+        signs = 1 - 2 * (torch.arange(len(values)) % 2)
+        projection = (values * (scramble(0, len(values)) + 0.5) * signs).sum().item()
+        norm = values.norm().item()
+
+    count = 1
+    while (elapsed := seconds_for(step, count)) < options.seconds:
+        count = int(count * min(10, 1.4 * options.seconds / elapsed)) + 1
+    median = statistics.median(seconds_for(step, count) for _ in range(5))
+    return Measure(median / count * 1e9, norm, 0 if name == "large/randn" else projection)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", type=Path, help="bench_spool")
+    parser.add_argument("--filter", default=".", help="a regular expression for the cases to run")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=0.02, help="of each repetition")
+    parser.add_argument("--library-path", help="LD_LIBRARY_PATH for the program alone")
+    parser.add_argument("--pytorch-device", default="cuda")
+    parser.set_defaults(threads=None, odd=False)
+    options = parser.parse_args()
+    if options.library_path:
+        os.environ["LD_LIBRARY_PATH"] = options.library_path
+    torch.backends.cudnn.allow_tf32 = False
+    print(f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
+
+    ours: dict[str, Measure] = {}
+    theirs: dict[str, Measure] = {}
+    names = [name for name in CASES if re.search(options.filter, name)]
+    for _ in range(options.rounds):
+        for best, measures in (
+            (ours, run_round(options.program, options, "--device", "cuda")),
+            (theirs, {name: measure_pytorch(name, options) for name in names}),
+        ):
+            for name, measure in measures.items():
+                if name not in best or measure.nanoseconds < best[name].nanoseconds:
+                    best[name] = measure
+    print_table(ours, theirs, peer="PyTorch")
+
+    wrong = [
+        f"{name}: {measure} and {theirs.get(name)}"
+        for name, measure in ours.items()
+        if name not in theirs or not agrees(measure, theirs[name].norm, theirs[name].projection)
+    ]
+    if wrong:
+        sys.exit("results that differ from PyTorch's:\n" + "\n".join(wrong))
+
+
+if __name__ == "__main__":
+    main()
