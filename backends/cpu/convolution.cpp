@@ -178,9 +178,19 @@ bool suits_onednn(const ConvolutionCall& call) {
     return false;
   }
   // Below this the work takes far less time than making a primitive for a new shape.
-  constexpr int64_t least_multiplications = 1 << 22;
-  const int64_t taps = call.weight->numel / call.weight->shape[0];
-  return call.y->numel * taps >= least_multiplications;
+  constexpr int64_t fewest_vector_products = 1 << 17;
+  constexpr int64_t lanes = 16;
+  const int64_t channels = call.x->shape[1];
+  const int64_t outputs = call.y->shape[1];
+  const int64_t groups = call.kernel.groups;
+  const int64_t vectors = call.y->numel / outputs * groups * ((outputs / groups - 1) / lanes + 1);
+  if (vectors * (call.weight->numel / outputs) < fewest_vector_products) return false;
+
+  // It leaves most lanes idle on few channels. The direct kernel then wins, if there are enough
+  // images to share among the threads.
+  if (groups > 1 || channels >= lanes / 2 || call.x->shape[0] < get_num_threads()) return true;
+  return call.kernel.pass == Pass::backward_weight ||
+         (call.kernel.pass == Pass::forward && outputs > 2 * lanes);
 }
 
 }  // namespace
