@@ -23,10 +23,34 @@ struct Factor {
   bool transposed = false;
 
   Factor t() const { return {tensor, !transposed}; }
-  int64_t row_axis() const { return tensor.ndim() - (transposed ? 1 : 2); }
-  int64_t column_axis() const { return tensor.ndim() - (transposed ? 2 : 1); }
-  int64_t rows() const { return shape_of(tensor)[row_axis()]; }
-  int64_t columns() const { return shape_of(tensor)[column_axis()]; }
+};
+
+/// The last two axes of a factor.
+struct Grid {
+  explicit Grid(const Factor& x) {
+    const View& view = x.tensor.impl();
+    const int64_t* sizes = view.shape.end() - 2;
+    const int64_t* strides = view.strides.end() - 2;
+    const int first = x.transposed ? 1 : 0;
+    rows = sizes[first];
+    columns = sizes[1 - first];
+    down = strides[first];
+    along = strides[1 - first];
+  }
+
+  bool has_packed_rows() const {
+    return (columns == 1 || along == 1) && (rows == 1 || down >= columns);
+  }
+  /// Whether a BLAS could read one such matrix where it lies.
+  bool is_usable() const {
+    return has_packed_rows() || ((rows == 1 || down == 1) && columns > 1 && along >= rows);
+  }
+  MatrixLayout layout() const {
+    return has_packed_rows() ? MatrixLayout{false, rows == 1 ? columns : down}
+                             : MatrixLayout{true, along};
+  }
+
+  int64_t rows, columns, down, along;
 };
 
 Shape batch_shape(const Tensor& x) {
@@ -53,19 +77,10 @@ int64_t batch_stride(const View& x, const Shape& batch) {
 
 /// Fills `layout` if a BLAS could read `x` where it lies.
 bool find_layout(const Factor& x, const Shape& batch, MatrixLayout& layout) {
-  const View& view = x.tensor.impl();
-  const int64_t rows = x.rows();
-  const int64_t columns = x.columns();
-  const int64_t down = view.strides[x.row_axis()];
-  const int64_t along = view.strides[x.column_axis()];
-  layout.batch_stride = batch_stride(view, batch);
-  layout.transposed = !((columns == 1 || along == 1) && (rows == 1 || down >= columns));
-  if (!layout.transposed) {
-    layout.leading = rows == 1 ? columns : down;
-    return layout.batch_stride >= 0;
-  }
-  layout.leading = along;
-  return layout.batch_stride >= 0 && (rows == 1 || down == 1) && columns > 1 && along >= rows;
+  const Grid grid(x);
+  layout = grid.layout();
+  layout.batch_stride = batch_stride(x.tensor.impl(), batch);
+  return grid.is_usable() && layout.batch_stride >= 0;
 }
 
 /// A copy of `x` that does have a layout. It repeats matrices only if the batch needs that.
@@ -94,6 +109,7 @@ void fold_batch(kernel::Matmul& kernel) {
   a.batch_stride = 0;
 }
 
+<<<<<<< HEAD
 Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
   kernel::Matmul kernel = {.m = a.rows(), .n = b.columns(), .k = a.columns(), .tf32 = allow_tf32()};
   Shape batch;
@@ -101,6 +117,12 @@ Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Te
     batch = broadcast_shapes(op, batch_shape(a.tensor), batch_shape(b.tensor));
     kernel.batch = checked_numel(op, batch);
   }
+=======
+[[gnu::noinline]] Tensor launch_batch(const char* op, kernel::Matmul kernel, const Factor& a,
+                                      const Factor& b, const Tensor& bias) {
+  const Shape batch = broadcast_shapes(op, batch_shape(a.tensor), batch_shape(b.tensor));
+  kernel.batch = checked_numel(op, batch);
+>>>>>>> 66f01ad (Give each short row of a softmax a lane, and test the products' families)
   Shape shape = batch;
   shape.push_back(kernel.m);
   shape.push_back(kernel.n);
@@ -118,6 +140,20 @@ Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Te
   if (kernel.batch > 1) fold_batch(kernel);
   launch(op, kernel, {out},
          {a_copy.defined() ? a_copy : a.tensor, b_copy.defined() ? b_copy : b.tensor, bias});
+  return out;
+}
+
+Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
+  const Grid left(a);
+  const Grid right(b);
+  const kernel::Matmul kernel = {
+      1, left.rows, right.columns, left.columns, left.layout(), right.layout()};
+  // Two plain matrices skip the work on batch shapes, which would outweigh a small product.
+  const bool is_plain = a.tensor.ndim() == 2 && b.tensor.ndim() == 2 && kernel.k > 0 &&
+                        left.is_usable() && right.is_usable();
+  if (!is_plain) return launch_batch(op, kernel, a, b, bias);
+  Tensor out = allocate(op, {kernel.m, kernel.n}, a.tensor.dtype(), a.tensor.device());
+  launch(op, kernel, {out}, {a.tensor, b.tensor, bias});
   return out;
 }
 
@@ -154,9 +190,7 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
   const auto rule = [op, shares_b, left = Orientation(a), right = Orientation(b)](
                         const Tensor& incoming, Wanted wanted, const Tensor& a, const Tensor& b) {
     // That of a sum arrives broadcast, and is better copied once than for each product.
-    MatrixLayout layout;
-    const bool is_usable = find_layout({incoming}, {}, layout);
-    const Tensor grad = is_usable ? incoming : contiguous(incoming);
+    const Tensor grad = Grid(Factor{incoming}).is_usable() ? incoming : contiguous(incoming);
     Gradients grads(3);
     if (wanted[0]) grads[0] = gradient_for(left, op, {grad}, {b, !right.transposed});
     if (wanted[1] && shares_b) {

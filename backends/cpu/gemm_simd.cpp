@@ -1,24 +1,17 @@
 // The SIMD kernels of gemm.h. Each holds a tile of the output in registers, and reads its operands
 // where they lie unless a copy pays, which is how they beat a library on small and skinny shapes.
 
+#include <spool/backends/cpu/fixed_width.h>
 #include <spool/backends/cpu/gemm.h>
 
 #include <algorithm>
 #include <cstdint>
 
-// A tile is an array of vectors, which SVE's sizeless types cannot make; NEON serves there.
-#ifdef __aarch64__
-#undef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
-#endif
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/gemm_simd.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-#include <spool/backends/cpu/simd_tail-inl.h>
-
-#define SPOOL_UNROLL _Pragma("GCC unroll 16")
+#include <spool/backends/cpu/simd_square-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
@@ -28,8 +21,6 @@ template <class T>
 using Tag = hn::ScalableTag<T>;
 template <class T>
 using Vec = hn::Vec<Tag<T>>;
-template <class T>
-constexpr int lanes = hn::MaxLanes(Tag<T>());
 
 /// With 32 registers a tile is 4 vectors wide, and with 16 it is 2.
 constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
@@ -42,19 +33,6 @@ constexpr int64_t block_rows = 512;
 constexpr int64_t block_depth = 256;
 
 #if HWY_TARGET != HWY_SCALAR
-template <class T>
-HWY_INLINE void transpose_square(Vec<T> (&rows)[lanes<T>]) {
-  constexpr int half = lanes<T> / 2;
-  SPOOL_UNROLL for (int width = lanes<T>; width > 1; width /= 2) {
-    Vec<T> dealt[lanes<T>];
-    SPOOL_UNROLL for (int i = 0; i < half; ++i) {
-      dealt[i] = hn::ConcatEven(Tag<T>(), rows[2 * i + 1], rows[2 * i]);
-      dealt[half + i] = hn::ConcatOdd(Tag<T>(), rows[2 * i + 1], rows[2 * i]);
-    }
-    SPOOL_UNROLL for (int i = 0; i < lanes<T>; ++i) rows[i] = dealt[i];
-  }
-}
-
 /// Leaves the total of vector i in lane i of the first vectors, taken end to end.
 template <class T, int Count, int Width = lanes<T>>
 HWY_INLINE void sum_each(Vec<T>* vectors) {
@@ -69,8 +47,6 @@ HWY_INLINE void sum_each(Vec<T>* vectors) {
   }
 }
 #else
-template <class T>
-HWY_INLINE void transpose_square(Vec<T> (&)[1]) {}
 template <class T, int Count>
 HWY_INLINE void sum_each(Vec<T>*) {}
 #endif
@@ -93,15 +69,8 @@ HWY_NOINLINE void pack_panel(const Matrix<T> b, int64_t depth, int64_t width, T*
   }
   for (int64_t j = 0; j < width; j += lanes<T>) {
     for (int64_t p = 0; p < depth; p += lanes<T>) {
-      const Tail<T> tail(std::min<int64_t>(lanes<T>, depth - p));
-      Vec<T> square[lanes<T>];
-      const T* column = b.data + p + j * b.column_stride;
-      SPOOL_UNROLL for (int i = 0; i < lanes<T>; ++i) {
-        square[i] = j + i < width ? tail.load(column + i * b.column_stride) : hn::Zero(d);
-      }
-      transpose_square<T>(square);
-      T* to = panel + p * stride + j;
-      SPOOL_UNROLL for (int i = 0; i < lanes<T>; ++i) hn::Store(square[i], d, to + i * stride);
+      pack_square(b.at(p, j), b.column_stride, width - j, std::min<int64_t>(lanes<T>, depth - p),
+                  panel + p * stride + j, stride);
     }
   }
 }
@@ -222,7 +191,7 @@ HWY_INLINE void by_rows(const Gemm<T>& product) {
   // A wide vector would straddle cache lines with its idle lanes, and wake the slow wide units.
   using Short = hn::CappedTag<T, 16 / sizeof(T)>;
   constexpr int short_lanes = hn::MaxLanes(Short());
-  if (lanes<T> > short_lanes && product.n <= short_lanes) {
+  if (lanes < T >> short_lanes && product.n <= short_lanes) {
     return row_tiles<Short, 1>(product, false);
   }
   multiply_panel(product, false);
@@ -287,7 +256,7 @@ HWY_NOINLINE void dot_tiles(const Gemm<T>& block, int64_t row, bool accumulate) 
 template <class T>
 HWY_INLINE void by_dots(const Gemm<T>& product) {
   // Each part of a long sum starts from 0, which keeps its rounding small.
-  constexpr int64_t depth = 4096;
+  constexpr int64_t depth = int64_t{256} * lanes<T>;
   // These many columns of b stay in the cache while the rows of a pass over them.
   constexpr int64_t width = 16;
   for (int64_t j = 0; j < product.n; j += width) {

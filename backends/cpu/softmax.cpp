@@ -8,12 +8,13 @@
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
+#include <string>
 
 namespace spool::detail::cpu {
 namespace {
 
-/// An exponential costs about two cheap ops, and a row's reductions as much as 48 elements.
-int64_t grain_for_rows(int64_t length) { return grain_for(2 * length + 48); }
+/// An exponential costs about two cheap ops, and a row's reductions as much as 16 elements.
+int64_t grain_for_rows(int64_t length) { return grain_for(2 * length + 16); }
 
 template <class T>
 void run_softmax(const kernel::Softmax& kernel, const Operands& operands) {
@@ -53,8 +54,8 @@ int64_t count_targets(const char* op, const View& targets, int64_t classes, int6
     const int64_t target = targets.as<int64_t>()[row];
     if (target == ignore_index) continue;
     if (target < 0 || target >= classes) {
-      fail("{}: target {} is out of range for {} classes; number the classes from 0", op, target,
-           classes);
+      fail("{}: target {} is out of range for {} classes; number the classes from 0", op,
+           std::to_string(target), std::to_string(classes));
     }
     ++count;
   }

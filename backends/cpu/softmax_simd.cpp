@@ -1,3 +1,4 @@
+#include <spool/backends/cpu/fixed_width.h>
 #include <spool/backends/cpu/softmax.h>
 
 #include <algorithm>
@@ -9,7 +10,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 #include <spool/backends/cpu/simd_math-inl.h>
-#include <spool/backends/cpu/simd_tail-inl.h>
+#include <spool/backends/cpu/simd_square-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
@@ -17,11 +18,6 @@ namespace {
 
 template <class T>
 using Lines = typename SoftmaxLoops<T>::Lines;
-
-template <class T>
-HWY_INLINE int64_t lanes() {
-  return static_cast<int64_t>(hn::Lanes(Tag<T>()));
-}
 
 /// What `Tail` is to the last vector of a row, for all the others.
 template <class T>
@@ -35,7 +31,7 @@ struct Whole {
 template <class T, class Body>
 HWY_INLINE void for_each_vector(int64_t begin, int64_t end, const Body& body) {
   int64_t i = begin;
-  for (; i + lanes<T>() < end; i += lanes<T>()) body(i, Whole<T>());
+  for (; i + lanes<T> < end; i += lanes<T>) body(i, Whole<T>());
   body(i, Tail<T>(end - i));
 }
 
@@ -44,7 +40,7 @@ template <class T, class Term>
 HWY_INLINE Vec<T> sum_over_row(int64_t length, const Term& term) {
   const Tag<T> d;
   // Each block starts from 0, so that the rounding of a long row stays small.
-  constexpr int64_t block = 2048;
+  constexpr int64_t block = int64_t{128} * lanes<T>;
   double earlier = 0;
   for (int64_t begin = 0;; begin += block) {
     Vec<T> sum = hn::Zero(d);
@@ -65,9 +61,9 @@ HWY_INLINE Vec<T> max_of_row(const T* x, int64_t length) {
   Vec<T> even = hn::Set(d, -std::numeric_limits<T>::infinity());
   Vec<T> odd = even;
   int64_t i = 0;
-  for (; i + 2 * lanes<T>() < length; i += 2 * lanes<T>()) {
+  for (; i + 2 * lanes<T> < length; i += 2 * lanes<T>) {
     even = hn::Max(even, hn::LoadU(d, x + i));
-    odd = hn::Max(odd, hn::LoadU(d, x + i + lanes<T>()));
+    odd = hn::Max(odd, hn::LoadU(d, x + i + lanes<T>));
   }
   for_each_vector<T>(i, length, [&](int64_t j, auto part) HWY_ATTR {
     even = hn::Max(even, part.or_else(part.load(x + j), even));
@@ -91,14 +87,6 @@ HWY_INLINE T log_sum_of_row(const T* x, int64_t length, Vec<T> max) {
 template <class T>
 HWY_INLINE void softmax_row(const T* x, T* out, int64_t length, T scale) {
   const Tag<T> d;
-  if (length <= lanes<T>()) {
-    const Tail<T> row(length);
-    const Vec<T> lowest = hn::Set(d, -std::numeric_limits<T>::infinity());
-    const Vec<T> max = hn::MaxOfLanes(d, row.or_else(row.load(x), lowest));
-    const Vec<T> exps = row.or_else(shifted_exp(x, max, row), hn::Zero(d));
-    row.store(hn::Mul(exps, hn::Set(d, scale / hn::GetLane(hn::SumOfLanes(d, exps)))), out);
-    return;
-  }
   const Vec<T> max = max_of_row(x, length);
   const Vec<T> sum = sum_over_row<T>(length, [&](int64_t i, auto part) HWY_ATTR {
     const Vec<T> exps = shifted_exp(x + i, max, part);
@@ -119,6 +107,69 @@ HWY_INLINE void log_softmax_row(const T* x, T* out, int64_t length) {
     part.store(hn::Sub(hn::Sub(part.load(x + i), max), log_sum), out + i);
   });
 }
+
+/// A vector's worth of short rows, turned so that each has a lane. Within one row, the reductions
+/// across lanes would cost several times the exponentials.
+template <class T>
+class ShortRows {
+ public:
+  static constexpr int64_t max_length = 32;
+
+  /// Takes as many of the `available` rows as fit.
+  HWY_INLINE ShortRows(const T* x, int64_t available, int64_t length)
+      : count_(std::min<int64_t>(available, lanes<T>)), length_(length) {
+    for (int64_t j = 0; j < length; j += lanes<T>) {
+      pack_square(x + j, length, count_, width_from(j), turned_ + j * lanes<T>, lanes<T>);
+    }
+    max_ = hn::Set(Tag<T>(), -std::numeric_limits<T>::infinity());
+    for (int64_t j = 0; j < length; ++j) max_ = hn::Max(max_, at(j));
+  }
+
+  HWY_INLINE int64_t count() const { return count_; }
+  HWY_INLINE Vec<T> max() const { return max_; }
+
+  HWY_INLINE Vec<T> log_sum() const {
+    Vec<T> sum = hn::Zero(Tag<T>());
+    for (int64_t j = 0; j < length_; ++j) sum = hn::Add(sum, vector_exp(hn::Sub(at(j), max_)));
+    return vector_log(sum);
+  }
+
+  HWY_INLINE void write_softmax(Vec<T> scales, T* out) {
+    Vec<T> sum = hn::Zero(Tag<T>());
+    for (int64_t j = 0; j < length_; ++j) {
+      set(j, vector_exp(hn::Sub(at(j), max_)));
+      sum = hn::Add(sum, at(j));
+    }
+    const Vec<T> factor = hn::Div(scales, sum);
+    for (int64_t j = 0; j < length_; ++j) set(j, hn::Mul(at(j), factor));
+    write(out);
+  }
+
+  HWY_INLINE void write_log_softmax(T* out) {
+    const Vec<T> normaliser = log_sum();
+    for (int64_t j = 0; j < length_; ++j) set(j, hn::Sub(hn::Sub(at(j), max_), normaliser));
+    write(out);
+  }
+
+ private:
+  HWY_INLINE Vec<T> at(int64_t j) const { return hn::Load(Tag<T>(), turned_ + j * lanes<T>); }
+  HWY_INLINE void set(int64_t j, Vec<T> values) {
+    hn::Store(values, Tag<T>(), turned_ + j * lanes<T>);
+  }
+  HWY_INLINE int64_t width_from(int64_t j) const {
+    return std::min<int64_t>(lanes<T>, length_ - j);
+  }
+  HWY_NOINLINE void write(T* out) const {
+    for (int64_t j = 0; j < length_; j += lanes<T>) {
+      unpack_square(turned_ + j * lanes<T>, out + j, length_, count_, width_from(j));
+    }
+  }
+
+  HWY_ALIGN T turned_[max_length * lanes<T>];
+  Vec<T> max_;
+  int64_t count_;
+  int64_t length_;
+};
 
 /// What a backward pass sums along a line.
 template <class T, class Part>
@@ -150,6 +201,12 @@ HWY_FLATTEN void rows(const Lines<T>& given) {
   if (lines.y != nullptr) {
     for (int64_t i = 0; i < end; i += length) {
       backward_row(lines.x + i, lines.y + i, lines.out + i, length, lines.log);
+    }
+  } else if (length <= ShortRows<T>::max_length) {
+    for (int64_t row = 0; row < lines.count; row += lanes<T>) {
+      ShortRows<T> some(lines.x + row * length, lines.count - row, length);
+      T* out = lines.out + row * length;
+      lines.log ? some.write_log_softmax(out) : some.write_softmax(hn::Set(Tag<T>(), 1), out);
     }
   } else if (lines.log) {
     for (int64_t i = 0; i < end; i += length) log_softmax_row(lines.x + i, lines.out + i, length);
@@ -192,7 +249,7 @@ HWY_FLATTEN void columns(const Lines<T>& given) {
   const Tag<T> d;
   const Lines<T> lines = given;
   const T* x = lines.x;
-  const int64_t width = (lines.count + lanes<T>() - 1) / lanes<T>() * lanes<T>();
+  const int64_t width = (lines.count + lanes<T> - 1) / lanes<T> * lanes<T>;
   HWY_ALIGN T sums[SoftmaxLoops<T>::max_width];
   if (lines.y != nullptr) {
     sum_over_columns(lines, width, sums, [&](int64_t i, int64_t, auto part) HWY_ATTR {
@@ -215,7 +272,7 @@ HWY_FLATTEN void columns(const Lines<T>& given) {
     if (!lines.log) part.store(exps, lines.out + i);
     return exps;
   });
-  for (int64_t column = 0; column < width; column += lanes<T>()) {
+  for (int64_t column = 0; column < width; column += lanes<T>) {
     const Vec<T> sum = hn::Load(d, sums + column);
     hn::Store(lines.log ? vector_log(sum) : hn::Div(hn::Set(d, 1), sum), d, sums + column);
   }
@@ -229,28 +286,63 @@ HWY_FLATTEN void columns(const Lines<T>& given) {
 }
 
 template <class T>
-HWY_FLATTEN void cross_entropy(const typename SoftmaxLoops<T>::Losses& given) {
-  const auto losses = given;
+using Losses = typename SoftmaxLoops<T>::Losses;
+
+/// The losses of `count` rows from `first`, which are at most a vector's worth.
+template <class T>
+HWY_INLINE void write_losses(const Losses<T>& losses, int64_t first, int64_t count) {
   const int64_t classes = losses.classes;
-  for (int64_t row = 0; row < losses.count; ++row) {
-    const T* x = losses.logits + row * classes;
-    const int64_t target = losses.targets[row];
-    const bool is_ignored = target == losses.ignore_index;
-    if (losses.grads != nullptr) {
-      T* out = losses.out + row * classes;
-      if (is_ignored) {
-        std::fill_n(out, classes, T{0});
-      } else {
-        const T grad = losses.grads[row * losses.grad_stride];
-        softmax_row(x, out, classes, grad);
-        out[target] -= grad;
-      }
-    } else if (is_ignored) {
-      losses.out[row] = 0;
-    } else {
-      const Vec<T> max = max_of_row(x, classes);
-      losses.out[row] = log_sum_of_row(x, classes, max) - (x[target] - hn::GetLane(max));
+  const T* x = losses.logits + first * classes;
+  HWY_ALIGN T maxima[lanes<T>];
+  HWY_ALIGN T log_sums[lanes<T>];
+  if (classes <= ShortRows<T>::max_length) {
+    const ShortRows<T> some(x, count, classes);
+    hn::Store(some.max(), Tag<T>(), maxima);
+    hn::Store(some.log_sum(), Tag<T>(), log_sums);
+  } else {
+    for (int64_t i = 0; i < count; ++i) {
+      const Vec<T> max = max_of_row(x + i * classes, classes);
+      maxima[i] = hn::GetLane(max);
+      log_sums[i] = log_sum_of_row(x + i * classes, classes, max);
     }
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t target = losses.targets[first + i];
+    losses.out[first + i] =
+        target == losses.ignore_index ? 0 : log_sums[i] - (x[i * classes + target] - maxima[i]);
+  }
+}
+
+template <class T>
+HWY_INLINE void write_gradients(const Losses<T>& losses, int64_t first, int64_t count) {
+  const int64_t classes = losses.classes;
+  const T* x = losses.logits + first * classes;
+  T* out = losses.out + first * classes;
+  HWY_ALIGN T grads[lanes<T>] = {};
+  for (int64_t i = 0; i < count; ++i) grads[i] = losses.grads[(first + i) * losses.grad_stride];
+  if (classes <= ShortRows<T>::max_length) {
+    ShortRows<T>(x, count, classes).write_softmax(hn::Load(Tag<T>(), grads), out);
+  } else {
+    for (int64_t i = 0; i < count; ++i)
+      softmax_row(x + i * classes, out + i * classes, classes, grads[i]);
+  }
+  for (int64_t i = 0; i < count; ++i, out += classes) {
+    const int64_t target = losses.targets[first + i];
+    if (target == losses.ignore_index) {
+      std::fill_n(out, classes, T{0});
+    } else {
+      out[target] -= grads[i];
+    }
+  }
+}
+
+template <class T>
+HWY_FLATTEN void cross_entropy(const Losses<T>& given) {
+  const Losses<T> losses = given;
+  for (int64_t row = 0; row < losses.count; row += lanes<T>) {
+    const int64_t count = std::min<int64_t>(lanes<T>, losses.count - row);
+    losses.grads != nullptr ? write_gradients<T>(losses, row, count)
+                            : write_losses<T>(losses, row, count);
   }
 }
 

@@ -1,0 +1,323 @@
+#include <doctest/doctest.h>
+#include <spool/spool.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <string>
+
+#include "tests/support/op_table.h"
+
+using namespace spool;
+using namespace spool::test;
+using doctest::Contains;
+
+namespace {
+
+/// Einstein's sum by brute force, for explicit subscripts without an ellipsis.
+Array einstein(const Arrays& x, const std::vector<std::string>& inputs, const std::string& output) {
+  std::map<char, int64_t> sizes;
+  for (size_t i = 0; i < x.size(); ++i) {
+    for (int64_t axis = 0; axis < x[i].ndim(); ++axis) {
+      int64_t& size = sizes.try_emplace(inputs[i][axis], 1).first->second;
+      if (size == 1) size = x[i].shape[axis];
+    }
+  }
+  std::string letters;
+  Shape all;
+  for (const auto& [letter, size] : sizes) {
+    letters += letter;
+    all.push_back(size);
+  }
+  const auto pick = [&](const std::string& some, const Shape& from) {
+    Shape picked;
+    for (const char letter : some) picked.push_back(from[letters.find(letter)]);
+    return picked;
+  };
+  Array result = filled(pick(output, all), 0);
+  for_each_index(all, [&](const Shape& index) {
+    double term = 1;
+    for (size_t i = 0; i < x.size(); ++i) term *= x[i].at(pick(inputs[i], index));
+    result.at(pick(output, index)) += term;
+  });
+  return result;
+}
+
+Array matmul_reference(const Arrays& x) {
+  const auto batch = [](int64_t ndim) {
+    return std::string("abc").substr(5 - std::max<int64_t>(ndim, 2));
+  };
+  const int64_t left = x[0].ndim();
+  const int64_t right = x[1].ndim();
+  const std::string row = left > 1 ? "i" : "";
+  const std::string column = right > 1 ? "j" : "";
+  return einstein({x[0], x[1]}, {batch(left) + row + "k", batch(right) + "k" + column},
+                  batch(std::max(left, right)) + row + column);
+}
+
+Array plus(const Array& a, const Array& b, double a_scale = 1, double b_scale = 1) {
+  return map_elements({a, b}, [=](const double* v) { return a_scale * v[0] + b_scale * v[1]; });
+}
+
+/// Whole numbers, whose sums are exact in any order, with no period that a tile could share.
+std::vector<double> whole_numbers(int64_t count, Random& random) {
+  std::vector<double> values(count);
+  for (double& value : values) value = static_cast<double>(random.integer(-4, 4));
+  return values;
+}
+
+/// Checks a b + bias exactly, in all four orientations, by multiplying both sides by a vector.
+void check_product(int64_t m, int64_t n, int64_t k) {
+  INFO(m, " by ", k, " times ", k, " by ", n);
+  Random random(m * n + k);
+  const auto draw = [&](const Shape& shape) {
+    return tensor(whole_numbers(shape[0] * shape[1], random), {.device = test_device()})
+        .view(shape);
+  };
+  const Tensor a = draw({m, k});
+  const Tensor b = draw({k, n});
+  const Tensor bias = draw({1, n})[0];
+  const Tensor probe = draw({1, n}) * 2 + 1;
+  const Tensor expected = (a * (b * probe).sum(1)).sum(1) + (bias * probe).sum();
+  for (const DType dtype : {float32, float64}) {
+    for (const int flips : {0, 1, 2, 3}) {
+      CAPTURE(dtype);
+      CAPTURE(flips);
+      const Tensor left = (flips & 1 ? a.t().contiguous().t() : a).to(dtype);
+      const Tensor right = (flips & 2 ? b.t().contiguous().t() : b).to(dtype);
+      CHECK(equal((addmm(bias.to(dtype), left, right) * probe).sum(1), expected));
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("matmul") {
+  check_row(
+      {.op = [](const Tensors& x) { return matmul(x[0], x[1]); },
+       .reference = matmul_reference,
+       .samples = {{{3, 4}, {4, 5}},
+                   {{4}, {4}},
+                   {{4}, {4, 3}},
+                   {{3, 4}, {4}},
+                   {{1, 1}, {1, 1}},
+                   {{3, 1}, {1, 2}},
+                   {{2, 3, 4}, {4, 2}},
+                   {{3, 1, 4}, {4, 2}},
+                   {{3, 4}, {2, 4, 2}},
+                   {{4}, {2, 4, 3}},
+                   {{2, 3, 4}, {4}},
+                   {{2, 3, 2}, {2, 2, 3}},
+                   {{2, 1, 2, 3}, {3, 3, 2}},
+                   {{2, 0}, {0, 3}},
+                   {{0, 2}, {2, 3}},
+                   {{0, 2, 3}, {3, 2}},
+                   {{0}, {0}}},
+       .large = {{{13, 35}, {35, 18}}},
+       .dtypes = numeric_dtypes,
+       .magnitude = 32,
+       .out = [](const Tensor& out, const Tensors& x) { return matmul_out(out, x[0], x[1]); }});
+}
+
+TEST_CASE("linear") {
+  check_row({.op = [](const Tensors& x) { return linear(x[0], x[1], x[2]); },
+             .reference =
+                 [](const Arrays& x) {
+                   return plus(matmul_reference({x[0], einstein({x[1]}, {"ij"}, "ji")}), x[2]);
+                 },
+             .samples = {{{3, 4}, {5, 4}, {5}},
+                         {{4}, {2, 4}, {2}},
+                         {{2, 3, 4}, {2, 4}, {2}},
+                         {{3, 4}, {1, 4}, {1}},
+                         {{3, 2}, {2, 2}, {3, 1}},
+                         {{3, 0}, {2, 0}, {2}},
+                         {{0, 3}, {2, 3}, {2}}},
+             .dtypes = numeric_dtypes,
+             .magnitude = 32});
+}
+
+TEST_CASE("dot, mv, mm, bmm and outer") {
+  const auto row = [](Tensor (*op)(const Tensor&, const Tensor&), const Sample& sample) {
+    return Row{.op = [op](const Tensors& x) { return op(x[0], x[1]); },
+               .reference = matmul_reference,
+               .samples = {sample},
+               .dtypes = numeric_dtypes,
+               .magnitude = 32};
+  };
+  check_row(row(dot, {{19}, {19}}));
+  check_row(row(mv, {{3, 5}, {5}}));
+  check_row(row(mm, {{3, 5}, {5, 2}}));
+  check_row(row(bmm, {{2, 3, 4}, {2, 4, 2}}));
+  Row pairs = row(outer, {{3}, {4}});
+  pairs.reference = [](const Arrays& x) { return einstein(x, {"i", "j"}, "ij"); };
+  check_row(pairs);
+}
+
+TEST_CASE("addmm") {
+  for (const int beta : {0, 1, 2}) {
+    const int alpha = beta == 1 ? 1 : 3;
+    check_row(
+        {.op = [=](const Tensors& x) { return addmm(x[2], x[0], x[1], beta, alpha); },
+         .reference = [=](const Arrays& x) { return plus(matmul_reference(x), x[2], alpha, beta); },
+         .samples = {{{3, 4}, {4, 2}, {2}}, {{3, 4}, {4, 2}, {3, 2}}, {{2, 0}, {0, 2}, {}}},
+         .dtypes = {int32, float32, float64},
+         .magnitude = 32});
+  }
+  CHECK(equal(addmm(full({1}, NAN), ones({1, 2}), ones({2, 1}), 0), tensor({{2.0}})));
+}
+
+TEST_CASE("einsum") {
+  struct Case {
+    const char* equation;
+    Sample shapes;
+    std::vector<std::string> inputs;
+    std::string output;
+  };
+  const std::vector<Case> cases = {
+      {"ij,jk->ik", {{2, 3}, {3, 4}}, {"ij", "jk"}, "ik"},
+      {"bhqd, bhkd -> bhqk", {{2, 2, 3, 2}, {2, 2, 2, 2}}, {"bhqd", "bhkd"}, "bhqk"},
+      {"kj,jA", {{2, 3}, {3, 4}}, {"kj", "jA"}, "Ak"},
+      {"ii", {{3, 3}}, {"ii"}, ""},
+      {"ijii->ji", {{2, 3, 2, 2}}, {"ijii"}, "ji"},
+      {"ij,kl->li", {{2, 3}, {2, 2}}, {"ij", "kl"}, "li"},
+      {"bn,anm,bm->ba", {{2, 3}, {2, 3, 2}, {2, 2}}, {"bn", "anm", "bm"}, "ba"},
+      {"...ij,...jk", {{2, 1, 2, 3}, {3, 3, 2}}, {"abij", "bjk"}, "abik"},
+      {"i...,i->...", {{3, 2, 2}, {3}}, {"iab", "i"}, "ab"},
+      {"i...->i", {{3, 2, 2}}, {"iab"}, "i"},
+      {"ij,ij->i", {{2, 1}, {2, 3}}, {"ij", "ij"}, "i"},
+      {"ij,jk", {{2, 0}, {0, 3}}, {"ij", "jk"}, "ik"},
+      {",i->i", {{}, {3}}, {"", "i"}, "i"}};
+  for (const Case& each : cases) {
+    CAPTURE(std::string(each.equation));
+    check_row({.op = [&](const Tensors& x) { return einsum(each.equation, x); },
+               .reference = [&](const Arrays& x) { return einstein(x, each.inputs, each.output); },
+               .samples = {each.shapes},
+               .dtypes = {int16, float32, float64},
+               .magnitude = 64});
+  }
+}
+
+TEST_CASE("tensordot") {
+  check_row({.op = [](const Tensors& x) { return tensordot(x[0], x[1]); },
+             .reference =
+                 [](const Arrays& x) {
+                   return einstein(x, {"ijk", "jkl"}, "il");
+                 },
+             .samples = {{{2, 3, 2}, {3, 2, 4}}, {{2, 1, 2}, {3, 2, 4}}},
+             .dtypes = {int64, float32, float64},
+             .magnitude = 32});
+  check_row({.op =
+                 [](const Tensors& x) {
+                   return tensordot(x[0], x[1], {-1, 0}, {0, 2});
+                 },
+             .reference =
+                 [](const Arrays& x) {
+                   return einstein(x, {"ijk", "kli"}, "jl");
+                 },
+             .samples = {{{2, 3, 4}, {4, 2, 2}}},
+             .dtypes = {int64, float32, float64},
+             .magnitude = 32});
+}
+
+TEST_CASE("matmul is exact on each side of every tile") {
+  for (int64_t m = 1; m <= 15; ++m) check_product(m, 5 * m - 4, 3 + 2 * m);
+  for (int64_t n = 1; n <= 18; ++n) check_product(19 - n, n, 40 - n % 3 * 8);
+  for (const int64_t n : {16, 32, 48, 64, 129}) check_product(7, n, n);
+}
+
+TEST_CASE("matmul is exact by every route") {
+  check_product(67, 10, 301);
+  check_product(530, 70, 33);
+  check_product(1, 300, 270);
+  check_product(300, 1, 270);
+  check_product(50, 150, 290);
+  check_product(3, 18, 4200);
+  check_product(2, 3, 40001);
+  check_product(1, 1, 70000);
+  check_product(385, 387, 389);
+}
+
+TEST_CASE("matmul shares a batch between threads") {
+  for (const Shape& shape : {Shape{40, 33, 33}, Shape{3, 130, 130}}) {
+    const Tensor a = randint(-4, 5, shape, {float32, test_device()});
+    const Tensor b = randint(-4, 5, shape, {float32, test_device()});
+    const Tensor all = matmul(a, b);
+    for (int64_t i = 0; i < shape[0]; ++i) CHECK(equal(all[i], matmul(a[i], b[i])));
+    CHECK(equal(all.to(int32), matmul(a.to(int32), b.to(int32))));
+  }
+}
+
+TEST_CASE("matmul keeps NaN and infinity to their own rows and columns") {
+  for (const int64_t n : {3, 10, 67}) {
+    Tensor a = ones({n, 35}, {.device = test_device()});
+    a[{1, 34}] = NAN;
+    a[{2, 0}] = INFINITY;
+    const Tensor b = ones_like(a);
+    for (const Tensor& c : {matmul(a, b.t()), matmul(b, a.t().contiguous()).t()}) {
+      CHECK(isnan(c[1]).all().item<bool>());
+      CHECK(isinf(c[2]).all().item<bool>());
+      CHECK((c == 35).sum().item<int64_t>() == n * (n - 2));
+    }
+  }
+}
+
+TEST_CASE("dot of a long float32 vector does not drift") {
+  const Tensor x = full({4'000'000}, 0.1, {.device = test_device()});
+  CHECK(dot(x, x).item<double>() == doctest::Approx(40000.0012).epsilon(1e-5));
+}
+
+TEST_CASE("matmul over no terms is zero on a dirty allocator") {
+  static_cast<void>(full({2, 3}, 7.0));
+  CHECK(equal(matmul(ones({2, 0}), ones({0, 3})), zeros({2, 3})));
+}
+
+TEST_CASE("matmul_out may overwrite its operands") {
+  const Tensor a = tensor({{1.0, 2.0}, {3.0, 4.0}});
+  matmul_out(a, a, a);
+  CHECK(equal(a, tensor({{7.0, 10.0}, {15.0, 22.0}})));
+}
+
+TEST_CASE("a weight's gradient has the weight's layout") {
+  const Tensor x = ones({2, 5, 3});
+  const Tensor weight = ones({4, 3}).requires_grad_();
+  CHECK(grad(linear(x, weight).sum(), {weight})[0].is_contiguous());
+  CHECK(grad(matmul(x, weight.t()).sum(), {weight})[0].is_contiguous());
+}
+
+TEST_CASE("a product keeps only the operands that its gradient needs") {
+  const Tensor weight = ones({4, 3}).requires_grad_();
+  const Tensor loss = linear(ones({2, 3}), weight).sum();
+  weight.detach().zero_();
+  loss.backward();
+  CHECK(equal(weight.grad(), full({4, 3}, 2.0)));
+}
+
+TEST_CASE("products refuse what they cannot multiply") {
+  const Tensor a = ones({2, 3});
+
+  CHECK_THROWS_WITH_AS(matmul(a, a),
+                       Contains("matmul: shapes [2, 3] and [2, 3] cannot be multiplied"), Error);
+  CHECK_THROWS_WITH_AS(matmul(a, ones({})), Contains("must each have an axis"), Error);
+  CHECK_THROWS_WITH_AS(matmul(ones({2, 1, 1}), ones({3, 1, 1})), Contains("axis -3 is 2 and 3"),
+                       Error);
+  CHECK_THROWS_WITH_AS(matmul(a, a.t().to(float64)), Contains("float32 and float64"), Error);
+  CHECK_THROWS_WITH_AS(matmul(a > 0, a.t() > 0), Contains("bool"), Error);
+  CHECK_THROWS_WITH_AS(matmul_out(ones({3, 3}), a, a.t()), Contains("matmul_out"), Error);
+  CHECK_THROWS_WITH_AS(linear(a, a.t()), Contains("[out, in]"), Error);
+  CHECK_THROWS_WITH_AS(linear(a, a, ones({3})), Contains("does not broadcast"), Error);
+  CHECK_THROWS_WITH_AS(dot(a, a), Contains("dot: needs operands of 1 and 1 axes"), Error);
+  CHECK_THROWS_WITH_AS(bmm(ones({1, 2, 2}), ones({3, 2, 2})), Contains("batch sizes"), Error);
+  CHECK_THROWS_WITH_AS(outer(a, a), Contains("two vectors"), Error);
+  CHECK_THROWS_WITH_AS(addmm(ones({3, 2, 2}), a, a.t()), Contains("does not broadcast"), Error);
+  CHECK_THROWS_WITH_AS(tensordot(a, a.t()), Contains("does not match"), Error);
+  CHECK_THROWS_WITH_AS(tensordot(a, a, {0, 0}, {0, 1}), Contains("tensordot"), Error);
+  CHECK_THROWS_WITH_AS(tensordot(a, a, 3), Contains("cannot sum over 3 axes"), Error);
+  CHECK_THROWS_WITH_AS(einsum("ij,jk", {a}), Contains("names 2 operands"), Error);
+  CHECK_THROWS_WITH_AS(einsum("ijk", {a}), Contains("does not fit operand 0"), Error);
+  CHECK_THROWS_WITH_AS(einsum("ij,jk", {a, a}), Contains("'j' has sizes 3 and 2"), Error);
+  CHECK_THROWS_WITH_AS(einsum("ii", {a}), Contains("repeats in one operand"), Error);
+  CHECK_THROWS_WITH_AS(einsum("ij->ii", {a}), Contains("is repeated"), Error);
+  CHECK_THROWS_WITH_AS(einsum("ij->k", {a}), Contains("no operand"), Error);
+  CHECK_THROWS_WITH_AS(einsum("i.j", {a}), Contains("only letters"), Error);
+  CHECK_THROWS_WITH_AS(einsum("...i...", {a}), Contains("only letters"), Error);
+}
