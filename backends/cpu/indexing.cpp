@@ -146,6 +146,7 @@ void walk(const LoopPlan<3>& plan, int64_t begin, int64_t end, T* plain_data, T*
   const int64_t plain_stride = plan.strides[0][plain];
   const int64_t table_stride = plan.strides[0][table];
   const int64_t place_stride = plan.strides[0][places];
+  const int64_t row_stride = plan.ndim > 1 ? plan.strides[1][table] : 0;
   for_each_run(plan, begin, end, [=](const int64_t* offsets, int64_t count) {
     T* elements = plain_data + offsets[plain];
     T* entries = table_data + offsets[table];
@@ -153,8 +154,15 @@ void walk(const LoopPlan<3>& plan, int64_t begin, int64_t end, T* plain_data, T*
     if (plain_stride == 1 && table_stride == 1 && place_stride == 0) {
       move_row(elements, entries + *place * scale, count);
     } else if (plain_stride == 1 && table_stride == 0 && place_stride == 1 && scale == 1) {
+      // The processor cannot foresee jumps within a row, so the same ones are fetched for the next.
+      const auto next_row = reinterpret_cast<uintptr_t>(entries) + row_stride * sizeof(T);
+      int64_t i = 0;
+      for (; i + 4 <= count; i += 4) {
+        __builtin_prefetch(reinterpret_cast<const void*>(next_row + place[i] * sizeof(T)));
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < count; ++i) move(elements[i], entries[place[i]]);
+        for (int64_t j = 0; j < 4; ++j) move(elements[i + j], entries[place[i + j]]);
+      }
+      for (; i < count; ++i) move(elements[i], entries[place[i]]);
     } else {
       for (int64_t i = 0; i < count; ++i) {
         move(elements[i * plain_stride],

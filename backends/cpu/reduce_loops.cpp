@@ -28,7 +28,8 @@ HWY_INLINE Wide load_term(const T* from, Wide center) {
   return is_moments<Fold> ? hn::Sub(load_wide(from), center) : load_wide(from);
 }
 
-template <class Fold, class T>
+// A row that `is_short` fills at most two vectors, and would spend most of its time on the loops.
+template <class Fold, bool is_short, class T>
 void add_along(const Block block, const States<double> states) {
   const int64_t lanes = wide_lanes();
   const int64_t last = block.terms - lanes;
@@ -39,7 +40,10 @@ void add_along(const Block block, const States<double> states) {
     Wide sum = hn::IfThenZeroElse(counted_already, load_term<Fold>(terms + last, center));
     Wide squares = hn::Mul(sum, sum);
     int64_t t = 0;
-    for (; t + 3 * lanes < last; t += 4 * lanes) {
+    prefetch_ahead(terms);
+    for (; !is_short && t + 3 * lanes < last; t += 4 * lanes) {
+      prefetch_ahead(terms + t);
+      prefetch_ahead(terms + t + 2 * lanes);
       const Wide a = load_term<Fold>(terms + t, center);
       const Wide b = load_term<Fold>(terms + t + lanes, center);
       const Wide c = load_term<Fold>(terms + t + 2 * lanes, center);
@@ -52,6 +56,7 @@ void add_along(const Block block, const States<double> states) {
       const Wide a = load_term<Fold>(terms + t, center);
       sum = hn::Add(sum, a);
       squares = hn::MulAdd(a, a, squares);
+      if constexpr (is_short) break;
     }
     states.values[output] += total_of(sum);
     if constexpr (is_moments<Fold>) states.extras[output] += total_of(squares);
@@ -73,6 +78,8 @@ void pick_along(D d, const Block block, const States<double> states) {
     auto best = hn::LoadU(d, terms + last);
     auto nans = hn::IsNaN(best);  // Max and Min treat NaN differently on each processor
     for (int64_t t = 0; t < last; t += 2 * lanes) {
+      prefetch_ahead(terms + t);
+      prefetch_ahead(terms + t + lanes);
       const auto a = hn::LoadU(d, terms + t);
       const auto b = hn::LoadU(d, terms + std::min(t + lanes, last));
       best = better_of<Fold>(best, better_of<Fold>(a, b));
@@ -149,7 +156,8 @@ template <class Fold, class T>
 void simd_loop(const Block& block, const States<double>& states) {
   if (block.term_stride == 1 && block.terms >= wide_lanes()) {
     if constexpr (!is_extreme<Fold>) {
-      add_along<Fold, T>(block, states);
+      const bool is_short = block.terms <= 2 * wide_lanes();
+      (is_short ? add_along<Fold, true, T> : add_along<Fold, false, T>)(block, states);
     } else if (block.terms >= static_cast<int64_t>(hn::Lanes(hn::ScalableTag<T>()))) {
       pick_along<Fold>(hn::ScalableTag<T>(), block, states);
     } else {

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <limits>
 
 namespace spool::detail::cpu {
@@ -109,20 +110,35 @@ void merge_into(const States<A>& states, int64_t output, State<A> later) {
 
 /// The loop for elements of type T with any strides.
 template <class Fold, class T, class A = typename Fold::Accumulator>
-[[gnu::noinline]] void plain_loop(const Block& block, const States<A>& states) {
-  // A few terms at a time suits either order in memory, and lets the chains of additions overlap.
-  constexpr int64_t group = 16;
+[[gnu::noinline]] void plain_loop(const Block& shared_block, const States<A>& states) {
+  const Block block = shared_block;  // which a write to `states` cannot then be taken to change
+  // Where the outputs lie closer together than the terms, a few rows at a time stay in the cache.
+  const bool is_across =
+      block.outputs > 4 && std::abs(block.output_stride) < std::abs(block.term_stride);
+  const int64_t group = is_across ? 8 : block.terms;
   for (int64_t begin = 0; begin < block.terms; begin += group) {
     const int64_t end = std::min(begin + group, block.terms);
+    const int64_t quarter = (end - begin) / 4;
     for (int64_t output = 0; output < block.outputs; ++output) {
       const T* terms = static_cast<const T*>(block.data) + output * block.output_stride;
       const A center = std::is_same_v<Fold, fold::Moments> ? states.centers[output] : 0;
-      State<A> state = Fold::start;
-      for (int64_t t = begin; t < end; ++t) {
+      const auto add = [&](State<A>& state, int64_t t) {
         const A x = static_cast<A>(terms[t * block.term_stride]) - center;
         state = Fold::merge(state, Fold::of(x, block.first_position + t));
+      };
+      // Four chains, so that no step waits for the one before it.
+      State<A> a = Fold::start;
+      // Against the best so far a new extreme is rare, which the processor can predict.
+      if constexpr (requires { Fold::top; }) a = {states.values[output], states.extras[output]};
+      State<A> b = a, c = a, d = a;
+      for (int64_t t = begin; t < begin + quarter; ++t) {
+        add(a, t);
+        add(b, t + quarter);
+        add(c, t + 2 * quarter);
+        add(d, t + 3 * quarter);
       }
-      merge_into<Fold>(states, output, state);
+      for (int64_t t = begin + 4 * quarter; t < end; ++t) add(d, t);
+      merge_into<Fold>(states, output, Fold::merge(Fold::merge(a, b), Fold::merge(c, d)));
     }
   }
 }

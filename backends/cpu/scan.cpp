@@ -34,6 +34,8 @@ void sum_along_row(float* out, const float* in, int64_t length) {
   Wide before = hn::Zero(wide);
   int64_t i = 0;
   for (; lanes <= 8 && i + lanes <= length; i += lanes) {
+    prefetch_ahead(in + i);
+    prefetch_ahead(out + i);
     const Wide sums = add_lower_lanes<4>(add_lower_lanes<2>(add_lower_lanes<1>(load_wide(in + i))));
     store_wide(hn::Add(before, sums), out + i);
     before = hn::Add(before, hn::TableLookupLanes(sums, last_lane));
