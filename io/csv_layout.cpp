@@ -98,6 +98,11 @@ Agreement agreement_of(Rows rows) {
   return best;
 }
 
+/// Lines that only end in a delimiter are split alike by it, but into a single cell.
+bool has_several_columns(Rows rows) {
+  return std::any_of(rows.begin(), rows.end(), [](const Row& row) { return row.cells.size() > 1; });
+}
+
 /// Whether a name stands over lines such as "1,5", where the comma need not be a delimiter.
 bool is_column_of_decimal_commas(Rows rows) {
   return rows.size() > 1 && rows[0].width == 1 && agreement_of(rows).width == 2 &&
@@ -132,11 +137,8 @@ char guess_delimiter(const CsvText& text, const char* start, const CsvOptions& o
       const auto first = std::find_if(rows.begin(), rows.end(), is_split);
       if (agreement.rows < 2 || !std::all_of(first, rows.end(), is_split)) continue;
     }
-    // Lines that end in a delimiter are split alike by it, but into a single cell.
-    const auto is_divided = [](const Row& row) { return row.cells.size() > 1; };
-    const bool divides = std::any_of(rows.begin(), rows.end(), is_divided);
-    const double score = (divides ? 1 : 0.1) * static_cast<double>(agreement.rows) /
-                         static_cast<double>(rows.size());
+    const double score = (has_several_columns(rows) ? 1 : 0.1) *
+                         static_cast<double>(agreement.rows) / static_cast<double>(rows.size());
     if (score > best_score) {
       best = delimiter;
       best_score = score;
@@ -170,6 +172,7 @@ bool is_certain_header(Rows rows) {
 
 /// How many of the rows stand above the header.
 std::size_t count_title_rows(Rows rows) {
+  if (!has_several_columns(rows)) return 0;
   const std::size_t width = agreement_of(rows).width;
   const std::size_t candidates = std::min(rows.size(), most_title_rows + 1);
   // The fullest certain header before the numbers start. It may lack the name of an index column.
@@ -187,11 +190,14 @@ std::size_t count_title_rows(Rows rows) {
   if (header) return *header;
   // Without one, only what cannot be a header: a lone cell, a comment or a block set apart.
   std::size_t titles = 0;
-  for (std::size_t i = 0; i + 1 < candidates && width > 1; ++i) {
+  for (std::size_t i = 0; i + 1 < candidates; ++i) {
     const Row& row = rows[i];
     const Row& next = rows[i + 1];
+    const bool has_names_below =
+        next.filled > 2 ||
+        (next.filled == 2 && std::none_of(next.cells.begin(), next.cells.end(), holds_value));
     const bool is_lone = row.cells.size() <= 1 && row.bad_quote == nullptr &&
-                         (row.width < width || next.filled > 2 || next.follows_blank);
+                         (row.width < width || has_names_below || next.cells.size() <= 1);
     if (row.width == width && !is_lone) break;
     const bool ends_block = next.follows_blank && row.filled < next.filled;
     if (ends_block || (titles == i && (is_lone || row.is_comment()))) titles = i + 1;
@@ -204,6 +210,11 @@ bool is_year(std::string_view cell) {
   return number && number->integer && number->value >= 1800 && number->value <= 2200;
 }
 
+bool is_date(std::string_view cell) {
+  return cell.size() >= 6 && is_digit(cell[0]) && !is_value(cell) &&
+         cell.find_first_not_of("0123456789-/.: TZ") == std::string_view::npos;
+}
+
 bool looks_like_data(Rows rows) {
   const Row& first = rows[0];
   const Rows below = rows.subspan(1);
@@ -213,7 +224,7 @@ bool looks_like_data(Rows rows) {
   for (std::size_t i = 0; i < first.cells.size(); ++i) {
     const std::string_view cell = first.at(i);
     if (is_word(cell) && holds_values(below, i)) return false;
-    values += is_value(cell);
+    values += is_value(cell) || (is_date(cell) && !below.empty() && is_date(below[0].at(i)));
     // Wide tables have a column for each year.
     years += is_year(cell) && !below.empty() && !is_year(below[0].at(i));
     repeated += is_word(cell) && std::any_of(below.begin(), below.end(),

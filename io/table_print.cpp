@@ -30,7 +30,7 @@ std::vector<int64_t> positions_shown(int64_t count, int64_t most) {
 /// In the cells of a terminal: fmt knows which characters take two when it pads.
 std::size_t width_of(const std::string& text) {
   const std::size_t room = 2 * text.size() + 1;
-  return room - (fmt::formatted_size("{:{}}", text, room) - text.size());
+  return room - (fmt::format("{:{}}", text, room).size() - text.size());
 }
 
 std::string cell_text(const Column& column, int64_t row) {

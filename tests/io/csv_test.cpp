@@ -45,6 +45,7 @@ TEST_CASE("a table is the same however it was saved") {
     check_mentions(only(table.warnings()), {"skipping", "skip_rows"});
   }
   CHECK(summary(read("Colours\n\nname,shade\nsky,blue\n")) == "name text sky; shade text blue");
+  CHECK(summary(read("Colours;\nMay;\nname;shade\nsky;blue")) == "name text sky; shade text blue");
   CHECK(summary(read("Report, May\na;b\n1,5;2\n")) == "a real 1.5; b integer 2");
 }
 
@@ -69,7 +70,8 @@ TEST_CASE("names") {
 }
 
 TEST_CASE("a first row that looks like data") {
-  for (const char* text : {"5.1,3.5,rose\n4.9,3,lily", "1,2\n", "red,big\nblue,big\nred,small"}) {
+  for (const char* text : {"5.1,3.5,rose\n4.9,3,lily", "1,2\n", "red,big\nblue,big\nred,small",
+                           "2024-01-01,Oslo\n2024-01-02,Rome"}) {
     CHECK_REFUSED(read(text), "line 1", "`header`");
   }
   CHECK(summary(read("1,x\n2,y", {.header = false})) == "0 integer 1|2; 1 text x|y");
@@ -79,6 +81,7 @@ TEST_CASE("a first row that looks like data") {
 }
 
 TEST_CASE("one column") {
+  CHECK(summary(read("tag\na,\nb,\n")) == "tag text a|b");
   CHECK(summary(read("tag\na\nb;c\nd\n\"\"\n")) == "tag text a|b;c|d|");
   const sp::Table prices = read("price\n1,5\n2,25\n3\n");
   CHECK(summary(prices) == "price real 1.5|2.25|3.0");
