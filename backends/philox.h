@@ -75,7 +75,7 @@ SPOOL_HOST_DEVICE T uniform(Real fraction, Real low, Real high) {
 
 /// A word below this comes with probability `p`.
 SPOOL_HOST_DEVICE inline uint64_t threshold_for(double p) {
-  return static_cast<uint64_t>(p * 0x1p32 + 0.5);
+  return static_cast<uint64_t>(std::rint(p * 0x1p32));
 }
 
 /// The block as a 128-bit fraction of `range`, which leaves a bias below 2^-64.

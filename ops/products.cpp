@@ -109,20 +109,10 @@ void fold_batch(kernel::Matmul& kernel) {
   a.batch_stride = 0;
 }
 
-<<<<<<< HEAD
-Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
-  kernel::Matmul kernel = {.m = a.rows(), .n = b.columns(), .k = a.columns(), .tf32 = allow_tf32()};
-  Shape batch;
-  if (a.tensor.ndim() > 2 || b.tensor.ndim() > 2) {
-    batch = broadcast_shapes(op, batch_shape(a.tensor), batch_shape(b.tensor));
-    kernel.batch = checked_numel(op, batch);
-  }
-=======
 [[gnu::noinline]] Tensor launch_batch(const char* op, kernel::Matmul kernel, const Factor& a,
                                       const Factor& b, const Tensor& bias) {
   const Shape batch = broadcast_shapes(op, batch_shape(a.tensor), batch_shape(b.tensor));
   kernel.batch = checked_numel(op, batch);
->>>>>>> 66f01ad (Give each short row of a softmax a lane, and test the products' families)
   Shape shape = batch;
   shape.push_back(kernel.m);
   shape.push_back(kernel.n);

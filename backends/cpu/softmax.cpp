@@ -8,7 +8,6 @@
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
-#include <string>
 
 namespace spool::detail::cpu {
 namespace {
@@ -54,8 +53,8 @@ int64_t count_targets(const char* op, const View& targets, int64_t classes, int6
     const int64_t target = targets.as<int64_t>()[row];
     if (target == ignore_index) continue;
     if (target < 0 || target >= classes) {
-      fail("{}: target {} is out of range for {} classes; number the classes from 0", op,
-           std::to_string(target), std::to_string(classes));
+      fail("{}: target {} is out of range for {} classes; number the classes from 0", op, target,
+           classes);
     }
     ++count;
   }
