@@ -11,13 +11,13 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 namespace spool::detail::cpu {
 namespace {
 
-template <class T>
-auto key_of(T x) {
-  using Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+template <class T, class Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>
+Key key_of(T x) {
   if constexpr (!std::is_arithmetic_v<T>) {
     return key_of(static_cast<float>(x));
   } else if constexpr (std::is_integral_v<T>) {

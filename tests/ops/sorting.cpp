@@ -76,7 +76,7 @@ TEST_CASE("sort keeps equal elements in order, and takes the two zeros as equal"
 
 TEST_CASE("topk") {
   for (const bool largest : {true, false}) {
-    const auto first_three = [=](const auto& order) {
+    const auto first_three = [=](Line (*order)(const Line&, bool)) {
       return [=](const Arrays& x) {
         return map_lines(x[0], 0, [&](const Line& line) {
           const Line all = order(line, largest);
