@@ -23,10 +23,10 @@ Tensor pow_base_rule(Tensor grad, V v) {
     if (exponent == 0) return zeros_like(grad);
     return std::move(grad) * (exponent == 2 ? v.x * 2 : exponent * pow(v.x, exponent - 1));
   }
-  // x^0 is constant, even at 0 where x^-1 is infinite.
+  // x^0 is constant, even at 0 and NaN, where x^-1 is not finite.
   const Tensor exponent = as_tensor(v.b, grad);
   const Tensor is_constant = exponent == 0;
-  const Tensor base = where(is_constant & (v.x == 0), 1, v.x);
+  const Tensor base = where(is_constant & ~(abs(v.x) > 0), 1, v.x);
   return std::move(grad) * (exponent * pow(base, exponent - 1));
 }
 

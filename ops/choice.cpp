@@ -22,20 +22,47 @@ constexpr Pointwise where_named(const char* name) {
 constexpr Pointwise where_op = where_named("where");
 constexpr Pointwise masked_fill_op = where_named("masked_fill");
 
-// Unlike maximum and minimum, these give x the whole gradient on a tie.
+Tensor share(const Tensor& grad, const Tensor& wins, const Tensor& ties) {
+  return where(wins, grad, where(ties, grad * 0.5, 0));
+}
+
+// As in PyTorch, x on a bound gets no gradient if that is a number, and half if it is a tensor.
+Tensor clamp_min_rule(Tensor g, V v) {
+  if (!v.b.is_tensor()) return where(v.a > v.b, std::move(g), 0);
+  return share(g, ~(v.a <= v.b), v.a == v.b);
+}
+
+Tensor clamp_max_rule(Tensor g, V v) {
+  if (!v.b.is_tensor()) return where(v.a < v.b, std::move(g), 0);
+  return share(g, ~(v.a >= v.b), v.a == v.b);
+}
+
+Tensor clamp_rule(Tensor g, V v) {
+  if (!v.b.is_tensor() && !v.c.is_tensor()) {
+    return where((v.a > v.b) & (v.a < v.c), std::move(g), 0);
+  }
+  const Tensor ties = ((v.a == v.b) | (v.a == v.c)) & (v.b < v.c);
+  return share(g, ~((v.a < v.b) | (v.a > v.c) | ties), ties);
+}
+
+Tensor lower_bound_rule(Tensor g, V v) {
+  return share(g, (v.a < v.b) & (v.b <= v.c), (v.a == v.b) & (v.b < v.c));
+}
+
+Tensor upper_bound_rule(Tensor g, V v) {
+  return share(g, (v.a > v.c) | (v.c < v.b), (v.a == v.c) & (v.b < v.c));
+}
+
 constexpr unsigned uses_ab = uses_a | uses_b;
 constexpr unsigned uses_all = uses_ab | uses_c;
 constexpr Pointwise clamp_min_op = pointwise<f::Maximum>(
-    "clamp", same, {uses_ab, [](Tensor g, V v) { return where(v.a >= v.b, std::move(g), 0); }},
-    {uses_ab, [](Tensor g, V v) { return where(v.a < v.b, std::move(g), 0); }});
+    "clamp", same, {uses_ab, clamp_min_rule},
+    {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a >= v.b), v.a == v.b); }});
 constexpr Pointwise clamp_max_op = pointwise<f::Minimum>(
-    "clamp", same, {uses_ab, [](Tensor g, V v) { return where(v.a <= v.b, std::move(g), 0); }},
-    {uses_ab, [](Tensor g, V v) { return where(v.a > v.b, std::move(g), 0); }});
+    "clamp", same, {uses_ab, clamp_max_rule},
+    {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a <= v.b), v.a == v.b); }});
 constexpr Pointwise clamp_op = pointwise<f::Clamp>(
-    "clamp", same,
-    {uses_all, [](Tensor g, V v) { return where((v.a >= v.b) & (v.a <= v.c), std::move(g), 0); }},
-    {uses_all, [](Tensor g, V v) { return where((v.a < v.b) & (v.b < v.c), std::move(g), 0); }},
-    {uses_all, [](Tensor g, V v) { return where((v.a > v.c) | (v.c < v.b), std::move(g), 0); }});
+    "clamp", same, {uses_all, clamp_rule}, {uses_all, lower_bound_rule}, {uses_all, upper_bound_rule});
 
 constexpr Pointwise lerp_op = pointwise<f::Lerp>(
     "lerp", floating, {uses_c, [](Tensor g, V v) { return g * (1 - as_tensor(v.c, g)); }},
