@@ -8,10 +8,10 @@ add_library(spool_test_support STATIC ${support_sources})
 target_include_directories(spool_test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(spool_test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_link_libraries(spool_test_support PUBLIC spool::spool doctest::doctest fmt::fmt
-  Threads::Threads)
+  Threads::Threads ZLIB::ZLIB)
 spool_set_warnings(spool_test_support)
 # These loops touch every element that the op table checks.
-set_source_files_properties(support/array.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(support/array.cpp support/op_table.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 # One program, test_<folder>, from the sources in tests/<folder>.
 function(spool_add_tests folder)

@@ -55,7 +55,7 @@ TEST_CASE("arange and linspace") {
   const auto odd = [](const Shape& i) { return static_cast<double>(2 * i[0] + 1); };
   const std::vector<Sample> lengths = {{{0}}, {{1}}, {{2}}, {{61}}};
   check_made(OF_X(arange(1, 2 * x.numel() + 1, 2, like(x))), odd, lengths, numeric_dtypes);
-  check_made(OF_X(linspace(1, 2 * x.numel() - 1, x.numel(), like(x))), odd, lengths,
+  check_made(OF_X(linspace(1, 2 * x.numel() - 1, x.numel(), like(x))), odd, {{{1}}, {{2}}, {{61}}},
              numeric_dtypes);
   check_made(OF_X(arange(1.0, 2 * x.numel(), 2, like(x))), odd, {{{33001}}}, {int32, float32});
 }

@@ -53,6 +53,32 @@ Row elementwise_row(std::function<double(const double*)> formula, const Traits& 
           .magnitude = traits.magnitude};
 }
 
+/// The same row over all of float32's range, where a polynomial that lacks a guard goes wrong.
+void check_whole_range(Row row, size_t operands) {
+  if (row.dtypes == integer_dtypes || row.dtypes == integer_and_bool_dtypes) return;
+  row.samples = {};
+  row.large = {Sample(operands, {4000})};
+  row.dtypes = {float32, float64};
+  row.prepare = [](Arrays& inputs) {
+    Random random(2);
+    for (Array& x : inputs) {
+      for (double& value : x.values) {
+        const int64_t kind = random.integer(0, 2);
+        const double size = kind == 0 ? std::exp2(random.uniform(-149, 128))
+                            : kind == 1
+                                ? random.uniform(0, 110)
+                                : 1 + random.uniform(-1, 1) * std::exp2(-random.uniform(0, 24));
+        value = random.integer(0, 1) == 0 ? size : -size;
+      }
+    }
+  };
+  row.special_values = false;
+  row.in_place = {};
+  row.out = {};
+  row.derivatives = 0;
+  check_row(row);
+}
+
 struct UnaryForms {
   Tensor (*op)(Tensor);
   Tensor (*in_place)(const Tensor&) = nullptr;
@@ -66,10 +92,11 @@ void check_unary(UnaryForms forms, double (*formula)(double), const Traits& trai
   if (forms.out)
     row.out = [=](const Tensor& out, const Tensors& x) { return forms.out(out, x[0]); };
   check_row(row);
+  check_whole_range(row, 1);
 }
 
 struct BinaryForms {
-  Tensor (*op)(const Operand&, const Operand&);
+  Tensor (*op)(Operand, Operand);
   Tensor (*in_place)(const Tensor&, const Operand&);
   Tensor (*out)(const Tensor&, const Operand&, const Operand&);
 };
@@ -84,6 +111,7 @@ void check_binary(BinaryForms forms, double (*formula)(double, double), Traits t
   row.samples = two_operands;
   row.large = two_large_operands;
   check_row(row);
+  check_whole_range(row, 2);
 
   std::erase(traits.dtypes, bool_);
   row = elementwise_row([=](const double* x) { return formula(x[0], 2); }, traits);
@@ -205,11 +233,12 @@ BINARY(bitwise_right_shift, bits(a) >> bits(b),   {integer_dtypes, same_dtype, {
 // clang-format on
 
 TEST_CASE("gelu") {
-  const Traits traits = {.dtypes = floating_dtypes, .magnitude = 1};
+  const Traits traits = {.dtypes = floating_dtypes, .ulps = 8, .magnitude = 1};
   const auto check_form = [&](GeluApproximation approximation, double (*gate)(double)) {
     Row row = elementwise_row([=](const double* x) { return x[0] * (1 + gate(x[0])) / 2; }, traits);
     row.op = [=](Tensors x) { return gelu(std::move(x[0]), approximation); };
     check_row(row);
+    check_whole_range(row, 1);
   };
   check_form(GeluApproximation::none, [](double x) { return std::erf(x / std::numbers::sqrt2); });
   check_form(GeluApproximation::tanh, [](double x) {

@@ -1,5 +1,6 @@
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
+#include <spool/backends/cpu/isa.h>
 #include <spool/backends/runtime.h>
 
 #include <cstdio>
@@ -32,6 +33,11 @@ int main(int argc, char** argv) {
   }
   if (device == "cuda" && spool::device_count(spool::DeviceType::cuda) == 0) {
     std::puts("skipped: there is no GPU");
+    return skipped;
+  }
+  const std::string_view isa = setting("SPOOL_CPU_ISA");
+  if (!isa.empty() && isa != spool::detail::cpu::cpu_instruction_set()) {
+    std::printf("skipped: this machine lacks %s\n", isa.data());
     return skipped;
   }
   return doctest::Context(argc, argv).run();

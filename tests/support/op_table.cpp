@@ -340,7 +340,7 @@ void check_row(const Row& row) {
                               is_floating_point(row.result(float64));
   const DType usual = contains(row.dtypes, float32) ? float32 : float64;
 
-  REQUIRE(!row.samples.empty());
+  REQUIRE(row.samples.size() + row.large.size() > 0);
   int failures = 0;
   for (const Sample& sample : row.samples) {
     SampleCheck check(row, sample, false, failures);
