@@ -136,8 +136,12 @@ void fold_batch(kernel::Matmul& kernel) {
 Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
   const Grid left(a);
   const Grid right(b);
-  const kernel::Matmul kernel = {
-      1, left.rows, right.columns, left.columns, left.layout(), right.layout()};
+  const kernel::Matmul kernel = {.m = left.rows,
+                                 .n = right.columns,
+                                 .k = left.columns,
+                                 .a = left.layout(),
+                                 .b = right.layout(),
+                                 .tf32 = allow_tf32()};
   // Two plain matrices skip the work on batch shapes, which would outweigh a small product.
   const bool is_plain = a.tensor.ndim() == 2 && b.tensor.ndim() == 2 && kernel.k > 0 &&
                         left.is_usable() && right.is_usable();
