@@ -1,4 +1,4 @@
-// Every pass of pooling gathers: each element of the result reads a rectangle of the other tensor.
+// Pooling gathers: each element of the result reads a rectangle of the other tensor.
 // Vectors run across the channels. One that is too long for a pixel's channels runs on into the
 // next pixel, whose own turn then overwrites those lanes.
 
@@ -33,8 +33,6 @@ struct Rectangle {
   /// The source's first pixel of this image, at this channel.
   int64_t source;
   int64_t target;
-  /// The target's h * W + w.
-  int64_t position;
 
   int64_t offset(int64_t row, int64_t column) const {
     return source + (row * width + column) * channels;
@@ -90,38 +88,6 @@ struct MaxForward {
     }
     y[r.target] = best;
     if (positions != nullptr) positions[r.target] = where;
-  }
-};
-
-template <class T>
-struct MaxBackward {
-  const T* grad_y;
-  const int32_t* positions;
-  T* grad_x;
-
-  template <class D>
-  HWY_INLINE void lanes(D d, const Rectangle& r) const {
-    const hn::RebindToSigned<D> di;
-    const auto here = hn::Set(di, static_cast<int32_t>(r.position));
-    auto sum = hn::Zero(d);
-    for (int64_t row = r.rows.begin; row < r.rows.end; ++row) {
-      for (int64_t column = r.columns.begin; column < r.columns.end; ++column) {
-        const int64_t at = r.offset(row, column);
-        const auto chosen = hn::RebindMask(d, hn::Eq(hn::LoadU(di, positions + at), here));
-        sum = hn::Add(sum, hn::IfThenElseZero(chosen, hn::LoadU(d, grad_y + at)));
-      }
-    }
-    hn::StoreU(sum, d, grad_x + r.target);
-  }
-
-  void one(const Rectangle& r) const {
-    T sum = 0;
-    for (int64_t row = r.rows.begin; row < r.rows.end; ++row) {
-      for (int64_t column = r.columns.begin; column < r.columns.end; ++column) {
-        if (positions[r.offset(row, column)] == r.position) sum += grad_y[r.offset(row, column)];
-      }
-    }
-    grad_x[r.target] = sum;
   }
 };
 
@@ -188,15 +154,10 @@ void gather(const Pass& any_pass, const View& source, const View& target, const 
                                                            : channels - channels % lanes;
       for (int64_t column = 0; column < width; ++column) {
         const auto at = [&](int64_t channel) {
-          return Rectangle{rows[row],
-                           columns[column],
-                           row_step,
-                           column_step,
-                           source_width,
-                           channels,
-                           image + channel,
-                           (line * width + column) * channels + channel,
-                           row * width + column};
+          return Rectangle{rows[row],       columns[column],
+                           row_step,        column_step,
+                           source_width,    channels,
+                           image + channel, (line * width + column) * channels + channel};
         };
         int64_t channel = 0;
         if constexpr (std::is_same_v<T, float>) {
@@ -219,14 +180,11 @@ void pool_as(const kernel::Pooling& kernel, const Operands& operands, const Pool
   const auto backward = [&](const auto& pass) {
     gather<T>(pass, source, target, rows.windows.data(), columns.windows.data(), 1, 1);
   };
-  const bool is_max = kernel.kind == kernel::Pooling::Kind::max;
-  if (is_max && !kernel.backward) {
+  if (kernel.kind == kernel::Pooling::Kind::max) {
     forward(MaxForward<T>{source.as<T>(), target.as<T>(),
                           operands.has_out(1) ? operands.out(1).as<int32_t>() : nullptr});
   } else if constexpr (std::is_floating_point_v<T>) {
-    if (is_max) {
-      backward(MaxBackward<T>{source.as<T>(), operands.in(1).as<int32_t>(), target.as<T>()});
-    } else if (kernel.backward) {
+    if (kernel.backward) {
       backward(Average<T, true>{source.as<T>(), target.as<T>(), rows.taps.data(),
                                 columns.taps.data(), kernel.divisor});
     } else {
@@ -283,7 +241,38 @@ PoolingAxis::PoolingAxis(const kernel::Pooling& kernel, const kernel::Slide& sli
 
 HWY_EXPORT(pool_floats);
 
+namespace {
+
+/// The one pass that scatters, since each window's gradient goes to a single tap.
+template <class T>
+void max_backward(const Operands& operands) {
+  const int64_t images = operands.out().shape[0];
+  const int64_t channels = operands.out().shape[3];
+  const int64_t x_size = operands.out().numel / images;
+  const int64_t y_size = operands.in().numel / images;
+  parallel_for(images, grain_for(x_size + y_size), [=, &operands](int64_t begin, int64_t end) {
+    for (int64_t image = begin; image < end; ++image) {
+      T* grad_x = operands.out().as<T>() + image * x_size;
+      const T* grad_y = operands.in(0).as<T>() + image * y_size;
+      const int32_t* positions = operands.in(1).as<int32_t>() + image * y_size;
+      std::fill_n(grad_x, x_size, T{0});
+      for (int64_t pixel = 0; pixel < y_size; pixel += channels) {
+        for (int64_t c = 0; c < channels; ++c) {
+          const int64_t position = positions[pixel + c];
+          if (position >= 0) grad_x[position * channels + c] += grad_y[pixel + c];
+        }
+      }
+    }
+  });
+}
+
+}  // namespace
+
 void run(const kernel::Pooling& kernel, const Operands& operands) {
+  if (kernel.backward && kernel.kind == kernel::Pooling::Kind::max) {
+    (operands.in().dtype == float32 ? max_backward<float> : max_backward<double>)(operands);
+    return;
+  }
   const Shape& x = (kernel.backward ? operands.out() : operands.in()).shape;
   const Shape& y = (kernel.backward ? operands.in() : operands.out()).shape;
   const PoolingAxis rows(kernel, kernel.height, x[1], y[1]);

@@ -24,7 +24,7 @@ struct PoolingAxis {
   /// For each position of y, its taps inside x, `step` apart.
   std::vector<Span> taps;
   int64_t step;
-  /// In a backward pass, for each position of x the windows that may have a tap there.
+  /// In a backward pass, for each position of x the windows that have a tap there.
   std::vector<Span> windows;
 };
 

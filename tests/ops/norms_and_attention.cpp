@@ -16,7 +16,7 @@ namespace {
 constexpr double eps = 0.01;
 
 double average(const Line& line) {
-  return std::accumulate(line.begin(), line.end(), 0.0) / static_cast<double>(line.size());
+  return static_cast<double>(std::accumulate(line.begin(), line.end(), 0.0L) / line.size());
 }
 
 double variance(const Line& line) {
