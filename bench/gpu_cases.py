@@ -213,6 +213,11 @@ def mask_select(make: Maker) -> Step:
     return partial(torch.masked_select, a, a > 0)
 
 
+def argsort(_: Maker) -> Step:
+    scattered = torch.arange(1 << 18) * 2654435761 % (1 << 24)
+    return (scattered.float() / (1 << 23) - 1).argsort
+
+
 TINY, SQUARE, SHORT_ROWS, GEMM = (4, 4), (2048, 2048), (2048 * 2048 // 10, 10), (1024, 1024)
 
 CASES: dict[str, Callable[[Maker], Step]] = {
@@ -253,7 +258,7 @@ CASES: dict[str, Callable[[Maker], Step]] = {
     "large/randn": lambda _: partial(torch.randn, SQUARE, device=torch.empty(0).device),
     "large/sum rows of 10": on(lambda a: a.sum(1), SHORT_ROWS),
     "large/softmax rows of 10": on(lambda a: a.softmax(1), SHORT_ROWS),
-    "large/argsort 256K": on(lambda a: a.argsort(stable=True), (1 << 18,)),
+    "large/argsort 256K": argsort,
     "gemm/1024": on(torch.matmul, GEMM, GEMM),
     "gemm/1024 transposed": on(lambda a, b: a @ b.t(), GEMM, GEMM),
     "gemm/vector times matrix": on(torch.matmul, (1024,), GEMM),

@@ -62,6 +62,15 @@ constexpr TeamLayout layout_for(const Lines& lines) {
           std::countr_zero(static_cast<unsigned>(spacing))};
 }
 
+/// A reduction holds nothing in registers, so where lines are plenty it saves on combining lanes.
+constexpr TeamLayout reduction_layout_for(const Lines& lines, int64_t resident_threads) {
+  TeamLayout layout = layout_for(lines);
+  while (layout.size() > warp_size && lines.count << layout.size_bits > resident_threads / 2) {
+    --layout.size_bits;
+  }
+  return layout;
+}
+
 /// Each line is cut into `count` parts of `length`, of which the last may be shorter.
 struct Parts {
   int64_t count;

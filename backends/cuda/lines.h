@@ -168,7 +168,7 @@ struct ReduceLines {
 template <class Reducer>
 void reduce_lines(Job& job, const Lines& lines, const Reducer& reducer) {
   using Kernel = ReduceLines<Reducer>;
-  const TeamLayout layout = layout_for(lines);
+  const TeamLayout layout = reduction_layout_for(lines, job.resident_threads());
   const Parts parts = parts_for(lines, layout, job.resident_threads());
   const int64_t teams = lines.count * parts.count;
   auto* states = parts.count > 1 ? job.scratch<typename Reducer::State>(teams) : nullptr;

@@ -29,3 +29,4 @@ spool_add_emulated(cuda)
 spool_add_emulated(ops)
 spool_add_emulated(autograd "--test-case=random programs*,fault:*"
   "--test-case-exclude=*2^31*,*deep*")
+spool_add_emulated(nn)

@@ -4,6 +4,7 @@
 #include <spool/spool.h>
 
 #include "tests/support/device.h"
+#include "tests/support/fixture_path.h"
 
 using namespace spool;
 using namespace spool::nn;
@@ -13,7 +14,7 @@ namespace {
 using Tensors = std::vector<Tensor>;
 
 TensorMap recorded(const std::string& prefix) {
-  static const TensorMap file = load(LAYER_FIXTURES);
+  static const TensorMap file = load(spool::test::fixture_path(LAYER_FIXTURES));
   TensorMap part;
   for (const auto& [key, tensor] : file) {
     if (key.starts_with(prefix)) part.insert(key.substr(prefix.size()), tensor);

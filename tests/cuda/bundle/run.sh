@@ -6,8 +6,8 @@ set -uo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 logs=${LOGS:-$here/logs}
 python=${PYTHON:-python3}
-# Seconds for each step. Steps run in two rounds, so a run ends within eight minutes.
-limit=${LIMIT:-220}
+# Seconds for each step. Steps run in three rounds, so a run ends within eight minutes.
+limit=${LIMIT:-150}
 stages=" ${*:-tests sanitizer benchmark} "
 mkdir -p "$logs"
 : >"$logs/summary.txt"
@@ -50,17 +50,18 @@ if [[ $stages == *" tests "* ]]; then
   step autograd "${with_spool[@]}" "$here/bin/test_autograd" "--test-case=random programs*,fault:*" \
     "--test-case-exclude=*2^31*,*deep*" &
   step nn "${with_spool[@]}" "$here/bin/test_nn" --duration &
+  wait
 fi
 if [[ $stages == *" sanitizer "* ]]; then
   if command -v compute-sanitizer >/dev/null; then
     sanitize memcheck "kernels:*,errors: bad values*,training: every*" &
     sanitize racecheck "kernels: barriers*" &
     sanitize synccheck "kernels: barriers*" &
+    wait
   else
     note sanitizer "skipped: compute-sanitizer was not found"
   fi
 fi
-wait
 
 if [[ $stages == *" benchmark "* ]]; then
   if "$python" -c 'import importlib.util as u; exit(not u.find_spec("torch"))' 2>/dev/null; then
