@@ -130,7 +130,8 @@ bool needs_protection(std::string_view text) {
   if (text.empty()) return false;
   if (text.find_first_of("\t\r\n") == 0) return true;
   text = trim(text);
-  if (text.find_first_of("=+-@") == 0) return true;
+  if (text.find_first_of("=+-@") == 0 || equals_ignoring_case(text.substr(0, 4), "sep="))
+    return true;
   if (is_marker_among_numbers(text) || parse_boolean(text) || parse_any_number(text)) return true;
   // A spreadsheet makes dates of "1-2" and "3/4". An ISO date loses nothing by that.
   const bool is_iso_date = text.size() >= 10 && text[4] == '-' && text[7] == '-';

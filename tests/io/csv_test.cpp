@@ -282,6 +282,9 @@ TEST_CASE("write_csv keeps text as text") {
   sp::write_csv(stream, numbers, {.delimiter = '\t'});
   CHECK(summary(sp::read_csv(stream)) == summary(numbers));
 
+  sp::write_csv(folder.path("s.csv"), sp::Table({{"sep=;", Texts{"a"}}}));
+  CHECK(summary(sp::read_csv(folder.path("s.csv"))) == "sep=; text a");
+
   std::ostringstream raw;
   sp::write_csv(raw, sp::Table({{"a", Texts{"=1"}}}), {.protect_text = false});
   CHECK(raw.str() == "a\n=1\n");
