@@ -36,8 +36,15 @@ HWY_INLINE Wide load_wide(const float* from) {
 
 HWY_INLINE void store_wide(Wide x, double* to) { hn::StoreU(x, wide, to); }
 HWY_INLINE void store_wide(Wide x, float* to) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  // Without SIMD, DemoteTo turns an infinity into the largest float.
+  HWY_ALIGN double lanes[hn::MaxLanes(wide)];
+  hn::Store(x, wide, lanes);
+  for (const double lane : lanes) *to++ = static_cast<float>(lane);
+#else
   const hn::Rebind<float, WideTag> narrow;
   hn::StoreU(hn::DemoteTo(narrow, x), narrow, to);
+#endif
 }
 
 }  // namespace spool::detail::cpu::HWY_NAMESPACE
