@@ -53,7 +53,7 @@ bool clashes(const TensorImpl& input, const TensorImpl& output, Aliasing aliasin
   return input_begin < output_end && output_begin < input_end;
 }
 
-Tensor dense_copy(const char* op, const Tensor& source) {
+[[gnu::noinline]] Tensor dense_copy(const char* op, const Tensor& source) {
   Tensor copy = allocate_like(source, source.dtype());
   launch_copy(op, copy, source);
   return copy;
@@ -123,45 +123,52 @@ Tensor allocate_like(const Tensor& like, DType dtype) {
 
 void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
                    TensorList outputs, TensorList inputs) {
-  if (outputs.size() + inputs.size() > max_operands) {
+  const size_t output_count = outputs.size();
+  const size_t count = output_count + inputs.size();
+  if (count > max_operands) {
     fail("{}: a kernel takes at most {} operands; split the work", op, max_operands);
   }
   const View* views[max_operands];
-  size_t count = 0;
-  const View* first = nullptr;
-  const auto add_view = [&](const Tensor& operand) {
-    const View* view = operand.defined() ? &operand.impl() : nullptr;
-    views[count++] = view;
-    if (first == nullptr) first = view;
-    if (view != nullptr && view->device != first->device) {
-      fail("{}: the operands are on {} and {}; move one with to(device)", op, first->device,
-           view->device);
-    }
-    return view != nullptr;
-  };
-
+  const auto impl_at = [&](size_t i) { return static_cast<const TensorImpl*>(views[i]); };
+  const TensorImpl* first = nullptr;
   bool has_work = false;
-  for (const Tensor& output : outputs) {
-    if (!add_view(output)) continue;
-    check_writable(op, output.impl());
-    has_work |= output.numel() != 0;
-  }
-  std::vector<Tensor> copies;
-  for (const Tensor& input : inputs) {
-    if (!add_view(input)) continue;
-    for (const Tensor& output : outputs) {
-      if (!output.defined() || !clashes(input.impl(), output.impl(), aliasing)) continue;
-      views[count - 1] = &copies.emplace_back(dense_copy(op, input)).impl();
-      break;
+  bool may_clash = false;
+  for (size_t i = 0; i < count; ++i) {
+    const Tensor& operand = i < output_count ? outputs[i] : inputs[i - output_count];
+    views[i] = nullptr;
+    if (!operand.defined()) continue;
+    const TensorImpl& impl = operand.impl();
+    views[i] = &impl;
+    const Storage* storage = impl.storage.get();
+    may_clash |= storage->is_borrowed();
+    if (first == nullptr) {
+      first = &impl;
+    } else if (impl.device != first->device) {
+      fail("{}: the operands are on {} and {}; move one with to(device)", op, first->device,
+           impl.device);
+    }
+    if (i < output_count) {
+      if (!impl.contiguous || storage->is_read_only()) check_writable(op, impl);
+      has_work |= impl.numel != 0;
+    } else {
+      may_clash |= output_count > 1 || storage == first->storage.get();
     }
   }
   if (!has_work) return;
 
-  for (const Tensor& output : outputs) {
-    if (output.defined()) output.impl().storage->bump_version();
+  std::vector<Tensor> copies;
+  for (size_t i = output_count; may_clash && i < count; ++i) {
+    for (size_t k = 0; k < output_count && views[i] != nullptr; ++k) {
+      if (views[k] == nullptr || !clashes(*impl_at(i), *impl_at(k), aliasing)) continue;
+      views[i] = &copies.emplace_back(dense_copy(op, inputs[i - output_count])).impl();
+    }
   }
+  for (size_t k = 0; k < output_count; ++k) {
+    if (views[k] != nullptr) impl_at(k)->storage->bump_version();
+  }
+
   Backend& backend = first->device.is_cpu() ? cpu::backend() : backend_for(first->device);
-  const Operands operands{op, views, outputs.size(), views + outputs.size(), inputs.size()};
+  const Operands operands{op, views, output_count, views + output_count, inputs.size()};
   if (launches_refuse_nan) [[unlikely]] {
     start_guarded(start, backend, kernel, operands, outputs, inputs);
   } else {

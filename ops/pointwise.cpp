@@ -16,10 +16,7 @@ using OperandList = std::span<Operand* const>;
 constexpr size_t max_arity = kernel::Map::max_arity;
 constexpr size_t max_differentiable = Pointwise::max_differentiable;
 
-const Tensor& absent() {
-  static const Tensor undefined;
-  return undefined;
-}
+constinit const Tensor absent;
 
 int kind_of(DType dtype) { return dtype == bool_ ? 0 : is_floating_point(dtype) ? 2 : 1; }
 
@@ -53,7 +50,8 @@ DType comparison_type(DType common, OperandList operands) {
 class Call {
  public:
   Call(const Pointwise& op, OperandList operands) : op_(op), operands_(operands) {
-    choose_types();
+    kernel_.formula = op.formula;
+    if (!choose_usual_types()) choose_types();
     for (size_t i = 0; i < operands.size(); ++i) {
       if (!operands[i]->is_tensor()) {
         kernel_.constants[i] = constant(operands[i]->scalar());
@@ -85,8 +83,9 @@ class Call {
       if (is_recorded_) record(lender->tensor());
       return lender->take();
     }
-    Tensor result = model != nullptr ? allocate_like(*model, dtype_)
-                                     : allocate(op_.name, shape(), dtype_, device_);
+    Tensor result = model != nullptr
+                        ? allocate_like(*model, dtype_)
+                        : allocate(op_.name, shape(), dtype_, device_.value_or(default_device()));
     run_into(result);
     if (is_recorded_) record(result);
     return result;
@@ -99,7 +98,19 @@ class Call {
   }
 
  private:
-  void choose_types() {
+  /// Most calls are arithmetic on float32 alone, which needs no promotion and no checks.
+  bool choose_usual_types() {
+    if (op_.typing >= Typing::comparison || (op_.types & formula::floats) == 0) return false;
+    bool has_tensor = false;
+    for (const Operand* operand : operands_) {
+      if (!operand->is_tensor()) continue;
+      if (operand->tensor().dtype() != float32) return false;
+      has_tensor = true;
+    }
+    return has_tensor;
+  }
+
+  [[gnu::noinline]] void choose_types() {
     common_ = result_type(op_.takes_mask ? operands_.subspan(1) : operands_);
     if (op_.typing == Typing::comparison) common_ = comparison_type(common_, operands_);
     if (op_.typing == Typing::logical) common_ = bool_;
@@ -111,7 +122,6 @@ class Call {
     if (op_.typing == Typing::comparison && op_.types == formula::floats && compute < float32) {
       compute = float64;
     }
-    kernel_.formula = op_.formula;
     kernel_.compute = compute;
 
     if (is_floating_point(common_) && (op_.types & formula::floats) == 0) {
@@ -127,6 +137,7 @@ class Call {
   }
 
   Scalar constant(const Scalar& number) const {
+    if (common_ == float32 && std::fabs(number.to<double>()) < 1e38) return number;
     if (op_.typing == Typing::comparison) {
       // float16(0.1) == 0.1 holds, as it does for float32.
       if (!is_half(common_) || op_.types == formula::floats) return number;
@@ -139,7 +150,7 @@ class Call {
 
   void widen_shape(const Tensor& tensor) {
     const Shape& next = shape_of(tensor);
-    if (shape_ == &broadcast_ && broadcast_.empty()) {
+    if (!device_) {
       shape_ = &next;
       device_ = tensor.device();
     } else if (next != *shape_) {
@@ -181,7 +192,7 @@ class Call {
   }
 
   /// The kernel would widen an integer straight to float32, skipping the rounding to a half type.
-  void run_rounded_into(const Tensor& out) const {
+  [[gnu::noinline]] void run_rounded_into(const Tensor& out) const {
     std::vector<Tensor> rounded;
     for (const Tensor& input : inputs()) {
       const bool fits = !input.defined() || input.dtype() == common_ || input.dtype() == bool_ ||
@@ -195,7 +206,7 @@ class Call {
     auto rule = [op = &op_, a = kernel_.constants[0], b = kernel_.constants[1],
                  c = kernel_.constants[2], saves_any = uses_ != 0](Step& step) {
       const auto saved = [&](size_t i) -> const Tensor& {
-        return saves_any ? step.saved(i) : absent();
+        return saves_any ? step.saved(i) : absent;
       };
       const auto operand = [&](size_t i, const Scalar& number) {
         return saved(i).defined() ? Operand(saved(i)) : Operand(number);
@@ -213,21 +224,21 @@ class Call {
       }
     };
     const auto kept = [&](size_t i) -> const Tensor& {
-      return saves(i) ? *inputs_[i].tensor : absent();
+      return saves(i) ? *inputs_[i].tensor : absent;
     };
     const TensorRef saved[] = {kept(0), kept(1), kept(2),
-                               (uses_ & uses_result) != 0 ? result : absent()};
+                               (uses_ & uses_result) != 0 ? result : absent};
     append_entry(op_.name, {result}, inputs(), {saved, uses_ != 0 ? std::size(saved) : 0},
                  RuleRef(rule));
   }
 
   const Pointwise& op_;
   OperandList operands_;
-  TensorRef inputs_[max_arity] = {absent(), absent(), absent(), absent()};
+  TensorRef inputs_[max_arity] = {absent, absent, absent, absent};
   kernel::Map kernel_;
   Shape broadcast_;
   const Shape* shape_ = &broadcast_;
-  Device device_ = default_device();
+  std::optional<Device> device_;
   DType common_ = float32;
   DType dtype_ = float32;
   bool is_recorded_ = false;

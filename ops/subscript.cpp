@@ -190,6 +190,9 @@ bool is_whole_mask(const Tensor& x, Indices indices) {
 }
 
 Tensor read(const Tensor& x, Indices indices) {
+  if (indices.size() == 1 && indices[0].kind() == Kind::integer && x.ndim() > 0) {
+    return subview(op, x, [&](Window& row) { select_in(op, row, 0, indices[0].position(), 0); });
+  }
   if (!has_tensor(indices)) return basic_view(x, indices);
   if (is_whole_mask(x, indices)) return masked_select(x, indices[0].tensor().to(x.device()));
   return Selection(x, indices).read();

@@ -2,6 +2,7 @@
 
 #include <spool/backends/cpu/convert.h>
 #include <spool/backends/cpu/kernels.h>
+#include <spool/backends/cpu/row_kernel.h>
 #include <spool/backends/cpu/tiles.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/backends/scalar_math.h>
@@ -35,6 +36,8 @@ struct Mover {
   using Element [[gnu::may_alias]] = Bits;
   using Four [[gnu::vector_size(4 * sizeof(Bits)), gnu::aligned(1), gnu::may_alias]] = Bits;
 
+  static constexpr int64_t side = 16;
+
   static void move_row(Element* to, int64_t to_step, const Element* from, int64_t from_step,
                        int64_t count) {
     if (to_step == 1 && from_step == 1 && count >= 8) {
@@ -62,19 +65,39 @@ struct Mover {
     *place(3) = __builtin_shufflevector(high01, high23, 2, 3, 6, 7);
   }
 
+  /// Goes through a buffer so that each cache line is touched once: with a stride that is a power
+  /// of two, the lines of a square evict one another.
+  static void transpose_square(Element* to, int64_t to_stride, const Element* from,
+                               int64_t from_stride) {
+    constexpr int64_t size = sizeof(Bits);
+    alignas(64) Element buffer[side * side];
+    for (int64_t line = 0; line < side; line += 4) {
+      for (int64_t i = 0; i < side; i += 4) {
+        transpose_four(buffer + i * side + line, side, from + line * from_stride + i, from_stride);
+      }
+    }
+    for (int64_t line = 0; line < side; ++line) {
+      prefetch(from, (side + line) * from_stride * size);
+      prefetch(to, (line * to_stride + side) * size);
+      std::memcpy(to + line * to_stride, buffer + line * side, side * size);
+    }
+  }
+
   static void move(const Block& target, const Block& source, int64_t rows, int64_t columns) {
     auto* to = reinterpret_cast<Element*>(target.data);
     const auto* from = reinterpret_cast<const Element*>(source.data);
     int64_t transposed_rows = 0;
     int64_t transposed_columns = 0;
     if (target.column_stride == 1 && source.row_stride == 1 && source.column_stride > 1) {
-      transposed_rows = rows & -4;
-      transposed_columns = columns & -4;
-    }
-    for (int64_t column = 0; column < transposed_columns; column += 4) {
-      for (int64_t row = 0; row < transposed_rows; row += 4) {
-        transpose_four(to + row * target.row_stride + column, target.row_stride,
-                       from + column * source.column_stride + row, source.column_stride);
+      const int64_t unit = rows >= side && columns >= side ? side : 4;
+      const auto transpose = unit == side ? transpose_square : transpose_four;
+      transposed_rows = rows & -unit;
+      transposed_columns = columns & -unit;
+      for (int64_t column = 0; column < transposed_columns; column += unit) {
+        for (int64_t row = 0; row < transposed_rows; row += unit) {
+          transpose(to + row * target.row_stride + column, target.row_stride,
+                    from + column * source.column_stride + row, source.column_stride);
+        }
       }
     }
     for (int64_t row = 0; row < rows; ++row) {

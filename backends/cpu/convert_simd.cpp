@@ -3,8 +3,11 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/convert_simd.cpp"
 #include <spool/backends/cpu/convert.h>
+#include <spool/backends/cpu/row_kernel.h>
 #include <spool/backends/scalar_math.h>
 #include <spool/tensor/dispatch.h>
+
+#include <algorithm>
 // foreach_target.h goes first.
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
@@ -37,14 +40,23 @@ void convert_packed(void* target, const void* source, int64_t count) {
     }
   }
 #endif
+  // In short stretches, so that the prefetches keep pace.
+  constexpr int64_t stretch = 64;
+  for (; done < count; done += stretch) {
+    for (int64_t line = 0; count >= prefetch_distance && line < stretch; line += 16) {
+      prefetch(to, (done + line + prefetch_distance) * int64_t{sizeof(To)});
+      prefetch(from, (done + line + prefetch_distance) * int64_t{sizeof(From)});
+    }
+    const int64_t end = std::min(done + stretch, count);
 #pragma omp simd
-  for (int64_t i = done; i < count; ++i) {
-    if constexpr (std::is_same_v<To, BFloat16>) {
-      to[i].bits = BFloat16(from[i]).bits;
-    } else if constexpr (std::is_same_v<From, BFloat16>) {
-      to[i] = std::bit_cast<float>(uint32_t{from[i].bits} << 16);
-    } else {
-      to[i] = math::convert<To>(from[i]);
+    for (int64_t i = done; i < end; ++i) {
+      if constexpr (std::is_same_v<To, BFloat16>) {
+        to[i].bits = BFloat16(from[i]).bits;
+      } else if constexpr (std::is_same_v<From, BFloat16>) {
+        to[i] = std::bit_cast<float>(uint32_t{from[i].bits} << 16);
+      } else {
+        to[i] = math::convert<To>(from[i]);
+      }
     }
   }
 }

@@ -21,7 +21,7 @@ constexpr int max_arity = kernel::Map::max_arity;
 constexpr int64_t staged_row = 1024;
 
 template <class F, class T, size_t... K>
-void run_scalar_row(std::byte* out, const RowInput* in, int64_t count) {
+void run_scalar_row(std::byte* out, const RowInput* in, int64_t count, bool /*prefetches*/) {
   const RowInput inputs[] = {in[K]...};
   for (int64_t i = 0; i < count; ++i) {
     const auto result = F::template apply<T>(
@@ -74,7 +74,13 @@ const Traits& traits_of(int id, formula::List<F...>) {
 struct alignas(vector_bytes) Splat {
   template <class T>
   void fill(T value) {
-    for (int64_t i = 0; i < vector_bytes; i += sizeof(T)) std::memcpy(bytes + i, &value, sizeof(T));
+    // Whole words, so that this is a few wide stores.
+    uint64_t word = 0;
+    std::memcpy(&word, &value, sizeof(T));
+    if constexpr (sizeof(T) == 1) word *= 0x0101010101010101;
+    if constexpr (sizeof(T) == 4) word *= 0x0000000100000001;
+    const uint64_t words[] = {word, word, word, word, word, word, word, word};
+    std::memcpy(bytes, words, vector_bytes);
   }
   void fill(DType dtype, const Scalar& value) {
     if (dtype == float32) return fill(value.to<float>());
@@ -120,7 +126,15 @@ class Job {
   }
 
   void run() const {
-    if (is_flat()) return run_flat();
+    if (is_flat()) {
+      run_flat();
+    } else {
+      run_tiled();
+    }
+  }
+
+ private:
+  [[gnu::noinline]] void run_tiled() const {
     const Tiles<max_arity + 1> tiles(views_, staged_row);
     tiles.share([&](int64_t first, int64_t last) {
       Worker worker(*this, tiles.largest_tile(), tiles.packs_rows());
@@ -130,7 +144,6 @@ class Job {
     });
   }
 
- private:
   /// One thread's buffers for staging operands.
   class Worker {
    public:
@@ -253,7 +266,9 @@ class Job {
 
   void run_row(std::byte* out, const RowInput* inputs, int64_t count) const {
     const int64_t whole = count & -row_.lanes;
-    if (whole != 0) row_.run(out, inputs, whole);
+    if (whole != 0)
+      row_.run(out, inputs, whole,
+               views_[0]->numel >= streamed_elements && count >= prefetch_distance);
     if (whole == count) return;
 
     Splat padded[max_arity + 1];
@@ -266,7 +281,7 @@ class Job {
       std::memcpy(padded[k].bytes, rest[k].data, (count - whole) * element_size(types_[k + 1]));
       rest[k].data = padded[k].bytes;
     }
-    row_.run(padded[max_arity].bytes, rest, row_.lanes);
+    row_.run(padded[max_arity].bytes, rest, row_.lanes, false);
     const int64_t size = element_size(types_[0]);
     std::memcpy(out + whole * size, padded[max_arity].bytes, (count - whole) * size);
   }

@@ -52,9 +52,16 @@ HWY_INLINE auto load(const RowInput& input, int64_t i) {
 }
 
 template <class F, class T, size_t... K>
-void run_row(std::byte* out, const RowInput* in, int64_t count) {
+void run_row(std::byte* out, const RowInput* in, int64_t count, bool prefetches) {
   const RowInput inputs[] = {in[K]...};
   for (int64_t i = 0; i < count; i += hn::MaxLanes(Tag<T>())) {
+    if (prefetches) {
+      const int64_t ahead = i + prefetch_distance;
+      constexpr int64_t size = sizeof(T);
+      (prefetch(inputs[K].data, (ahead & inputs[K].mask) * (F::takes_mask && K == 0 ? 1 : size)),
+       ...);
+      prefetch(out, ahead * (F::is_predicate ? 1 : size));
+    }
     const auto result = Simd<F>::template apply<Vec<T> >(load<F, T, K>(inputs[K], i)...);
     if constexpr (F::is_predicate) {
       store_mask<T>(result, reinterpret_cast<uint8_t*>(out) + i);

@@ -18,9 +18,19 @@ struct RowInput {
 struct RowKernel {
   /// `count` is a multiple of `lanes`. The caller pads the rest to a whole vector, so the end of a
   /// row cannot disagree with its body.
-  void (*run)(std::byte* out, const RowInput* in, int64_t count) = nullptr;
+  void (*run)(std::byte* out, const RowInput* in, int64_t count, bool prefetches) = nullptr;
   int64_t lanes = 1;
 };
+
+/// From this many elements on, operands come from main memory, and asking for them this far ahead
+/// is a quarter faster than leaving it to the processor.
+inline constexpr int64_t streamed_elements = 1 << 18;
+inline constexpr int64_t prefetch_distance = 768;
+
+/// Any address will do, since a prefetch cannot fault.
+inline void prefetch(const void* data, int64_t byte_offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<intptr_t>(data) + byte_offset));
+}
 
 /// No vector of a RowKernel is longer.
 inline constexpr int64_t vector_bytes = 64;
