@@ -4,7 +4,8 @@
     python examples/compare.py resnet18 build/examples/resnet18 FOLDER
     python examples/compare.py gpt2 build/examples/gpt2 FOLDER
 
-It fails if a logit differs by more than 1e-3.
+It fails if a logit is more than 1e-3 from PyTorch's in float64. On GPT-2, PyTorch's float32 logits
+are themselves about that far from those, so their difference is only printed.
 """
 
 import argparse
@@ -23,7 +24,7 @@ PROMPT = "In 1905, Einstein's café notes (all 12 of them) showed that"
 NEW_TOKENS = 64
 
 
-def resnet18(program: Path, folder: Path, logits: Path) -> Tensor:
+def resnet18(program: Path, folder: Path, logits: Path) -> tuple[Tensor, Tensor]:
     import timm
 
     coarse = torch.rand(4, 3, 14, 14, generator=torch.Generator().manual_seed(0))
@@ -35,11 +36,11 @@ def resnet18(program: Path, folder: Path, logits: Path) -> Tensor:
     model = timm.create_model("resnet18", checkpoint_path=str(folder / "model.safetensors")).eval()
     mean = torch.tensor(timm.data.IMAGENET_DEFAULT_MEAN).view(3, 1, 1)
     deviation = torch.tensor(timm.data.IMAGENET_DEFAULT_STD).view(3, 1, 1)
-    expected: Tensor = model((pixels / 255 - mean) / deviation)
-    return expected
+    x = (pixels / 255 - mean) / deviation
+    return model(x), model.double()(x.double())
 
 
-def gpt2(program: Path, folder: Path, logits: Path) -> Tensor:
+def gpt2(program: Path, folder: Path, logits: Path) -> tuple[Tensor, Tensor]:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     subprocess.run([program, folder, PROMPT, str(NEW_TOKENS), logits], check=True)
@@ -47,14 +48,15 @@ def gpt2(program: Path, folder: Path, logits: Path) -> Tensor:
     model = AutoModelForCausalLM.from_pretrained(folder).eval()
     tokens = AutoTokenizer.from_pretrained(folder)(PROMPT, return_tensors="pt").input_ids
     model(tokens)  # the weights are mapped lazily, and reading them in is not to be timed
-    steps, cache = [], None
+    prompt, steps, cache = tokens, [], None
     start = time.perf_counter()
     for _ in range(NEW_TOKENS):
         output = model(tokens, past_key_values=cache, use_cache=True)
         steps.append(output.logits[0])
         tokens, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
     print(f"PyTorch: {NEW_TOKENS / (time.perf_counter() - start):.1f} tokens a second")
-    return torch.cat(steps)
+    text = torch.cat([prompt[0], *(step[-1:].argmax(-1) for step in steps[:-1])])
+    return torch.cat(steps), model.double()(text[None]).logits[0]
 
 
 def main() -> None:
@@ -64,11 +66,15 @@ def main() -> None:
     parser.add_argument("program", type=Path)
     parser.add_argument("folder", type=Path)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, torch.inference_mode():
+    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         logits = Path(scratch) / "logits.npy"
-        expected = models[arguments.model](arguments.program, arguments.folder, logits)
-        error = float((torch.from_numpy(np.load(logits)) - expected).abs().max())
-    print(f"largest difference in {expected.numel()} logits: {error:.1e}")
+        single, double = models[arguments.model](arguments.program, arguments.folder, logits)
+        ours = torch.from_numpy(np.load(logits))
+    error = float((ours - double).abs().max())
+    print(f"largest differences in {ours.numel()} logits:")
+    print(f"  spool from PyTorch in float64: {error:.1e}")
+    print(f"  spool from PyTorch in float32: {(ours - single).abs().max():.1e}")
+    print(f"  PyTorch in float32 from float64: {(single - double).abs().max():.1e}")
     sys.exit(0 if error <= TOLERANCE else 1)
 
 
