@@ -52,8 +52,8 @@ inline GemmCall gemm_call(const kernel::Matmul& product, const Operands& operand
           .c = {operands.out().data, false, product.n, product.m * product.n}};
 }
 
-/// All that decides which algorithm cuDNN uses. Sizes are in the order N, C, H, W, though every
-/// tensor is channels-last in memory.
+/// All that decides which algorithm cuDNN uses. Sizes are in the order N, C, H, W, whatever the
+/// order in memory.
 struct ConvolutionProblem {
   kernel::Convolution::Pass pass;
   DType dtype;
@@ -61,6 +61,7 @@ struct ConvolutionProblem {
   std::array<int, 4> x, weight, y;
   std::array<int, 2> padding, stride, dilation;
   int groups;
+  bool channels_last = true;
 
   friend auto operator<=>(const ConvolutionProblem&, const ConvolutionProblem&) = default;
 };

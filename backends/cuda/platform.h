@@ -46,7 +46,8 @@ void wait(Event* event);
 void order_after(Stream* stream, Event* event);
 
 void gemm(Job& job, const GemmCall& call);
-void convolve(Job& job, const ConvolutionCall& call);
+/// False, with nothing done, if cuDNN has no algorithm for the problem.
+bool convolve(Job& job, const ConvolutionCall& call);
 
 struct Pairs {
   uint64_t* keys;

@@ -26,7 +26,8 @@ function(spool_add_emulated folder)
 endfunction()
 
 spool_add_emulated(cuda)
-spool_add_emulated(ops)
+# These two would take minutes on the host.
+spool_add_emulated(ops "--test-case-exclude=*2^31*,large float32 convolutions*")
 spool_add_emulated(autograd "--test-case=random programs*,fault:*"
   "--test-case-exclude=*2^31*,*deep*")
 spool_add_emulated(nn)

@@ -5,6 +5,8 @@
 #include <spool/backends/formulas.h>
 #include <spool/backends/kernels/elementwise.h>
 
+#include <tuple>
+
 namespace spool::detail::gpu {
 namespace {
 
@@ -24,7 +26,7 @@ FormulaTraits traits_of(int id, formula::List<F...> /*all*/) {
 
 /// Overwrites the first pack with the results. A bool, taken or given, is held as a T.
 template <class F, class T, int Width, int Slots>
-SPOOL_DEVICE bool apply_formula(Pack<T, Width> (&x)[Slots]) {
+SPOOL_DEVICE void apply_formula([[maybe_unused]] Pack<T, Width> (&x)[Slots]) {
   if constexpr (formula::accepts<F, T> && slots_for(F::arity) == Slots) {
     SPOOL_UNROLL
     for (int i = 0; i < Width; ++i) {
@@ -39,12 +41,20 @@ SPOOL_DEVICE bool apply_formula(Pack<T, Width> (&x)[Slots]) {
       }
     }
   }
-  return true;
 }
 
-template <class T, int Width, int Slots, class... F>
-SPOOL_DEVICE void evaluate(int id, Pack<T, Width> (&x)[Slots], formula::List<F...> /*all*/) {
-  static_cast<void>(((id == formula::id<F> && apply_formula<F>(x)) || ...));
+/// Finds the formula among those from `Low` up to `High` by halving. nvcc would try them in turn.
+template <int Low, int High, class T, int Width, int Slots, class... F>
+SPOOL_DEVICE void evaluate([[maybe_unused]] int id, Pack<T, Width> (&x)[Slots],
+                           [[maybe_unused]] formula::List<F...> all) {
+  constexpr int middle = (Low + High) / 2;
+  if constexpr (Low == middle) {
+    apply_formula<std::tuple_element_t<Low, std::tuple<F...>>>(x);
+  } else if (id < middle) {
+    evaluate<Low, middle>(id, x, all);
+  } else {
+    evaluate<middle, High>(id, x, all);
+  }
 }
 
 template <class Stored, class T, int Width>
@@ -132,7 +142,7 @@ struct MapKernel {
       for (int i = 0; i < width; ++i) by_zero |= i < place.count && x[1][i] == 0;
       if (by_zero) report(reporter, Fault::Kind::division);
     }
-    evaluate(formula_id, x, formula::All{});
+    evaluate<0, formula::All::size>(formula_id, x, formula::All{});
     Access::store(out, place.offsets[0], grid.step(0), place.count, x[0]);
   }
 };

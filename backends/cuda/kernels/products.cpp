@@ -43,6 +43,37 @@ struct IntegerMatmul {
   }
 };
 
+/// Some problems, such as those in float64, cuDNN takes only as channels-first copies.
+void convolve_copies(Job& job, ConvolutionCall call) {
+  using Pass = kernel::Convolution::Pass;
+  const Device device = Device::cuda(job.device());
+  const DType dtype = call.problem.dtype;
+  View result;
+  View result_copy;
+  const auto copy = [&](std::byte*& data, const std::array<int, 4>& sizes, Pass writer) {
+    const int64_t channels = sizes[1];
+    const int64_t pixels = int64_t{sizes[2]} * sizes[3];
+    const int64_t numel = sizes[0] * channels * pixels;
+    const Shape shape = {sizes[0], channels, pixels};
+    const View last = {data, shape, {channels * pixels, 1, channels}, numel, device, dtype};
+    data = job.scratch<std::byte>(numel * element_size(dtype));
+    const View first = {data, shape, {channels * pixels, pixels, 1}, numel, device, dtype};
+    if (call.problem.pass != writer || call.accumulate)
+      run_step(job, kernel::Copy{}, first, {&last});
+    if (call.problem.pass != writer) return;
+    result = last;
+    result_copy = first;
+  };
+  copy(call.x, call.problem.x, Pass::backward_data);
+  copy(call.weight, call.problem.weight, Pass::backward_weight);
+  copy(call.y, call.problem.y, Pass::forward);
+  call.problem.channels_last = false;
+  if (!platform::convolve(job, call)) {
+    job.refuse("cuDNN has no algorithm for these shapes; try a smaller batch, or the CPU");
+  }
+  run_step(job, kernel::Copy{}, result, {&result_copy});
+}
+
 }  // namespace
 
 void run(Job& job, const kernel::Matmul& product, const Operands& operands) {
@@ -72,8 +103,9 @@ void run(Job& job, const kernel::Convolution& convolution, const Operands& opera
     job.refuse("on a GPU, the weight and each image must have fewer than 2^31 elements");
   }
   for (int64_t first = 0; first < images; first += piece) {
-    platform::convolve(
-        job, convolution_call(convolution, views, first, std::min(piece, images - first)));
+    const ConvolutionCall call =
+        convolution_call(convolution, views, first, std::min(piece, images - first));
+    if (!platform::convolve(job, call)) convolve_copies(job, call);
   }
 
   const int64_t channels = views.y.shape[1];

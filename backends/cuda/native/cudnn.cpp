@@ -2,7 +2,7 @@
 
 #ifndef SPOOL_HAS_CUDNN
 
-void spool::detail::gpu::platform::convolve(Job& job, const ConvolutionCall& /*call*/) {
+bool spool::detail::gpu::platform::convolve(Job& job, const ConvolutionCall& /*call*/) {
   job.refuse("on a GPU this needs cuDNN; install it, and build spool again");
 }
 
@@ -30,7 +30,8 @@ struct Plan {
   Owned<cudnnTensorDescriptor_t> x, y;
   Owned<cudnnFilterDescriptor_t> weight;
   Owned<cudnnConvolutionDescriptor_t> convolution;
-  int algorithm = 0;
+  /// Negative if there is none.
+  int algorithm = -1;
   size_t workspace_bytes = 0;
 };
 
@@ -42,9 +43,19 @@ class Cudnn {
     check(cudnnSetStream(handle_, native(job.stream())));
   }
 
-  void convolve(Job& job, const ConvolutionCall& call) {
+  bool convolve(Job& job, const ConvolutionCall& call) {
     op_ = job.op();
     const Plan& plan = plan_for(call.problem);
+    if (plan.algorithm >= 0) execute(job, call, plan);
+    return plan.algorithm >= 0;
+  }
+
+ private:
+  /// Bounds the memory of a program whose shapes never repeat.
+  static constexpr size_t most_plans = 1024;
+  static constexpr size_t largest_workspace = size_t{1} << 30;
+
+  void execute(Job& job, const ConvolutionCall& call, const Plan& plan) const {
     const size_t bytes = plan.workspace_bytes;
     void* workspace = bytes > 0 ? job.scratch<std::byte>(static_cast<int64_t>(bytes)) : nullptr;
     const void* alpha = scale_factor(call.problem.dtype, true);
@@ -67,11 +78,6 @@ class Cudnn {
             plan.weight.get(), call.weight));
     }
   }
-
- private:
-  /// Bounds the memory of a program whose shapes never repeat.
-  static constexpr size_t most_plans = 1024;
-  static constexpr size_t largest_workspace = size_t{1} << 30;
 
   void check(cudnnStatus_t status) const {
     if (status != CUDNN_STATUS_SUCCESS)
@@ -102,12 +108,16 @@ class Cudnn {
     auto* y = plan.y.get();
     auto* weight = plan.weight.get();
     auto* convolution = plan.convolution.get();
-    check(cudnnSetTensorNdDescriptorEx(x, CUDNN_TENSOR_NHWC, type, 4, problem.x.data()));
-    check(cudnnSetTensorNdDescriptorEx(y, CUDNN_TENSOR_NHWC, type, 4, problem.y.data()));
-    check(cudnnSetFilterNdDescriptor(weight, type, CUDNN_TENSOR_NHWC, 4, problem.weight.data()));
-    check(cudnnSetConvolutionNdDescriptor(convolution, 2, problem.padding.data(),
-                                          problem.stride.data(), problem.dilation.data(),
-                                          CUDNN_CROSS_CORRELATION, type));
+    const auto format = problem.channels_last ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
+    for (const auto& [tensor, sizes] : {std::pair(x, problem.x), std::pair(y, problem.y)}) {
+      check(
+          cudnnSetTensor4dDescriptor(tensor, format, type, sizes[0], sizes[1], sizes[2], sizes[3]));
+    }
+    check(cudnnSetFilter4dDescriptor(weight, type, format, problem.weight[0], problem.weight[1],
+                                     problem.weight[2], problem.weight[3]));
+    check(cudnnSetConvolution2dDescriptor(convolution, problem.padding[0], problem.padding[1],
+                                          problem.stride[0], problem.stride[1], problem.dilation[0],
+                                          problem.dilation[1], CUDNN_CROSS_CORRELATION, type));
     check(cudnnSetConvolutionGroupCount(convolution, problem.groups));
     // cuDNN's default is to use TF32.
     const bool is_exact = type == CUDNN_DATA_FLOAT && !problem.tf32;
@@ -139,7 +149,10 @@ class Cudnn {
     constexpr int room = 16;
     Ranked ranking[room];
     int count = 0;
-    check(rank(handle_, first, second, plan.convolution.get(), result, room, &count, ranking));
+    const cudnnStatus_t status =
+        rank(handle_, first, second, plan.convolution.get(), result, room, &count, ranking);
+    if (status == CUDNN_STATUS_NOT_SUPPORTED) return;
+    check(status);
     for (int i = 0; i < count; ++i) {
       if (ranking[i].status == CUDNN_STATUS_SUCCESS &&
           measure(handle_, first, second, plan.convolution.get(), result, ranking[i].algo,
@@ -149,7 +162,6 @@ class Cudnn {
         return;
       }
     }
-    fail("{}: cuDNN has no algorithm for these shapes; try a smaller batch, or the CPU", op_);
   }
 
   SharedLibrary library;
@@ -158,13 +170,13 @@ class Cudnn {
   SPOOL_IMPORT(cudnnGetErrorString);
   SPOOL_IMPORT(cudnnCreateTensorDescriptor);
   SPOOL_IMPORT(cudnnDestroyTensorDescriptor);
-  SPOOL_IMPORT(cudnnSetTensorNdDescriptorEx);
+  SPOOL_IMPORT(cudnnSetTensor4dDescriptor);
   SPOOL_IMPORT(cudnnCreateFilterDescriptor);
   SPOOL_IMPORT(cudnnDestroyFilterDescriptor);
-  SPOOL_IMPORT(cudnnSetFilterNdDescriptor);
+  SPOOL_IMPORT(cudnnSetFilter4dDescriptor);
   SPOOL_IMPORT(cudnnCreateConvolutionDescriptor);
   SPOOL_IMPORT(cudnnDestroyConvolutionDescriptor);
-  SPOOL_IMPORT(cudnnSetConvolutionNdDescriptor);
+  SPOOL_IMPORT(cudnnSetConvolution2dDescriptor);
   SPOOL_IMPORT(cudnnSetConvolutionGroupCount);
   SPOOL_IMPORT(cudnnSetConvolutionMathType);
   SPOOL_IMPORT(cudnnGetConvolutionForwardAlgorithm_v7);
@@ -184,8 +196,9 @@ class Cudnn {
 
 }  // namespace
 
-void platform::convolve(Job& job, const ConvolutionCall& call) {
-  per_device<Cudnn>(job).convolve(job, call);
+bool platform::convolve(Job& job, const ConvolutionCall& call) {
+  if (call.problem.channels_last && call.problem.dtype == float64) return false;
+  return per_device<Cudnn>(job).convolve(job, call);
 }
 
 }  // namespace spool::detail::gpu

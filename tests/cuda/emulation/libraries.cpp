@@ -41,26 +41,31 @@ using Sizes = std::array<int, 4>;
 
 int64_t count_of(const Sizes& sizes) { return int64_t{sizes[0]} * sizes[1] * sizes[2] * sizes[3]; }
 
-int64_t channels_last(const Sizes& sizes, int64_t n, int64_t c, int64_t h, int64_t w) {
-  return ((n * sizes[2] + h) * sizes[3] + w) * sizes[1] + c;
-}
-
 /// Calls `visit(x, weight, y)` with the offsets of each term of y += x * weight.
 template <class Visit>
 void for_each_term(const ConvolutionProblem& p, const Visit& visit) {
-  for (int64_t y = 0; y < count_of(p.y); ++y) {
-    const int64_t o = y % p.y[1];
-    const int64_t pixel = y / p.y[1];
+  const auto offset = [&](const Sizes& sizes, int64_t n, int64_t c, int64_t h, int64_t w) {
+    return p.channels_last ? ((n * sizes[2] + h) * sizes[3] + w) * sizes[1] + c
+                           : ((n * sizes[1] + c) * sizes[2] + h) * sizes[3] + w;
+  };
+  const int64_t x_step = offset(p.x, 0, 1, 0, 0);
+  const int64_t weight_step = offset(p.weight, 0, 1, 0, 0);
+  for (int64_t i = 0; i < count_of(p.y); ++i) {
+    const int64_t o = i % p.y[1];
+    const int64_t ow = i / p.y[1] % p.y[3];
+    const int64_t oh = i / p.y[1] / p.y[3] % p.y[2];
+    const int64_t n = i / p.y[1] / p.y[3] / p.y[2];
+    const int64_t y = offset(p.y, n, o, oh, ow);
     const int64_t first_channel = o / (p.y[1] / p.groups) * p.weight[1];
     for (int64_t tap = 0; tap < int64_t{p.weight[2]} * p.weight[3]; ++tap) {
       const int64_t r = tap / p.weight[3];
       const int64_t s = tap % p.weight[3];
-      const int64_t h = pixel / p.y[3] % p.y[2] * p.stride[0] - p.padding[0] + r * p.dilation[0];
-      const int64_t w = pixel % p.y[3] * p.stride[1] - p.padding[1] + s * p.dilation[1];
+      const int64_t h = oh * p.stride[0] - p.padding[0] + r * p.dilation[0];
+      const int64_t w = ow * p.stride[1] - p.padding[1] + s * p.dilation[1];
       if (h < 0 || h >= p.x[2] || w < 0 || w >= p.x[3]) continue;
-      const int64_t x = channels_last(p.x, pixel / p.y[3] / p.y[2], first_channel, h, w);
-      const int64_t weight = channels_last(p.weight, o, 0, r, s);
-      for (int c = 0; c < p.weight[1]; ++c) visit(x + c, weight + c, y);
+      const int64_t x = offset(p.x, n, first_channel, h, w);
+      const int64_t weight = offset(p.weight, o, 0, r, s);
+      for (int c = 0; c < p.weight[1]; ++c) visit(x + c * x_step, weight + c * weight_step, y);
     }
   }
 }
@@ -102,7 +107,7 @@ void platform::gemm(Job& job, const GemmCall& call) {
   });
 }
 
-void platform::convolve(Job& job, const ConvolutionCall& call) {
+bool platform::convolve(Job& job, const ConvolutionCall& call) {
   const ConvolutionProblem& p = call.problem;
   bool agree = p.x[0] == p.y[0] && p.x[1] == p.weight[1] * p.groups && p.y[1] == p.weight[0];
   for (int i = 0; i < 2; ++i) {
@@ -112,10 +117,12 @@ void platform::convolve(Job& job, const ConvolutionCall& call) {
   }
   if (!agree) job.refuse("cuDNN would refuse these arguments");
   if (p.dtype == float64) {
+    if (p.channels_last) return false;
     cross_correlate<double>(call);
   } else {
     cross_correlate<float>(call);
   }
+  return true;
 }
 
 platform::Pairs platform::sort_pairs(Job& /*job*/, Pairs pairs, Pairs spare, int64_t count,
