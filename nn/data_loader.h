@@ -68,6 +68,11 @@ concept DrawingDataset = requires(Dataset& dataset, Generator& generator) {
 };
 
 template <class Dataset>
+concept HasSamples = DrawingDataset<Dataset> || requires(Dataset& dataset) {
+  dataset.get(int64_t{});
+};
+
+template <HasSamples Dataset>
 auto sample_of(Dataset& dataset, int64_t index, Generator& generator) {
   if constexpr (DrawingDataset<Dataset>) {
     return dataset.get(index, generator);
@@ -83,10 +88,9 @@ namespace spool::nn {
 /// A type with `size()` and `get(index)`, which returns an array, pair or tuple of tensors. For
 /// random changes that repeat and resume exactly, define `get(index, Generator&)` instead.
 template <class D>
-concept Dataset = requires(D& dataset) {
+concept Dataset = detail::HasSamples<D> && requires(D& dataset) {
   dataset.size();
-}
-&&(detail::DrawingDataset<D> || requires(D & dataset) { dataset.get(int64_t{}); });
+};
 
 /// Batches of N tensors: `for (auto [X, y] : loader)`. Each loop is a new epoch.
 template <std::size_t N = 2>
