@@ -2,6 +2,7 @@
 #include <spool/autograd/entry.h>
 #include <spool/autograd/gradient_math.h>
 #include <spool/autograd/history.h>
+#include <spool/autograd/parts.h>
 #include <spool/backends/nan_guard.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
@@ -29,6 +30,15 @@ struct Place {
     return std::less<>()(entry, other.entry);
   }
 };
+
+/// A `window` of the gradient for the far end of `edge`, when that is laid out with `strides`.
+struct Part {
+  const Edge* edge;
+  Shape strides;
+  Window window;
+};
+
+Output& output_at(const Edge& edge) { return edge.entry->outputs()[edge.output]; }
 
 /// Room for one entry's gradients or saved values, on the stack if there are few.
 class Slots {
@@ -137,6 +147,38 @@ class Pass {
   /// The gradient gathered so far for the far end of `edge`.
   Tensor& total_for(const Edge& edge) { return pending_[{edge.entry.get(), edge.output}]; }
 
+  /// Takes a part of a view to the view's source, unless something looks at the view's own
+  /// gradient. A view has a new entry after each write, and a whole gradient for each would cost
+  /// O(n^2).
+  Part in_source(Part part) const {
+    // Bounded, or each step of `x = x[Slice(1)]` in a loop would walk all those before it.
+    constexpr int max_depth = 4;
+    for (int depth = 0; depth < max_depth; ++depth) {
+      Entry& view = *part.edge->entry;
+      const auto* rule = view.rule_as<WindowRule>();
+      const Output& output = output_at(*part.edge);
+      if (rule == nullptr || output.hooks || output.slot || collected_.contains({&view, 0})) break;
+      const std::optional<Window> window = window_through(rule->window, part.strides, part.window);
+      if (!window) break;
+      part = {view.edges().data(), rule->strides, *window};
+    }
+    return part;
+  }
+
+  static Tensor gradient_so_far(Step& step, size_t input) {
+    Pass& pass = step.pass_;
+    const Edge& edge = step.entry_.edges()[input];
+    const Shape& shape = output_at(edge).shape;
+    const auto found = pass.pending_.find(Place{edge.entry.get(), edge.output});
+    const Shape strides = found == pass.pending_.end()
+                              ? contiguous_strides(shape)
+                              : dense_strides_like(shape, found->second.impl().strides);
+    const Part part = pass.in_source({&edge, strides, {shape, strides}});
+    Tensor& total = pass.total_for(*part.edge);
+    own_total(total, output_at(*part.edge), part.strides);
+    return view_window(total, part.window);
+  }
+
   void check_for_nan(const Entry& entry, const Tensor& grad) const {
     if (!checks_step_ || !contains_nan({grad})) return;
     fail("{}: the derivative of {} made a NaN, which DetectNan refuses; check that op's inputs",
@@ -227,7 +269,7 @@ bool Step::wants(size_t input) const {
 void Step::give(size_t input, Tensor grad) {
   if (!grad.defined() || !wants(input)) return;
   const Edge& edge = entry_.edges()[input];
-  grad = fit_gradient(entry_.name(), std::move(grad), edge.entry->outputs()[edge.output]);
+  grad = fit_gradient(entry_.name(), std::move(grad), output_at(edge));
   pass_.check_for_nan(entry_, grad);
   add_gradient(pass_.total_for(edge), std::move(grad));
 }
@@ -249,9 +291,12 @@ void Step::give_all(std::vector<Tensor> grads) {
 
 void Step::give_part(size_t input, const Shape& strides, const Window& window, const Tensor& grad) {
   if (!wants(input)) return;
-  const Edge& edge = entry_.edges()[input];
-  add_to_window(pass_.total_for(edge), edge.entry->outputs()[edge.output], strides, window, grad);
+  const Part part = pass_.in_source({&entry_.edges()[input], strides, window});
+  add_to_window(pass_.total_for(*part.edge), output_at(*part.edge), part.strides, part.window,
+                grad);
 }
+
+Tensor gradient_so_far(Step& step, size_t input) { return Pass::gradient_so_far(step, input); }
 
 }  // namespace detail
 

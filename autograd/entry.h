@@ -87,6 +87,11 @@ class Entry final : public Counted {
   /// They come with their history if the pass is being recorded.
   void unpack(Tensor* values, bool retain, bool with_history);
   void replay(Step& step) { rule_type_->run(rule(), step); }
+  /// Null if the rule is of another type.
+  template <class Rule>
+  const Rule* rule_as() {
+    return rule_type_ == &rule_type<Rule> ? static_cast<const Rule*>(rule()) : nullptr;
+  }
 
  private:
   Entry() = default;

@@ -90,23 +90,55 @@ Tensor owned_with_strides(Tensor grad, const Shape& strides) {
   return allocate_strided(backward_op, impl.shape, strides, impl.dtype, impl.device).copy_(grad);
 }
 
-void add_to_window(Tensor& total, const Output& output, const Shape& strides, const Window& window,
-                   const Tensor& grad) {
+void own_total(Tensor& total, const Output& output, const Shape& strides) {
   if (total.defined()) {
     total = owned_with_strides(std::move(total), strides);
   } else {
-    // A window that is the whole tensor, its axes reordered at most, needs no copy.
-    const bool is_whole = grad.numel() == checked_numel(backward_op, output.shape) &&
-                          window.offset == 0 && is_dense(grad.impl()) &&
-                          same_strides(window.shape, window.strides, grad.impl().strides);
-    if (is_whole && !grad_enabled) {
-      total = alias(grad, {output.shape, strides});
-      return;
-    }
     total = allocate_strided(backward_op, output.shape, strides, output.dtype, output.device);
     launch_fill(backward_op, total, 0);
   }
+}
+
+void add_to_window(Tensor& total, const Output& output, const Shape& strides, const Window& window,
+                   const Tensor& grad) {
+  // A window that is the whole tensor, its axes reordered at most, needs no copy.
+  if (!total.defined() && !grad_enabled && window.offset == 0 &&
+      grad.numel() == checked_numel(backward_op, output.shape) && is_dense(grad.impl()) &&
+      same_strides(window.shape, window.strides, grad.impl().strides)) {
+    total = alias(grad, {output.shape, strides});
+    return;
+  }
+  own_total(total, output, strides);
   if (grad.numel() != 0) add_in_pieces(total, window, grad);
+}
+
+std::optional<Window> window_through(const Window& outer, const Shape& strides,
+                                     const Window& inner) {
+  const Shape& sizes = outer.shape;
+  if (checked_numel(backward_op, inner.shape) == 0 || overlaps_itself(sizes, outer.strides)) {
+    return std::nullopt;
+  }
+  if (same_strides(sizes, strides, outer.strides)) {
+    return Window{inner.shape, inner.strides, outer.offset + inner.offset};
+  }
+  if (!same_strides(sizes, strides, dense_strides_like(sizes, strides))) return std::nullopt;
+
+  Window result{inner.shape, Shape::filled(inner.shape.size(), 0), outer.offset};
+  for (int64_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] == 1) continue;
+    const auto position = [&](int64_t offset) { return offset / strides[axis] % sizes[axis]; };
+    const int64_t start = position(inner.offset);
+    Shape steps = Shape::filled(inner.shape.size(), 0);
+    for (int64_t k = 0; k < steps.size(); ++k) {
+      if (inner.shape[k] > 1) steps[k] = position(inner.offset + inner.strides[k]) - start;
+      result.strides[k] += steps[k] * outer.strides[axis];
+    }
+    // A window that runs on from one row into the next, as after a reshape, has no even strides.
+    const Reach reach = reach_of(inner.shape, steps);
+    if (start + reach.lowest < 0 || start + reach.highest >= sizes[axis]) return std::nullopt;
+    result.offset += start * outer.strides[axis];
+  }
+  return result;
 }
 
 Tensor cut_window(const Tensor& grad, const Window& window) {

@@ -1,6 +1,7 @@
 #include <spool/autograd/entry.h>
 #include <spool/autograd/gradient_math.h>
 #include <spool/autograd/history.h>
+#include <spool/autograd/parts.h>
 #include <spool/autograd/write.h>
 #include <spool/backends/launch.h>
 #include <spool/tensor/fail.h>
@@ -63,10 +64,6 @@ Window window_in(const Tensor& base, const Tensor& view) {
   return {impl.shape, impl.strides, (impl.data - base.impl().data) / view.element_size()};
 }
 
-auto window_rule(const Shape& strides, const Window& window) {
-  return [strides, window](Step& step) { step.give_part(0, strides, window, step.take_grad()); };
-}
-
 bool shares_memory(const Tensor& x, TensorList others, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     if (others[i].defined() && same_storage(x, others[i])) return true;
@@ -126,7 +123,7 @@ std::vector<Tensor> record_many(const char* name, TensorList results, TensorList
 
 void record_window(const char* name, const Tensor& view, const Tensor& source, const Shape& strides,
                    const Window& window) {
-  auto rule = window_rule(strides, window);
+  WindowRule rule{strides, window};
   append_entry(name, {view}, {source}, {}, RuleRef(rule));
 }
 
@@ -135,6 +132,14 @@ Tensor view_window(const Tensor& source, const Window& window) {
   link_view(view, source);
   if (is_tracked(source)) record_window("view", view, source, source.impl().strides, window);
   return view;
+}
+
+Placement placement_of(const Tensor& x) {
+  if (const Tensor base = base_of(x); base.defined()) {
+    return {base, base.impl().strides, window_in(base, x)};
+  }
+  const Shape strides = dense_strides_like(x.impl().shape, x.impl().strides);
+  return {x, strides, {x.impl().shape, strides}};
 }
 
 void refresh_view(const Tensor& view) {

@@ -47,7 +47,9 @@ inline void link_view(const Tensor& view, const Tensor& source) {
   TensorImpl& impl = view.impl();
   impl.base = parent.base ? parent.base : Ref<TensorImpl>::share(&parent);
   impl.epoch.store(impl.base->epoch.load(std::memory_order_relaxed), std::memory_order_relaxed);
-  impl.viewed_without_grad = !grad_enabled || parent.viewed_without_grad;
+  // NoGrad cuts a view off from its base's history. Where there is none, it is a view like any
+  // other.
+  impl.viewed_without_grad = parent.viewed_without_grad || (!grad_enabled && impl.base->entry);
 }
 
 /// Makes a view stand on its own, for one that nothing else can see or that becomes a leaf.

@@ -1,3 +1,4 @@
+#include <spool/autograd/parts.h>
 #include <spool/backends/kernels/indexing.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
@@ -188,13 +189,15 @@ Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t>
   Shape shape = ids.shape();
   shape.push_back(weight.size(1));
   const Tensor y = alias_as(take_along(op, detach(weight), 0, places), shape);
-  return record(op, y, {weight}, saved(places),
-                [rows, padding_idx](const Tensor& grad, const Tensor& places) {
-                  Tensor sums = zeros({rows, places.size(1)}, options_of(grad));
-                  put_along(op, sums, 0, places, reshape(grad, places.shape()), true);
-                  if (padding_idx) zero_(select(sums, 0, *padding_idx));
-                  return sums;
-                });
+  if (padding_idx && *padding_idx < 0) *padding_idx += rows;
+  auto rule = [padding_idx](Step& step) {
+    const Tensor& places = step.saved(0);
+    Tensor grad = reshape(step.take_grad(), places.shape());
+    if (padding_idx) grad = masked_fill(grad, places == *padding_idx, 0);
+    const Tensor sums = gradient_so_far(step, 0);
+    put_along(op, sums, 0, places, to(grad, sums.dtype()), true);
+  };
+  return record_one(op, y, {weight}, {places}, RuleRef(rule));
 }
 
 Tensor Tensor::gather(int64_t dim, const Tensor& index) const {

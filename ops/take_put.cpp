@@ -1,3 +1,6 @@
+#include <spool/autograd/gradient_math.h>
+#include <spool/autograd/history.h>
+#include <spool/autograd/parts.h>
 #include <spool/autograd/write.h>
 #include <spool/backends/kernels/indexing.h>
 #include <spool/ops/copy.h>
@@ -49,6 +52,20 @@ Tensor table_along(const Tensor& x, int64_t axis, const Tensor& index) {
 
 Tensor zero_for(const Tensor& x) { return zeros({}, options_of(x)); }
 
+/// Records a write to some elements of `target`. `undo(step, grad)` gives input 1, the values,
+/// their gradient, and turns the target's gradient into that of its old values, in place.
+template <class Undo>
+void record_put(const char* op, const Tensor& target, const Tensor& values, TensorList indices,
+                const Undo& undo) {
+  const Placement place = placement_of(target);
+  auto rule = [strides = place.strides, window = place.window, undo](Step& step) {
+    Tensor grad = owned_with_strides(step.take_grad(), strides);
+    undo(step, view_window(grad, window));
+    step.give(0, std::move(grad));
+  };
+  record_write(op, place.whole, {place.whole, values}, indices, RuleRef(rule));
+}
+
 }  // namespace
 
 Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_negative) {
@@ -60,11 +77,9 @@ Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_n
   const std::vector<TensorRef> inputs = joined(table, indices);
   launch(op, kernel::Gather{wrap_negative}, {y}, {inputs.data(), inputs.size()});
 
-  auto rule = [op, count, shape = table.shape()](Step& step) {
-    const Tensor grad = step.take_grad();
-    Tensor sums = zeros(shape, options_of(grad));
-    put(op, sums, saved_indices(step, count), grad, true);
-    step.give(0, std::move(sums));
+  auto rule = [op, count](Step& step) {
+    const Tensor sums = gradient_so_far(step, 0);
+    put(op, sums, saved_indices(step, count), to(step.take_grad(), sums.dtype()), true);
   };
   return record_one(op, y, {table}, indices, RuleRef(rule));
 }
@@ -86,30 +101,22 @@ void put(const char* op, const Tensor& table, TensorList indices, const Tensor& 
   launch(op, kernel::Scatter{wrap_negative, accumulate}, {table}, {inputs.data(), inputs.size()});
   if (!is_recorded) return;
 
-  auto rule = [op, count, accumulate](Step& step) {
-    Tensor grad = step.take_grad();
+  record_put(op, table, values, indices, [op, count, accumulate](Step& step, const Tensor& grad) {
     const std::vector<Tensor> places = saved_indices(step, count);
     if (step.wants(1)) step.give(1, take(op, grad, places));
-    if (!step.wants(0)) return;
-    if (!accumulate) {
-      grad = clone(grad);
-      put(op, grad, places, zero_for(grad), false);
-    }
-    step.give(0, std::move(grad));
-  };
-  record_write(op, table, {table, values}, indices, RuleRef(rule));
+    if (step.wants(0) && !accumulate) put(op, grad, places, zero_for(grad), false);
+  });
 }
 
 Tensor take_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index) {
   check_axis_has_elements(op, shape_of(x)[axis], index);
   const Tensor y = allocate(op, shape_of(index), x.dtype(), x.device());
   launch(op, kernel::Gather{.wrap_negative = false}, {y}, {table_along(x, axis, index), index});
-  return record(op, y, {x}, saved(index),
-                [op, axis, shape = x.shape()](const Tensor& grad, const Tensor& index) {
-                  Tensor sums = zeros(shape, options_of(grad));
-                  put_along(op, sums, axis, index, grad, true);
-                  return sums;
-                });
+  auto rule = [op, axis](Step& step) {
+    const Tensor sums = gradient_so_far(step, 0);
+    put_along(op, sums, axis, step.saved(0), to(step.take_grad(), sums.dtype()), true);
+  };
+  return record_one(op, y, {x}, {index}, RuleRef(rule));
 }
 
 void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
@@ -127,18 +134,13 @@ void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& inde
          {table_along(x, axis, index)}, {values, index});
   if (!is_recorded) return;
 
-  auto rule = [op, axis, accumulate](Step& step) {
-    Tensor grad = step.take_grad();
+  record_put(op, x, values, {index}, [op, axis, accumulate](Step& step, const Tensor& grad) {
     const Tensor& places = step.saved(0);
     if (step.wants(1)) step.give(1, take_along(op, grad, axis, places));
-    if (!step.wants(0)) return;
-    if (!accumulate) {
-      grad = clone(grad);
+    if (step.wants(0) && !accumulate) {
       put_along(op, grad, axis, places, expand_as(zero_for(grad), places), false);
     }
-    step.give(0, std::move(grad));
-  };
-  record_write(op, x, {x, values}, {index}, RuleRef(rule));
+  });
 }
 
 ValuesAndIndices take_one_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,

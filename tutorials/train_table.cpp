@@ -8,6 +8,7 @@
 #include <cmath>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "mlp.h"
@@ -100,7 +101,9 @@ void regress(const Examples& training, const Examples& held_out) {
     return std::sqrt(sp::square(guess - held_out.y).mean().item<double>());
   };
   fmt::print("always answering the mean would be off by {:.6g}\n", rmse(mean));
-  fmt::print("held-out RMSE {:.6g}\n", rmse(net(held_out.x).squeeze(1) * scale + mean));
+  // In float32, adding a large mean would round the answers away.
+  const sp::Tensor answers = net(held_out.x).squeeze(1).to(sp::float64) * scale + mean;
+  fmt::print("held-out RMSE {:.6g}\n", rmse(answers));
 }
 
 void run(const TableArguments& arguments) {
@@ -121,11 +124,13 @@ void run(const TableArguments& arguments) {
   const Split split = hold_out(table, target, has_classes);
 
   // The held-out rows are filled and scaled with the statistics of the training rows alone.
-  const auto preprocessor = sp::Preprocessor::fit(
-      split.train,
-      {.target = target.name(), .standardize = true, .classify = has_classes, .dtype = sp::float64});
+  const auto preprocessor = sp::Preprocessor::fit(split.train, {.target = target.name(),
+                                                                .standardize = true,
+                                                                .classify = has_classes,
+                                                                .dtype = sp::float64});
   const auto examples = [&](const sp::Table& rows) {
-    return Examples{preprocessor.transform(rows).to(sp::float32), preprocessor.transform_target(rows)};
+    return Examples{preprocessor.transform(rows).to(sp::float32),
+                    preprocessor.transform_target(rows)};
   };
   const Examples training = examples(split.train);
   const Examples held_out = examples(split.held_out);
@@ -154,5 +159,9 @@ int main(int argc, char** argv) try {
 } catch (const sp::Error& error) {
   std::fflush(stdout);
   fmt::print(stderr, "error: {}\n", error.what());
+  // The library's remedies name its own options, in backticks.
+  if (std::string_view(error.what()).find('`') != std::string_view::npos) {
+    fmt::print(stderr, "{}", table_usage);
+  }
   return 1;
 }

@@ -113,6 +113,22 @@ TEST_CASE("only what a wanted gradient needs is saved") {
   CHECK(values(w.grad()) == Floats{3});
 }
 
+TEST_CASE("NoGrad changes nothing for a view of a tensor without history") {
+  const Tensor w = leaf({2, 3});
+  Tensor base = sp::ones({2, 2});
+  Tensor row;
+  Tensor product;
+  {
+    const sp::NoGrad guard;
+    row = base[0];
+    product = sp::matmul(base, w);
+  }
+  base *= w;
+  product *= w;
+  (row + product).sum().backward();
+  CHECK(values(w.grad()) == Floats{6, 6});
+}
+
 TEST_CASE("a view follows later writes to its base") {
   const Tensor w = leaf({2, 3});
   Tensor base = sp::ones({2, 2});
@@ -182,13 +198,13 @@ TEST_CASE("a user's op has derivatives of any order") {
   CHECK(sp::allclose(sine_slope, sp::cos(x)));
   CHECK(sp::allclose(sp::grad(sine_slope.sum(), {x})[0], -sp::sin(x)));
 
-  const Tensor reversed = sp::record("reverse_gradient", x, {x}, sp::saved(),
-                                     [](const Tensor& grad) { return -grad; });
+  const Tensor reversed =
+      sp::record("reverse_gradient", x, {x}, sp::saved(), [](const Tensor& grad) { return -grad; });
   CHECK(x.is_leaf());
   CHECK(values(sp::grad(reversed.sum(), {x})[0]) == Floats{-1, -1});
 
-  const Tensor misshapen = sp::record("misshapen", x * 1, {x}, sp::saved(),
-                                      [](const Tensor&) { return sp::ones({3}); });
+  const Tensor misshapen =
+      sp::record("misshapen", x * 1, {x}, sp::saved(), [](const Tensor&) { return sp::ones({3}); });
   CHECK_THROWS_WITH_AS(misshapen.sum().backward(), Contains("misshapen"), sp::Error);
 }
 
@@ -227,7 +243,8 @@ TEST_CASE("DetectNan names the op that first makes a NaN") {
   const sp::DetectNan guard;
   CHECK_THROWS_WITH_AS(sp::log(x - 1) * 2, Contains("log: made a NaN"), sp::Error);
   CHECK_NOTHROW(has_nan + 1);
-  CHECK_THROWS_WITH_AS((sp::sqrt(x) * 0).sum().backward(), Contains("derivative of sqrt"), sp::Error);
+  CHECK_THROWS_WITH_AS((sp::sqrt(x) * 0).sum().backward(), Contains("derivative of sqrt"),
+                       sp::Error);
   CHECK_NOTHROW(sp::pow(x, sp::zeros({2})).sum().backward());
 }
 
