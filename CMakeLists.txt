@@ -48,6 +48,12 @@ set_target_properties(spool PROPERTIES
 spool_link_dependencies(spool)
 spool_set_warnings(spool)
 spool_tune(spool)
+spool_precompile(spool)
+if(SPOOL_SANITIZE)
+  # Optimising instrumented code takes three times as long, and pays only in the kernels.
+  file(GLOB kernels backends/cpu/*.cpp)
+  set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
+endif()
 
 include(cmake/install.cmake)
 
@@ -62,7 +68,7 @@ endif()
 if(SPOOL_BUILD_TUTORIALS)
   add_subdirectory(tutorials)
 endif()
-if(SPOOL_BUILD_EXAMPLES AND EXISTS ${PROJECT_SOURCE_DIR}/examples)
+if(SPOOL_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()
 if(SPOOL_BUILD_BENCH)

@@ -122,7 +122,7 @@ Tensor allocate_like(const Tensor& like, DType dtype) {
 }
 
 void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
-                   TensorList outputs, TensorList inputs) {
+                   const TensorList& outputs, const TensorList& inputs) {
   const size_t output_count = outputs.size();
   const size_t count = output_count + inputs.size();
   if (count > max_operands) {

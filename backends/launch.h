@@ -31,13 +31,14 @@ enum class Aliasing {
 
 using KernelStarter = void (*)(Backend&, const void* kernel, const Operands&);
 void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
-                   TensorList outputs, TensorList inputs);
+                   const TensorList& outputs, const TensorList& inputs);
 
 /// Runs `kernel` on the device of its operands, of which undefined ones are absent. It refuses
 /// mixed devices and outputs that overlap themselves, copies inputs that overlap an output, skips
 /// the kernel when every output is empty, and bumps the outputs' versions. It records nothing.
 template <class Kernel>
-void launch(const char* op, const Kernel& kernel, TensorList outputs, TensorList inputs = {}) {
+void launch(const char* op, const Kernel& kernel, const TensorList& outputs,
+            const TensorList& inputs = {}) {
   static_assert(std::is_trivially_copyable_v<Kernel>, "a queue must be able to own the kernel");
   Aliasing aliasing = Aliasing::none;
   if constexpr (requires { Kernel::elementwise; }) aliasing = Aliasing::elementwise;

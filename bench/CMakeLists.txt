@@ -18,6 +18,4 @@ if(SPOOL_LIBTORCH)
   target_link_libraries(bench_libtorch PRIVATE benchmark::benchmark torch_cpu c10)
 endif()
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/csv/CMakeLists.txt)
-  add_subdirectory(csv)
-endif()
+add_subdirectory(csv)

@@ -11,6 +11,12 @@ function(spool_set_warnings target)
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${SPOOL_WERROR}>:-Werror>>")
 endfunction()
 
+# Parsing these is a third of the time that most files take.
+function(spool_precompile target)
+  target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <cmath> <functional>
+    <map> <memory> <optional> <span> <stdexcept> <string> <vector> <fmt/core.h> ${ARGN})
+endfunction()
+
 function(spool_tune target)
   # Speed is the product, so a parent project that names no build type gets it too.
   target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2> $<$<CONFIG:Release>:-O2>

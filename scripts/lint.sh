@@ -26,7 +26,12 @@ ruff format --quiet --diff .
 sources '*.py' | xargs mypy --no-error-summary
 
 echo "clang-tidy"
+tidied=('*.cpp')
+if ! grep -q backends/cuda/native "$build/compile_commands.json"; then
+  echo "skipped: backends/cuda/native, which needs the CUDA toolkit"
+  tidied+=(':!backends/cuda/native')
+fi
 # The largest go first, so that no core is left with one at the end.
-sources '*.cpp' | xargs ls -S | xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p "$build" \
+sources "${tidied[@]}" | xargs ls -S | xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p "$build" \
   --extra-arg=-Qunused-arguments --extra-arg=-fno-caret-diagnostics
 echo "lint passed"

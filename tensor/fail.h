@@ -3,6 +3,10 @@
 #include <fmt/core.h>
 #include <spool/tensor/error.h>
 
+#if FMT_VERSION >= 110000  // where fmt::format left the light header
+#include <fmt/format.h>
+#endif
+
 #include <string>
 #include <type_traits>
 #include <utility>

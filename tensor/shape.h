@@ -56,7 +56,14 @@ class Shape {
       spill(other.spilled_);
   }
   Shape(Shape&& other) noexcept { take(other); }
-  Shape& operator=(const Shape& other) { return *this = Shape(other); }
+  Shape& operator=(const Shape& other) {
+    if (spilled_ != nullptr || other.spilled_ != nullptr) [[unlikely]] {
+      return *this = Shape(other);
+    }
+    size_ = other.size_;
+    std::memmove(inline_, other.inline_, sizeof inline_);
+    return *this;
+  }
   Shape& operator=(Shape&& other) noexcept {
     if (this == &other) return *this;
     delete[] spilled_;

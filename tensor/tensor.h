@@ -322,13 +322,15 @@ class TensorList {
   TensorList(std::initializer_list<detail::TensorRef> list)
       : TensorList(std::data(list), list.size()) {}
   TensorList(const std::vector<Tensor>& tensors)
-      : tensors_(tensors.data()), size_(tensors.size()) {}
-  TensorList(const detail::TensorRef* refs, std::size_t size) : refs_(refs), size_(size) {}
+      : items_(tensors.data()), size_(static_cast<uint32_t>(tensors.size())) {}
+  TensorList(const detail::TensorRef* refs, std::size_t size)
+      : items_(refs), size_(static_cast<uint32_t>(size)), holds_refs_(true) {}
 
   std::size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   const Tensor& operator[](std::size_t i) const {
-    return refs_ != nullptr ? *refs_[i].tensor : tensors_[i];
+    return holds_refs_ ? *static_cast<const detail::TensorRef*>(items_)[i].tensor
+                       : static_cast<const Tensor*>(items_)[i];
   }
 
   struct Iterator {
@@ -342,9 +344,10 @@ class TensorList {
   Iterator end() const { return {this, size_}; }
 
  private:
-  const detail::TensorRef* refs_ = nullptr;
-  const Tensor* tensors_ = nullptr;
-  std::size_t size_ = 0;
+  // Two words, so that it is passed in registers.
+  const void* items_ = nullptr;
+  uint32_t size_ = 0;
+  bool holds_refs_ = false;
 };
 
 /// The tensor as PyTorch prints it.

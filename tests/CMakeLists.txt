@@ -13,18 +13,29 @@ spool_set_warnings(spool_test_support)
 # These loops touch every element that the op table checks.
 set_source_files_properties(support/array.cpp support/op_table.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
+# One precompiled header serves every test program.
+file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
+add_executable(spool_test_headers EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
+target_link_libraries(spool_test_headers PRIVATE spool_test_support)
+spool_precompile(spool_test_headers <doctest/doctest.h> <spool/spool.h>)
+
 # One program, test_<folder>, from the sources in tests/<folder>.
 function(spool_add_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*.cpp)
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE spool_test_support)
   spool_set_warnings(test_${folder})
+  target_precompile_headers(test_${folder} REUSE_FROM spool_test_headers)
   add_test(NAME ${folder} COMMAND test_${folder})
 endfunction()
 
 # Another run of test_<folder>, with one setting in its environment. It is skipped on a machine that
 # lacks what the setting asks for.
 function(spool_add_variant folder variant setting)
+  # Under the sanitizers one run of each program is all that CI has time for.
+  if(SPOOL_SANITIZE)
+    return()
+  endif()
   add_test(NAME ${folder}_${variant} COMMAND test_${folder} ${ARGN})
   set_tests_properties(${folder}_${variant} PROPERTIES ENVIRONMENT ${setting} SKIP_RETURN_CODE 77)
 endfunction()

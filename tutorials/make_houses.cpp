@@ -1,6 +1,6 @@
 // Writes a synthetic table of house prices, with gaps, for train_table to learn from.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spool/spool.h>
 
 #include <cmath>

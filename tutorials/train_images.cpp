@@ -1,7 +1,7 @@
 // Trains a 784-256-10 network to tell ten kinds of clothing apart, on Zalando Research's
 // Fashion-MNIST. The one argument, if any, is the folder that holds its four IDX files.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spool/spool.h>
 
 #include <chrono>

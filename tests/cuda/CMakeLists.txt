@@ -1,3 +1,8 @@
+# Sanitizing the emulation takes minutes, so there it must be asked for.
+if(SPOOL_SANITIZE AND NOT SPOOL_CUDA)
+  return()
+endif()
+
 include(${PROJECT_SOURCE_DIR}/backends/cuda/sources.cmake)
 
 # The backend's own kernels on the host, as two GPUs. It needs no part of CUDA.
