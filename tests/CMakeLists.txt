@@ -26,7 +26,11 @@ function(spool_add_tests folder)
   target_link_libraries(test_${folder} PRIVATE spool_test_support)
   spool_set_warnings(test_${folder})
   target_precompile_headers(test_${folder} REUSE_FROM spool_test_headers)
-  add_test(NAME ${folder} COMMAND test_${folder})
+  # Instrumented code would take minutes over 2^31 elements, so doctest reports those as skipped.
+  if(SPOOL_SANITIZE)
+    set(filter "--test-case-exclude=*2^31*")
+  endif()
+  add_test(NAME ${folder} COMMAND test_${folder} ${filter})
 endfunction()
 
 # Another run of test_<folder>, with one setting in its environment. It is skipped on a machine that
