@@ -61,8 +61,9 @@ constexpr Pointwise clamp_min_op = pointwise<f::Maximum>(
 constexpr Pointwise clamp_max_op = pointwise<f::Minimum>(
     "clamp", same, {uses_ab, clamp_max_rule},
     {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a <= v.b), v.a == v.b); }});
-constexpr Pointwise clamp_op = pointwise<f::Clamp>(
-    "clamp", same, {uses_all, clamp_rule}, {uses_all, lower_bound_rule}, {uses_all, upper_bound_rule});
+constexpr Pointwise clamp_op =
+    pointwise<f::Clamp>("clamp", same, {uses_all, clamp_rule}, {uses_all, lower_bound_rule},
+                        {uses_all, upper_bound_rule});
 
 constexpr Pointwise lerp_op = pointwise<f::Lerp>(
     "lerp", floating, {uses_c, [](Tensor g, V v) { return g * (1 - as_tensor(v.c, g)); }},
