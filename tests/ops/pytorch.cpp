@@ -5,6 +5,7 @@
 #include <spool/spool.h>
 #include <spool/tensor/fail.h>
 
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <set>
@@ -260,6 +261,11 @@ std::string replay(const Replay& op, const Fixture& fixture, Layout layout) {
   Tensors leaves;
   make_tensors(arguments, layout, leaves);
   try {
+    // An op on numbers alone has only the default device to go by.
+    const bool has_only_numbers = std::all_of(arguments.begin(), arguments.end(), [](auto& each) {
+      return each.kind == Argument::Kind::number;
+    });
+    const DeviceScope scope(has_only_numbers ? test_device() : Device::cpu());
     const Tensors results = op.call(arguments).tensors;
     wait_all();  // a GPU reports a bad index only now
     if (fixture.raises) return "it did not throw";

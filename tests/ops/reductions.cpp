@@ -275,7 +275,9 @@ TEST_CASE("cumsum and cumprod") {
                .samples = {{{1}}, {{3, 19}}, {{2, 2, 3}}, {{0, 2}}},
                .large = {{{33, 1031}}},
                .result = integers_to_int64,
-               .special_values = true});
+               .special_values = true,
+               // A GPU adds in another order, so the reference's own float64 rounding shows.
+               .ulps = test_device().is_cpu() ? 8.0 : 1024.0});
     check_row({.op = [=](const Tensors& x) { return x[0].cumprod(dim); },
                .reference = running(std::multiplies()),
                .samples = {{{1}}, {{3, 5}}, {{2, 2, 4}}, {{0, 2}}},
