@@ -7,6 +7,10 @@ target_include_directories(spool_cuda_emulation PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(spool_cuda_emulation PRIVATE -Og -fno-strict-aliasing -ffp-contract=off)
 set_target_properties(spool_cuda_emulation PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
+# Never built: it gives each of those files a compile command of its own, for clang-tidy and editors.
+add_library(spool_cuda_files OBJECT EXCLUDE_FROM_ALL ${SPOOL_GPU_KERNELS} ${emulation_sources})
+target_link_libraries(spool_cuda_files PRIVATE spool_test_support)
+
 spool_add_tests(cuda)
 add_dependencies(test_cuda spool_cuda_emulation)
 set_tests_properties(cuda PROPERTIES ENVIRONMENT SPOOL_TEST_DEVICE=cuda SKIP_RETURN_CODE 77)
