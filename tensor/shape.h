@@ -36,11 +36,12 @@ class Shape {
   Shape() = default;
   template <detail::Integer I>
   Shape(I only) : size_(1), inline_{static_cast<int64_t>(only)} {}
-  Shape(std::initializer_list<detail::AnyInteger> values) {
+  // These delegate, so that the destructor runs if the list is too long.
+  Shape(std::initializer_list<detail::AnyInteger> values) : Shape() {
     for (const detail::AnyInteger& each : values) push_back(each.value);
   }
   template <detail::Integer I>
-  Shape(const std::vector<I>& values) {
+  Shape(const std::vector<I>& values) : Shape() {
     for (const I each : values) push_back(static_cast<int64_t>(each));
   }
   /// `count` copies of `value`.

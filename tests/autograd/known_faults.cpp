@@ -199,11 +199,12 @@ FAULT("integer division") {
 }
 
 TEST_CASE("fault: a deep graph overflows the stack") {
+  constexpr int depth = is_sanitized ? 50'000 : 1'000'000;
   const Tensor x = variable({0});
   for (const bool run_backward : {false, true}) {
     Tensor y = x;
-    for (int i = 0; i < 1'000'000; ++i) y = y + 1;
-    CHECK(y.item<int>() == 1'000'000);
+    for (int i = 0; i < depth; ++i) y = y + 1;
+    CHECK(y.item<int>() == depth);
     if (run_backward) y.backward();
   }
   CHECK(values_of(x.grad()) == Line{1});

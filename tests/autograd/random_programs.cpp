@@ -291,7 +291,7 @@ class Program {
 }  // namespace
 
 TEST_CASE("random programs agree with their out-of-place rewrites") {
-  for (uint64_t seed = 0; seed < 1500; ++seed) {
+  for (uint64_t seed = 0; seed < (is_sanitized ? 200 : 1500); ++seed) {
     CAPTURE(seed);
     Program program(seed, true);
     INFO(program.listing());
@@ -303,7 +303,8 @@ TEST_CASE("random programs agree with their out-of-place rewrites") {
 TEST_CASE("random programs that overwrite saved values are right or are refused") {
   int right = 0;
   int refused = 0;
-  for (uint64_t seed = 0; seed < 1000; ++seed) {
+  constexpr int programs = is_sanitized ? 200 : 1000;
+  for (uint64_t seed = 0; seed < programs; ++seed) {
     CAPTURE(seed);
     Program program(seed, false);
     INFO(program.listing());
@@ -316,6 +317,6 @@ TEST_CASE("random programs that overwrite saved values are right or are refused"
       ++refused;
     }
   }
-  CHECK(right > 100);
-  CHECK(refused > 100);
+  CHECK(right > programs / 10);
+  CHECK(refused > programs / 10);
 }

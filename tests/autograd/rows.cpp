@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "tests/support/device.h"
+
 using namespace spool;
 
 namespace {
@@ -87,7 +89,8 @@ TEST_CASE("rows filled one by one have first and second derivatives") {
   }
 }
 
-TEST_CASE("rows filled one by one cost linear time in backward, in any buffer and by any index") {
+TEST_CASE("rows filled one by one cost linear time in backward, in any buffer and by any index" *
+          doctest::skip(test::is_sanitized)) {
   const int threads = get_num_threads();
   set_num_threads(1);
   for (const auto& buffer : buffers) {

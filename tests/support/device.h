@@ -1,6 +1,7 @@
 #pragma once
 
 #include <spool/tensor/device.h>
+#include <spool/tensor/pool.h>
 
 namespace spool::test {
 
@@ -8,5 +9,8 @@ namespace spool::test {
 /// SPOOL_TEST_DEVICE=cuda, and otherwise the CPU. It is not made the default device, so an op that
 /// makes a helper tensor in the wrong place fails.
 Device test_device();
+
+/// Instrumented code is ten to thirty times slower, so there the longest tests take fewer samples.
+inline constexpr bool is_sanitized = !detail::caches_memory;
 
 }  // namespace spool::test

@@ -333,8 +333,8 @@ DTypes dtypes_for_large_samples(const DTypes& dtypes) {
 
 void check_row(const Row& row) {
   // A variant leaves out what cannot differ from the plain run: the rules are the same for each
-  // instruction set, and lending does not depend on the size.
-  const bool isa_variant = std::getenv("SPOOL_CPU_ISA") != nullptr;
+  // instruction set and under the sanitizers, and lending does not depend on the size.
+  const bool isa_variant = std::getenv("SPOOL_CPU_ISA") != nullptr || is_sanitized;
   const bool lending_variant = std::getenv("SPOOL_BUFFER_LENDING") != nullptr;
   const bool differentiable = row.derivatives > 0 && contains(row.dtypes, float64) &&
                               is_floating_point(row.result(float64));
