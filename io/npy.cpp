@@ -167,7 +167,7 @@ std::string npy_header(const Sink& sink, const Tensor& tensor) {
   }
   std::string sizes;
   for (const int64_t size : tensor.shape()) sizes += fmt::format("{}, ", size);
-  if (tensor.ndim() > 0) sizes.resize(sizes.size() - (tensor.ndim() == 1 ? 1 : 2));
+  if (tensor.ndim() > 0) sizes = sizes.substr(0, sizes.size() - (tensor.ndim() == 1 ? 1 : 2));
   std::string dict = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
                                  tensor.element_size() == 1 ? '|' : '<', type->first, sizes);
   // The elements start at a multiple of 64.

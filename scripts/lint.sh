@@ -33,5 +33,5 @@ if ! grep -q backends/cuda/native "$build/compile_commands.json"; then
 fi
 # The largest go first, so that no core is left with one at the end.
 sources "${tidied[@]}" | xargs ls -S | xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p "$build" \
-  --extra-arg=-Qunused-arguments --extra-arg=-fno-caret-diagnostics
+  --extra-arg=-I"$PWD" --extra-arg=-Qunused-arguments --extra-arg=-fno-caret-diagnostics
 echo "lint passed"

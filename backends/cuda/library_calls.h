@@ -63,6 +63,7 @@ struct ConvolutionProblem {
   int groups;
   bool channels_last = true;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the 0 that a defaulted <=> compares with
   friend auto operator<=>(const ConvolutionProblem&, const ConvolutionProblem&) = default;
 };
 

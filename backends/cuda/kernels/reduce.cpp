@@ -133,6 +133,7 @@ struct ExtremeFold {
   bool wants_position;
 
   SPOOL_DEVICE bool beats(V x, V best) const {
+    // NOLINTNEXTLINE(misc-redundant-expression): the test for NaN
     return best == best && !(largest ? x <= best : x >= best);
   }
   SPOOL_DEVICE State merge(const State& a, const State& b) const {
