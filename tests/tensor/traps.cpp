@@ -36,14 +36,14 @@ concept Sums = requires(T x, Args... args) {
   x.sum(args...);
 };
 template <class T>
-concept HasLogicalOperators = requires(T a) {
-  a&& a;
+concept HasLogicalOperators = requires(T a, T b) {
+  a&& b;
 }
-|| requires(T a) { a || a; }
+|| requires(T a, T b) { a || b; }
 || requires(T a) { !a; };
 template <class T>
-concept HasSpaceship = requires(T a) {
-  a <=> a;
+concept HasSpaceship = requires(T a, T b) {
+  a <=> b;
 };
 template <class T>
 concept TakesBraceList = requires {
