@@ -15,6 +15,11 @@ endfunction()
 function(spool_precompile target)
   target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <cmath> <functional>
     <map> <memory> <optional> <span> <stdexcept> <string> <vector> <fmt/core.h> ${ARGN})
+  # Through a precompiled header, g++ 12 reports overflows inside std::string that cannot happen.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    target_compile_options(${target} PRIVATE
+      -Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread)
+  endif()
 endfunction()
 
 function(spool_tune target)
@@ -23,8 +28,12 @@ function(spool_tune target)
     -fno-math-errno -fno-semantic-interposition -ffp-contract=off)
   # Kernels are built for AVX-512, AVX2, SSE4 and plain C++; the other x86 targets add build time
   # and no speed. They are named by bit, since their names vary by version.
-  target_compile_definitions(${target} PRIVATE
-    "HWY_DISABLED_TARGETS=(HWY_SSSE3|(HWY_SSSE3<<1)|(HWY_SSSE3<<2)|(HWY_AVX3-1))")
+  set(left_out "HWY_SSSE3|(HWY_SSSE3<<1)|(HWY_SSSE3<<2)|(HWY_AVX3-1)")
+  if(SPOOL_SANITIZE)
+    # That build runs one instruction set, and each further one costs a minute.
+    string(APPEND left_out "|HWY_SSE4|HWY_AVX2")
+  endif()
+  target_compile_definitions(${target} PRIVATE "HWY_DISABLED_TARGETS=(${left_out})")
   if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
   endif()
