@@ -119,7 +119,7 @@ struct PoolingKernel {
         const T x = in[start + pixel * channels.divisor()];
         if (!is_max) {
           sum += static_cast<double>(x);
-        } else if (position < 0 || x > best || x != x) {
+        } else if (position < 0 || x > best || x != x) {  // NOLINT(misc-redundant-expression)
           best = x;
           position = pixel;
         }
