@@ -91,7 +91,7 @@ class Pass {
           "shape, or reduce the tensor to a scalar with sum() or mean()",
           op_, impl.shape);
     }
-    if (seed.defined() && (seed.impl().shape != impl.shape || seed.device() != impl.device)) {
+    if (seed.defined() && (impl_of(seed).shape != impl.shape || seed.device() != impl.device)) {
       fail("{}: the seed has shape {} on {}; give one of the output's shape {} on {}", op_,
            seed.shape(), seed.device(), impl.shape, impl.device);
     }
@@ -117,10 +117,10 @@ class Pass {
   }
 
   const Tensor& collected(const Tensor& input) {
-    return collected_.at({input.impl().entry.get(), input.impl().output});
+    return collected_.at({impl_of(input).entry.get(), impl_of(input).output});
   }
   bool reaches(const Tensor& input) const {
-    return reached_.contains({input.impl().entry.get(), input.impl().output});
+    return reached_.contains({impl_of(input).entry.get(), impl_of(input).output});
   }
 
   void run() {
@@ -172,7 +172,7 @@ class Pass {
     const auto found = pass.pending_.find(Place{edge.entry.get(), edge.output});
     const Shape strides = found == pass.pending_.end()
                               ? contiguous_strides(shape)
-                              : dense_strides_like(shape, found->second.impl().strides);
+                              : dense_strides_like(shape, impl_of(found->second).strides);
     const Part part = pass.in_source({&edge, strides, {shape, strides}});
     Tensor& total = pass.total_for(*part.edge);
     own_total(total, output_at(*part.edge), part.strides);

@@ -50,7 +50,7 @@ Ref<Entry> Entry::make(const char* name, TensorList outputs, size_t input_count,
   entry->saved_count_ = static_cast<uint32_t>(saved_count);
   Output* next = entry->outputs().data();
   for (const Tensor& output : outputs) {
-    new (next++) Output{output.impl().shape, output.device(), output.dtype()};
+    new (next++) Output{impl_of(output).shape, output.device(), output.dtype()};
   }
   std::uninitialized_default_construct_n(entry->edges().data(), input_count);
   std::uninitialized_default_construct_n(entry->saved().data(), saved_count);
@@ -79,7 +79,7 @@ void Entry::unpack(Tensor* values, bool retain, bool with_history) {
         name_);
   }
   for (const SavedValue& value : saved()) {
-    if (!value.values.defined() || value.values.impl().storage->version() == value.version)
+    if (!value.values.defined() || impl_of(value.values).storage->version() == value.version)
       continue;
     fail(
         "backward: a tensor of shape {} that {} saved for its derivative was overwritten in place "
@@ -92,8 +92,8 @@ void Entry::unpack(Tensor* values, bool retain, bool with_history) {
     if (with_history) {
       unpacked = alias(value.values);
       const bool is_own = value.own_output >= 0;
-      unpacked.impl().entry = is_own ? Ref<Entry>::share(this) : value.edge.entry;
-      unpacked.impl().output = is_own ? value.own_output : value.edge.output;
+      impl_of(unpacked).entry = is_own ? Ref<Entry>::share(this) : value.edge.entry;
+      impl_of(unpacked).output = is_own ? value.own_output : value.edge.output;
     } else {
       unpacked = retain ? value.values : std::move(value.values);
     }

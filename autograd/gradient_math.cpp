@@ -10,7 +10,7 @@ namespace {
 constexpr const char* backward_op = "backward";
 
 Tensor sum_to(const char* op, const Tensor& grad, const Shape& shape) {
-  const Shape& given = grad.impl().shape;
+  const Shape& given = impl_of(grad).shape;
   if (!broadcasts_to(shape, given)) {
     fail("backward: {} gave a gradient of shape {} for a tensor of shape {}; give that shape", op,
          given, shape);
@@ -21,7 +21,7 @@ Tensor sum_to(const char* op, const Tensor& grad, const Shape& shape) {
     if (axis < leading || shape[axis - leading] != given[axis]) axes.push_back(axis);
   }
   Tensor total = grad.sum(axes, leading == 0);
-  return total.impl().shape == shape ? total : total.reshape(shape);
+  return impl_of(total).shape == shape ? total : total.reshape(shape);
 }
 
 /// The axis along which to take an overlapping window apart in the fewest pieces.
@@ -65,7 +65,7 @@ Tensor constant_gradient(const Output& output, double value) {
 }
 
 Tensor fit_gradient(const char* op, Tensor grad, const Output& output) {
-  if (grad.impl().shape != output.shape) grad = sum_to(op, grad, output.shape);
+  if (impl_of(grad).shape != output.shape) grad = sum_to(op, grad, output.shape);
   if (grad.dtype() == output.dtype && grad.device() == output.device) return grad;
   return grad.to(output.device, output.dtype);
 }
@@ -81,7 +81,7 @@ void add_gradient(Tensor& total, Tensor grad) {
 }
 
 Tensor owned_with_strides(Tensor grad, const Shape& strides) {
-  const TensorImpl& impl = grad.impl();
+  const TensorImpl& impl = impl_of(grad);
   const bool keeps_no_history = !grad_enabled && current(grad).entry;
   if (is_sole_owner(grad) && same_strides(impl.shape, impl.strides, strides) && !keeps_no_history) {
     unlink_view(grad);
@@ -103,8 +103,8 @@ void add_to_window(Tensor& total, const Output& output, const Shape& strides, co
                    const Tensor& grad) {
   // A window that is the whole tensor, its axes reordered at most, needs no copy.
   if (!total.defined() && !grad_enabled && window.offset == 0 &&
-      grad.numel() == checked_numel(backward_op, output.shape) && is_dense(grad.impl()) &&
-      same_strides(window.shape, window.strides, grad.impl().strides)) {
+      grad.numel() == checked_numel(backward_op, output.shape) && is_dense(impl_of(grad)) &&
+      same_strides(window.shape, window.strides, impl_of(grad).strides)) {
     total = alias(grad, {output.shape, strides});
     return;
   }
@@ -153,7 +153,7 @@ void deposit(GradSlot& slot, Tensor grad) {
   if (!slot.is_wanted) return;
   if (!slot.grad.defined()) {
     slot.grad = owned_with_strides(std::move(grad), slot.strides);
-  } else if (grad_enabled || slot.grad.requires_grad() || !is_dense(slot.grad.impl())) {
+  } else if (grad_enabled || slot.grad.requires_grad() || !is_dense(impl_of(slot.grad))) {
     slot.grad = slot.grad.add(grad);
   } else {
     slot.grad += grad;

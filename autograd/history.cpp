@@ -18,9 +18,9 @@ Edge edge_of(const Tensor& x) {
 }
 
 SavedValue save_value(const Tensor& x, TensorList outputs) {
-  SavedValue value{alias(x), x.impl().storage->version(), {}};
+  SavedValue value{alias(x), impl_of(x).storage->version(), {}};
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (&outputs[i].impl() == &x.impl()) value.own_output = static_cast<int32_t>(i);
+    if (&impl_of(outputs[i]) == &impl_of(x)) value.own_output = static_cast<int32_t>(i);
   }
   if (value.own_output < 0) value.edge = edge_of(x);
   return value;
@@ -48,20 +48,20 @@ void set_history(TensorImpl& impl, Ref<Entry> entry, size_t output) {
 
 void set_histories(TensorList outputs, Ref<Entry> entry) {
   for (size_t i = 1; i < outputs.size(); ++i) {
-    if (outputs[i].is_floating_point()) set_history(outputs[i].impl(), entry, i);
+    if (outputs[i].is_floating_point()) set_history(impl_of(outputs[i]), entry, i);
   }
-  if (outputs[0].is_floating_point()) set_history(outputs[0].impl(), std::move(entry), 0);
+  if (outputs[0].is_floating_point()) set_history(impl_of(outputs[0]), std::move(entry), 0);
 }
 
 /// Undefined unless `x` is a view whose base still holds the same memory.
 Tensor base_of(const Tensor& x) {
-  const TensorImpl& impl = x.impl();
+  const TensorImpl& impl = impl_of(x);
   return impl.base && impl.base->storage.get() == impl.storage.get() ? Tensor(impl.base) : Tensor();
 }
 
 Window window_in(const Tensor& base, const Tensor& view) {
-  const TensorImpl& impl = view.impl();
-  return {impl.shape, impl.strides, (impl.data - base.impl().data) / view.element_size()};
+  const TensorImpl& impl = impl_of(view);
+  return {impl.shape, impl.strides, (impl.data - impl_of(base).data) / view.element_size()};
 }
 
 bool shares_memory(const Tensor& x, TensorList others, size_t count) {
@@ -79,7 +79,7 @@ Tensor own_handle(const Tensor& result, bool must_copy) {
     launch_copy("record", copy, result);
     return copy;
   }
-  const TensorImpl& impl = result.impl();
+  const TensorImpl& impl = impl_of(result);
   return impl.base || impl.entry || impl.grad_owner || impl.owners() > 1 ? alias(result) : result;
 }
 
@@ -96,7 +96,8 @@ Tensor record_one(const char* name, const Tensor& result, TensorList inputs, Ten
   Tensor output = own_handle(result, shares_memory(result, inputs, inputs.size()));
   // An input that is passed through is saved as the input.
   bool is_input = false;
-  for (const Tensor& input : inputs) is_input |= input.defined() && &input.impl() == &result.impl();
+  for (const Tensor& input : inputs)
+    is_input |= input.defined() && &impl_of(input) == &impl_of(result);
   set_histories({output}, make_entry(name, {is_input ? output : result}, inputs, saved, rule));
   return output;
 }
@@ -130,29 +131,29 @@ void record_window(const char* name, const Tensor& view, const Tensor& source, c
 Tensor view_window(const Tensor& source, const Window& window) {
   Tensor view = alias(source, window);
   link_view(view, source);
-  if (is_tracked(source)) record_window("view", view, source, source.impl().strides, window);
+  if (is_tracked(source)) record_window("view", view, source, impl_of(source).strides, window);
   return view;
 }
 
 Placement placement_of(const Tensor& x) {
   if (const Tensor base = base_of(x); base.defined()) {
-    return {base, base.impl().strides, window_in(base, x)};
+    return {base, impl_of(base).strides, window_in(base, x)};
   }
-  const Shape strides = dense_strides_like(x.impl().shape, x.impl().strides);
-  return {x, strides, {x.impl().shape, strides}};
+  const Shape strides = dense_strides_like(impl_of(x).shape, impl_of(x).strides);
+  return {x, strides, {impl_of(x).shape, strides}};
 }
 
 void refresh_view(const Tensor& view) {
   // Threads that only read a shared view may get here together.
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
-  TensorImpl& impl = view.impl();
+  TensorImpl& impl = impl_of(view);
   const uint32_t epoch = impl.base->epoch.load(std::memory_order_relaxed);
   if (impl.epoch.load(std::memory_order_relaxed) == epoch) return;
 
   const Tensor base = base_of(view);
   if (base.defined() && !impl.viewed_without_grad) {
-    const TensorImpl& root = base.impl();
+    const TensorImpl& root = impl_of(base);
     if (!root.entry) {
       impl.entry = {};
     } else if (!overlaps_itself(root.shape, root.strides)) {
@@ -194,12 +195,12 @@ void record_write(const char* op, const Tensor& target, TensorList inputs, Tenso
   Ref<Entry> written = make_entry(op, {target}, inputs, saved, rule);
   const Tensor base = base_of(target);
   if (!base.defined()) {
-    set_history(target.impl(), std::move(written), 0);
-    ++target.impl().epoch;
+    set_history(impl_of(target), std::move(written), 0);
+    ++impl_of(target).epoch;
     return;
   }
 
-  auto split = [strides = base.impl().strides, window = window_in(base, target)](Step& step) {
+  auto split = [strides = impl_of(base).strides, window = window_in(base, target)](Step& step) {
     Tensor grad = owned_with_strides(step.take_grad(), strides);
     Tensor part = cut_window(grad, window);
     step.give(1, std::move(part));
@@ -210,8 +211,8 @@ void record_write(const char* op, const Tensor& target, TensorList inputs, Tenso
   merged->edges()[0] = edge_of(base);
   merged->edges()[1] = {std::move(written), 0};
   merged->join_tape();
-  set_history(base.impl(), std::move(merged), 0);
-  ++base.impl().epoch;
+  set_history(impl_of(base), std::move(merged), 0);
+  ++impl_of(base).epoch;
 }
 
 }  // namespace detail

@@ -25,7 +25,7 @@ void refresh_view(const Tensor& view);
 
 /// The handle, with `entry` brought up to date.
 inline TensorImpl& current(const Tensor& x) {
-  TensorImpl& impl = x.impl();
+  TensorImpl& impl = impl_of(x);
   if (impl.base && impl.epoch.load(std::memory_order_acquire) !=
                        impl.base->epoch.load(std::memory_order_relaxed)) [[unlikely]] {
     refresh_view(x);
@@ -42,9 +42,9 @@ void append_entry(const char* name, TensorList outputs, TensorList inputs, Tenso
 
 /// Marks a new alias of `source` as a view of it.
 inline void link_view(const Tensor& view, const Tensor& source) {
-  TensorImpl& parent = source.impl();
+  TensorImpl& parent = impl_of(source);
   if (!is_floating_point(parent.dtype)) return;
-  TensorImpl& impl = view.impl();
+  TensorImpl& impl = impl_of(view);
   impl.base = parent.base ? parent.base : Ref<TensorImpl>::share(&parent);
   impl.epoch.store(impl.base->epoch.load(std::memory_order_relaxed), std::memory_order_relaxed);
   // NoGrad cuts a view off from its base's history. Where there is none, it is a view like any
@@ -55,7 +55,7 @@ inline void link_view(const Tensor& view, const Tensor& source) {
 /// Makes a view stand on its own, for one that nothing else can see or that becomes a leaf.
 inline void unlink_view(const Tensor& view) {
   current(view).base = {};
-  view.impl().viewed_without_grad = false;
+  impl_of(view).viewed_without_grad = false;
 }
 
 /// Records `view` as the `window` of a tensor that has the shape of `source` and these `strides`.

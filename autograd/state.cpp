@@ -45,7 +45,7 @@ HookHandle add_hook(const Tensor& x, Hooks::Hook hook) {
 }
 
 void replace_data(const Tensor& leaf, const Tensor& data) {
-  if (!leaf.is_leaf() || leaf.impl().shape != data.impl().shape) {
+  if (!leaf.is_leaf() || impl_of(leaf).shape != impl_of(data).shape) {
     fail("to: a parameter of shape {} must be a leaf and keep its shape; detach() it first",
          leaf.shape());
   }
@@ -53,9 +53,9 @@ void replace_data(const Tensor& leaf, const Tensor& data) {
     fail("to: a parameter that requires grad cannot become {}; use a floating dtype", data.dtype());
   }
   unlink_view(leaf);
-  TensorImpl& impl = leaf.impl();
-  static_cast<View&>(impl) = data.impl();
-  impl.storage = data.impl().storage;
+  TensorImpl& impl = impl_of(leaf);
+  static_cast<View&>(impl) = impl_of(data);
+  impl.storage = impl_of(data).storage;
   if (impl.grad_owner) slot_of(impl)->strides = dense_strides_like(impl.shape, impl.strides);
   if (!impl.entry) return;
   // Graphs made earlier then convert their gradients to suit.
@@ -115,11 +115,12 @@ Tensor Tensor::grad() const {
 void Tensor::set_grad(const Tensor& grad) const {
   if (!grad.defined() && !impl().grad_owner) return;
   if (grad.defined()) {
-    if (grad.impl().shape != impl().shape || grad.dtype() != dtype() || grad.device() != device()) {
+    if (detail::impl_of(grad).shape != impl().shape || grad.dtype() != dtype() ||
+        grad.device() != device()) {
       detail::fail("set_grad: the gradient is {} {} on {}; give one like the tensor, {} {} on {}",
                    grad.dtype(), grad.shape(), grad.device(), dtype(), shape(), device());
     }
-    if (&grad.impl() == &impl()) {
+    if (&detail::impl_of(grad) == &impl()) {
       detail::fail("set_grad: a tensor cannot be its own gradient; give a clone()");
     }
   }

@@ -72,10 +72,10 @@ bool clashes(const TensorImpl& input, const TensorImpl& output, Aliasing aliasin
 
 void transfer(const char* op, const Tensor& target, const Tensor& source) {
   if (target.numel() == 0) return;
-  const View* output = &target.impl();
-  const View* input = &source.impl();
+  const View* output = &impl_of(target);
+  const View* input = &impl_of(source);
   const Device gpu = target.device().is_cpu() ? source.device() : target.device();
-  target.impl().storage->bump_version();
+  impl_of(target).storage->bump_version();
   backend_for(gpu).run(kernel::Transfer{}, {op, &output, 1, &input, 1});
 }
 
@@ -86,7 +86,7 @@ SPOOL_THREAD_LOCAL bool launches_refuse_nan = false;
 Tensor allocate(const char* op, const Shape& shape, DType dtype, Device device) {
   const int64_t numel = checked_numel(op, shape);
   Tensor result = blank_tensor();
-  TensorImpl& impl = result.impl();
+  TensorImpl& impl = impl_of(result);
   impl.storage = storage_for(numel * element_size(dtype), device);
   impl.data = impl.storage->data();
   impl.shape = shape;
@@ -107,9 +107,9 @@ Tensor allocate_strided(const char* op, const Shape& shape, const Shape& strides
 }
 
 Tensor allocate_like(const Tensor& like, DType dtype) {
-  const TensorImpl& model = like.impl();
+  const TensorImpl& model = impl_of(like);
   Tensor result = blank_tensor();
-  TensorImpl& impl = result.impl();
+  TensorImpl& impl = impl_of(result);
   static_cast<View&>(impl) = model;
   if (!model.contiguous) {
     impl.strides = dense_strides_like(model.shape, model.strides);
@@ -137,7 +137,7 @@ void launch_erased(const char* op, KernelStarter start, const void* kernel, Alia
     const Tensor& operand = i < output_count ? outputs[i] : inputs[i - output_count];
     views[i] = nullptr;
     if (!operand.defined()) continue;
-    const TensorImpl& impl = operand.impl();
+    const TensorImpl& impl = impl_of(operand);
     views[i] = &impl;
     const Storage* storage = impl.storage.get();
     may_clash |= storage->is_borrowed();
@@ -160,7 +160,7 @@ void launch_erased(const char* op, KernelStarter start, const void* kernel, Alia
   for (size_t i = output_count; may_clash && i < count; ++i) {
     for (size_t k = 0; k < output_count && views[i] != nullptr; ++k) {
       if (views[k] == nullptr || !clashes(*impl_at(i), *impl_at(k), aliasing)) continue;
-      views[i] = &copies.emplace_back(dense_copy(op, inputs[i - output_count])).impl();
+      views[i] = &impl_of(copies.emplace_back(dense_copy(op, inputs[i - output_count])));
     }
   }
   for (size_t k = 0; k < output_count; ++k) {
@@ -180,13 +180,13 @@ void launch_copy(const char* op, const Tensor& target, const Tensor& source) {
   if (target.device() == source.device()) return launch(op, kernel::Copy{}, {target}, {source});
 
   // Only dense memory crosses between devices; the target's side converts and broadcasts.
-  const Tensor sent = is_dense(source.impl()) ? source : dense_copy(op, source);
-  if (target.dtype() == sent.dtype() && same_layout(target.impl(), sent.impl())) {
-    check_writable(op, target.impl());
+  const Tensor sent = is_dense(impl_of(source)) ? source : dense_copy(op, source);
+  if (target.dtype() == sent.dtype() && same_layout(impl_of(target), impl_of(sent))) {
+    check_writable(op, impl_of(target));
     return transfer(op, target, sent);
   }
-  const Tensor received =
-      allocate_strided(op, sent.impl().shape, sent.impl().strides, sent.dtype(), target.device());
+  const Tensor received = allocate_strided(op, impl_of(sent).shape, impl_of(sent).strides,
+                                           sent.dtype(), target.device());
   transfer(op, received, sent);
   launch(op, kernel::Copy{}, {target}, {received});
 }
@@ -198,7 +198,7 @@ void launch_fill(const char* op, const Tensor& target, const Scalar& value) {
 
 const View& wait_for(const Tensor& x) {
   if (!x.device().is_cpu()) backend_for(x.device()).wait();
-  return x.impl();
+  return impl_of(x);
 }
 
 bool contains_nan(TensorList tensors) {

@@ -64,7 +64,7 @@ Tensor read_elements(Source& source, std::string_view what, const Shape& shape, 
   if (type.unsigned_size == 2) widen<uint16_t, int32_t>(bytes, tensor.numel());
   if (type.unsigned_size == 4) widen<uint32_t, int64_t>(bytes, tensor.numel());
   if (type.unsigned_size == 8) {
-    const auto* const values = tensor.impl().as<int64_t>();
+    const auto* const values = impl_of(tensor).as<int64_t>();
     if (std::any_of(values, values + tensor.numel(), [](int64_t value) { return value < 0; })) {
       fail("{}: {} holds a uint64 that int64 cannot hold; save it as float64 instead",
            source.name(), what);

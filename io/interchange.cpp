@@ -42,7 +42,7 @@ Device device_of_view(const DlpackView& view) {
 }  // namespace
 
 DlpackView export_dlpack(const Tensor& x, bool can_mark_read_only) {
-  const bool read_only = x.impl().storage->is_read_only();
+  const bool read_only = impl_of(x).storage->is_read_only();
   if (read_only && !can_mark_read_only) {
     fail("to_dlpack: the tensor is read-only, which only DLPack 1 can say; export a clone()");
   }

@@ -149,7 +149,7 @@ Tensor read_npy(Source& source) {
   source.expect_end();
   if (*header.fortran_order) {
     // Nothing else holds the tensor yet, so it can turn into its own transpose without a copy.
-    View& view = tensor.impl();
+    View& view = impl_of(tensor);
     std::reverse(view.shape.begin(), view.shape.end());
     std::reverse(view.strides.begin(), view.strides.end());
     finish_layout(view);

@@ -21,7 +21,7 @@ struct Member {
 std::vector<Member> members_of(nn::ModuleRef module);
 
 /// What tells tied weights from equal ones.
-inline const void* identity(const Tensor& tensor) { return &tensor.impl(); }
+inline const void* identity(const Tensor& tensor) { return &impl_of(tensor); }
 
 /// As written in the source, less the namespaces.
 std::string type_name(const std::type_info& type);

@@ -24,7 +24,7 @@ constexpr TensorOptions on_cpu = {.device = Device::cpu()};
 /// Whether `x` can be walked as one flat array beside the dense `model`.
 bool lies_like(const Tensor& x, const Tensor& model) {
   return x.dtype() == model.dtype() && x.device() == model.device() &&
-         same_layout(x.impl(), model.impl());
+         same_layout(impl_of(x), impl_of(model));
 }
 
 /// A dense copy of `x` with the dtype, device and axis order of `model`.
@@ -87,7 +87,7 @@ class Reader {
 void Optimizer::add_group(const std::vector<Tensor>& parameters) {
   std::set<const TensorImpl*> seen;
   for (const std::vector<Slot>& group : groups_) {
-    for (const Slot& slot : group) seen.insert(&slot.parameter.impl());
+    for (const Slot& slot : group) seen.insert(&impl_of(slot.parameter));
   }
   std::vector<Slot> slots;
   for (const Tensor& parameter : parameters) {
@@ -99,7 +99,7 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters) {
           "detach().requires_grad_()",
           name(), slots.size());
     }
-    if (!seen.insert(&parameter.impl()).second) {
+    if (!seen.insert(&impl_of(parameter)).second) {
       fail("{}: parameter {} is listed twice, and would be updated twice", name(), slots.size());
     }
     slots.push_back({parameter});
@@ -120,7 +120,7 @@ void Optimizer::update(size_t group, Slot& slot) {
   Tensor grad = parameter.grad();
   if (!grad.defined()) return;
   const Recipe plan = recipe(group, slot.steps + 1);
-  const bool in_place = parameter.is_contiguous() || is_dense(parameter.impl());
+  const bool in_place = parameter.is_contiguous() || is_dense(impl_of(parameter));
   const Tensor values = in_place ? parameter : copied_like(op, parameter, parameter);
   if (!lies_like(grad, values)) grad = copied_like(op, grad, values);
 

@@ -89,9 +89,9 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
   // The state may be the module's own under other keys, which the first copies would overwrite.
   const NoGrad no_grad;
   std::unordered_set<const void*> targets;
-  for (const auto& [target, source] : copies) targets.insert(target.impl().storage.get());
+  for (const auto& [target, source] : copies) targets.insert(impl_of(target).storage.get());
   for (auto& [target, source] : copies) {
-    if (targets.contains(source.impl().storage.get())) source = source.clone();
+    if (targets.contains(impl_of(source).storage.get())) source = source.clone();
   }
   for (const auto& [target, source] : copies) target.copy_(source);
   return keys;

@@ -74,7 +74,7 @@ void overwrite(const char* op, const Tensor& target, const Operand& value,
 
   // What made the old values gets zeros, so that its leaves do get a gradient. A view's base sees
   // to that for itself.
-  const Tensor old = computed_from_target || target.impl().base ? Tensor() : target;
+  const Tensor old = computed_from_target || impl_of(target).base ? Tensor() : target;
   auto rule = [](Step& step) {
     Tensor grad = step.take_grad();
     if (step.wants(1)) step.give(1, zeros({}, options_of(grad)).expand(shape_of(grad)));
@@ -96,7 +96,8 @@ Tensor clone(const Tensor& x) {
 Tensor contiguous(const Tensor& x) {
   if (x.is_contiguous()) return x;
   constexpr const char* op = "contiguous";
-  return detail::copied_into(op, detail::allocate(op, x.impl().shape, x.dtype(), x.device()), x);
+  return detail::copied_into(
+      op, detail::allocate(op, detail::impl_of(x).shape, x.dtype(), x.device()), x);
 }
 
 Tensor to(const Tensor& x, DType dtype) { return to(x, x.device(), dtype); }

@@ -19,7 +19,8 @@ Tensor allocate_like_for(const Tensor& x, const TensorOptions& options) {
   const Device device = options.device.value_or(x.device());
   if (device == x.device()) return allocate_like(x, dtype);
   const Shape& shape = shape_of(x);
-  return allocate_strided("to", shape, dense_strides_like(shape, x.impl().strides), dtype, device);
+  return allocate_strided("to", shape, dense_strides_like(shape, impl_of(x).strides), dtype,
+                          device);
 }
 
 Tensor filled(const char* op, Tensor x, const Scalar& value, const TensorOptions& options) {

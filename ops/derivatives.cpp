@@ -183,7 +183,7 @@ Tensors checked_inputs(const char* op, TensorList given, const GradcheckOptions&
     if (x.dtype() != float64)
       fail("{}: input {} is {}, too coarse for finite differences; make it float64", op, i,
            x.dtype());
-    if (overlaps_itself(shape_of(x), x.impl().strides)) x = clone(detach(x)).requires_grad_();
+    if (overlaps_itself(shape_of(x), impl_of(x).strides)) x = clone(detach(x)).requires_grad_();
   }
   if (!any) fail("{}: no input requires grad; call requires_grad_() on those to check", op);
   return inputs;
@@ -245,7 +245,7 @@ class Comparison {
                                   const Shape& index, double centre) const {
     Window place;
     for (int64_t axis = 0; axis < index.size(); ++axis)
-      place.offset += index[axis] * x.impl().strides[axis];
+      place.offset += index[axis] * impl_of(x).strides[axis];
     const Tensor element = alias(x, place);
     const auto value_at = [&](double position) {
       launch_fill(op_, element, position);

@@ -78,10 +78,10 @@ class Call {
     const Tensor* model = layout_model();
     if (Operand* lender = find_lender(model)) {
       unlink_view(lender->tensor());
-      if (!is_recorded_) lender->tensor().impl().entry = {};
+      if (!is_recorded_) impl_of(lender->tensor()).entry = {};
       run_into(lender->tensor());
       if (is_recorded_) record(lender->tensor());
-      return lender->take();
+      return take_tensor(*lender);
     }
     Tensor result = model != nullptr
                         ? allocate_like(*model, dtype_)
@@ -163,7 +163,7 @@ class Call {
   const Tensor* layout_model() const {
     for (const Tensor& input : inputs()) {
       if (!input.defined()) continue;
-      const TensorImpl& impl = input.impl();
+      const TensorImpl& impl = impl_of(input);
       if (&impl.shape != shape_ && impl.shape != *shape_) continue;
       if (impl.contiguous || !overlaps_itself(impl.shape, impl.strides)) return &input;
     }
@@ -175,7 +175,7 @@ class Call {
       if (!operands_[i]->is_temporary() || saves(i)) continue;
       const Tensor& candidate = operands_[i]->tensor();
       if (candidate.dtype() == dtype_ && is_sole_owner(candidate) && appears_once(candidate) &&
-          (&candidate == model || same_layout(candidate.impl(), model->impl())) &&
+          (&candidate == model || same_layout(impl_of(candidate), impl_of(*model))) &&
           lends_buffers()) {
         return operands_[i];
       }
@@ -187,7 +187,7 @@ class Call {
   bool appears_once(const Tensor& candidate) const {
     int count = 0;
     for (const Tensor& input : inputs())
-      count += input.defined() && &input.impl() == &candidate.impl();
+      count += input.defined() && &impl_of(input) == &impl_of(candidate);
     return count == 1;
   }
 
@@ -284,7 +284,7 @@ Tensor evaluate_operands_into(const Tensor& out, const Pointwise& op, OperandLis
   bool reads_target = false;
   for (size_t i = 0; i < operands.size(); ++i) {
     const Tensor& tensor = operands[i]->tensor();
-    reads_target |= tensor.defined() && &tensor.impl() == &out.impl();
+    reads_target |= tensor.defined() && &impl_of(tensor) == &impl_of(out);
     const bool is_at_risk = tensor.defined() && call.saves(i) && same_storage(tensor, out);
     sources[i] = is_at_risk ? &copies[i].emplace(tensor.clone()) : operands[i];
   }

@@ -28,7 +28,7 @@ struct Factor {
 /// The last two axes of a factor.
 struct Grid {
   explicit Grid(const Factor& x) {
-    const View& view = x.tensor.impl();
+    const View& view = impl_of(x.tensor);
     const int64_t* sizes = view.shape.end() - 2;
     const int64_t* strides = view.strides.end() - 2;
     const int first = x.transposed ? 1 : 0;
@@ -79,7 +79,7 @@ int64_t batch_stride(const View& x, const Shape& batch) {
 bool find_layout(const Factor& x, const Shape& batch, MatrixLayout& layout) {
   const Grid grid(x);
   layout = grid.layout();
-  layout.batch_stride = batch_stride(x.tensor.impl(), batch);
+  layout.batch_stride = batch_stride(impl_of(x.tensor), batch);
   return grid.is_usable() && layout.batch_stride >= 0;
 }
 
@@ -156,7 +156,7 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
 /// How an operand entered a product, and whether its memory is column-major.
 struct Orientation {
   explicit Orientation(const Factor& x) : transposed(x.transposed) {
-    const View& view = x.tensor.impl();
+    const View& view = impl_of(x.tensor);
     column_major = view.strides[view.ndim() - 2] == 1 && view.strides.back() > 1;
   }
   bool transposed;

@@ -46,7 +46,7 @@ Tensor drawn(const char* op, const Random& draw, const Shape& shape, DType dtype
 
 /// Element i of the draw goes to the i-th element in row-major order, whatever the layout of `x`.
 Tensor overwritten(const char* op, const Random& draw, const Tensor& x, Generator& generator) {
-  if (x.is_contiguous() && !x.requires_grad() && !x.impl().base) {
+  if (x.is_contiguous() && !x.requires_grad() && !impl_of(x).base) {
     launch(op, issued(draw, x, generator), {x});
   } else {
     assign(op, x, drawn(op, draw, shape_of(x), x.dtype(), generator, options_of(x)));

@@ -29,7 +29,7 @@ int64_t multiply_sizes(const char* op, int64_t a, int64_t b) {
 
 /// `narrow` with no checks and no history.
 Tensor strip(const Tensor& x, int64_t axis, int64_t start, int64_t length) {
-  Window window{shape_of(x), x.impl().strides, start * x.impl().strides[axis]};
+  Window window{shape_of(x), impl_of(x).strides, start * impl_of(x).strides[axis]};
   window.shape[axis] = length;
   return alias(x, window);
 }
@@ -118,7 +118,7 @@ Join plan_stack(const char* op, TensorList pieces, int64_t dim) {
 }
 
 void copy_pieces(const Join& join, const Tensor& target) {
-  Window place{join.shape, target.impl().strides};
+  Window place{join.shape, impl_of(target).strides};
   const int64_t stride = place.strides[join.axis];
   if (join.on_new_axis) place.strides.erase(join.axis);
   for (const Tensor& piece : join.pieces) {
@@ -134,7 +134,7 @@ Tensor allocate_joined(const Join& join) {
   const Device device = join.pieces[0].device();
   bool channels_last = !join.on_new_axis;
   for (size_t i = 0; channels_last && i < join.pieces.size(); ++i) {
-    const View& piece = join.pieces[i].impl();
+    const View& piece = impl_of(join.pieces[i]);
     channels_last = piece.ndim() == 4 && !piece.contiguous && piece.strides[1] == 1;
   }
   if (!channels_last) return allocate(join.op, join.shape, join.dtype, device);
@@ -174,11 +174,11 @@ Tensor joined_into(const Tensor& out, const Join& join) {
   check_out(join.op, out, join.shape, join.dtype);
   check_on_one_device(join.op, {out, join.pieces[0]});
   // The launch point sees one piece at a time, so it cannot tell that one overwrites the next.
-  bool direct = out.dtype() == join.dtype && !overlaps_itself(join.shape, out.impl().strides);
+  bool direct = out.dtype() == join.dtype && !overlaps_itself(join.shape, impl_of(out).strides);
   for (const Tensor& piece : join.pieces) {
-    direct = direct && !same_storage(out, piece) && !piece.impl().storage->is_borrowed();
+    direct = direct && !same_storage(out, piece) && !impl_of(piece).storage->is_borrowed();
   }
-  if (!direct || out.impl().storage->is_borrowed() || begin_write(join.op, out, join.pieces))
+  if (!direct || impl_of(out).storage->is_borrowed() || begin_write(join.op, out, join.pieces))
     return write_out(join.op, out, joined(join));
   copy_pieces(join, out);
   return out;
@@ -331,7 +331,7 @@ Tensor pad_from_itself(const Tensor& x, const Shape& padding, PadMode mode) {
         axis));
     if (mode != PadMode::circular) y = cropped(y, axis, margins);
   }
-  return same_storage(x, y) || !is_dense(y.impl()) ? copy_as("pad", y, shape_of(y)) : y;
+  return same_storage(x, y) || !is_dense(impl_of(y)) ? copy_as("pad", y, shape_of(y)) : y;
 }
 
 // Triangles.
@@ -415,7 +415,7 @@ Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<i
 
 Tensor flip(const Tensor& x, const Dims& dims) {
   const uint64_t flipped = axis_mask("flip", dims, x.ndim());
-  Window backward{shape_of(x), x.impl().strides};
+  Window backward{shape_of(x), impl_of(x).strides};
   for (int64_t axis = 0; axis < x.ndim() && x.numel() > 0; ++axis) {
     if ((flipped >> axis & 1) == 0) continue;
     backward.offset += (backward.shape[axis] - 1) * backward.strides[axis];

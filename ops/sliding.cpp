@@ -80,7 +80,7 @@ Shape channels_last_strides(const Shape& shape) {
 }
 
 bool is_channels_last(const Tensor& x) {
-  const View& view = x.impl();
+  const View& view = impl_of(x);
   const Shape strides = channels_last_strides(view.shape);
   for (int64_t axis = 0; axis < view.ndim(); ++axis) {
     if (view.shape[axis] != 1 && view.strides[axis] != strides[axis]) return false;

@@ -9,7 +9,7 @@ namespace spool::detail {
 /// The view of some of the elements of `x`. `choose(Window&)` narrows the window of all of them.
 template <class Choose>
 Tensor subview(const char* op, const Tensor& x, const Choose& choose) {
-  const TensorImpl& source = x.impl();
+  const TensorImpl& source = impl_of(x);
   Window window{source.shape, source.strides};
   choose(window);
   Tensor view = alias(x, window);

@@ -17,7 +17,7 @@ namespace spool::detail {
 using Gradients = std::vector<Tensor>;
 
 /// The shape without the copy that `shape()` makes.
-inline const Shape& shape_of(const Tensor& x) { return x.impl().shape; }
+inline const Shape& shape_of(const Tensor& x) { return impl_of(x).shape; }
 
 /// Options for a tensor with the dtype and device of `x`.
 inline TensorOptions options_of(const Tensor& x) { return {x.dtype(), x.device()}; }

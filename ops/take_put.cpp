@@ -123,7 +123,7 @@ void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& inde
                const Tensor& values, bool accumulate) {
   check_axis_has_elements(op, shape_of(x)[axis], index);
   // The launch sees only the part that `index` spans, which may hide a broadcast axis.
-  if (x.numel() > 0 && overlaps_itself(shape_of(x), x.impl().strides)) {
+  if (x.numel() > 0 && overlaps_itself(shape_of(x), impl_of(x).strides)) {
     fail(
         "{}: the target of shape {} and strides {} has elements that share memory, as after "
         "expand; write to a clone() of it",

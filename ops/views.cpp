@@ -73,7 +73,7 @@ std::optional<Shape> strides_for(const View& x, const Shape& shape) {
 /// Undefined where a copy is needed.
 Tensor try_view(const char* op, const Tensor& x, const Shape& shape) {
   if (x.is_contiguous()) return as_reshaped(op, alias_as(x, shape), x);
-  const std::optional<Shape> strides = strides_for(x.impl(), shape);
+  const std::optional<Shape> strides = strides_for(impl_of(x), shape);
   return strides ? as_reshaped(op, alias(x, {shape, *strides}), x) : Tensor();
 }
 
@@ -83,7 +83,7 @@ Tensor reshape_named(const char* op, const Tensor& x, const Shape& shape) {
 }
 
 Tensor drop_unit_axes(const Tensor& x, uint64_t candidates) {
-  Window window{shape_of(x), x.impl().strides};
+  Window window{shape_of(x), impl_of(x).strides};
   for (int64_t axis = x.ndim() - 1; axis >= 0; --axis) {
     if (window.shape[axis] == 1 && (candidates >> axis & 1) != 0) {
       select_in("squeeze", window, axis, 0, axis);
@@ -103,7 +103,7 @@ Tensor expand_named(const char* op, const Tensor& x, const Shape& shape) {
     int64_t& size = window.shape[leading + axis];
     if (size == -1) size = from[axis];
     if (size == from[axis]) {
-      window.strides[leading + axis] = x.impl().strides[axis];
+      window.strides[leading + axis] = impl_of(x).strides[axis];
     } else if (from[axis] != 1) {
       fail(
           "{}: shape {} does not broadcast to {}: axis {} is {}, and only a 1 can grow; use repeat",
@@ -174,7 +174,7 @@ Tensor squeeze(const Tensor& x, const Dims& dims) {
 
 Tensor unsqueeze(const Tensor& x, int64_t dim) {
   const int64_t axis = wrap_axis("unsqueeze", dim, x.ndim() + 1);
-  Window window{shape_of(x), x.impl().strides};
+  Window window{shape_of(x), impl_of(x).strides};
   window.strides.insert(axis, axis < x.ndim() ? window.strides[axis] * window.shape[axis] : 1);
   window.shape.insert(axis, 1);
   return as_reshaped("unsqueeze", alias(x, window), x);
@@ -184,7 +184,7 @@ Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) {
   const int64_t a = wrap_axis("transpose", dim0, x.ndim());
   const int64_t b = wrap_axis("transpose", dim1, x.ndim());
   Tensor view = alias(x);
-  TensorImpl& impl = view.impl();
+  TensorImpl& impl = impl_of(view);
   std::swap(impl.shape[a], impl.shape[b]);
   std::swap(impl.strides[a], impl.strides[b]);
   finish_layout(impl);
@@ -216,7 +216,7 @@ Tensor permute(const Tensor& x, const Dims& dims) {
     const int64_t axis = wrap_axis("permute", dim, x.ndim());
     inverse[axis] = window.shape.size();
     window.shape.push_back(shape_of(x)[axis]);
-    window.strides.push_back(x.impl().strides[axis]);
+    window.strides.push_back(impl_of(x).strides[axis]);
   }
   return as_view("permute", alias(x, window), x,
                  [&] { return [inverse](const Tensor& grad) { return permute(grad, inverse); }; });

@@ -11,7 +11,7 @@ namespace spool::detail {
 
 /// A handle whose fields the caller fills in.
 inline Tensor blank_tensor() {
-  return Tensor(Ref<TensorImpl>::adopt(new (pool::allocate(sizeof(TensorImpl))) TensorImpl));
+  return handle_to(Ref<TensorImpl>::adopt(new (pool::allocate(sizeof(TensorImpl))) TensorImpl));
 }
 
 /// Derives `numel` and `contiguous` from the shape and strides.
@@ -36,7 +36,7 @@ Tensor alias(const Tensor& x, const Window& window);
 Tensor alias_as(const Tensor& x, const Shape& shape);
 
 inline bool same_storage(const Tensor& a, const Tensor& b) {
-  return a.impl().storage.get() == b.impl().storage.get();
+  return impl_of(a).storage.get() == impl_of(b).storage.get();
 }
 
 /// Whether nothing but this handle can see the elements, and they fill their memory.

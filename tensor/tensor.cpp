@@ -23,7 +23,7 @@ namespace {
 /// A handle to the storage of `x`, with no layout yet.
 Tensor sharing(const TensorImpl& x, int64_t offset) {
   Tensor result = blank_tensor();
-  TensorImpl& impl = result.impl();
+  TensorImpl& impl = impl_of(result);
   impl.storage = x.storage;
   impl.data = x.data + offset * element_size(x.dtype);
   impl.dtype = x.dtype;
@@ -40,7 +40,7 @@ void TensorImpl::destroy() noexcept {
 
 Tensor tensor_over(Ref<Storage> storage, const Window& window, DType dtype, Device device) {
   Tensor result = blank_tensor();
-  TensorImpl& impl = result.impl();
+  TensorImpl& impl = impl_of(result);
   impl.data = storage->data() + window.offset * element_size(dtype);
   impl.storage = std::move(storage);
   impl.shape = window.shape;
@@ -52,25 +52,25 @@ Tensor tensor_over(Ref<Storage> storage, const Window& window, DType dtype, Devi
 }
 
 Tensor alias(const Tensor& x) {
-  const TensorImpl& source = x.impl();
+  const TensorImpl& source = impl_of(x);
   Tensor result = blank_tensor();
-  static_cast<View&>(result.impl()) = source;
-  result.impl().storage = source.storage;
+  static_cast<View&>(impl_of(result)) = source;
+  impl_of(result).storage = source.storage;
   return result;
 }
 
 Tensor alias(const Tensor& x, const Window& window) {
   // An empty tensor may have no memory for an offset to point into.
-  Tensor result = sharing(x.impl(), x.numel() == 0 ? 0 : window.offset);
-  result.impl().shape = window.shape;
-  result.impl().strides = window.strides;
-  finish_layout(result.impl());
+  Tensor result = sharing(impl_of(x), x.numel() == 0 ? 0 : window.offset);
+  impl_of(result).shape = window.shape;
+  impl_of(result).strides = window.strides;
+  finish_layout(impl_of(result));
   return result;
 }
 
 Tensor alias_as(const Tensor& x, const Shape& shape) {
-  Tensor result = sharing(x.impl(), 0);
-  TensorImpl& impl = result.impl();
+  Tensor result = sharing(impl_of(x), 0);
+  TensorImpl& impl = impl_of(result);
   impl.shape = shape;
   impl.strides = contiguous_strides(shape);
   impl.numel = x.numel();
@@ -79,7 +79,7 @@ Tensor alias_as(const Tensor& x, const Shape& shape) {
 }
 
 bool is_sole_owner(const Tensor& x) {
-  const TensorImpl& impl = x.impl();
+  const TensorImpl& impl = impl_of(x);
   if (impl.owners() != 1 || impl.grad_owner || impl.storage->is_borrowed()) return false;
   if (!impl.base) return impl.storage->owners() == 1 && is_dense(impl);
   // A base that only this view keeps alive cannot see the elements either.

@@ -19,7 +19,18 @@ class HookHandle;
 class Index;
 class Indexed;
 class Operand;
+class Tensor;
 struct ValuesAndIndices;
+
+namespace detail {
+
+/// Throws if `x` is undefined.
+inline TensorImpl& impl_of(const Tensor& x);
+inline Tensor handle_to(Ref<TensorImpl> impl);
+/// Makes `operand` give up a temporary tensor.
+inline Tensor take_tensor(Operand& operand);
+
+}  // namespace detail
 
 /// A handle to strided elements on a device. Copying it makes an alias, and `clone` makes a copy.
 /// As with a pointer, `const` applies to the handle and not to the elements.
@@ -248,7 +259,10 @@ class Tensor {
 
   Tensor matmul(const Tensor& other) const;
 
-  // For spool's own use.
+ private:
+  friend class Operand;
+  friend detail::TensorImpl& detail::impl_of(const Tensor& x);
+  friend Tensor detail::handle_to(detail::Ref<detail::TensorImpl> impl);
 
   explicit Tensor(detail::Ref<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
   detail::TensorImpl& impl() const {
@@ -256,10 +270,6 @@ class Tensor {
       refuse_undefined();
     return *impl_;
   }
-
- private:
-  friend class Operand;
-
   [[noreturn]] static void refuse_undefined();
   Scalar item_for(DType wanted) const;
   uint64_t unsigned_item(uint64_t largest) const;
@@ -297,16 +307,20 @@ class Operand {
   /// Undefined for a number.
   const Tensor& tensor() const { return tensor_; }
   const Scalar& scalar() const { return scalar_; }
-  /// Gives up a temporary tensor.
-  Tensor take() { return std::move(tensor_); }
 
  private:
+  friend Tensor detail::take_tensor(Operand& operand);
+
   Tensor tensor_;
   Scalar scalar_;
   bool borrowed_ = false;
 };
 
 namespace detail {
+
+inline TensorImpl& impl_of(const Tensor& x) { return x.impl(); }
+inline Tensor handle_to(Ref<TensorImpl> impl) { return Tensor(std::move(impl)); }
+inline Tensor take_tensor(Operand& operand) { return std::move(operand.tensor_); }
 
 struct TensorRef {
   TensorRef(const Tensor& target) : tensor(&target) {}
