@@ -56,7 +56,8 @@ void set_histories(TensorList outputs, Ref<Entry> entry) {
 /// Undefined unless `x` is a view whose base still holds the same memory.
 Tensor base_of(const Tensor& x) {
   const TensorImpl& impl = impl_of(x);
-  return impl.base && impl.base->storage.get() == impl.storage.get() ? Tensor(impl.base) : Tensor();
+  return impl.base && impl.base->storage.get() == impl.storage.get() ? handle_to(impl.base)
+                                                                     : Tensor();
 }
 
 Window window_in(const Tensor& base, const Tensor& view) {
