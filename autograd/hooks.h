@@ -8,23 +8,26 @@
 
 namespace spool {
 
+namespace detail {
+HookHandle add_hook(const Tensor& x, std::function<Tensor(const Tensor&)> hook);
+}  // namespace detail
+
 /// Lets a hook be taken off again. The hook stays if its handle is dropped.
 class HookHandle {
  public:
   HookHandle() = default;
-  explicit HookHandle(std::function<void()> remover) : remover_(std::move(remover)) {}
 
   void remove() {
     if (remover_) std::exchange(remover_, nullptr)();
   }
 
  private:
+  friend HookHandle detail::add_hook(const Tensor& x, std::function<Tensor(const Tensor&)> hook);
+
+  explicit HookHandle(std::function<void()> remover) : remover_(std::move(remover)) {}
+
   std::function<void()> remover_;
 };
-
-namespace detail {
-HookHandle add_hook(const Tensor& x, std::function<Tensor(const Tensor&)> hook);
-}  // namespace detail
 
 /// Calls `hook(grad)` whenever a pass has the whole gradient of `x`. If it returns a defined
 /// tensor, that replaces the gradient. A hook that captures `x` keeps it alive until it is removed.

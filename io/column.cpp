@@ -11,6 +11,7 @@ namespace spool {
 
 using namespace detail::io;
 using detail::ColumnData;
+using detail::data_of;
 using detail::fail;
 using detail::missing_code;
 
@@ -24,14 +25,14 @@ int64_t checked_row(const Column& column, int64_t row) {
 }
 
 const ColumnData& numeric(const char* op, const Column& column) {
-  if (column.is_numeric()) return column.data();
-  const std::string& doubt = column.data().doubt;
+  if (column.is_numeric()) return data_of(column);
+  const std::string& doubt = data_of(column).doubt;
   fail("{}: column {} is text, not numbers; {}", op, shown(column.name()),
        doubt.empty() ? "see its categories(), or encode it with a Preprocessor" : doubt);
 }
 
 const ColumnData& textual(const char* op, const Column& column) {
-  if (!column.is_numeric()) return column.data();
+  if (!column.is_numeric()) return data_of(column);
   fail("{}: column {} is {}, not text; name it in read_csv's `types` option to read it as text", op,
        shown(column.name()), column.type());
 }
@@ -184,10 +185,10 @@ Tensor Column::isna() const {
   return mask_of("isna", size(), [&](int64_t row) { return data_->is_missing(row); });
 }
 
-Tensor Column::equals(const std::string& value) const {
-  const std::vector<std::string>& levels = textual("equals", *this).levels;
+Tensor Column::eq(const std::string& value) const {
+  const std::vector<std::string>& levels = textual("eq", *this).levels;
   const int64_t code = std::find(levels.begin(), levels.end(), value) - levels.begin();
-  return mask_of("equals", size(), [&](int64_t row) { return data_->codes()[row] == code; });
+  return mask_of("eq", size(), [&](int64_t row) { return data_->codes()[row] == code; });
 }
 
 Column Column::fillna(const FillValue& value) const {

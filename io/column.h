@@ -13,9 +13,13 @@
 
 namespace spool {
 
+class Column;
+
 namespace detail {
 struct ColumnData;
-}
+inline const ColumnData& data_of(const Column& column);
+inline Column column_of(std::string name, std::shared_ptr<const ColumnData> data);
+}  // namespace detail
 
 /// What a column holds: an integer is an exact int64, and a real is a double.
 enum class ColumnType : uint8_t { boolean, integer, real, text };
@@ -75,19 +79,26 @@ class Column {
   /// A bool tensor of the rows that are missing.
   Tensor isna() const;
   /// A bool tensor of the rows of a text column that hold `value`.
-  Tensor equals(const std::string& value) const;
+  Tensor eq(const std::string& value) const;
   Column fillna(const FillValue& value) const;
   Column rename(std::string name) const { return {std::move(name), data_}; }
 
-  // For spool's own use.
+ private:
+  friend const detail::ColumnData& detail::data_of(const Column& column);
+  friend Column detail::column_of(std::string name, std::shared_ptr<const detail::ColumnData> data);
 
   Column(std::string name, std::shared_ptr<const detail::ColumnData> data)
       : name_(std::move(name)), data_(std::move(data)) {}
-  const detail::ColumnData& data() const { return *data_; }
 
- private:
   std::string name_;
   std::shared_ptr<const detail::ColumnData> data_;
 };
+
+namespace detail {
+inline const ColumnData& data_of(const Column& column) { return *column.data_; }
+inline Column column_of(std::string name, std::shared_ptr<const ColumnData> data) {
+  return {std::move(name), std::move(data)};
+}
+}  // namespace detail
 
 }  // namespace spool

@@ -91,12 +91,12 @@ ColumnPtr make_text(const std::vector<std::string>& levels, int64_t size,
 }
 
 Column take_rows(const Column& column, std::span<const int64_t> rows) {
-  const ColumnData& old = column.data();
+  const ColumnData& old = data_of(column);
   const int64_t size = std::ssize(rows);
   if (old.type == ColumnType::text) {
     ColumnPtr taken = make_text(old.levels, size, [&](int64_t i) { return old.codes()[rows[i]]; });
     taken->doubt = old.doubt;
-    return {column.name(), std::move(taken)};
+    return column_of(column.name(), std::move(taken));
   }
   auto taken = std::make_shared<ColumnData>(old.type, size);
   taken->missing_integer = old.missing_integer;
@@ -106,7 +106,7 @@ Column take_rows(const Column& column, std::span<const int64_t> rows) {
     for (int64_t i = 0; i < size; ++i) taken->integers()[i] = old.integers()[rows[i]];
   }
   taken->count_missing();
-  return {column.name(), std::move(taken)};
+  return column_of(column.name(), std::move(taken));
 }
 
 std::string real_to_text(double value) {

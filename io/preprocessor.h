@@ -13,9 +13,12 @@
 
 namespace spool {
 
+class Preprocessor;
+
 namespace detail {
 struct Fitted;
-}
+Preprocessor preprocessor_of(std::shared_ptr<Fitted> fitted);
+}  // namespace detail
 
 /// What stands in for a missing value. Under `mean` and `median`, missing text is a level.
 enum class Impute : uint8_t { mean, median, most_frequent, constant };
@@ -77,10 +80,11 @@ class Preprocessor {
   std::string to_json() const;
   static Preprocessor from_json(std::string_view json);
 
-  /// For spool's own use.
+ private:
+  friend Preprocessor detail::preprocessor_of(std::shared_ptr<detail::Fitted> fitted);
+
   explicit Preprocessor(std::shared_ptr<detail::Fitted> fitted) : fitted_(std::move(fitted)) {}
 
- private:
   std::shared_ptr<detail::Fitted> fitted_;
 };
 

@@ -12,6 +12,7 @@ namespace spool {
 
 using namespace detail::io;
 using detail::ColumnData;
+using detail::data_of;
 using detail::fail;
 using detail::Fitted;
 using detail::FittedColumn;
@@ -71,7 +72,7 @@ void fit_numbers(FittedColumn& fitted, const Column& column, const ColumnImpute&
   } else if (present > 0) {
     fitted.fill = rule.impute == Impute::mean     ? mean
                   : rule.impute == Impute::median ? column.median()
-                                                  : most_frequent_number(column.data());
+                                                  : most_frequent_number(data_of(column));
   }
   if (!standardize) return;
 
@@ -104,11 +105,11 @@ void check_level_count(const Column& column, std::size_t count, int64_t max_leve
 void fit_levels(FittedColumn& fitted, const Column& column, const ColumnImpute& rule,
                 const PreprocessorOptions& options) {
   refuse_doubt(op, column);
-  check_level_count(column, column.data().levels.size(), options.max_levels);
+  check_level_count(column, data_of(column).levels.size(), options.max_levels);
   fitted.categorical = options.categorical;
-  std::vector<std::string>& levels = fitted.levels = column.data().levels;
+  std::vector<std::string>& levels = fitted.levels = data_of(column).levels;
   if (rule.impute == Impute::most_frequent && !levels.empty()) {
-    fitted.fill_level = most_frequent_level(column.data());
+    fitted.fill_level = most_frequent_level(data_of(column));
   } else if (rule.impute == Impute::constant) {
     const std::string fill = rule.fill_value.text.value_or("");
     if (fill.empty() || !is_valid_text(fill)) {
@@ -122,7 +123,7 @@ void fit_levels(FittedColumn& fitted, const Column& column, const ColumnImpute& 
 
 /// The distinct values of a numeric column as text, in ascending order.
 std::vector<std::string> levels_of_numbers(const Column& column, int64_t max_levels) {
-  const ColumnData& data = column.data();
+  const ColumnData& data = data_of(column);
   // An integer's exact value tells it from neighbours that round to the same double.
   std::map<std::pair<double, int64_t>, int64_t> first_rows;
   for (int64_t row = 0; row < data.size; ++row) {
@@ -183,7 +184,7 @@ Table labelled_rows(Table table, const std::string& target) {
   {
     const Column labels = table[target];
     for (int64_t row = 0; row < labels.size(); ++row) {
-      if (!labels.data().is_missing(row)) rows.push_back(row);
+      if (!data_of(labels).is_missing(row)) rows.push_back(row);
     }
   }
   std::vector<Column> columns = table.columns();
@@ -235,7 +236,7 @@ Preprocessor fit_labelled(const Table& table, int64_t dropped_rows,
         "column {} has no values to fit on{}", shown(column.name),
         column.categorical ? "" : fmt::format(", so it is filled with {}", column.fill)));
   }
-  return Preprocessor(std::move(fitted));
+  return detail::preprocessor_of(std::move(fitted));
 }
 
 LoadedCsv load_table(Table table, const LoadCsvOptions& options) {
@@ -253,7 +254,11 @@ LoadedCsv load_table(Table table, const LoadCsvOptions& options) {
 }  // namespace
 
 void detail::io::refuse_doubt(const char* op, const Column& column) {
-  if (!column.data().doubt.empty()) fail("{}: {}", op, column.data().doubt);
+  if (!data_of(column).doubt.empty()) fail("{}: {}", op, data_of(column).doubt);
+}
+
+Preprocessor detail::preprocessor_of(std::shared_ptr<Fitted> fitted) {
+  return Preprocessor(std::move(fitted));
 }
 
 Preprocessor Preprocessor::fit(const Table& table, const PreprocessorOptions& options) {
@@ -297,11 +302,14 @@ Table Preprocessor::describe() const {
   }
   const auto missing = [&](int64_t i) { return columns[i].missing; };
   const auto features = [&](int64_t i) { return columns[i].width() + columns[i].has_indicator; };
+  const auto counts = [&](const char* name, const auto& count) {
+    return detail::column_of(name, make_integers(ColumnType::integer, std::ssize(columns), count));
+  };
   return Table({{"column", names},
                 {"type", types},
-                {"missing", make_integers(ColumnType::integer, std::ssize(columns), missing)},
+                counts("missing", missing),
                 {"fill", fills},
-                {"features", make_integers(ColumnType::integer, std::ssize(columns), features)}});
+                counts("features", features)});
 }
 
 std::vector<std::string> Preprocessor::warnings() const {

@@ -14,7 +14,9 @@
 namespace spool {
 
 using namespace detail::io;
+using detail::column_of;
 using detail::ColumnData;
+using detail::data_of;
 using detail::fail;
 using detail::FittedColumn;
 using detail::missing_code;
@@ -34,7 +36,7 @@ std::string canonical(std::string_view text) {
 
 /// A numeric column with a level for each distinct value.
 Column as_levels(const Column& column) {
-  const ColumnData& data = column.data();
+  const ColumnData& data = data_of(column);
   std::vector<std::string> levels;
   std::unordered_map<int64_t, int32_t> code_of_bits;
   std::vector<int32_t> codes(data.size, missing_code);
@@ -46,7 +48,8 @@ Column as_levels(const Column& column) {
     if (is_new) levels.push_back(column.text(row));
     codes[row] = entry->second;
   }
-  return {column.name(), make_text(levels, data.size, [&](int64_t row) { return codes[row]; })};
+  return column_of(column.name(),
+                   make_text(levels, data.size, [&](int64_t row) { return codes[row]; }));
 }
 
 /// A table's column, made ready to be encoded as `fitted` says.
@@ -66,7 +69,7 @@ struct Input {
   std::vector<int32_t> fitted_levels;
 
   int32_t level_at(int64_t row) const {
-    const int32_t code = column.data().codes()[row];
+    const int32_t code = data_of(column).codes()[row];
     return code == missing_code ? missing_code : fitted_levels[code];
   }
 
@@ -79,7 +82,7 @@ struct Input {
     std::unordered_map<std::string, int32_t> known;
     for (int32_t i = 0; i < std::ssize(fitted.levels); ++i) known.emplace(key(fitted.levels[i]), i);
     known.erase("");
-    for (const std::string& level : column.data().levels) {
+    for (const std::string& level : data_of(column).levels) {
       const auto match = known.find(key(level));
       fitted_levels.push_back(match != known.end() ? match->second : unseen);
     }
@@ -88,14 +91,14 @@ struct Input {
   /// Text can stand where numbers were fitted only if all of it is markers such as "?".
   void read_as_numbers(const char* op) {
     refuse_doubt(op, column);
-    for (const std::string& level : column.data().levels) {
+    for (const std::string& level : data_of(column).levels) {
       if (is_marker_among_numbers(level)) continue;
       fail(
           "{}: column {} was fitted as numbers but now has the text {}; correct it, or list it in "
           "read_csv's `na_values` option",
           op, shown(column.name()), shown(level));
     }
-    column = {column.name(), make_reals(column.size(), [](int64_t) { return NAN; })};
+    column = column_of(column.name(), make_reals(column.size(), [](int64_t) { return NAN; }));
   }
 };
 
@@ -104,7 +107,7 @@ template <class T>
 void encode(const char* op, const Input& input, T* first, int64_t width, int64_t begin,
             int64_t end) {
   const FittedColumn& fitted = input.fitted;
-  const ColumnData& data = input.column.data();
+  const ColumnData& data = data_of(input.column);
   if (!fitted.categorical) {
     const double fill = fitted.fill;
     const double center = fitted.center;
@@ -152,7 +155,7 @@ void encode_all(const char* op, const std::vector<Input>& inputs, const Tensor& 
       for (const Input& input : inputs) {
         if (!input.fitted.has_indicator) continue;
         for (int64_t row = begin; row < end; ++row) {
-          first[row * width] = input.column.data().is_missing(row);
+          first[row * width] = data_of(input.column).is_missing(row);
         }
         ++first;
       }
@@ -177,7 +180,7 @@ std::optional<std::string> unseen_warning(const Input& input) {
   const int64_t first = std::find(levels.begin(), levels.end(), unseen) - levels.begin();
   return fmt::format(
       "column {} has {}{}, which the fit did not see, so it is encoded as {}",
-      shown(input.fitted.name), shown(input.column.data().levels[first]),
+      shown(input.fitted.name), shown(data_of(input.column).levels[first]),
       count > 1 ? fmt::format(" and {} more", count - 1) : "",
       input.fitted.categorical == Categorical::one_hot ? "all zeros" : "the code after the last");
 }

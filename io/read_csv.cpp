@@ -138,7 +138,7 @@ Table read_table(const CsvText& text, const CsvOptions& options) {
   std::vector<Column> result;
   std::vector<std::string> warnings = layout.warnings;
   for (std::size_t i = 0; i < columns.size(); ++i) {
-    result.emplace_back(columns[i].name, data[i]);
+    result.push_back(detail::column_of(columns[i].name, data[i]));
     warnings.insert(warnings.end(), column_warnings[i].begin(), column_warnings[i].end());
   }
   if (body.last_row() != nullptr && layout.names.size() > 1) {

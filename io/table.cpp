@@ -14,7 +14,9 @@
 namespace spool {
 
 using namespace detail::io;
+using detail::column_of;
 using detail::ColumnData;
+using detail::data_of;
 using detail::fail;
 
 namespace {
@@ -45,14 +47,14 @@ Column join_rows(const std::vector<Column>& parts) {
   for (const Column& part : parts) {
     starts.push_back(starts.back() + part.size());
     first_codes.push_back(static_cast<int32_t>(levels.size()));
-    levels.insert(levels.end(), part.data().levels.begin(), part.data().levels.end());
-    if (doubt.empty()) doubt = part.data().doubt;
+    levels.insert(levels.end(), data_of(part).levels.begin(), data_of(part).levels.end());
+    if (doubt.empty()) doubt = data_of(part).doubt;
   }
   // Turns `value_at(data, row in the part, part)` into a function of the row in the whole.
   const auto across = [&](auto missing, auto value_at) {
     return [&, missing, value_at](int64_t row) {
       const int64_t part = std::upper_bound(starts.begin(), starts.end(), row) - starts.begin() - 1;
-      const ColumnData& data = parts[part].data();
+      const ColumnData& data = data_of(parts[part]);
       row -= starts[part];
       return data.is_missing(row) ? missing : value_at(data, row, part);
     };
@@ -74,7 +76,7 @@ Column join_rows(const std::vector<Column>& parts) {
     };
     joined = make_integers(type, starts.back(), across(std::optional<int64_t>(), integer));
   }
-  return {parts.front().name(), std::move(joined)};
+  return column_of(parts.front().name(), std::move(joined));
 }
 
 /// Empty if T cannot hold the value.
@@ -102,7 +104,7 @@ void fill_rows(const std::vector<Column>& columns, T* matrix, int64_t begin, int
   for (; begin < end; begin += block) {
     for (std::size_t i = 0; i < columns.size(); ++i) {
       for (int64_t row = begin; row < std::min(begin + block, end); ++row) {
-        const std::optional<T> element = element_at<T>(columns[i].data(), row);
+        const std::optional<T> element = element_at<T>(data_of(columns[i]), row);
         if (!element) {
           fail("to_tensor: {} cannot hold row {} of column {}, which is {}", dtype_of<T>, row,
                shown(columns[i].name()),
@@ -239,7 +241,8 @@ Table Table::dropna(const DropnaOptions& options) const {
   std::vector<int64_t> present(num_rows(), looked_at.num_columns());
   for (const Column& column : looked_at.columns_) {
     if (column.missing_count() == 0) continue;
-    for (int64_t row = 0; row < column.size(); ++row) present[row] -= column.data().is_missing(row);
+    for (int64_t row = 0; row < column.size(); ++row)
+      present[row] -= data_of(column).is_missing(row);
   }
   std::vector<int64_t> rows;
   for (int64_t row = 0; row < std::ssize(present); ++row) {
@@ -265,18 +268,19 @@ Table Table::describe() const {
   for (const Column& column : columns_) types.push_back(to_string(column.type()));
   std::vector<Column> summary{{"column", column_names()}, {"type", types}};
   const auto add_count = [&](const char* name, std::optional<int64_t> (*count)(const Column&)) {
-    summary.emplace_back(name, make_integers(ColumnType::integer, num_columns(),
-                                             [&](int64_t i) { return count(columns_[i]); }));
+    const auto count_at = [&](int64_t i) { return count(columns_[i]); };
+    summary.push_back(column_of(name, make_integers(ColumnType::integer, num_columns(), count_at)));
   };
   add_count("count", [](const Column& c) { return std::optional(c.size() - c.missing_count()); });
   add_count("missing", [](const Column& c) { return std::optional(c.missing_count()); });
   add_count("levels", [](const Column& c) {
-    return c.is_numeric() ? std::nullopt : std::optional<int64_t>(c.data().levels.size());
+    return c.is_numeric() ? std::nullopt : std::optional<int64_t>(data_of(c).levels.size());
   });
   const auto add_statistic = [&](const char* name, double (Column::*statistic)() const) {
-    summary.emplace_back(name, make_reals(num_columns(), [&](int64_t i) {
-                           return columns_[i].is_numeric() ? (columns_[i].*statistic)() : NAN;
-                         }));
+    const auto value_at = [&](int64_t i) {
+      return columns_[i].is_numeric() ? (columns_[i].*statistic)() : NAN;
+    };
+    summary.push_back(column_of(name, make_reals(num_columns(), value_at)));
   };
   add_statistic("mean", &Column::mean);
   add_statistic("std", &Column::std);
@@ -289,7 +293,7 @@ Table Table::describe() const {
 Tensor Table::to_tensor(const TensorOptions& options) const {
   for (const Column& column : columns_) {
     if (column.is_numeric()) continue;
-    const std::string& doubt = column.data().doubt;
+    const std::string& doubt = data_of(column).doubt;
     fail("to_tensor: column {} is text; {}", shown(column.name()),
          doubt.empty() ? "drop it, or encode the table with a Preprocessor" : doubt);
   }

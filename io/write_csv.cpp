@@ -11,6 +11,7 @@
 namespace spool {
 
 using namespace detail::io;
+using detail::data_of;
 using detail::fail;
 
 namespace {
@@ -39,7 +40,7 @@ void write_rows(const Table& table, const WriteCsvOptions& options,
   std::vector<std::vector<std::string>> level_cells(columns.size());
   for (std::size_t i = 0; i < columns.size(); ++i) {
     text += text_cell(columns[i].name(), options) + options.delimiter;
-    for (const std::string& level : columns[i].data().levels) {
+    for (const std::string& level : data_of(columns[i]).levels) {
       level_cells[i].push_back(text_cell(level, options));
     }
   }
@@ -52,7 +53,7 @@ void write_rows(const Table& table, const WriteCsvOptions& options,
         const std::string number = columns[i].text(row);
         text += number.find(options.delimiter) == std::string::npos ? number : quoted(number);
       } else {
-        text += level_cells[i][columns[i].data().codes()[row]];
+        text += level_cells[i][data_of(columns[i]).codes()[row]];
       }
       text += options.delimiter;
     }

@@ -189,5 +189,8 @@ Tensor Tensor::masked_fill(const Tensor& mask, const Operand& value) const {
 Tensor Tensor::masked_fill_(const Tensor& mask, const Operand& value) const {
   return spool::masked_fill_(*this, mask, value);
 }
+Tensor Tensor::lerp(const Operand& end, const Operand& weight) const {
+  return spool::lerp(*this, end, weight);
+}
 
 }  // namespace spool

@@ -202,4 +202,10 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
   return finish_creation(std::move(result), options);
 }
 
+Tensor Tensor::new_zeros(const Shape& shape) const { return zeros(shape, options_of(*this)); }
+Tensor Tensor::new_ones(const Shape& shape) const { return ones(shape, options_of(*this)); }
+Tensor Tensor::new_full(const Shape& shape, const Scalar& value) const {
+  return full(shape, value, options_of(*this));
+}
+
 }  // namespace spool

@@ -215,5 +215,16 @@ Tensor Tensor::scatter_(int64_t dim, const Tensor& index, const Operand& source)
 Tensor Tensor::scatter_add_(int64_t dim, const Tensor& index, const Tensor& source) const {
   return spool::scatter_add_(*this, dim, index, source);
 }
+Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source) const {
+  return spool::index_add(*this, dim, index, source);
+}
+Tensor Tensor::scatter(int64_t dim, const Tensor& index, const Operand& source) const {
+  return spool::scatter(*this, dim, index, source);
+}
+Tensor Tensor::scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const {
+  return spool::scatter_add(*this, dim, index, source);
+}
+Tensor Tensor::masked_select(const Tensor& mask) const { return spool::masked_select(*this, mask); }
+Tensor Tensor::nonzero() const { return spool::nonzero(*this); }
 
 }  // namespace spool

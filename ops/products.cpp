@@ -269,6 +269,11 @@ Tensor scaled(const Tensor& x, const Scalar& factor) {
 Tensor matmul(const Tensor& a, const Tensor& b) { return multiply("matmul", a, b); }
 
 Tensor Tensor::matmul(const Tensor& other) const { return spool::matmul(*this, other); }
+Tensor Tensor::dot(const Tensor& other) const { return spool::dot(*this, other); }
+Tensor Tensor::mv(const Tensor& vector) const { return spool::mv(*this, vector); }
+Tensor Tensor::mm(const Tensor& other) const { return spool::mm(*this, other); }
+Tensor Tensor::bmm(const Tensor& other) const { return spool::bmm(*this, other); }
+Tensor Tensor::outer(const Tensor& other) const { return spool::outer(*this, other); }
 
 Tensor matmul_out(const Tensor& out, const Tensor& a, const Tensor& b) {
   return write_out("matmul_out", out, multiply("matmul_out", a, b));

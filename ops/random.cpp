@@ -33,7 +33,7 @@ uint64_t fresh_seed() {
 Random issued(Random draw, const Tensor& out, Generator& generator) {
   const int per_block = philox::elements_per_block(draw.distribution, out.dtype() == float64);
   draw.seed = generator.initial_seed();
-  draw.first_block = generator.take_blocks((out.numel() + per_block - 1) / per_block);
+  draw.first_block = take_blocks(generator, (out.numel() + per_block - 1) / per_block);
   return draw;
 }
 
@@ -122,6 +122,10 @@ void check_weights(const Tensor& weights, int64_t needed) {
 
 }  // namespace
 
+uint64_t detail::take_blocks(Generator& generator, uint64_t count) {
+  return generator.position_.fetch_add(count);
+}
+
 Generator& Generator::operator=(const Generator& other) noexcept {
   seed_ = other.seed_.load();
   position_ = other.position_.load();
@@ -209,6 +213,8 @@ Tensor normal(double mean, double std, const Shape& shape, const TensorOptions& 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options) {
   return randint(low, high, shape, default_generator(), options);
 }
+
+Tensor randint(int64_t high, const Shape& shape) { return randint(0, high, shape); }
 
 Tensor randperm(int64_t n, const TensorOptions& options) {
   return randperm(n, default_generator(), options);

@@ -10,6 +10,13 @@
 
 namespace spool {
 
+class Generator;
+
+namespace detail {
+/// Reserves `count` blocks of the stream, and returns the first.
+uint64_t take_blocks(Generator& generator, uint64_t count);
+}  // namespace detail
+
 /// A seed and a position in its stream. A copy goes on by itself from the same place. Threads may
 /// draw from one generator at once.
 class Generator {
@@ -27,10 +34,9 @@ class Generator {
   /// Goes on from where `get_state` was called.
   void set_state(const Tensor& state);
 
-  /// For spool's own use: reserves `count` blocks of the stream, and returns the first.
-  uint64_t take_blocks(uint64_t count) { return position_.fetch_add(count); }
-
  private:
+  friend uint64_t detail::take_blocks(Generator& generator, uint64_t count);
+
   std::atomic<uint64_t> seed_{0};
   std::atomic<uint64_t> position_{0};
 };
@@ -54,6 +60,9 @@ Tensor normal(double mean, double std, const Shape& shape, Generator& generator,
 Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options = {});
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Generator& generator,
                const TensorOptions& options = {});
+/// The same from 0.
+Tensor randint(int64_t high, const Shape& shape);
+
 /// The integers from 0 to `n` - 1 in a random order, int64 by default.
 Tensor randperm(int64_t n, const TensorOptions& options = {});
 Tensor randperm(int64_t n, Generator& generator, const TensorOptions& options = {});

@@ -64,6 +64,10 @@ Tensor std(const Tensor& x, const Dims& dims, const VarianceOptions& options = {
 /// The vector `p`-norm, where `p` may be 0, negative or infinite.
 Tensor norm(const Tensor& x, double p = 2);
 Tensor norm(const Tensor& x, double p, const Dims& dims, Flag keepdim = false);
+/// The `p`-norm distance from each row of `a` [..., P, M] to each of `b` [..., R, M], as [..., P,
+/// R].
+Tensor cdist(const Tensor& a, const Tensor& b, double p = 2);
+
 /// log(sum(exp(x))), without overflow.
 Tensor logsumexp(const Tensor& x);
 Tensor logsumexp(const Tensor& x, const Dims& dims, Flag keepdim = false);

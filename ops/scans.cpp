@@ -85,5 +85,6 @@ Tensor diff(const Tensor& x, int64_t n, int64_t dim) {
 
 Tensor Tensor::cumsum(int64_t dim) const { return spool::cumsum(*this, dim); }
 Tensor Tensor::cumprod(int64_t dim) const { return spool::cumprod(*this, dim); }
+Tensor Tensor::diff(int64_t n, int64_t dim) const { return spool::diff(*this, n, dim); }
 
 }  // namespace spool

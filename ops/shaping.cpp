@@ -504,5 +504,17 @@ Tensor Tensor::tile(const Shape& repeats) const { return spool::tile(*this, repe
 Tensor Tensor::flip(const Dims& dims) const { return spool::flip(*this, dims); }
 Tensor Tensor::tril(int64_t diagonal) const { return spool::tril(*this, diagonal); }
 Tensor Tensor::triu(int64_t diagonal) const { return spool::triu(*this, diagonal); }
+Tensor Tensor::diag(int64_t diagonal) const { return spool::diag(*this, diagonal); }
+Tensor Tensor::trace() const { return spool::trace(*this); }
+Tensor Tensor::roll(const Shape& shifts, const Dims& dims) const {
+  return spool::roll(*this, shifts, dims);
+}
+Tensor Tensor::roll(int64_t shift) const { return spool::roll(*this, shift); }
+Tensor Tensor::repeat_interleave(int64_t repeats, std::optional<int64_t> dim) const {
+  return spool::repeat_interleave(*this, repeats, dim);
+}
+Tensor Tensor::repeat_interleave(const Tensor& repeats, std::optional<int64_t> dim) const {
+  return spool::repeat_interleave(*this, repeats, dim);
+}
 
 }  // namespace spool

@@ -153,5 +153,6 @@ Tensor Tensor::argsort(int64_t dim, Flag descending) const {
 ValuesAndIndices Tensor::topk(int64_t k, const TopkOptions& options) const {
   return spool::topk(*this, k, options);
 }
+Tensor Tensor::unique() const { return spool::unique(*this); }
 
 }  // namespace spool

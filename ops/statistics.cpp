@@ -5,6 +5,7 @@
 #include <spool/ops/elementwise.h>
 #include <spool/ops/reduce_axes.h>
 #include <spool/ops/reductions.h>
+#include <spool/ops/shaping.h>
 #include <spool/ops/sorting.h>
 #include <spool/ops/take_put.h>
 #include <spool/ops/views.h>
@@ -139,6 +140,29 @@ Tensor std(const Tensor& x, const Dims& dims, const VarianceOptions& options) {
 Tensor norm(const Tensor& x, double p) { return norm_over(x, p, ReducedAxes(x)); }
 Tensor norm(const Tensor& x, double p, const Dims& dims, Flag keepdim) {
   return norm_over(x, p, {"norm", x, dims, keepdim});
+}
+
+// It takes differences, since |a|^2 + |b|^2 - 2ab loses the distance between near points.
+Tensor cdist(const Tensor& a, const Tensor& b, double p) {
+  check_floating("cdist", a);
+  check_floating("cdist", b);
+  if (a.ndim() < 2 || b.ndim() < 2 || a.size(-1) != b.size(-1)) {
+    fail("cdist: the shapes are {} and {}; they must be [..., P, M] and [..., R, M]", a.shape(),
+         b.shape());
+  }
+  if (!(p >= 0)) fail("cdist: p is {}; it must be 0 or more", p);
+  const Tensor rows = widened(a).unsqueeze(-2);
+  const Tensor others = widened(b).unsqueeze(-3);
+  const DType dtype = promote_types(a.dtype(), b.dtype());
+  const Shape pairs = broadcast_shapes("cdist", rows.shape(), others.shape());
+  const int64_t count = checked_numel("cdist", pairs);
+  if (count == 0) return to(sum(rows - others, -1), dtype);
+  // A few rows at a time, so that their differences stay in the cache.
+  constexpr int64_t most_differences = 1 << 18;
+  std::vector<Tensor> parts =
+      rows.split(std::max<int64_t>(most_differences / (count / a.size(-2)), 1), -3);
+  for (Tensor& part : parts) part = norm(part - others, p, -1);
+  return to(cat(parts, -2), dtype);
 }
 
 ValuesAndIndices median(const Tensor& x, AnyInteger dim, Flag keepdim) {

@@ -5,6 +5,8 @@
 //   exp_(x)  x.exp_()    overwrites x
 //   exp_out(out, x)      writes into `out`, which must have the result's shape
 
+// The ops are public, and these macros are not.
+
 // clang-format off
 #define SPOOL_UNARY_OPS(X)                                                     \
   X(abs) X(neg) X(sign) X(square) X(sqrt) X(rsqrt) X(reciprocal)               \

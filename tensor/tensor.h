@@ -54,9 +54,11 @@ class Tensor {
   int64_t size(int64_t dim) const;
   int64_t stride(int64_t dim) const;
   int64_t ndim() const { return impl().ndim(); }
+  int64_t dim() const { return ndim(); }
   int64_t numel() const { return impl().numel; }
   DType dtype() const { return impl().dtype; }
   Device device() const { return impl().device; }
+  bool is_cuda() const { return device().is_cuda(); }
   bool is_contiguous() const { return impl().contiguous; }
   bool is_floating_point() const { return spool::is_floating_point(dtype()); }
   int64_t element_size() const { return spool::element_size(dtype()); }
@@ -133,6 +135,8 @@ class Tensor {
 
   Tensor reshape(const Shape& shape) const;
   Tensor view(const Shape& shape) const;
+  Tensor reshape_as(const Tensor& other) const { return reshape(other.shape()); }
+  Tensor view_as(const Tensor& other) const { return view(other.shape()); }
   Tensor flatten(int64_t start_dim = 0, int64_t end_dim = -1) const;
   Tensor unflatten(int64_t dim, const Shape& sizes) const;
   Tensor squeeze() const;
@@ -163,11 +167,27 @@ class Tensor {
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
   Tensor to(Device device, DType dtype) const;
+  Tensor type_as(const Tensor& other) const { return to(other.device(), other.dtype()); }
+  Tensor cpu() const { return to(Device::cpu()); }
+  /// Without an index, a tensor that is on a GPU stays there and any other goes to the first.
+  Tensor cuda() const { return is_cuda() ? *this : cuda(0); }
+  Tensor cuda(int index) const { return to(Device::cuda(index)); }
   Tensor repeat(const Shape& repeats) const;
   Tensor tile(const Shape& repeats) const;
   Tensor flip(const Dims& dims) const;
   Tensor tril(int64_t diagonal = 0) const;
   Tensor triu(int64_t diagonal = 0) const;
+  Tensor diag(int64_t diagonal = 0) const;
+  Tensor roll(const Shape& shifts, const Dims& dims) const;
+  Tensor roll(int64_t shift) const;
+  Tensor repeat_interleave(int64_t repeats, std::optional<int64_t> dim = {}) const;
+  Tensor repeat_interleave(const Tensor& repeats, std::optional<int64_t> dim = {}) const;
+
+  // New tensors with this one's dtype and device.
+
+  Tensor new_zeros(const Shape& shape) const;
+  Tensor new_ones(const Shape& shape) const;
+  Tensor new_full(const Shape& shape, const Scalar& value) const;
 
   // Elementwise math. On a temporary these can reuse its memory.
 
@@ -186,6 +206,7 @@ class Tensor {
   Tensor clamp(const std::optional<Operand>& min, const std::optional<Operand>& max) const;
   Tensor clamp_min(const Operand& min) const;
   Tensor clamp_max(const Operand& max) const;
+  Tensor lerp(const Operand& end, const Operand& weight) const;
   Tensor masked_fill(const Tensor& mask, const Operand& value) const;
 
   // Writes in place. Each returns this tensor.
@@ -242,6 +263,7 @@ class Tensor {
   Tensor var(const Dims& dims, const VarianceOptions& options = {}) const;
   Tensor std() const;
   Tensor std(const Dims& dims, const VarianceOptions& options = {}) const;
+  Tensor trace() const;
   Tensor norm(double p = 2) const;
   Tensor norm(double p, const Dims& dims, Flag keepdim = false) const;
 
@@ -249,6 +271,7 @@ class Tensor {
 
   Tensor cumsum(int64_t dim) const;
   Tensor cumprod(int64_t dim) const;
+  Tensor diff(int64_t n = 1, int64_t dim = -1) const;
   Tensor softmax(int64_t dim) const;
   Tensor log_softmax(int64_t dim) const;
   ValuesAndIndices sort(int64_t dim = -1, Flag descending = false) const;
@@ -256,8 +279,24 @@ class Tensor {
   ValuesAndIndices topk(int64_t k, const TopkOptions& options = {}) const;
   Tensor gather(int64_t dim, const Tensor& index) const;
   Tensor index_select(int64_t dim, const Tensor& index) const;
+  Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor scatter(int64_t dim, const Tensor& index, const Operand& source) const;
+  Tensor scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const;
+
+  // Results whose shape depends on the values.
+
+  Tensor masked_select(const Tensor& mask) const;
+  Tensor nonzero() const;
+  Tensor unique() const;
+
+  // Products.
 
   Tensor matmul(const Tensor& other) const;
+  Tensor dot(const Tensor& other) const;
+  Tensor mv(const Tensor& vector) const;
+  Tensor mm(const Tensor& other) const;
+  Tensor bmm(const Tensor& other) const;
+  Tensor outer(const Tensor& other) const;
 
  private:
   friend class Operand;

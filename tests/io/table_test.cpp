@@ -62,7 +62,7 @@ TEST_CASE("choosing rows and columns") {
   CHECK(table.head(9).num_rows() == 4);
   CHECK(summary(table.take({-1, 0, 0})) == "n integer 4|1|1; w text |a|a");
   CHECK(table.take(sp::tensor({1}))["w"].categories() == Texts{"b"});
-  CHECK(cells(table.filter(table["w"].equals("b"))["n"]) == "2");
+  CHECK(cells(table.filter(table["w"].eq("b"))["n"]) == "2");
   CHECK(cells(table.filter(table["n"].isna())["w"]) == "c");
   CHECK_REFUSED(table.take({4}), "no row 4");
   CHECK_REFUSED(table.take(table["n"].isna()), "filter");

@@ -55,7 +55,7 @@ TEST_CASE("random draws follow their definition on every instruction set and dev
   Generator generator;
   const auto fresh = [&]() -> Generator& {
     generator.manual_seed(seed);
-    generator.take_blocks(start);
+    detail::take_blocks(generator, start);
     return generator;
   };
   const auto of = [&](Draw draw) {
