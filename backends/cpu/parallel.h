@@ -4,15 +4,16 @@
 
 namespace spool::detail::cpu {
 
-/// Starting threads costs about as much as a cheap op on this many elements.
-inline constexpr int64_t parallel_grain = 16384;
+/// A cheap op on this many elements is worth a thread.
+inline constexpr int64_t parallel_grain = 8192;
 
 using RangeBody = void (*)(const void* body, int64_t begin, int64_t end);
 void parallel_for_erased(int64_t count, int64_t grain, RangeBody call, const void* body);
 
-/// Calls `body(begin, end)` on ranges that tile [0, count), one for each thread and none shorter
+/// Calls `body(begin, end)` on ranges that tile [0, count), a few for each thread and none shorter
 /// than `grain`. The ranges depend on the thread count, so results must not depend on them. The
-/// first exception is thrown on the calling thread. A nested call runs on one thread.
+/// first exception is thrown on the calling thread. A nested call runs on one thread, as does one
+/// made while another thread's loop is running.
 template <class Body>
 void parallel_for(int64_t count, int64_t grain, const Body& body) {
   const RangeBody call = [](const void* erased, int64_t begin, int64_t end) {
