@@ -52,7 +52,7 @@ spool_link_dependencies(spool)
 spool_set_warnings(spool)
 spool_tune(spool)
 spool_precompile(spool)
-if(SPOOL_SANITIZE)
+if(SPOOL_SANITIZE OR SPOOL_SANITIZE_THREADS)
   # Optimising instrumented code takes three times as long, and pays only in the kernels.
   file(GLOB kernels backends/cpu/*.cpp)
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)

@@ -4,6 +4,7 @@
 #include <spool/autograd/history.h>
 #include <spool/autograd/parts.h>
 #include <spool/backends/nan_guard.h>
+#include <spool/backends/recording.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
 
@@ -52,6 +53,7 @@ class Slots {
 };
 
 Tensor run_hooks(const Output& output, Tensor grad) {
+  const BackwardLabel label("hook");
   std::unique_lock lock(output.hooks->mutex);
   const auto hooks = output.hooks->list;
   lock.unlock();
@@ -96,6 +98,7 @@ class Pass {
            seed.shape(), seed.device(), impl.shape, impl.device);
     }
     const Output& target = impl.entry->outputs()[impl.output];
+    const BackwardLabel label("seed");
     roots_.push_back(impl.entry);
     add_gradient(pending_[{impl.entry.get(), impl.output}],
                  seed.defined() ? fit_gradient(op_, seed, target) : constant_gradient(target, 1));
@@ -221,12 +224,14 @@ class Pass {
       if (const auto found = collected_.find(place); found != collected_.end())
         found->second = grad;
     } else if (output.slot) {
+      const BackwardLabel label("accumulate_grad");
       deposit(*output.slot, place.entry->is_leaf() ? std::exchange(grad, {}) : grad);
     }
     return grad;
   }
 
   void replay(Entry& entry, Tensor* grads) {
+    const BackwardLabel label(entry.name());
     Slots saved(entry.saved().size());
     entry.unpack(saved.data(), retains_, grad_enabled);
     checks_step_ =

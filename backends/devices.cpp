@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <spool/backends/cpu/kernels.h>
+#include <spool/backends/engine.h>
 #include <spool/backends/gpu_plugin.h>
 #include <spool/backends/launch.h>
 #include <spool/backends/runtime.h>
@@ -109,7 +110,9 @@ int device_count(DeviceType type) {
 }
 
 void wait_all() {
+  detail::engine::drain();
   detail::for_each_open_backend([](detail::Backend& backend) { backend.wait(); });
+  detail::engine::throw_unreported();
 }
 
 MemoryStats memory_stats(Device device) { return detail::backend_for(device).allocator().stats(); }

@@ -1,8 +1,10 @@
 #include <spool/backends/cpu/kernels.h>
+#include <spool/backends/engine.h>
 #include <spool/backends/formulas.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/backends/launch.h>
 #include <spool/backends/nan_guard.h>
+#include <spool/backends/watched_launch.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
@@ -42,14 +44,8 @@ bool clashes(const TensorImpl& input, const TensorImpl& output, Aliasing aliasin
     return false;
   }
   if (input.numel == 0 || output.numel == 0) return false;
-  const auto bytes_of = [](const View& view) {
-    const Reach reach = reach_of(view.shape, view.strides);
-    const auto origin = reinterpret_cast<intptr_t>(view.data);
-    const int64_t size = element_size(view.dtype);
-    return std::pair(origin + reach.lowest * size, origin + (reach.highest + 1) * size);
-  };
-  const auto [input_begin, input_end] = bytes_of(input);
-  const auto [output_begin, output_end] = bytes_of(output);
+  const auto [input_begin, input_end] = addresses_of(input);
+  const auto [output_begin, output_end] = addresses_of(output);
   return input_begin < output_end && output_begin < input_end;
 }
 
@@ -63,7 +59,7 @@ bool clashes(const TensorImpl& input, const TensorImpl& output, Aliasing aliasin
                                      const Operands& operands, TensorList outputs,
                                      TensorList inputs) {
   const bool had_nan = contains_nan(inputs);
-  start(backend, kernel, operands);
+  start_watched(start, backend, kernel, operands);
   if (!had_nan && contains_nan(outputs)) {
     fail("{}: made a NaN from values that held none, which DetectNan refuses; check its inputs",
          operands.op);
@@ -76,12 +72,33 @@ void transfer(const char* op, const Tensor& target, const Tensor& source) {
   const View* input = &impl_of(source);
   const Device gpu = target.device().is_cpu() ? source.device() : target.device();
   impl_of(target).storage->bump_version();
-  backend_for(gpu).run(kernel::Transfer{}, {op, &output, 1, &input, 1});
+  const kernel::Transfer kernel;
+  start_watched(start_kernel<kernel::Transfer>, backend_for(gpu), &kernel,
+                {op, &output, 1, &input, 1});
 }
+
+const View& wait_on_host(const Tensor& x, engine::Access access) {
+  if (launches_are_watched()) engine::wait_for_access(impl_of(x), access);
+  if (!x.device().is_cpu()) backend_for(x.device()).wait();
+  return impl_of(x);
+}
+
+/// The guard would otherwise check its own check.
+struct NanGuardPause {
+  const bool was_on = std::exchange(launches_refuse_nan, false);
+  ~NanGuardPause() { launches_refuse_nan = was_on; }
+};
 
 }  // namespace
 
 SPOOL_THREAD_LOCAL bool launches_refuse_nan = false;
+
+std::pair<intptr_t, intptr_t> addresses_of(const View& view) {
+  const Reach reach = reach_of(view.shape, view.strides);
+  const auto origin = reinterpret_cast<intptr_t>(view.data);
+  const int64_t size = element_size(view.dtype);
+  return {origin + reach.lowest * size, origin + (reach.highest + 1) * size};
+}
 
 Tensor allocate(const char* op, const Shape& shape, DType dtype, Device device) {
   const int64_t numel = checked_numel(op, shape);
@@ -171,6 +188,8 @@ void launch_erased(const char* op, KernelStarter start, const void* kernel, Alia
   const Operands operands{op, views, output_count, views + output_count, inputs.size()};
   if (launches_refuse_nan) [[unlikely]] {
     start_guarded(start, backend, kernel, operands, outputs, inputs);
+  } else if (launches_are_watched()) [[unlikely]] {
+    start_watched(start, backend, kernel, operands);
   } else {
     start(backend, kernel, operands);
   }
@@ -196,22 +215,18 @@ void launch_fill(const char* op, const Tensor& target, const Scalar& value) {
   launch(op, kernel::Copy{value}, {target});
 }
 
-const View& wait_for(const Tensor& x) {
-  if (!x.device().is_cpu()) backend_for(x.device()).wait();
-  return impl_of(x);
-}
+const View& wait_for(const Tensor& x) { return wait_on_host(x, engine::Access::update); }
+const View& wait_for_values(const Tensor& x) { return wait_on_host(x, engine::Access::read); }
 
 bool contains_nan(TensorList tensors) {
   constexpr const char* op = "DetectNan";
+  const NanGuardPause pause;
   for (const Tensor& x : tensors) {
     if (!x.defined() || !x.is_floating_point() || x.numel() == 0) continue;
     const Tensor flags = allocate(op, x.shape(), bool_, x.device());
     const Tensor on_host = allocate(op, x.shape(), bool_, Device::cpu());
-    // The guard would otherwise check its own check.
-    const bool guarded = std::exchange(launches_refuse_nan, false);
     launch(op, kernel::Map{formula::id<formula::IsNan>, compute_type(x.dtype())}, {flags}, {x});
     launch_copy(op, on_host, flags);
-    launches_refuse_nan = guarded;
     if (std::memchr(wait_for(on_host).data, 1, x.numel()) != nullptr) return true;
   }
   return false;

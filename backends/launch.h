@@ -6,7 +6,9 @@
 #include <spool/tensor/tensor.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <type_traits>
+#include <utility>
 
 namespace spool::detail {
 
@@ -21,6 +23,9 @@ Tensor allocate_strided(const char* op, const Shape& shape, const Shape& strides
 /// Uninitialised and dense, with the shape, device and axis order of `like`.
 Tensor allocate_like(const Tensor& like, DType dtype);
 
+/// The first address of a view that has elements, and the one past its last.
+std::pair<intptr_t, intptr_t> addresses_of(const View& view);
+
 /// What a kernel can bear. A family opts in with a static member named `elementwise`.
 enum class Aliasing {
   /// An input that shares memory with an output is copied first.
@@ -30,22 +35,24 @@ enum class Aliasing {
 };
 
 using KernelStarter = void (*)(Backend&, const void* kernel, const Operands&);
+template <class Kernel>
+void start_kernel(Backend& backend, const void* kernel, const Operands& operands) {
+  backend.run(*static_cast<const Kernel*>(kernel), operands);
+}
 void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
                    const TensorList& outputs, const TensorList& inputs);
 
 /// Runs `kernel` on the device of its operands, of which undefined ones are absent. It refuses
 /// mixed devices and outputs that overlap themselves, copies inputs that overlap an output, skips
 /// the kernel when every output is empty, and bumps the outputs' versions. It records nothing.
+/// The kernel may run later, so its struct holds no pointer and all its memory is in the operands.
 template <class Kernel>
 void launch(const char* op, const Kernel& kernel, const TensorList& outputs,
             const TensorList& inputs = {}) {
   static_assert(std::is_trivially_copyable_v<Kernel>, "a queue must be able to own the kernel");
   Aliasing aliasing = Aliasing::none;
   if constexpr (requires { Kernel::elementwise; }) aliasing = Aliasing::elementwise;
-  const KernelStarter start = [](Backend& backend, const void* erased, const Operands& operands) {
-    backend.run(*static_cast<const Kernel*>(erased), operands);
-  };
-  launch_erased(op, start, &kernel, aliasing, outputs, inputs);
+  launch_erased(op, start_kernel<Kernel>, &kernel, aliasing, outputs, inputs);
 }
 
 /// Broadcasts and converts `source` into `target`, on any two devices. It records nothing.
@@ -53,7 +60,10 @@ void launch_copy(const char* op, const Tensor& target, const Tensor& source);
 /// Sets every element to `value`, which the dtype must be able to hold. It records nothing.
 void launch_fill(const char* op, const Tensor& target, const Scalar& value);
 
-/// Waits until the values of `x` are ready. Every host access to elements goes through here.
+/// Waits until the host may read and write the elements of `x`, and throws if work that was to make
+/// them failed. Every host access to elements goes through here or through `wait_for_values`.
 const View& wait_for(const Tensor& x);
+/// The same for reading alone, so that queued work which only reads `x` is not waited for.
+const View& wait_for_values(const Tensor& x);
 
 }  // namespace spool::detail

@@ -86,7 +86,7 @@ HostBytes::HostBytes(const Tensor& tensor) {
 }
 
 std::string_view HostBytes::view() const {
-  return {wait_for(tensor_).as<char>(),
+  return {wait_for_values(tensor_).as<char>(),
           static_cast<std::size_t>(tensor_.numel() * tensor_.element_size())};
 }
 

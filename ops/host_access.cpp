@@ -15,7 +15,7 @@ Scalar only_element(const Tensor& x) {
         x.numel(), x.shape());
   }
   if (!x.device().is_cpu()) return only_element(x.detach().to(Device::cpu()));
-  const detail::View& view = detail::wait_for(x);
+  const detail::View& view = detail::wait_for_values(x);
   return detail::dispatch(view.dtype, [&]<class T>() -> Scalar {
     if constexpr (std::is_arithmetic_v<T>) {
       return *view.as<T>();
@@ -75,6 +75,6 @@ void* Tensor::accessor_data(DType wanted, int64_t wanted_ndim) const {
   return data_ptr();
 }
 
-void Tensor::wait_to_read() const { detail::wait_for(*this); }
+void Tensor::wait_to_read() const { detail::wait_for_values(*this); }
 
 }  // namespace spool

@@ -12,34 +12,37 @@ class alignas(pool::granule) SmallStorage final : public Storage {
   static constexpr int64_t largest = 4096;
 
   static Storage* make(int64_t bytes) {
-    const size_t size = sizeof(SmallStorage) + static_cast<size_t>(bytes);
-    return new (pool::allocate(size)) SmallStorage(size);
+    return new (pool::allocate(sizeof(SmallStorage) + bytes)) SmallStorage(bytes);
   }
 
  private:
-  explicit SmallStorage(size_t size) : size_(size) {
+  explicit SmallStorage(int64_t bytes) {
     data_ = reinterpret_cast<std::byte*>(this + 1);
+    size_ = bytes;
   }
-  void destroy() noexcept override { pool::release(this, size_); }
-
-  size_t size_;
+  void destroy() noexcept override {
+    if (ledger() != nullptr) [[unlikely]]
+      return hand_to_queue(*this);
+    pool::release(this, sizeof(SmallStorage) + size_);
+  }
 };
 
 class AllocatedStorage final : public Storage {
  public:
-  AllocatedStorage(Allocator& allocator, std::byte* block, int64_t bytes)
-      : allocator_(allocator), bytes_(bytes) {
+  AllocatedStorage(Allocator& allocator, std::byte* block, int64_t bytes) : allocator_(allocator) {
     data_ = block;
+    size_ = bytes;
   }
 
  private:
   void destroy() noexcept override {
-    if (data_ != nullptr) allocator_.release(data_, bytes_);
+    if (ledger() != nullptr) [[unlikely]]
+      return hand_to_queue(*this);
+    if (data_ != nullptr) allocator_.release(data_, size_);
     pool::release(this, sizeof(AllocatedStorage));
   }
 
   Allocator& allocator_;
-  int64_t bytes_;
 };
 
 class BorrowedStorage final : public Storage {

@@ -10,6 +10,9 @@
 
 namespace spool::detail {
 
+/// The asynchronous engine's record of a storage; see backends/task_graph.h.
+struct Ledger;
+
 /// A block of memory that tensors share, and the count of writes to it.
 class Storage : public Counted {
  public:
@@ -19,6 +22,8 @@ class Storage : public Counted {
   static Ref<Storage> borrow(std::byte* data, std::function<void()> release, bool read_only);
 
   std::byte* data() const { return data_; }
+  /// In bytes. That of borrowed memory is not known, and is given as 0.
+  int64_t size() const { return size_; }
   /// Borrowed memory may overlap another Storage's, and is never lent to a result.
   bool is_borrowed() const { return borrowed_; }
   bool is_read_only() const { return read_only_; }
@@ -27,15 +32,27 @@ class Storage : public Counted {
   // Two threads that write one storage race on its elements already, so no atomic add is needed.
   void bump_version() { version_.store(version() + 1, std::memory_order_relaxed); }
 
+  /// Null unless queued work uses the storage or has failed to write it.
+  Ledger* ledger() const { return ledger_.load(std::memory_order_acquire); }
+  void set_ledger(Ledger* ledger) { ledger_.store(ledger, std::memory_order_release); }
+
+  // The queue does not count as an owner, or whether an op may reuse a buffer would depend on
+  // timing. Instead a storage that has a ledger when its last tensor goes is given to
+  // `hand_to_queue`, which in time removes the ledger and calls `destroy` again.
+  static inline void (*hand_to_queue)(Storage&) noexcept = nullptr;
+  void destroy() noexcept override = 0;
+
  protected:
   ~Storage() = default;
 
   std::byte* data_ = nullptr;
+  int64_t size_ = 0;
   bool borrowed_ = false;
   bool read_only_ = false;
 
  private:
   std::atomic<uint64_t> version_{0};
+  std::atomic<Ledger*> ledger_{nullptr};
 };
 
 }  // namespace spool::detail

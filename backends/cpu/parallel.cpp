@@ -11,11 +11,15 @@
 #include <chrono>
 #include <exception>
 #include <mutex>
+#include <utility>
 
 namespace spool {
 namespace {
 
 using detail::cpu::team::max_threads;
+
+/// 0 if there is none.
+SPOOL_THREAD_LOCAL int thread_limit = 0;
 
 std::atomic<int>& thread_count() {
   static std::atomic<int> count = [] {
@@ -35,7 +39,9 @@ void set_num_threads(int count) {
   thread_count() = count;
 }
 
-int get_num_threads() { return thread_count().load(std::memory_order_relaxed); }
+int get_num_threads() {
+  return thread_limit != 0 ? thread_limit : thread_count().load(std::memory_order_relaxed);
+}
 
 namespace detail::cpu {
 
@@ -119,8 +125,15 @@ void parallel_for_erased(int64_t count, int64_t grain, RangeBody call, const voi
   if (ranges.error) std::rethrow_exception(ranges.error);
 }
 
+ThreadLimit::ThreadLimit(int count) : previous_(std::exchange(thread_limit, count)) {}
+ThreadLimit::~ThreadLimit() { thread_limit = previous_; }
+
 void share_thread_count() {
+#ifdef SPOOL_ONE_OPENMP_THREAD
+  const int threads = 1;
+#else
   const int threads = is_in_loop ? 1 : get_num_threads();
+#endif
   if (omp_get_max_threads() != threads) omp_set_num_threads(threads);
   if (threads == 1) return;
   last_library_call.store(Clock::now().time_since_epoch(), std::memory_order_relaxed);

@@ -31,6 +31,18 @@ constexpr int64_t grain_for(int64_t elements) {
   return elements >= parallel_grain ? 1 : parallel_grain / (elements > 0 ? elements : 1);
 }
 
+/// Until the end of the scope, `get_num_threads` gives `count` on this thread.
+class ThreadLimit {
+ public:
+  [[nodiscard]] explicit ThreadLimit(int count);
+  ~ThreadLimit();
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+
+ private:
+  int previous_;
+};
+
 /// Makes oneDNN and the BLAS follow `set_num_threads`. Call it before either, on the same thread.
 void share_thread_count();
 

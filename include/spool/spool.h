@@ -12,6 +12,7 @@
 #include <spool/io/csv.h>
 #include <spool/io/files.h>
 #include <spool/io/preprocessor.h>
+#include <spool/io/profiler.h>
 #include <spool/nn/checkpoint.h>
 #include <spool/nn/data_loader.h>
 #include <spool/nn/init.h>

@@ -10,6 +10,9 @@ namespace spool::test {
 /// makes a helper tensor in the wrong place fails.
 Device test_device();
 
+/// Whether the tests run inside an AsyncScope, as they do under SPOOL_TEST_ASYNC=1.
+bool is_async();
+
 /// Instrumented code is ten to thirty times slower, so there the longest tests take fewer samples.
 inline constexpr bool is_sanitized = !detail::caches_memory;
 

@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <string_view>
 
 #include "tests/support/device.h"
@@ -25,6 +26,8 @@ spool::Device spool::test::test_device() {
   return on_gpu ? Device::cuda(0) : Device::cpu();
 }
 
+bool spool::test::is_async() { return setting("SPOOL_TEST_ASYNC") == "1"; }
+
 int main(int argc, char** argv) {
   const std::string_view device = setting("SPOOL_TEST_DEVICE");
   if (!device.empty() && device != "cpu" && device != "cuda") {
@@ -39,6 +42,12 @@ int main(int argc, char** argv) {
   if (!isa.empty() && isa != spool::detail::cpu::cpu_instruction_set()) {
     std::printf("skipped: this machine lacks %s\n", isa.data());
     return skipped;
+  }
+  std::optional<spool::AsyncScope> async;
+  if (spool::test::is_async()) {
+    // With one thread, no two kernels would ever run side by side.
+    if (spool::get_num_threads() == 1) spool::set_num_threads(2);
+    async.emplace();
   }
   return doctest::Context(argc, argv).run();
 }
