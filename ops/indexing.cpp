@@ -103,6 +103,11 @@ Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
   const int64_t axis = wrap_axis("index_select", dim, x.ndim());
   return take_along("index_select", x, axis, spread_index("index_select", x, axis, index));
 }
+Tensor index_select_out(const Tensor& out, const Tensor& x, int64_t dim, const Tensor& index) {
+  constexpr const char* op = "index_select_out";
+  const int64_t axis = wrap_axis(op, dim, x.ndim());
+  return take_along_into(op, out, x, axis, spread_index(op, x, axis, index));
+}
 
 Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   return index_add_into("index_add", clone(x), dim, index, source);

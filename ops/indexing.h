@@ -11,6 +11,7 @@ namespace spool {
 
 /// The slices along `dim` at the positions in the vector `index`.
 Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index);
+Tensor index_select_out(const Tensor& out, const Tensor& x, int64_t dim, const Tensor& index);
 /// `x` with slice i of `source` along `dim` added to slice `index[i]`.
 Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);
 Tensor index_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);

@@ -18,6 +18,8 @@ struct Plan {
   Pair y_size;
   /// Whether the operands have their channels last, or are contiguous.
   bool channels_last = false;
+  /// Whether the caller wants the positions of a max, which otherwise only the tape needs.
+  bool with_indices = false;
 };
 
 Tensor in_layout(const Plan& plan, const Tensor& images) {
@@ -46,7 +48,7 @@ Tensor chosen(const Tensor& images, const Tensor& positions) {
       .reshape(positions.shape());
 }
 
-Tensor forward(const Plan& plan, const Tensor& x);
+ValuesAndIndices forward(const Plan& plan, const Tensor& x);
 
 Tensor backward(const Plan& plan, const Tensor& grad_y, const Tensor& positions) {
   const Tensor grad_x = allocate_images(plan, grad_y, plan.x_size, grad_y.dtype());
@@ -56,27 +58,28 @@ Tensor backward(const Plan& plan, const Tensor& grad_y, const Tensor& positions)
          {as_nhwc(plan, in_layout(plan, grad_y)), as_nhwc(plan, positions)});
   return record(plan.op, grad_x, {grad_y}, saved(positions),
                 [plan](const Tensor& grad, const Tensor& positions) {
-                  return positions.defined() ? chosen(grad, positions) : forward(plan, grad);
+                  return positions.defined() ? chosen(grad, positions) : forward(plan, grad).values;
                 });
 }
 
-Tensor forward(const Plan& plan, const Tensor& x) {
+ValuesAndIndices forward(const Plan& plan, const Tensor& x) {
   const Tensor y = allocate_images(plan, x, plan.y_size, x.dtype());
-  const Tensor positions = plan.kernel.kind == Kind::max && is_recording({x})
+  const Tensor positions = plan.kernel.kind == Kind::max && (plan.with_indices || is_recording({x}))
                                ? allocate_images(plan, x, plan.y_size, int32)
                                : Tensor();
   launch(plan.op, plan.kernel, {as_nhwc(plan, y), as_nhwc(plan, positions)},
          {as_nhwc(plan, in_layout(plan, x))});
-  return record(plan.op, y, {x}, saved(positions),
-                [plan](const Tensor& grad, const Tensor& positions) {
-                  return backward(plan, grad, positions);
-                });
+  const auto rule = [plan](const Tensor& grad, const Tensor& positions) {
+    return backward(plan, grad, positions);
+  };
+  return {record(plan.op, y, {x}, saved(positions), rule), positions};
 }
 
-Tensor pool(Plan plan, const Tensor& images) {
+ValuesAndIndices pool(Plan plan, const Tensor& images) {
   plan.channels_last = images.stride(1) == 1 && images.size(1) > 1;
   const DType wide = images.is_floating_point() ? compute_type(images.dtype()) : int64;
-  return forward(plan, images.to(wide)).to(images.dtype());
+  auto [y, positions] = forward(plan, images.to(wide));
+  return {y.to(images.dtype()), std::move(positions)};
 }
 
 Plan plan_windows(const char* op, const Sliding& sliding, const Tensor& images, const Shape& size,
@@ -92,8 +95,8 @@ Plan plan_windows(const char* op, const Sliding& sliding, const Tensor& images, 
           sliding.window_counts(image_size(images), slides, ceil_mode)};
 }
 
-Tensor max_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size,
-                const MaxPoolOptions& options) {
+ValuesAndIndices max_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size,
+                          const MaxPoolOptions& options, bool with_indices) {
   const Sliding sliding(op, axes, x);
   if (x.dtype() == bool_) fail("{}: the input is bool; convert it with to(uint8)", op);
   const Tensor images = sliding.to_images(x);
@@ -102,10 +105,12 @@ Tensor max_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size
     fail("{}: one channel of the input {} has more than {} elements; split it", op, x.shape(),
          most);
   }
-  return sliding.from_images(
-      pool(plan_windows(op, sliding, images, size, options.stride, options.padding,
-                        options.dilation, options.ceil_mode),
-           images));
+  Plan plan = plan_windows(op, sliding, images, size, options.stride, options.padding,
+                           options.dilation, options.ceil_mode);
+  plan.with_indices = with_indices;
+  const auto [y, positions] = pool(plan, images);
+  return {sliding.from_images(y),
+          with_indices ? sliding.from_images(positions.to(int64)) : Tensor()};
 }
 
 Tensor avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size,
@@ -119,7 +124,7 @@ Tensor avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size
   plan.kernel.kind = Kind::average;
   plan.kernel.count_padding = options.count_include_pad;
   plan.kernel.divisor = options.divisor_override.value_or(0);
-  return sliding.from_images(pool(plan, images));
+  return sliding.from_images(pool(plan, images).values);
 }
 
 Tensor adaptive_avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& output_size) {
@@ -131,17 +136,27 @@ Tensor adaptive_avg_pool(const char* op, int64_t axes, const Tensor& x, const Sh
   }
   Plan plan = {op, {}, image_size(images), sliding.option("output_size", output_size, 1)};
   plan.kernel.kind = Kind::adaptive_average;
-  return sliding.from_images(pool(plan, images));
+  return sliding.from_images(pool(plan, images).values);
 }
 
 }  // namespace
 
 Tensor max_pool1d(const Tensor& x, const Shape& kernel_size, const MaxPoolOptions& options) {
-  return max_pool("max_pool1d", 1, x, kernel_size, options);
+  return max_pool("max_pool1d", 1, x, kernel_size, options, false).values;
 }
 
 Tensor max_pool2d(const Tensor& x, const Shape& kernel_size, const MaxPoolOptions& options) {
-  return max_pool("max_pool2d", 2, x, kernel_size, options);
+  return max_pool("max_pool2d", 2, x, kernel_size, options, false).values;
+}
+
+ValuesAndIndices max_pool1d_with_indices(const Tensor& x, const Shape& kernel_size,
+                                         const MaxPoolOptions& options) {
+  return max_pool("max_pool1d_with_indices", 1, x, kernel_size, options, true);
+}
+
+ValuesAndIndices max_pool2d_with_indices(const Tensor& x, const Shape& kernel_size,
+                                         const MaxPoolOptions& options) {
+  return max_pool("max_pool2d_with_indices", 2, x, kernel_size, options, true);
 }
 
 Tensor avg_pool1d(const Tensor& x, const Shape& kernel_size, const AvgPoolOptions& options) {

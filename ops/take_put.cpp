@@ -119,6 +119,17 @@ Tensor take_along(const char* op, const Tensor& x, int64_t axis, const Tensor& i
   return record_one(op, y, {x}, {index}, RuleRef(rule));
 }
 
+Tensor take_along_into(const char* op, const Tensor& out, const Tensor& x, int64_t axis,
+                       const Tensor& index) {
+  check_out(op, out, shape_of(index), x.dtype());
+  if (out.dtype() != x.dtype() || begin_write(op, out, {x})) {
+    return write_out(op, out, take_along(op, x, axis, index));
+  }
+  check_axis_has_elements(op, shape_of(x)[axis], index);
+  launch(op, kernel::Gather{.wrap_negative = false}, {out}, {table_along(x, axis, index), index});
+  return out;
+}
+
 void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
                const Tensor& values, bool accumulate) {
   check_axis_has_elements(op, shape_of(x)[axis], index);

@@ -20,6 +20,8 @@ void put(const char* op, const Tensor& table, TensorList indices, const Tensor& 
 /// `gather` and `scatter_` or `scatter_add_` under another op's name, for operands whose shapes are
 /// known to fit. `values` has the shape of `index` and the dtype of `x`.
 Tensor take_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index);
+Tensor take_along_into(const char* op, const Tensor& out, const Tensor& x, int64_t axis,
+                       const Tensor& index);
 void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
                const Tensor& values, bool accumulate);
 /// `take_along` and its `index`, which has size 1 on `axis`; both lose that axis unless `keepdim`.
