@@ -1,6 +1,7 @@
 #include <spool/autograd/backward.h>
 #include <spool/autograd/entry.h>
 #include <spool/autograd/gradient_math.h>
+#include <spool/autograd/hand_over.h>
 #include <spool/autograd/history.h>
 #include <spool/autograd/parts.h>
 #include <spool/backends/nan_guard.h>
@@ -126,8 +127,9 @@ class Pass {
     return reached_.contains({impl_of(input).entry.get(), impl_of(input).output});
   }
 
-  void run() {
-    while (!pending_.empty()) {
+  /// Replays the entries whose sequence numbers are `last` or above.
+  void run(uint64_t last = 0) {
+    while (!pending_.empty() && pending_.begin()->first.entry->sequence() >= last) {
       Entry& entry = *pending_.begin()->first.entry;
       Slots grads(entry.outputs().size());
       while (!pending_.empty() && pending_.begin()->first.entry == &entry) {
@@ -141,6 +143,14 @@ class Pass {
         replay(entry, grads.data());
       }
     }
+  }
+
+  /// Takes a leaf's gradient out of the pass. It is undefined if there is none.
+  Tensor withdraw(Entry& leaf) {
+    const auto found = pending_.extract({&leaf, 0});
+    if (!found) return {};
+    const Output& output = leaf.outputs()[0];
+    return output.hooks ? run_hooks(output, std::move(found.mapped())) : std::move(found.mapped());
   }
 
   bool wants(const Edge& edge) const {
@@ -225,6 +235,7 @@ class Pass {
         found->second = grad;
     } else if (output.slot) {
       const BackwardLabel label("accumulate_grad");
+      if (const auto refusal = output.slot->refusal.lock()) throw Error(*refusal);
       deposit(*output.slot, place.entry->is_leaf() ? std::exchange(grad, {}) : grad);
     }
     return grad;
@@ -302,6 +313,17 @@ void Step::give_part(size_t input, const Shape& strides, const Window& window, c
 }
 
 Tensor gradient_so_far(Step& step, size_t input) { return Pass::gradient_so_far(step, input); }
+
+void backward_handing_over(const Tensor& output, const Tensor& seed, bool retain_graph,
+                           TensorList leaves, const GradientReceiver& receive) {
+  Pass pass("backward", retain_graph, false);
+  pass.start_from(output, seed);
+  for (const FirstUse& use : first_uses(output, leaves)) {
+    pass.run(use.sequence);
+    receive(use.index, pass.withdraw(*use.leaf));
+  }
+  pass.run();
+}
 
 }  // namespace detail
 

@@ -29,6 +29,8 @@ struct GradSlot {
   Shape strides;
   /// False once the tensor is gone or no longer requires grad.
   bool is_wanted = true;
+  /// While it lives, the error of a pass that would add to `grad`: see hand_over.h.
+  std::weak_ptr<const std::string> refusal;
 };
 
 /// A tensor's hold on its slot. It empties the slot as the tensor dies, because a gradient made

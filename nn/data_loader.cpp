@@ -142,6 +142,15 @@ struct Batches::State {
   std::vector<Tensor> make(int64_t batch_position) const {
     const int64_t start = batch_position * options.batch_size;
     const int64_t count = std::min(options.batch_size, samples - start);
+    const auto edge = [&](int64_t i) { return count / shards * i + std::min(i, count % shards); };
+    if (shard < count) return make_run(start + edge(shard), edge(shard + 1) - edge(shard));
+    // An empty shard still has the shapes and dtypes of a sample.
+    std::vector<Tensor> batch = make_run(start, 1);
+    for (Tensor& field : batch) field = field.narrow(0, 0, 0);
+    return batch;
+  }
+
+  std::vector<Tensor> make_run(int64_t start, int64_t count) const {
     const Tensor indices = options.shuffle
                                ? order.narrow(0, start, count)
                                : arange(start, start + count, {.device = Device::cpu()});
@@ -178,6 +187,8 @@ struct Batches::State {
   int64_t samples;
   std::vector<Tensor> tensors;
   Getter get;
+  int64_t shard = 0;
+  int64_t shards = 1;
 
   uint64_t seed = 0;
   int64_t epoch = 0;
@@ -212,6 +223,11 @@ Batches::~Batches() = default;
 
 int64_t Batches::size() const { return state_->size(); }
 int64_t Batches::epoch() const { return state_->epoch; }
+
+void Batches::keep_shard(int64_t shard, int64_t shards) {
+  state_->shard = shard;
+  state_->shards = shards;
+}
 
 void Batches::begin_epoch() {
   if (state_->position > 0 && !state_->resuming) state_->move_to(state_->epoch + 1, 0);

@@ -52,6 +52,8 @@ class Batches {
   Batches(std::vector<Tensor> tensors, const nn::DataLoaderOptions& options);
   Batches(int64_t samples, Getter get, bool draws, const nn::DataLoaderOptions& options);
 
+  /// Cuts every batch into `shards` runs, the longer ones first, and makes only that of `shard`.
+  void keep_shard(int64_t shard, int64_t shards);
   void begin_epoch();
   /// Fills `batch`, or ends the epoch and returns false.
   bool take(Tensor* batch);
