@@ -1,7 +1,49 @@
+# These programs spend their time inside the library, so optimising them would only slow the build.
+add_compile_options(-O0)
+
+# What plain ./run builds.
 foreach(program make_houses train_table train_images)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE spool::spool fmt::fmt)
   spool_set_warnings(${program})
+endforeach()
+
+# What the chapters share, with one precompiled header for all of them.
+add_library(spool_book STATIC support/book.cpp support/loss_curve.cpp)
+target_link_libraries(spool_book PUBLIC spool::spool fmt::fmt)
+target_compile_definitions(spool_book PUBLIC
+  BOOK_OUTPUT="${CMAKE_CURRENT_BINARY_DIR}/output" BOOK_MANUAL="${PROJECT_SOURCE_DIR}/docs")
+spool_set_warnings(spool_book)
+spool_precompile(spool_book <spool/spool.h> <spool/fmt.h> <sstream>)
+
+file(GLOB chapters CONFIGURE_DEPENDS [0-9][0-9]_*.cpp)
+foreach(source IN LISTS chapters)
+  cmake_path(GET source STEM chapter)
+  set(launcher "")
+  set(library "")
+  if(chapter STREQUAL "13_processes")
+    if(NOT TARGET spool::distributed)
+      continue()
+    endif()
+    set(launcher ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2)
+    set(library spool::distributed)
+  endif()
+
+  add_executable(${chapter} ${source})
+  target_link_libraries(${chapter} PRIVATE spool_book ${library})
+  spool_set_warnings(${chapter})
+  target_precompile_headers(${chapter} REUSE_FROM spool_book)
+
+  if(SPOOL_BUILD_TESTS)
+    add_test(NAME tutorial_${chapter} COMMAND ${launcher} $<TARGET_FILE:${chapter}> --quick)
+    set_tests_properties(tutorial_${chapter} PROPERTIES LABELS tutorial SKIP_RETURN_CODE 77)
+    if(launcher)
+      # CI runs as root in a container, which may have fewer cores than there are processes.
+      set_property(TEST tutorial_${chapter} PROPERTY ENVIRONMENT OMP_NUM_THREADS=1
+        OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+        OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
+    endif()
+  endif()
 endforeach()
 
 if(SPOOL_BUILD_TESTS)

@@ -4,20 +4,21 @@
 #include <fmt/format.h>
 #include <spool/spool.h>
 
-#include <algorithm>
-#include <cmath>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "mlp.h"
-#include "progress.h"
-#include "table_arguments.h"
+#include "support/mlp.h"
+#include "support/table_arguments.h"
+#include "support/table_model.h"
 
 namespace sp = spool;
 
 namespace {
+
+const std::string usage = std::string("usage: ./run FILE.csv --target COLUMN [options]\n") +
+                          table_options + "\n  --classify        take a numeric target as classes";
 
 /// Text, true and false, and 0 and 1 are classes. Other numbers are amounts.
 bool holds_classes(const sp::Column& target) {
@@ -50,29 +51,6 @@ Split hold_out(const sp::Table& table, const sp::Column& target, bool classify) 
   return {table.take(train), table.take(held_out)};
 }
 
-/// Minimises `loss(net(x), y)` on random batches.
-template <class Loss>
-Mlp train(const sp::Tensor& x, const sp::Tensor& y, int64_t outputs, Loss loss) {
-  constexpr int64_t batch_size = 64;
-  const int64_t steps = std::clamp<int64_t>(x.size(0), 1000, 20000);
-  Mlp net(x.size(1), 64, outputs);
-  const std::vector<sp::Tensor> parameters = sp::nn::parameters(net);
-  sp::optim::SGD optimizer(parameters, {.momentum = 0.9, .weight_decay = 1e-3});
-
-  Progress progress("training", steps);
-  for (int64_t step = 0; step < steps; ++step) {
-    const sp::Tensor rows = sp::randint(0, x.size(0), {batch_size});
-    optimizer.set_lr(0.03 * static_cast<double>(steps - step) / static_cast<double>(steps));
-    optimizer.zero_grad();
-    loss(net(x[rows]), y[rows]).backward();
-    // One outlier must not throw the weights far.
-    sp::optim::clip_grad_norm(parameters, 1);
-    optimizer.step();
-    progress.show(step + 1);
-  }
-  return net;
-}
-
 struct Examples {
   sp::Tensor x;
   sp::Tensor y;
@@ -81,8 +59,9 @@ struct Examples {
 void classify(const Examples& training, const Examples& held_out,
               const std::vector<std::string>& classes) {
   fmt::print("a classifier for {} classes\n", classes.size());
-  Mlp net = train(training.x, training.y, std::ssize(classes),
-                  [](const auto& scores, const auto& y) { return sp::cross_entropy(scores, y); });
+  Mlp net(training.x.size(1), table_width, std::ssize(classes));
+  minimise(net, training.x, training.y,
+           [](const auto& scores, const auto& y) { return sp::cross_entropy(scores, y); });
   const sp::Tensor commonest = sp::bincount(training.y).argmax();
   fmt::print("always answering '{}' would score {:.3f}\n", classes[commonest.item<int64_t>()],
              (held_out.y == commonest).to(sp::float64).mean().item<double>());
@@ -91,33 +70,17 @@ void classify(const Examples& training, const Examples& held_out,
 
 void regress(const Examples& training, const Examples& held_out) {
   fmt::print("a regressor\n");
-  // The network learns a target of mean 0 and deviation 1, whatever its unit.
-  const sp::Tensor mean = training.y.mean();
-  const sp::Tensor deviation = training.y.std();
-  const sp::Tensor scale = sp::where(deviation > 0, deviation, 1);
-  Mlp net = train(training.x, ((training.y - mean) / scale).unsqueeze(1), 1,
-                  [](const auto& guess, const auto& y) { return sp::mse_loss(guess, y); });
-  const auto rmse = [&](const sp::Tensor& guess) {
-    return std::sqrt(sp::square(guess - held_out.y).mean().item<double>());
-  };
-  fmt::print("always answering the mean would be off by {:.6g}\n", rmse(mean));
-  // In float32, adding a large mean would round the answers away.
-  const sp::Tensor answers = net(held_out.x).squeeze(1).to(sp::float64) * scale + mean;
-  fmt::print("held-out RMSE {:.6g}\n", rmse(answers));
+  Regressor model(training.x.size(1));
+  model.fit(training.x, training.y);
+  fmt::print("always answering the mean would be off by {:.6g}\n", rmse(model.mean, held_out.y));
+  fmt::print("held-out RMSE {:.6g}\n", rmse(model(held_out.x), held_out.y));
 }
 
 void run(const TableArguments& arguments) {
-  const sp::Table all = sp::read_csv(arguments.path, arguments.csv);
-  fmt::print("read {}\n{}\n\n", arguments.path, to_string(all, 6));
-  if (arguments.target.empty()) {
-    throw sp::Error(fmt::format("name the column to predict with --target: one of {}",
-                                fmt::join(all.column_names(), ", ")));
-  }
-  const sp::Table table = all.drop(arguments.drop).dropna({.subset = {arguments.target}});
+  const sp::Table all = sp::read_csv(arguments.paths[0], arguments.csv);
+  fmt::print("read {}\n{}\n\n", arguments.paths[0], to_string(all, 6));
+  const sp::Table table = arguments.examples_in(all);
   const sp::Column target = table[arguments.target];
-  if (const int64_t dropped = all.num_rows() - table.num_rows(); dropped > 0) {
-    fmt::print("left out {} rows that have no {}\n", dropped, target.name());
-  }
 
   sp::manual_seed(0);
   const bool has_classes = arguments.classify || holds_classes(target);
@@ -150,9 +113,9 @@ void run(const TableArguments& arguments) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const TableArguments arguments({argv + 1, argv + argc});
+  const TableArguments arguments({argv + 1, argv + argc}, 1, usage);
   if (arguments.wants_help) {
-    fmt::print("{}", table_usage);
+    fmt::print("{}\n", usage);
   } else {
     run(arguments);
   }
@@ -161,7 +124,7 @@ int main(int argc, char** argv) try {
   fmt::print(stderr, "error: {}\n", error.what());
   // The library's remedies name its own options, in backticks.
   if (std::string_view(error.what()).find('`') != std::string_view::npos) {
-    fmt::print(stderr, "{}", table_usage);
+    fmt::print(stderr, "{}\n", usage);
   }
   return 1;
 }

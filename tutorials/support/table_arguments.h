@@ -1,26 +1,26 @@
 #pragma once
 
-// The command line of train_table.
+// The command line of the programs that train on a table.
 
+#include <fmt/format.h>
 #include <spool/spool.h>
 
 #include <string>
+#include <utility>
 #include <vector>
 
-inline constexpr const char* table_usage = R"(usage: ./run FILE.csv --target COLUMN [options]
-  --drop COLUMN     leave a column out, such as an identifier; may be repeated
+inline constexpr const char* table_options =
+    R"(  --drop COLUMN     leave a column out, such as an identifier; may be repeated
   --text COLUMN     read a column as text although it looks numeric; may be repeated
-  --classify        take a numeric target as classes
   --encoding NAME   the file's encoding, if it is not UTF-8, such as latin1
   --delimiter C     the separator, if it is not a comma, semicolon, tab or bar
   --decimal C       '.' or ',', if the file leaves that open
   --na-value TEXT   a further marker of a missing value; may be repeated
   --skip-rows N     how many lines stand above the table
-  --header yes|no   whether the first row holds the names, if the file leaves that open
-)";
+  --header yes|no   whether the first row holds the names, if the file leaves that open)";
 
 struct TableArguments {
-  std::string path;
+  std::vector<std::string> paths;
   std::string target;
   std::vector<std::string> drop;
   bool classify = false;
@@ -28,7 +28,7 @@ struct TableArguments {
   spool::CsvOptions csv;
 
   /// Throws spool::Error for an option that is unknown or malformed.
-  explicit TableArguments(const std::vector<std::string>& words) {
+  TableArguments(const std::vector<std::string>& words, size_t max_files, std::string usage) : usage_(std::move(usage)) {
     for (size_t i = 0; i < words.size(); ++i) {
       const std::string& word = words[i];
       const size_t equals = word.find('=');
@@ -37,8 +37,8 @@ struct TableArguments {
       } else if (word == "--classify") {
         classify = true;
       } else if (!word.starts_with("--")) {
-        if (!path.empty()) refuse("there are two files, '" + path + "' and '" + word + "'");
-        path = word;
+        if (paths.size() == max_files) refuse("'" + word + "' is one file too many");
+        paths.push_back(word);
       } else if (equals != std::string::npos) {
         set(word.substr(0, equals), word.substr(equals + 1));
       } else {
@@ -46,12 +46,25 @@ struct TableArguments {
         set(word, words[i]);
       }
     }
-    if (path.empty() && !wants_help) refuse("no file is named");
+    if (paths.empty() && !wants_help) refuse("no file is named");
+  }
+
+  /// The rows of `all` that have a target, without the columns to leave out.
+  spool::Table examples_in(const spool::Table& all) const {
+    if (target.empty()) {
+      throw spool::Error(fmt::format("name the column to predict with --target: one of {}",
+                                     fmt::join(all.column_names(), ", ")));
+    }
+    spool::Table table = all.drop(drop).dropna({.subset = {target}});
+    if (const int64_t dropped = all.num_rows() - table.num_rows(); dropped > 0) {
+      fmt::print("left out {} rows that have no {}\n", dropped, table[target].name());
+    }
+    return table;
   }
 
  private:
-  [[noreturn]] static void refuse(const std::string& problem) {
-    throw spool::Error(problem + "\n" + table_usage);
+  [[noreturn]] void refuse(const std::string& problem) const {
+    throw spool::Error(problem + "\n" + usage_);
   }
 
   void set(const std::string& option, const std::string& value) {
@@ -79,4 +92,6 @@ struct TableArguments {
       refuse("'" + option + " " + value + "' is none of the options");
     }
   }
+
+  std::string usage_;
 };

@@ -1,0 +1,111 @@
+// Chapter 4. Linear algebra: reductions, products and norms
+//
+// Nearly all the arithmetic in a network is sums of products. This chapter builds up from a sum to
+// batches of matrix products, and ends by finding an eigenvector with them.
+
+#include "support/book.h"
+
+namespace {
+
+void scalars_vectors_matrices() {
+  section("Scalars, vectors and matrices");
+  say("They are tensors with no axis, with one and with two.");
+  SHOW(sp::tensor(2.5).shape()).is("[]");
+  SHOW(sp::arange(3.0).shape()).is("[3]");
+  RUN(const sp::Tensor A = sp::tensor({{1, 2}, {5, 3}}));
+  SHOW(A.t()).is({{1, 5}, {2, 3}});
+  SHOW(A.diagonal()).is({1, 3});
+  SHOW(sp::trace(A)).is(4);
+
+  say("A matrix is symmetric if it equals its transpose, as A plus its transpose always does.");
+  RUN(const sp::Tensor S = A + A.t());
+  SHOW(sp::equal(S, S.t())).is(true);
+}
+
+void reductions() {
+  section("Reductions");
+  say("A reduction folds many elements into one. Name an axis, and that is the axis that goes: "
+      "summing over axis 0 adds the rows together.");
+  RUN(const sp::Tensor A = sp::tensor({{1.0, 3.0, 4.0}, {5.0, 9.0, 2.0}}));
+  SHOW(A.sum()).is(24);
+  SHOW(A.sum(0)).is({6, 12, 6});
+  SHOW(A.sum(1)).is({8, 16});
+  SHOW(A.mean(0)).is({3, 6, 3});
+  SHOW(A.argmax(1)).is({2, 1});
+  SHOW(A.cumsum(1)).is({{1, 4, 8}, {5, 14, 16}});
+
+  say("A second argument keeps the axis, with size 1, so that the result broadcasts against its "
+      "source. This makes each row add up to 1:");
+  SHOW(A / A.sum(1, true)).is({{0.125, 0.375, 0.5}, {0.3125, 0.5625, 0.125}});
+  REFUSED(A / A.sum(1), "do not broadcast");
+}
+
+void products() {
+  section("Products");
+  say("The dot product multiplies two vectors element by element and adds up the results.");
+  RUN(const sp::Tensor u = sp::tensor({1.0, 2.0, 3.0}));
+  RUN(const sp::Tensor v = sp::tensor({4.0, 0.0, -1.0}));
+  SHOW((u * v).sum()).is(1);
+  SHOW(sp::dot(u, v)).is(1);
+
+  say("A matrix times a vector is the dot product of each row with it. A matrix times a matrix "
+      "does "
+      "that for each column of the second. Both are matmul; the * of C++ stays elementwise.");
+  RUN(const sp::Tensor A = sp::stack({u, v}));
+  SHOW(sp::matmul(A, u)).is({14, 1});
+  SHOW(sp::matmul(A, A.t())).is({{14, 1}, {1, 17}});
+  SHOW(A * A).is({{1, 4, 9}, {16, 0, 1}});
+  SHOW(sp::outer(u, v)).is({{4, 0, -1}, {8, 0, -2}, {12, 0, -3}});
+  REFUSED(sp::matmul(A, A), "matmul");
+
+  say("Axes before the last two are a batch, and broadcast. einsum spells any such product by "
+      "naming the axes: a letter that is missing on the right is summed over.");
+  RUN(const sp::Tensor batch = sp::randn({10, 4, 2}));
+  SHOW(sp::matmul(batch, A).shape()).is("[10, 4, 3]");
+  SHOW(sp::einsum("bij,jk->bik", {batch, A})[0]).is(sp::matmul(batch[0], A));
+}
+
+void norms() {
+  section("Norms");
+  say("A norm measures size. The usual one is the straight-line length; the 1-norm adds up the "
+      "magnitudes, and the infinite one takes the largest.");
+  RUN(const sp::Tensor v = sp::tensor({5.0, -12.0}));
+  SHOW(v.norm()).is(13);
+  SHOW(v.norm(1)).is(17);
+  SHOW(v.norm(INFINITY)).is(12);
+
+  say("A matrix counts as one long vector, which gives the Frobenius norm, unless you name an "
+      "axis.");
+  RUN(const sp::Tensor A = sp::tensor({{1.0, 2.0, 2.0}, {0.0, 4.0, 0.0}}));
+  SHOW(A.norm()).is(5);
+  SHOW(A.norm(2, 1)).is({3, 4});
+}
+
+void power_iteration() {
+  section("Putting it together");
+  say("Multiply a vector by a matrix again and again, and it swings toward the direction that the "
+      "matrix stretches most: its leading eigenvector.");
+  RUN(const sp::Tensor A = sp::tensor({{5.0, 2.0}, {2.0, 2.0}}));
+  RUN(sp::Tensor v = sp::tensor({0.0, 1.0}));
+  for (int step = 1; step <= 8; ++step) {
+    v = sp::matmul(A, v);
+    v /= v.norm();
+    fmt::print("    step {}: {:.5f}\n", step, v);
+  }
+
+  say("It has settled on the direction (2, 1), which A only scales, by the eigenvalue 6.");
+  SHOW(v / v[1]).is({2, 1});
+  SHOW(sp::matmul(A, v) / v).is({6, 6});
+}
+
+void chapter() {
+  scalars_vectors_matrices();
+  reductions();
+  products();
+  norms();
+  power_iteration();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return book::run(argc, argv, chapter); }

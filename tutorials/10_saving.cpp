@@ -1,0 +1,160 @@
+// Chapter 10. Saving and loading, up to an exact resume
+//
+// What to save depends on who will read it: this program in a minute, another program next year, a
+// later version of your own code, or the same run after a power cut.
+
+#include "support/book.h"
+#include "support/loss_curve.h"
+#include "support/mlp.h"
+
+namespace {
+
+void short_term() {
+  section("For the short term");
+  say("save takes a tensor, a list, or a map from names. Whatever happens while it writes, the "
+      "path "
+      "holds either the whole old file or the whole new one.");
+  const std::string path = book::output_path("tensors.safetensors");
+  RUN(const sp::Tensor x = sp::arange(3.0));
+  RUN(sp::save(path, x));
+  SHOW(sp::load_tensor(path)).is({0, 1, 2});
+  RUN(sp::save(path, {x, 2 * x}));
+  SHOW(sp::load(path).at("1")).is({0, 2, 4});
+  RUN(sp::save(path, {{"position", x}, {"speed", -x}}));
+  SHOW(sp::load(path).names()).is("position, speed");
+
+  say("For a snapshot, such as the best model so far, no file is needed. serialize gives the same "
+      "bytes in a string, to keep or to send. (A state_dict alone is no snapshot: it shares the "
+      "model's memory.)");
+  RUN(Mlp net(2, 8, 1));
+  RUN(const sp::Tensor answer = net(sp::ones({2})));
+  RUN(const std::string snapshot = sp::serialize(sp::nn::state_dict(net)));
+  RUN(sp::nn::init::zeros_(net.output.weight));
+  SHOW(sp::equal(net(sp::ones({2})), answer)).is(false);
+  RUN(sp::nn::load_state_dict(net, sp::deserialize(snapshot)));
+  SHOW(sp::equal(net(sp::ones({2})), answer)).is(true);
+}
+
+/// Returns the saved model's answer to a row of ones.
+sp::Tensor long_term(const std::string& path) {
+  section("For the long term");
+  say("A file that must last should hold plain numbers under plain names, and no code. safetensors "
+      "is such a format, and PyTorch reads it with the same keys. Put whatever it takes to rebuild "
+      "the model in the metadata.");
+  RUN(Mlp net(2, 8, 1));
+  RUN(sp::TensorMap state = sp::nn::state_dict(net));
+  SHOW(state.names()).is("hidden.weight, hidden.bias, output.weight, output.bias");
+  RUN(state.metadata()["width"] = "8");
+  RUN(sp::save(path, state));
+
+  say("A program that knows only the file builds the model and fills it.");
+  RUN(const sp::TensorMap file = sp::load(path));
+  RUN(Mlp rebuilt(2, std::stoi(file.metadata().at("width")), 1));
+  RUN(sp::nn::load_state_dict(rebuilt, file));
+  SHOW(rebuilt(sp::ones({2}))).is(net(sp::ones({2})), 0);
+  return net(sp::ones({2}));
+}
+
+/// Mlp as it might look a year later: the same layers, with one under a new name.
+struct Renamed {
+  sp::nn::Linear body{2, 8};
+  sp::nn::Linear output{8, 1};
+
+  sp::Tensor operator()(const sp::Tensor& x) { return output(sp::relu(body(x))); }
+  void visit(sp::nn::Visitor& v) {
+    v("body", body);
+    v("output", output);
+  }
+};
+
+void after_a_rename(const std::string& path, const sp::Tensor& saved_answer) {
+  section("After a rename");
+  say("Code moves on and files stay. Suppose that the layer 'hidden' is now called 'body'. Loading "
+      "lists all that does not match, and leaves the model as it was.");
+  RUN(Renamed net);
+  REFUSED(sp::nn::load_state_dict(net, sp::load(path)), "body.weight");
+
+  say("Say what became of the old name. One that ends in a dot stands for all the keys under it.");
+  RUN(sp::nn::load_state_dict(net, sp::load(path), {.rename = {{"hidden.", "body."}}}));
+  SHOW(net(sp::ones({2}))).is(saved_answer, 0);
+}
+
+constexpr int64_t steps = 300;
+constexpr int64_t interruption = 130;
+
+/// Everything that changes while a small network learns a sine wave.
+struct Training {
+  sp::Tensor x = sp::linspace(-3, 3, 256).unsqueeze(1);
+  sp::nn::Sequential net{sp::nn::Linear(1, 64), sp::nn::Tanh(), sp::nn::Dropout(0.02),
+                         sp::nn::Linear(64, 1)};
+  sp::optim::Adam optimizer{sp::nn::parameters(net), {.lr = 0.02}};
+  sp::optim::CosineAnnealingLR schedule{optimizer, steps};
+  sp::nn::DataLoader<2> loader{{x, x.sin()}, {.batch_size = 32, .shuffle = true}};
+  int64_t step = 0;
+
+  /// All but the model and the default generator, which every checkpoint holds.
+  std::vector<sp::nn::CheckpointPart> parts() {
+    return {{"optimizer", optimizer}, {"schedule", schedule}, {"loader", loader}, {"step", step}};
+  }
+
+  void run_until(int64_t last, const std::string& name, book::LossCurve& curve) {
+    while (step < last) {
+      const auto [inputs, targets] = loader.next();
+      const sp::Tensor loss = sp::mse_loss(net(inputs), targets);
+      optimizer.zero_grad();
+      loss.backward();
+      optimizer.step();
+      schedule.step();
+      if (++step % 5 == 0) curve.add(name, static_cast<double>(step), loss.item<double>());
+      if (step % 100 == 0) fmt::print("    step {}  loss {:.8f}\n", step, loss.item<double>());
+    }
+  }
+
+  sp::Tensor weights() {
+    std::vector<sp::Tensor> all;
+    for (const sp::Tensor& parameter : sp::nn::parameters(net)) all.push_back(parameter.flatten());
+    return sp::cat(all).detach();
+  }
+};
+
+void exact_resume() {
+  section("Resuming exactly");
+  const std::string path = book::output_path("checkpoint.safetensors");
+  book::LossCurve curve("A run, and two ways to resume it", "step", "mean squared error");
+
+  say("A run is more than its weights. It is also the optimiser's running averages, the schedule's "
+      "count, the loader's place in its shuffled epoch, and the generator behind dropout. This one "
+      "saves them all on its way.");
+  RUN(Training unbroken);
+  RUN(unbroken.run_until(interruption, "unbroken", curve));
+  RUN(sp::nn::save_checkpoint(path, unbroken.net, unbroken.parts()));
+  RUN(unbroken.run_until(steps, "unbroken", curve));
+
+  say("Had it died there, a new one could take over, and end on the very same bits.");
+  RUN(Training resumed);
+  RUN(sp::nn::load_checkpoint(path, resumed.net, resumed.parts()));
+  SHOW(resumed.step).is(interruption);
+  RUN(resumed.run_until(steps, "resumed", curve));
+  SHOW(sp::equal(resumed.weights(), unbroken.weights())).is(true);
+
+  say("With the weights and the step alone, it goes somewhere else.");
+  RUN(Training forgetful);
+  RUN(sp::nn::load_checkpoint(path, forgetful.net, {{"step", forgetful.step}}));
+  RUN(forgetful.run_until(steps, "weights alone", curve));
+  SHOW(sp::equal(forgetful.weights(), unbroken.weights())).is(false);
+
+  curve.save();
+  say("In that picture the resumed run hides the rest of the unbroken one.");
+}
+
+void chapter() {
+  short_term();
+  const std::string path = book::output_path("model.safetensors");
+  const sp::Tensor answer = long_term(path);
+  after_a_rename(path, answer);
+  exact_resume();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return book::run(argc, argv, chapter); }

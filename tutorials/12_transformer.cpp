@@ -1,0 +1,265 @@
+// Chapter 12. A character-level transformer on a text of your own
+//
+// A language model has one task: given some text, say how likely each character is to come next.
+// Draw a character from its answer, append it and ask again, and the model writes.
+
+#include <algorithm>
+#include <filesystem>
+
+#include "support/book.h"
+#include "support/loss_curve.h"
+#include "support/progress.h"
+#include "support/text.h"
+
+namespace {
+
+namespace nn = sp::nn;
+
+/// How many characters the model can look back over.
+constexpr int64_t context = 48;
+/// How many numbers stand for each of them.
+constexpr int64_t width = 64;
+constexpr int64_t heads = 4;
+constexpr int64_t depth = 2;
+constexpr int64_t batch_size = 16;
+
+constexpr int64_t shortest_text = 1000;
+constexpr int64_t largest_alphabet = 20000;
+
+/// The user's file, or else the pages of spool's manual.
+sp::Tensor choose_text() {
+  if (!book::arguments().empty()) {
+    const std::string& path = book::arguments().front();
+    const sp::Tensor text = read_text(path);
+    if (text.numel() >= shortest_text) return text;
+    throw sp::Error(fmt::format(
+        "'{}' {}; it takes {} characters to train at all, and 100,000 or more to train well", path,
+        text.numel() == 0 ? "is empty" : fmt::format("is too short, at {}", text.numel()),
+        shortest_text));
+  }
+  say("No file was named, so the model will read spool's manual. A novel is more fun: "
+      "./run tutorial 12 FILE.txt");
+  std::vector<std::string> paths;
+  for (const auto& page : std::filesystem::directory_iterator(BOOK_MANUAL)) {
+    if (page.path().extension() == ".md") paths.push_back(page.path());
+  }
+  std::sort(paths.begin(), paths.end());
+  std::vector<sp::Tensor> pages;
+  for (const std::string& path : paths) pages.push_back(read_text(path));
+  return sp::cat(pages);
+}
+
+struct Corpus {
+  /// The distinct characters. A token is a position in this list.
+  sp::Tensor alphabet;
+  /// [passages, context + 1]: what the model is tested on.
+  sp::Tensor held_out;
+  /// Every run of context + 1 tokens in the rest.
+  sp::Tensor windows;
+  /// The loss of a model that knows only how common each character is.
+  double baseline;
+};
+
+Corpus tokenize(const sp::Tensor& text) {
+  section("From text to tokens");
+  const auto [alphabet, tokens, counts] = sp::unique_all(text);
+  if (alphabet.numel() > largest_alphabet) {
+    throw sp::Error(fmt::format("the text has {} different characters, and the limit is {}",
+                                alphabet.numel(), largest_alphabet));
+  }
+  say(
+      fmt::format("The text has {} characters of {} kinds. We number the kinds, and the text "
+                  "becomes a vector of those numbers, its tokens. It begins:",
+                  text.numel(), alphabet.numel()));
+  fmt::print("{}\n{}\n", to_utf8(text[sp::Slice(0, 12)]), tokens[sp::Slice(0, 12)]);
+
+  say("We cut it into passages and hold every tenth out, to tell learning from learning by heart.");
+  const sp::Tensor passages = tokens.unfold(0, context + 1, context + 1);
+  const sp::Tensor is_held_out = sp::arange(passages.size(0)) % 10 == 9;
+  // unfold makes a view, so the overlapping windows take no memory.
+  const sp::Tensor windows = passages[~is_held_out].flatten().unfold(0, context + 1, 1);
+  const sp::Tensor shares = counts / text.numel();
+  return {alphabet, passages[is_held_out], windows, -(shares * shares.log()).sum().item<double>()};
+}
+
+void attention_by_hand() {
+  section("Attention");
+  say("Each position puts out a query, a key and a value. It scores every position by the dot "
+      "product of its own query with that one's key, and takes a mean of the values, weighted by "
+      "the softmax of the scores. A mask hides the future, which is what it has to predict.");
+  RUN(const sp::Tensor q = sp::randn({4, 16}), k = sp::randn({4, 16}), v = sp::randn({4, 2}));
+  RUN(const sp::Tensor scores = sp::matmul(q, k.t()) / std::sqrt(16));
+  RUN(const sp::Tensor is_future = sp::ones({4, 4}).triu(1) == 1);
+  RUN(const sp::Tensor weights = scores.masked_fill(is_future, -INFINITY).softmax(1));
+  SHOW(weights);
+  SHOW(sp::matmul(weights, v));
+  say("One fused op does the same.");
+  SHOW(sp::scaled_dot_product_attention(q, k, v, {.is_causal = true})).is(sp::matmul(weights, v));
+}
+
+/// Attention lets the positions talk, and an MLP lets each think. Both add to what was there.
+struct Block {
+  nn::LayerNorm norm1{width}, norm2{width};
+  nn::Linear qkv{width, 3 * width}, mix{width, width};
+  nn::Linear widen{width, 4 * width}, narrow{4 * width, width};
+  nn::Dropout dropout{0.1};
+
+  /// Each head attends by itself, with its own share of the width.
+  sp::Tensor attend(const sp::Tensor& x) const {
+    // From [batch, time, 3 width] to [3, batch, heads, time, width / heads].
+    const auto parts = qkv(x).unflatten(2, {3, heads, -1}).permute({2, 0, 3, 1, 4}).unbind();
+    const sp::Tensor y =
+        sp::scaled_dot_product_attention(parts[0], parts[1], parts[2], {.is_causal = true});
+    return mix(y.transpose(1, 2).flatten(2));
+  }
+
+  sp::Tensor operator()(sp::Tensor x) const {
+    x = x + dropout(attend(norm1(x)));
+    return x + dropout(narrow(sp::relu(widen(norm2(x)))));
+  }
+
+  void visit(nn::Visitor& v) {
+    v("norm1", norm1);
+    v("qkv", qkv);
+    v("mix", mix);
+    v("norm2", norm2);
+    v("widen", widen);
+    v("narrow", narrow);
+    v("dropout", dropout);
+  }
+};
+
+struct Transformer {
+  nn::Embedding characters;
+  // Attention alone cannot tell where anything stands.
+  nn::Embedding positions{context, width};
+  std::vector<Block> blocks = std::vector<Block>(depth);
+  nn::LayerNorm norm{width};
+  nn::Linear head;
+
+  explicit Transformer(int64_t kinds) : characters(kinds, width), head(width, kinds) {
+    // Small vectors are sooner reshaped by training.
+    nn::init::normal_(characters.weight, 0, 0.1);
+    nn::init::normal_(positions.weight, 0, 0.1);
+  }
+
+  /// From tokens [batch, time] to scores [batch, time, kinds] for the token after each.
+  sp::Tensor operator()(const sp::Tensor& tokens) const {
+    sp::Tensor x = characters(tokens) + positions(sp::arange(tokens.size(1)));
+    for (const Block& block : blocks) x = block(x);
+    return head(norm(x));
+  }
+
+  void visit(nn::Visitor& v) {
+    v("characters", characters);
+    v("positions", positions);
+    v("blocks", blocks);
+    v("norm", norm);
+    v("head", head);
+  }
+};
+
+/// The targets are the inputs moved on by one, so each position of a window is an example.
+sp::Tensor loss_of(const Transformer& model, const sp::Tensor& windows) {
+  const sp::Tensor scores = model(windows.narrow(1, 0, context));
+  return sp::cross_entropy(scores.flatten(0, 1), windows.narrow(1, 1, context).flatten());
+}
+
+double held_out_loss(Transformer& model, const Corpus& corpus) {
+  const sp::NoGrad no_grad;
+  nn::eval(model);
+  // About a hundred passages, from all through the text, tell enough.
+  const sp::Slice spread(0, sp::none, corpus.held_out.size(0) / 128 + 1);
+  return loss_of(model, corpus.held_out[spread]).item<double>();
+}
+
+/// Leaves `model` as it was when it did best on the held-out text, and returns that loss.
+double train(Transformer& model, const Corpus& corpus, book::LossCurve& curve) {
+  const int64_t steps = book::quick() ? 120 : 3000;
+  const int64_t steps_per_report = book::quick() ? 40 : 200;
+  const std::vector<sp::Tensor> parameters = nn::parameters(model);
+  sp::optim::AdamW optimizer(parameters, {.lr = 0.006, .weight_decay = 0.1});
+  sp::optim::CosineAnnealingLR schedule(optimizer, steps, 0, steps / 20);
+
+  Transformer best = nn::clone(model);
+  double best_loss = INFINITY;
+  for (int64_t done = steps_per_report; done <= steps; done += steps_per_report) {
+    nn::train(model);
+    double training_loss = 0;
+    Progress progress("training", steps_per_report);
+    for (int64_t step = 1; step <= steps_per_report; ++step) {
+      const sp::Tensor rows = sp::randint(0, corpus.windows.size(0), {batch_size});
+      const sp::Tensor loss = loss_of(model, corpus.windows[rows]);
+      optimizer.zero_grad();
+      loss.backward();
+      sp::optim::clip_grad_norm(parameters, 1);
+      optimizer.step();
+      schedule.step();
+      training_loss += loss.item<double>() / static_cast<double>(steps_per_report);
+      progress.show(step);
+    }
+
+    const double loss = held_out_loss(model, corpus);
+    fmt::print("step {:4}  training loss {:.3f}  held-out loss {:.3f}\n", done, training_loss,
+               loss);
+    curve.add("training", static_cast<double>(done), training_loss);
+    curve.add("held out", static_cast<double>(done), loss);
+    if (loss < best_loss) {
+      best_loss = loss;
+      best = nn::clone(model);
+    }
+  }
+  model = best;
+  return best_loss;
+}
+
+/// `tokens` and `count` more. A temperature below 1 favours the likelier characters.
+sp::Tensor generate(Transformer& model, sp::Tensor tokens, int64_t count, double temperature) {
+  const sp::NoGrad no_grad;
+  nn::eval(model);
+  for (int64_t i = 0; i < count; ++i) {
+    const sp::Tensor recent = tokens[sp::Slice(-context, sp::none)];
+    const sp::Tensor scores = model(recent.unsqueeze(0))[{0, -1}];
+    tokens = sp::cat({tokens, sp::multinomial((scores / temperature).softmax(0), 1)});
+  }
+  return tokens;
+}
+
+void chapter() {
+  const Corpus corpus = tokenize(choose_text());
+  attention_by_hand();
+
+  section("Training");
+  Transformer model(corpus.alphabet.numel());
+  int64_t weights = 0;
+  for (const sp::Tensor& parameter : nn::parameters(model)) weights += parameter.numel();
+  say(
+      fmt::format("The model stacks {} blocks of attention and an MLP, and has {} weights. Knowing "
+                  "only how common each character is would give a loss of {:.3f}; to do better, it "
+                  "must use what came before.",
+                  depth, weights, corpus.baseline));
+  book::LossCurve curve("A character-level transformer", "step", "cross entropy of a character");
+  const double loss = train(model, corpus, curve);
+  say(
+      fmt::format("We keep the weights that did best on the held-out passages. They are as unsure "
+                  "of the next character as if they chose among {:.1f}, against {:.1f} by "
+                  "frequency alone.",
+                  std::exp(loss), std::exp(corpus.baseline)));
+  // Your own text may have no pattern to find. The manual has.
+  if (book::arguments().empty()) CHECK(loss < corpus.baseline - (book::quick() ? 0.4 : 1.2));
+
+  section("Writing");
+  const sp::Tensor prompt = corpus.held_out[0][sp::Slice(0, 20)];
+  for (const double temperature : {0.5, 1.0}) {
+    say(fmt::format("From 20 held-out characters, at a temperature of {}:", temperature));
+    const sp::Tensor tokens = generate(model, prompt, book::quick() ? 60 : 400, temperature);
+    fmt::print("{}\n", to_utf8(corpus.alphabet[tokens]));
+  }
+  curve.save();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return book::run(argc, argv, chapter, {"[FILE of UTF-8 text, 1,000 characters or more]", 1});
+}
