@@ -1,115 +1,171 @@
-"""Times the benchmark's cases on spool, and on libtorch if it was built, and prints the ratios.
+"""Times the benchmark's cases on spool, on Eigen, and on libtorch if given one.
 
-The two programs take turns. Each round gives a case the median of its repetitions, and a side's
-time is its best round. Every result is checked against libtorch's, live or as recorded.
+The programs take turns. Each round gives a case the median of its repetitions, and a side's time is
+its best round. Every result is checked against libtorch's, live or as recorded.
 """
 
 import argparse
 import json
-import statistics
+import os
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
+import report
+from ceilings import Ceilings
+from memory import peaks_above_idle
+from results import Run, group_of, save, this_machine
+from timing import Measure, agrees, case_flags, keep_fastest, run_round
+
 RECORDED = Path(__file__).with_name("results_of_libtorch.json")
-TOLERANCE = 2e-3
-
-
-@dataclass
-class Measure:
-    nanoseconds: float
-    norm: float
-    projection: float
-
-
-def run_round(program: Path, options: argparse.Namespace, *flags: str) -> dict[str, Measure]:
-    command = [
-        str(program),
-        *flags,
-        "--benchmark_format=json",
-        f"--benchmark_filter={options.filter}",
-        f"--benchmark_min_time={options.seconds}",
-        "--benchmark_repetitions=5",
-        *(["--threads", str(options.threads)] if options.threads else []),
-        *(["--odd"] if options.odd else []),
-    ]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    if not output:
-        sys.exit(f"no case matches --filter {options.filter}")
-    return {
-        row["run_name"].removesuffix("/real_time"): Measure(
-            row["real_time"], row["norm"], row["projection"]
-        )
-        for row in json.loads(output)["benchmarks"]
-        if row.get("aggregate_name") == "median"
-    }
-
-
-def agrees(measure: Measure, norm: float, projection: float) -> bool:
-    slack = TOLERANCE * norm
-    return abs(measure.norm - norm) <= slack and abs(measure.projection - projection) <= slack
-
-
-def duration(nanoseconds: float) -> str:
-    for unit, size in (("ms", 1e6), ("µs", 1e3)):
-        if nanoseconds >= size:
-            return f"{nanoseconds / size:.3g} {unit}"
-    return f"{nanoseconds:.3g} ns"
-
-
-def print_table(
-    ours: dict[str, Measure], theirs: dict[str, Measure], peer: str = "libtorch"
-) -> None:
-    ratios: dict[str, list[float]] = {}
-    print(f"{'case':40}{'spool':>10}" + (f"{peer:>10}{'ratio':>8}" if theirs else ""))
-    for name in sorted(ours, key=lambda name: name.split("/")[0], reverse=True):
-        line = f"{name:40}{duration(ours[name].nanoseconds):>10}"
-        if name in theirs:
-            ratio = theirs[name].nanoseconds / ours[name].nanoseconds
-            ratios.setdefault(name.split("/")[0], []).append(ratio)
-            line += f"{duration(theirs[name].nanoseconds):>10}{ratio:>7.2f}x"
-        print(line)
-    for group, values in ratios.items():
-        mean = statistics.geometric_mean(values)
-        print(f"{group}: geometric mean {mean:.2f}x, worst case {min(values):.2f}x")
+AVX2_LIMITS = {
+    "SPOOL_CPU_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder")
-    parser.add_argument("--libtorch", help="a folder with libtorch's include/ and lib/")
-    parser.add_argument("--filter", default=".", help="a regular expression for the cases to run")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0.03, help="of each repetition")
-    parser.add_argument("--threads", type=int, help="for both sides; all cores by default")
-    parser.add_argument("--odd", action="store_true", help="use odd sizes near the stated ones")
-    parser.add_argument("--record", action="store_true", help="store libtorch's results")
-    return parser.parse_args()
+    parser = argparse.ArgumentParser(
+        prog="./run bench",
+        description=__doc__,
+        epilog="./run bench weight, publish and csv each have a --help of their own.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--libtorch", metavar="DIR", help="a folder with libtorch's include/ and lib/")
+    add("--peers", type=Path, metavar="DIR", help="take bench_libtorch and bench_eigen* from here")
+    add("--filter", default=".", metavar="REGEX", help="the cases to run")
+    add("--rounds", type=int, default=3)
+    add("--seconds", type=float, default=0.02, help="of each repetition")
+    add("--threads", type=int, help="for all sides; all cores by default")
+    add("--odd", action="store_true", help="use odd sizes near the stated ones")
+    add("--avx2", action="store_true", help="hold all sides to AVX2")
+    parts = ["eigen", "ceilings", "memory", "engine"]
+    add("--skip", nargs="+", action="extend", default=[], choices=parts, help="parts to leave out")
+    add("--save", type=Path, metavar="FILE", help="write the run as JSON, for ./run bench publish")
+    add("--record", action="store_true", help="store libtorch's results")
+    add("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
+    add("--list-targets", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.rounds < 1 or options.seconds <= 0 or (options.threads or 0) < 0:
+        parser.error("--rounds, --seconds and --threads must be positive")
+    if options.save and not options.save.parent.is_dir():
+        parser.error(f"--save: there is no folder {options.save.parent}")
+    return options
+
+
+def programs_for(options: argparse.Namespace) -> dict[str, Path]:
+    """The program of each side, and of the ceilings and the engine."""
+    built = options.build / "bench"
+    peers = options.peers or built
+    programs = {"spool": built / "bench_spool", "ceilings": built / "bench_ceilings"}
+    if options.libtorch or options.peers:
+        programs["libtorch"] = peers / "bench_libtorch"
+    programs["Eigen"] = peers / ("bench_eigen_avx2" if options.avx2 else "bench_eigen")
+    if options.filter == "." and (Path(__file__).parent / "engine").exists():
+        programs["engine"] = built / "engine/bench_engine"
+    return {part: path for part, path in programs.items() if part.lower() not in options.skip}
+
+
+def require_avx2(side: str, setting: dict[str, str]) -> None:
+    for key, value in setting.items():
+        if key.endswith("isa") and not value.lower().endswith(("avx2", "haswell")):
+            sys.exit(f"--avx2 did not take effect: {side}'s {key} is {value}")
+
+
+def wrong_results(best: dict[str, dict[str, Measure]], options: argparse.Namespace) -> list[str]:
+    recorded = json.loads(RECORDED.read_text())
+    expected = recorded["odd" if options.odd else "stated"]
+    expected.update({name: [m.norm, m.projection] for name, m in best.get("libtorch", {}).items()})
+    if options.record:
+        RECORDED.write_text(json.dumps(recorded, indent=1) + "\n")
+    return [
+        f"{name} in {side}"
+        for side, measures in best.items()
+        for name, measure in measures.items()
+        if name not in expected or not agrees(measure, *expected[name])
+    ]
+
+
+def race(programs: dict[str, Path], options: argparse.Namespace) -> Run:
+    sides = [side for side in ("spool", "libtorch", "Eigen") if side in programs]
+    best: dict[str, dict[str, Measure]] = {side: {} for side in sides}
+    settings = {}
+    ceilings = None
+    for _ in range(options.rounds):
+        for side in sides:
+            found = run_round(programs[side], options)
+            if options.avx2:
+                require_avx2(side, found.setting)
+            keep_fastest(best[side], found.measures)
+            settings[side] = found.setting
+            if not best["spool"]:
+                sys.exit(f"no case matches --filter {options.filter}")
+            if side == "spool" and "ceilings" in programs:
+                threads = found.setting["threads"]
+                ceilings = ceilings or Ceilings(programs["ceilings"], threads, found.measures)
+                ceilings.measure()
+    run = Run(
+        {
+            name: {side: best[side][name].seconds for side in sides if name in best[side]}
+            for name in best["spool"]
+        },
+        variant=" ".join(case_flags(options) + (["--avx2"] if options.avx2 else [])),
+        length=f"--rounds {options.rounds} --seconds {options.seconds}",
+        machine=this_machine(),
+        settings=settings,
+        wrong=wrong_results(best, options),
+    )
+    if ceilings:
+        ceilings.add_to(run)
+    return run
+
+
+def add_memory(run: Run, programs: dict[str, Path], options: argparse.Namespace) -> None:
+    names = [name for name in run.seconds if group_of(name) in ("train", "deep")]
+    for side in ("spool", "libtorch"):
+        if names and side in programs:
+            for name, peak in peaks_above_idle(programs[side], names, case_flags(options)).items():
+                run.peak_bytes.setdefault(name, {})[side] = peak
 
 
 def main() -> None:
     options = parse_options()
-    best: dict[str, dict[str, Measure]] = {"spool": {}, "libtorch": {}}
-    for _ in range(options.rounds):
-        for side in best if options.libtorch else ["spool"]:
-            for name, measure in run_round(options.build / f"bench/bench_{side}", options).items():
-                if name not in best[side] or measure.nanoseconds < best[side][name].nanoseconds:
-                    best[side][name] = measure
-    print_table(best["spool"], best["libtorch"])
+    programs = programs_for(options)
+    if options.list_targets:
+        print(*(path.name for path in programs.values() if options.build in path.parents))
+        return
+    if missing := [str(path) for path in programs.values() if not path.is_file()]:
+        sys.exit("these programs are not built: " + ", ".join(missing))
+    if options.avx2:
+        os.environ.update(AVX2_LIMITS)
 
-    recorded = json.loads(RECORDED.read_text())
-    expected = recorded["odd" if options.odd else "stated"]
-    expected.update({name: [m.norm, m.projection] for name, m in best["libtorch"].items()})
-    if options.record:
-        RECORDED.write_text(json.dumps(recorded, indent=1) + "\n")
-    wrong = [
-        name
-        for name, measure in best["spool"].items()
-        if name not in expected or not agrees(measure, *expected[name])
-    ]
-    if wrong:
-        sys.exit("results that differ from libtorch's, or have none recorded: " + ", ".join(wrong))
+    run = race(programs, options)
+    if "memory" not in options.skip:
+        add_memory(run, programs, options)
+    if options.save:
+        save(run, options.save)
+    for side, setting in run.settings.items():
+        if setting:
+            print(f"{side}:", ", ".join(f"{key} {value}" for key, value in setting.items()))
+    for table in (
+        report.ceiling_table,
+        report.case_table,
+        report.memory_table,
+        report.target_table,
+    ):
+        report.print_table(table(run))
+    if run.wrong:
+        sys.exit(
+            "results that differ from libtorch's, or have none recorded: " + ", ".join(run.wrong)
+        )
+    if "engine" in programs:
+        print(flush=True)
+        threads = {"OMP_NUM_THREADS": str(options.threads)} if options.threads else {}
+        sys.exit(subprocess.run([programs["engine"]], env=os.environ | threads).returncode)
 
 
 if __name__ == "__main__":

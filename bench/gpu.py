@@ -13,8 +13,10 @@ import time
 from pathlib import Path
 
 import torch
-from compare import Measure, agrees, print_table, run_round
 from gpu_cases import CASES, Maker, Step, scramble
+from report import case_table, print_table
+from results import GROUPS, Run
+from timing import Measure, agrees, keep_fastest, run_round
 
 
 def seconds_for(step: Step, count: int) -> float:
@@ -41,7 +43,7 @@ def measure_pytorch(name: str, options: argparse.Namespace) -> Measure:
     while (elapsed := seconds_for(step, count)) < options.seconds:
         count = int(count * min(10, 1.4 * options.seconds / elapsed)) + 1
     median = statistics.median(seconds_for(step, count) for _ in range(5))
-    return Measure(median / count * 1e9, norm, 0 if name == "large/randn" else projection)
+    return Measure(median / count, norm, 0 if name == "large/randn" else projection)
 
 
 def main() -> None:
@@ -62,15 +64,18 @@ def main() -> None:
     ours: dict[str, Measure] = {}
     theirs: dict[str, Measure] = {}
     names = [name for name in CASES if re.search(options.filter, name)]
+    if not names:
+        sys.exit(f"no case matches --filter {options.filter}")
     for _ in range(options.rounds):
-        for best, measures in (
-            (ours, run_round(options.program, options, "--device", "cuda")),
-            (theirs, {name: measure_pytorch(name, options) for name in names}),
-        ):
-            for name, measure in measures.items():
-                if name not in best or measure.nanoseconds < best[name].nanoseconds:
-                    best[name] = measure
-    print_table(ours, theirs, peer="PyTorch")
+        keep_fastest(ours, run_round(options.program, options, "--device", "cuda").measures)
+        keep_fastest(theirs, {name: measure_pytorch(name, options) for name in names})
+    run = Run({name: {"spool": measure.seconds} for name, measure in ours.items()}, "PyTorch")
+    for name, measure in theirs.items():
+        run.seconds[name]["PyTorch"] = measure.seconds
+    print_table(case_table(run))
+    for group in filter(run.ratios, GROUPS):
+        mean, worst = run.mean_and_worst(group)
+        print(f"{group}: geometric mean {mean:.2f}x, worst case {worst:.2f}x")
 
     wrong = [
         f"{name}: {measure} and {theirs.get(name)}"

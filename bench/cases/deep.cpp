@@ -44,6 +44,18 @@ Tensor look_up(const Tensor& ids, const Tensor& table) { return spool::embedding
 
 using Layer = std::function<Tensor(const Tensor&)>;
 
+/// Passes on `y`, and states the work of making each element from `depth` of `x`'s, and of going
+/// back.
+Tensor counted(Tensor y, const Tensor& x, int64_t depth) {
+  state_products(y.numel(), depth, x.requires_grad() ? 3 : 2);
+  return y;
+}
+
+/// A position attends to half of them on average, in each of two products.
+Tensor counted_attention(const Tensor& q, const Tensor& k, const Tensor& v) {
+  return counted(attend(q, k, v), q, q.size(2) + 1);
+}
+
 /// Makes layers, and keeps their parameters for the optimiser.
 struct Builder {
   Tensor keep(const Tensor& values) {
@@ -54,14 +66,16 @@ struct Builder {
   Layer linear(int64_t in, int64_t out) {
     const Tensor w = keep(parameter({out, in}));
     const Tensor b = keep(input({out}, 0.1));
-    return [=](const Tensor& x) { return lib::linear(x, w, b); };
+    return [=](const Tensor& x) { return counted(lib::linear(x, w, b), x, in); };
   }
 
   Layer conv(int64_t in, int64_t out, int64_t size, int64_t stride, int64_t padding, bool biased) {
     const Tensor w =
         keep(parameter({out, in * size * size}).reshape({out, in, size, size}).clone());
     const Tensor b = biased ? keep(input({out}, 0.1)) : Tensor();
-    return [=](const Tensor& x) { return convolve(x, w, b, stride, padding); };
+    return [=](const Tensor& x) {
+      return counted(convolve(x, w, b, stride, padding), x, in * size * size);
+    };
   }
 
   Layer conv_and_norm(int64_t in, int64_t out, int64_t size, int64_t stride) {
@@ -97,7 +111,8 @@ struct Builder {
     return [=](const Tensor& x) {
       std::vector<Tensor> parts = qkv(norm1(x)).chunk(3, 2);
       for (Tensor& part : parts) part = part.unflatten(2, {heads, width / heads}).transpose(1, 2);
-      const Tensor y = x + merge(attend(parts[0], parts[1], parts[2]).transpose(1, 2).flatten(2));
+      const Tensor y =
+          x + merge(counted_attention(parts[0], parts[1], parts[2]).transpose(1, 2).flatten(2));
       return y + down(lib::gelu(up(norm2(y))));
     };
   }
@@ -166,7 +181,7 @@ const Case gpt("deep/4-layer GPT with AdamW", [] {
   const auto network = [=](const Tensor& ids) {
     Tensor x = look_up(ids, tokens) + positions;
     for (const Layer& block : blocks) x = block(x);
-    return lib::linear(norm(x), tokens).flatten(0, 1);
+    return counted(lib::linear(norm(x), tokens), x, width).flatten(0, 1);
   };
   const Tensor ids = indices({batch, length}, vocabulary);
   return training_step(AdamW(make.parameters), make, network, ids,

@@ -5,32 +5,43 @@
 namespace bench {
 namespace {
 
-using Sizes = std::vector<int64_t>;
-
-Sizes scaled(Sizes shape) {
-  for (int64_t& size : shape) size = size > 16 ? sized(size) : size;
-  return shape;
+/// States that a step reads this share of `x`.
+Tensor operand(const Tensor& x, double share = 1) {
+  stated_work.bytes_read += share * static_cast<double>(x.numel() * x.element_size());
+  return x;
 }
+
+Tensor operand(const Sizes& shape) { return operand(input(scaled(shape))); }
 
 template <class Op>
 Case unary(const char* name, const Sizes& shape, Op op) {
-  return {name, [=] { return [op, a = input(scaled(shape))] { return op(a); }; }};
+  return {name, [=] { return [op, a = operand(shape)] { return op(a); }; }};
 }
 
 template <class Op>
 Case binary(const char* name, const Sizes& left, const Sizes& right, Op op) {
   return {name, [=] {
-            const Tensor a = input(scaled(left));
-            return [op, a, b = input(scaled(right))] { return op(a, b); };
+            const Tensor a = operand(left);
+            return [op, a, b = operand(right)] { return op(a, b); };
           }};
 }
 
 /// For a case whose second operand is made from the first.
 template <class Derive, class Op>
-Case derived(const char* name, const Sizes& shape, Derive derive, Op op) {
+Case derived(const char* name, const Sizes& shape, Derive derive, Op op, double share_read = 1) {
   return {name, [=] {
-            const Tensor a = input(scaled(shape));
-            return [op, a, b = derive(a)] { return op(a, b); };
+            const Tensor a = operand(input(scaled(shape)), share_read);
+            return [op, a, b = operand(derive(a))] { return op(a, b); };
+          }};
+}
+
+/// For a product whose right operand is square.
+template <class Op>
+Case multiplied(const char* name, const Sizes& left, const Sizes& right, Op op) {
+  return {name, [=] {
+            const Tensor a = operand(left);
+            state_products(a.numel(), a.size(-1));
+            return [op, a, b = operand(right)] { return op(a, b); };
           }};
 }
 
@@ -39,6 +50,8 @@ const Sizes tiny = {4, 4};
 const Sizes square = {2048, 2048};
 const Sizes short_rows = {2048 * 2048 / 10, 10};
 const Sizes gemm = {1024, 1024};
+/// n draws from n rows miss 1 / e of them.
+constexpr double share_of_rows_drawn = 0.63;
 
 const auto add = [](T a, T b) { return a + b; };
 const auto product = [](T a, T b) { return lib::matmul(a, b); };
@@ -58,9 +71,9 @@ const Case cases[] = {
     binary("large/add 16M", {1 << 24}, {1 << 24}, add),
     {"large/(a*b+c)*0.5-a",
      [] {
-       const Tensor a = input(scaled(square));
-       const Tensor b = input(scaled(square));
-       return [a, b, c = input(scaled(square))] { return (a * b + c) * 0.5 - a; };
+       const Tensor a = operand(square);
+       const Tensor b = operand(square);
+       return [a, b, c = operand(square)] { return (a * b + c) * 0.5 - a; };
      }},
     binary("large/row broadcast", square, {2048}, add),
     binary("large/add a transpose", square, square, [](T a, T b) { return a + b.t(); }),
@@ -70,12 +83,14 @@ const Case cases[] = {
     binary("large/compare", square, square, [](T a, T b) { return a > b; }),
     {"large/where",
      [] {
-       const Tensor mask = input(scaled(square)) > 0;
-       const Tensor a = input(scaled(square));
-       return [mask, a, b = input(scaled(square))] { return lib::where(mask, a, b); };
+       const Tensor mask = operand(input(scaled(square)) > 0);
+       const Tensor a = operand(square);
+       return [mask, a, b = operand(square)] { return lib::where(mask, a, b); };
      }},
     {"large/uint8 to float",
-     [] { return [a = indices(scaled(square), 256).to(uint8)] { return a.to(float32); }; }},
+     [] {
+       return [a = operand(indices(scaled(square), 256).to(uint8))] { return a.to(float32); };
+     }},
     unary("large/sum", square, [](T a) { return a.sum(); }),
     unary("large/sum down", square, [](T a) { return a.sum(0); }),
     unary("large/sum across", square, [](T a) { return a.sum(1); }),
@@ -86,8 +101,9 @@ const Case cases[] = {
            [](T a, T b) {
              return lib::cat({a, b}, 1);
            }),
-    derived("large/index_select rows", square, any_row,
-            [](T a, T i) { return a.index_select(0, i); }),
+    derived(
+        "large/index_select rows", square, any_row, [](T a, T i) { return a.index_select(0, i); },
+        share_of_rows_drawn),
     derived("large/index_select columns", square, any_row,
             [](T a, T i) { return a.index_select(1, i); }),
     derived("large/mask select", square, positive,
@@ -95,25 +111,26 @@ const Case cases[] = {
     unary("large/cumsum down", square, [](T a) { return a.cumsum(0); }),
     unary("large/cumsum across", square, [](T a) { return a.cumsum(1); }),
     {"large/randn", [] { return [shape = scaled(square)] { return lib::randn(shape); }; },
-     Case::Result::standard_normal},
+     Result::standard_normal},
     unary("large/sum rows of 10", short_rows, [](T a) { return a.sum(1); }),
     unary("large/softmax rows of 10", short_rows, [](T a) { return a.softmax(1); }),
     // The values are distinct, since libtorch's default sort may put ties in any order.
     {"large/argsort 256K",
      [] {
        const Tensor scattered = lib::remainder(lib::arange(sized(1 << 18)) * 2654435761, 1 << 24);
-       return [a = scattered.to(float32) / (1 << 23) - 1] { return a.argsort(); };
+       return [a = operand(scattered.to(float32) / (1 << 23) - 1)] { return a.argsort(); };
      }},
 
-    binary("gemm/1024", gemm, gemm, product),
-    binary("gemm/1024 transposed", gemm, gemm, [](T a, T b) { return lib::matmul(a, b.t()); }),
-    binary("gemm/vector times matrix", {1024}, gemm, product),
-    binary("gemm/64 batches of 64", {64, 64, 64}, {64, 64, 64}, product),
-    binary("gemm/64", {64, 64}, {64, 64}, product),
+    multiplied("gemm/1024", gemm, gemm, product),
+    multiplied("gemm/1024 transposed", gemm, gemm, [](T a, T b) { return lib::matmul(a, b.t()); }),
+    multiplied("gemm/vector times matrix", {1024}, gemm, product),
+    multiplied("gemm/64 batches of 64", {64, 64, 64}, {64, 64, 64}, product),
+    multiplied("gemm/64", {64, 64}, {64, 64}, product),
     {"gemm/1024 float64",
      [] {
-       const Tensor a = input(scaled(gemm)).to(float64);
-       return [a, b = input(scaled(gemm)).to(float64)] { return lib::matmul(a, b); };
+       const Tensor a = operand(input(scaled(gemm)).to(float64));
+       state_products(a.numel(), a.size(1));
+       return [a, b = operand(input(scaled(gemm)).to(float64))] { return lib::matmul(a, b); };
      }},
 };
 

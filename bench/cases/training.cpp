@@ -27,6 +27,7 @@ Step classifier_step(int64_t batch, const std::vector<int64_t>& widths) {
   for (size_t i = 1; i < widths.size(); ++i) {
     p.push_back(parameter({widths[i], widths[i - 1]}));
     p.push_back(parameter({widths[i]}));
+    state_products(batch * widths[i], widths[i - 1], i == 1 ? 2 : 3);
   }
   return sgd_step(p, [=] {
     Tensor h = lib::linear(x, p[0], p[1]);
@@ -47,6 +48,9 @@ Step rnn_step(int64_t batch, int64_t hidden) {
   const Tensor bias = parameter({hidden});
   const Tensor w_out = parameter({symbols, hidden});
   const Tensor bias_out = parameter({symbols});
+  state_products(steps * batch * hidden, symbols, 2);
+  state_products(batch * hidden, hidden, 3 * steps - 1);
+  state_products(steps * batch * symbols, hidden, 3);
   return sgd_step({w_in, w_state, bias, w_out, bias_out}, [=] {
     std::vector<Tensor> states;
     Tensor h = start;

@@ -18,7 +18,7 @@ cp "$build/libspool_cuda.so" "$stage/lib"
 ldd "${programs[@]}" "$build/libspool_cuda.so" | awk '$2 == "=>" { print $3 }' | sort -u |
   grep -Ev '/lib(c|m|mvec|dl|rt|pthread)\.so' | xargs cp --dereference --target-directory "$stage/lib"
 strip "$stage"/{bin,lib}/*
-cp "$source_dir"/{tests/cuda/bundle/run.sh,bench/{compare,gpu,gpu_cases}.py} "$stage"
+cp "$source_dir"/{tests/cuda/bundle/run.sh,bench/*.py} "$stage"
 cp "$source_dir"/tests/{fixtures/pytorch.txt.gz,nn/pytorch.safetensors} "$stage/fixtures"
 
 tar --create --directory "$build" gpu-bundle | xz -2 --threads=0 >"$archive"

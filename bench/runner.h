@@ -1,0 +1,76 @@
+#pragma once
+
+// What the programs of spool, libtorch and Eigen share: inputs, flags, the timing and the check.
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+using Sizes = std::vector<int64_t>;
+
+/// The size to use for a stated one: itself, or an odd size near it under --odd.
+int64_t sized(int64_t size);
+/// Applies `sized` to each size above 16.
+Sizes scaled(Sizes shape);
+
+/// Values in [-`scale`, `scale`). The nth input of a case is the same in every program.
+std::vector<float> random_values(const Sizes& shape, double scale);
+/// Whole numbers from 0 to `limit` - 1.
+std::vector<float> random_indices(const Sizes& shape, int64_t limit);
+
+/// The least that one step must do, which sets its ceiling. The bytes written are its result's.
+struct Work {
+  double flops = 0;
+  double bytes_read = 0;
+};
+/// A case adds to this while it is prepared or during its first step.
+inline Work stated_work;
+
+struct Outcome {
+  std::vector<double> values;
+  int64_t element_size = 0;
+};
+
+/// A case with its inputs made.
+class Trial {
+ public:
+  virtual ~Trial() = default;
+  /// The work that is timed: `count` steps, and the wait for the last.
+  virtual void repeat(int64_t count) = 0;
+  /// One more step, with its result.
+  virtual Outcome step_and_read() = 0;
+};
+
+enum class Result { exact, standard_normal };
+
+/// Adds a case named "group/what". The result of its third step is checked.
+void add_case(const std::string& name, std::function<std::unique_ptr<Trial>()> prepare,
+              Result result);
+
+struct Flags {
+  /// --threads N; 0 leaves the library's default.
+  int threads = 0;
+  /// --device cuda
+  bool uses_gpu = false;
+  /// --untimed NAME runs a few steps of one case and nothing else, for a measure of its memory.
+  std::optional<std::string> untimed;
+  /// --idle starts and finishes.
+  bool is_idle = false;
+};
+
+/// Reads these flags, --odd and Google Benchmark's, and exits on any other.
+Flags parse_flags(int argc, char** argv);
+
+/// Versions and instruction sets. A key that ends in "isa" is checked under --avx2.
+using Setting = std::map<std::string, std::string>;
+
+/// Does what the flags ask, and returns the program's exit status.
+int run_cases(const Flags& flags, const std::function<Setting()>& describe);
+
+}  // namespace bench
