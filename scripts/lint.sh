@@ -6,11 +6,19 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 sources() { git ls-files --cached --others --exclude-standard -- "$@"; }
 
+# The plugin must be built against the headers of this very clang-tidy.
+plugin=$build/tidy_own_code.so
+plugin_flags=(-std=c++17 -isystem "$(dirname "$(realpath "$(command -v clang-tidy)")")/../include")
+if [[ ! $plugin -nt scripts/tidy_own_code.cpp || ! $plugin -nt $(command -v clang-tidy) ]]; then
+  "${CXX:-c++}" "${plugin_flags[@]}" -shared -fPIC -fno-rtti scripts/tidy_own_code.cpp -o "$plugin"
+fi &
+plugin_build=$!
+
 echo "clang-format"
 sources '*.h' '*.cpp' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werror
 
 echo "layering"
-later=(tensor backends autograd ops io nn)
+later=(tensor backends autograd ops io nn distributed)
 while ((${#later[@]} > 1)); do
   folder=${later[0]}
   later=("${later[@]:1}")
@@ -26,12 +34,26 @@ ruff format --quiet --diff .
 sources '*.py' | xargs mypy --no-error-summary
 
 echo "clang-tidy"
-tidied=('*.cpp')
-if ! grep -q backends/cuda/native "$build/compile_commands.json"; then
-  echo "skipped: backends/cuda/native, which needs the CUDA toolkit"
-  tidied+=(':!backends/cuda/native')
-fi
+tidied=('*.cpp' ':!scripts/tidy_own_code.cpp')
+# optional DEPENDENCY PATH...: leaves the paths out if CMake has left out the first.
+optional() {
+  local dependency=$1
+  shift
+  grep -q "\"file\": .*/$1" "$build/compile_commands.json" && return
+  echo "skipped, for want of $dependency: $*"
+  tidied+=("${@/#/:!}")
+}
+optional "the CUDA toolkit" backends/cuda/native/
+optional MPI distributed/ tests/distributed/ 'tutorials/13_*'
+optional Octave bindings/octave/
+optional Eigen bench/eigen.cpp
+
+wait $plugin_build
+tidy=(clang-tidy --quiet --load "$plugin" --extra-arg=-fno-caret-diagnostics)
+"${tidy[@]}" scripts/tidy_own_code.cpp -- "${plugin_flags[@]}" &
+plugin_check=$!
 # The largest go first, so that no core is left with one at the end.
-sources "${tidied[@]}" | xargs ls -S | xargs -P "$(nproc)" -n 1 clang-tidy --quiet -p "$build" \
-  --extra-arg=-I"$PWD" --extra-arg=-Qunused-arguments --extra-arg=-fno-caret-diagnostics
+sources "${tidied[@]}" | xargs ls -S | xargs -P "$(nproc)" -n 1 "${tidy[@]}" -p "$build" \
+  --extra-arg=-I"$PWD" --extra-arg=-Qunused-arguments
+wait $plugin_check
 echo "lint passed"
