@@ -157,7 +157,10 @@ void check_sizes(const Plan& plan, const Tensor& images, int64_t out_channels) {
   }
 }
 
-Tensor widened(const Tensor& x) { return x.defined() ? x.to(compute_type(x.dtype())) : x; }
+/// A GPU takes halves as they are, for its tensor cores.
+Tensor widened(const Tensor& x) {
+  return x.defined() && x.device().is_cpu() ? x.to(compute_type(x.dtype())) : x;
+}
 
 Tensor convolve(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
                 const Tensor& bias, const ConvOptions& options) {

@@ -47,16 +47,17 @@ if(SPOOL_WERROR)
 endif()
 target_compile_options(spool_cuda PRIVATE $<$<CONFIG:>:-O2> "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 
-find_path(SPOOL_cudnn_INCLUDE_DIR cudnn.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+# That header is new in cuDNN 9.
+find_path(SPOOL_cudnn_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 if(SPOOL_cudnn_INCLUDE_DIR)
   target_include_directories(spool_cuda SYSTEM PRIVATE ${SPOOL_cudnn_INCLUDE_DIR})
   target_compile_definitions(spool_cuda PRIVATE $<$<COMPILE_LANGUAGE:CXX>:SPOOL_HAS_CUDNN>)
 else()
-  message(STATUS "spool: cudnn.h was not found, so convolution on a GPU is left out")
+  message(STATUS "spool: cuDNN 9 was not found, so convolution on a GPU is left out")
 endif()
 
 # cuBLAS and cuDNN are loaded at run time: from LD_LIBRARY_PATH, or else from the toolkit.
 set_target_properties(spool_cuda PROPERTIES
-  BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR}
+  BUILD_WITH_INSTALL_RPATH ON
   INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
 install(TARGETS spool_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -20,7 +20,9 @@ CachingAllocator::CachingAllocator(int device, platform::Stream* stream)
     : device_(device), stream_(stream), caching_(std::getenv("SPOOL_CUDA_NO_CACHE") == nullptr) {}
 
 int64_t CachingAllocator::block_size_for(int64_t bytes) const {
-  if (!caching_ || bytes > INT64_MAX / 2) return std::max<int64_t>(bytes, 1);
+  if (bytes > INT64_MAX / 2) return bytes;
+  // Even an exact block is of whole words, since an atomic on a narrow element touches its word.
+  if (!caching_) return std::max<int64_t>((bytes + 3) & -4, 4);
   const auto power = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)));
   const int64_t step = std::max(power / sizes_per_doubling, smallest_block);
   return std::max((bytes + step - 1) & -step, smallest_block);

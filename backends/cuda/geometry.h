@@ -7,7 +7,9 @@
 // group of threads, its lanes, that work along one line of a tensor and may combine their values.
 // Code outside a loop over `team.lanes()` is the same in every lane. On a GPU that loop runs once,
 // for the thread's own lane; the emulation runs it for them all. Teams share barriers, so each must
-// call `combine` and `scan` as often as the others, or else return.
+// call `combine` and `scan` as often as the others. For that reason the spare teams of the last
+// block run too, with the last index, but have no lanes and no leader; so a kernel writes memory
+// only in a loop over the lanes, or where `team.leads()`.
 
 #include <spool/backends/scalar_math.h>
 
@@ -48,6 +50,13 @@ struct TeamLayout {
   constexpr int team_of(int thread) const {
     return (thread >> (spacing_bits + size_bits) << spacing_bits) | (thread & (spacing() - 1));
   }
+  /// The thread that has this seat when the block is seated team by team, and lane by lane.
+  constexpr int thread_at(int seat) const {
+    const int team = seat >> size_bits;
+    const int lane = seat & (size() - 1);
+    return ((team >> spacing_bits << size_bits | lane) << spacing_bits) | (team & (spacing() - 1));
+  }
+  constexpr bool fits_in_warp() const { return spacing() * size() <= warp_size; }
 };
 
 /// A lane wants about this many elements: enough to hide the wait for memory.

@@ -77,6 +77,12 @@ struct ConvolutionCall {
   bool accumulate;
 };
 
+/// cuDNN picks an algorithm without seeing the addresses, and many move 16 bytes at a time.
+inline bool is_aligned(const ConvolutionCall& call) {
+  const auto aligned = [](std::byte* data) { return reinterpret_cast<uintptr_t>(data) % 16 == 0; };
+  return aligned(call.x) && aligned(call.weight) && aligned(call.y);
+}
+
 struct ConvolutionViews {
   const View& x;
   const View& weight;

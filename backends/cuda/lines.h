@@ -3,6 +3,7 @@
 // Two ways for a team to work along a line: holding it, or reducing it with other teams' help.
 
 #include <spool/backends/cuda/elements.h>
+#include <spool/backends/cuda/teams.h>
 
 #include <cstdint>
 

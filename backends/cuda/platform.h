@@ -17,7 +17,7 @@ namespace platform {
 struct Stream;
 struct Event;
 
-/// Makes `index` this thread's current device, and returns the one that was.
+/// Makes `index` this thread's current device, and returns the one to go back to.
 int select_device(int index);
 void restore_device(int index) noexcept;
 
@@ -46,7 +46,7 @@ void wait(Event* event);
 void order_after(Stream* stream, Event* event);
 
 void gemm(Job& job, const GemmCall& call);
-/// False, with nothing done, if cuDNN has no algorithm for the problem.
+/// False, with nothing done, if cuDNN has no algorithm for the problem. The call is aligned.
 bool convolve(Job& job, const ConvolutionCall& call);
 
 struct Pairs {

@@ -1,11 +1,9 @@
 #pragma once
 
-// All that kernels ask of CUDA. The header chosen below defines:
+// What every kernel asks of CUDA. The header chosen below defines:
 //
 //   SPOOL_DEVICE, SPOOL_UNROLL, SPOOL_ROLLED    marks for kernel code
 //   launch_threads(job, count, kernel)          calls kernel(index)
-//   launch_teams(job, count, layout, kernel)    calls kernel(index, team); see Note [Teams]
-//   Team, PerLane<T>
 //   compare_and_swap, atomic_add
 
 #ifdef __CUDACC__

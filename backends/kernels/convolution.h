@@ -24,8 +24,8 @@ struct Slide {
 /// [O, C / groups, KH, KW]: contiguous on the CPU, and channels-last on a GPU. `bias` is a
 /// contiguous [O]. Each gradient has its tensor's shape and layout, and is overwritten.
 ///
-/// All have one dtype, float32 or float64, and none is empty. Every size and every field of a
-/// Slide fits in an int32.
+/// All have one dtype, float32 or float64 or on a GPU a half, and none is empty. Every size and
+/// every field of a Slide fits in an int32.
 struct Convolution {
   enum class Pass : uint8_t { forward, backward_data, backward_weight };
 

@@ -153,9 +153,9 @@ TEST_CASE("kernels: products in every layout") {
 }
 
 TEST_CASE("kernels: convolution and pooling") {
-  for (const DType dtype : {float32, float64}) {
+  for (const DType dtype : {float16, bfloat16, float32, float64}) {
     INFO(dtype);
-    const double error = dtype == float32 ? 2e-5 : 1e-12;
+    const double error = dtype == float64 ? 1e-12 : dtype == float32 ? 2e-5 : 2 * epsilon_of(dtype);
     const Tensor x = sample({3, 6, 13, 11}, dtype);
     for (const ConvOptions& options :
          {ConvOptions{}, ConvOptions{.stride = {2, 1}, .padding = {1, 2}},
@@ -173,6 +173,29 @@ TEST_CASE("kernels: convolution and pooling") {
     }
     check([](const Tensor& x) { return adaptive_avg_pool2d(x, {5, 14}); });
   }
+}
+
+TEST_CASE("kernels: convolution of views that start at odd addresses") {
+  for (const DType dtype : {float16, float32, float64}) {
+    INFO(dtype);
+    const auto second_as_channels_last = [](const Tensor& x) { return x[1].permute({0, 3, 1, 2}); };
+    check_against_cpu(
+        [&](const Tensors& x) {
+          return conv2d(second_as_channels_last(x[0]), second_as_channels_last(x[1]));
+        },
+        {sample({2, 1, 7, 5, 3}, dtype), sample({2, 5, 3, 3, 3}, dtype)},
+        dtype == float16 ? 2e-3 : 2e-5, true);
+  }
+}
+
+TEST_CASE("kernels: a convolution of halves makes no wider copy") {
+  const TensorOptions halves = {.dtype = float16, .device = gpu};
+  const Tensor x = ones({1, 8, 8, 8}, halves).permute({0, 3, 1, 2});
+  const Tensor weight = ones({8, 8, 1, 1}, halves).requires_grad_(true);
+  const int64_t before = memory_stats(gpu).allocated_bytes;
+  const Tensor y = conv2d(x, weight);
+  CHECK(memory_stats(gpu).allocated_bytes - before == 2 * y.numel());
+  check_same(y, full({1, 8, 8, 8}, 8, {.dtype = float16}));
 }
 
 TEST_CASE("kernels: one seed gives the CPU's draws") {

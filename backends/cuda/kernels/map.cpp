@@ -191,7 +191,8 @@ void run(Job& job, const kernel::Map& map, const Operands& operands) {
     case int64:
       return map_with<Packed<int64_t, int64_t>, Converting<int64_t>>(job, map, operands);
     case int32:
-      return map_with<Packed<int32_t, int32_t>, Converting<int32_t>>(job, map, operands);
+      return map_with<Packed<int32_t, int32_t>, Packed<int32_t, int16_t>,
+                      Packed<int32_t, int8_t, uint8_t>, Converting<int32_t>>(job, map, operands);
     default:
       return map_with<Packed<bool, uint8_t>, Converting<bool>>(job, map, operands);
   }

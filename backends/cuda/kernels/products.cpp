@@ -43,35 +43,46 @@ struct IntegerMatmul {
   }
 };
 
-/// Some problems, such as those in float64, cuDNN takes only as channels-first copies.
-void convolve_copies(Job& job, ConvolutionCall call) {
+/// Convolves fresh copies of the operands, in this dtype and layout. False if cuDNN declines.
+bool convolve_copies(Job& job, ConvolutionCall call, DType dtype, bool channels_last) {
   using Pass = kernel::Convolution::Pass;
   const Device device = Device::cuda(job.device());
-  const DType dtype = call.problem.dtype;
   View result;
   View result_copy;
-  const auto copy = [&](std::byte*& data, const std::array<int, 4>& sizes, Pass writer) {
+  const auto replace = [&](std::byte*& data, const std::array<int, 4>& sizes, Pass writer) {
     const int64_t channels = sizes[1];
     const int64_t pixels = int64_t{sizes[2]} * sizes[3];
     const int64_t numel = sizes[0] * channels * pixels;
     const Shape shape = {sizes[0], channels, pixels};
-    const View last = {data, shape, {channels * pixels, 1, channels}, numel, device, dtype};
+    const Shape last = {channels * pixels, 1, channels};
+    const Shape first = {channels * pixels, pixels, 1};
+    const View original = {data, shape, last, numel, device, call.problem.dtype};
     data = job.scratch<std::byte>(numel * element_size(dtype));
-    const View first = {data, shape, {channels * pixels, pixels, 1}, numel, device, dtype};
-    if (call.problem.pass != writer || call.accumulate)
-      run_step(job, kernel::Copy{}, first, {&last});
-    if (call.problem.pass != writer) return;
-    result = last;
-    result_copy = first;
+    const View copy = {data, shape, channels_last ? last : first, numel, device, dtype};
+    const bool is_result = call.problem.pass == writer;
+    if (!is_result || call.accumulate) run_step(job, kernel::Copy{}, copy, {&original});
+    if (!is_result) return;
+    result = original;
+    result_copy = copy;
   };
-  copy(call.x, call.problem.x, Pass::backward_data);
-  copy(call.weight, call.problem.weight, Pass::backward_weight);
-  copy(call.y, call.problem.y, Pass::forward);
-  call.problem.channels_last = false;
-  if (!platform::convolve(job, call)) {
-    job.refuse("cuDNN has no algorithm for these shapes; try a smaller batch, or the CPU");
-  }
+  replace(call.x, call.problem.x, Pass::backward_data);
+  replace(call.weight, call.problem.weight, Pass::backward_weight);
+  replace(call.y, call.problem.y, Pass::forward);
+  call.problem.dtype = dtype;
+  call.problem.channels_last = channels_last;
+  if (!platform::convolve(job, call)) return false;
   run_step(job, kernel::Copy{}, result, {&result_copy});
+  return true;
+}
+
+void convolve(Job& job, const ConvolutionCall& call) {
+  const DType dtype = call.problem.dtype;
+  if (is_aligned(call) ? platform::convolve(job, call) : convolve_copies(job, call, dtype, true)) {
+    return;
+  }
+  // cuDNN has the most algorithms for channels-first float32, and takes float64 in no other layout.
+  if (convolve_copies(job, call, compute_type(dtype), false)) return;
+  job.refuse("cuDNN has no algorithm for these shapes; try a smaller batch, or the CPU");
 }
 
 }  // namespace
@@ -103,15 +114,13 @@ void run(Job& job, const kernel::Convolution& convolution, const Operands& opera
     job.refuse("on a GPU, the weight and each image must have fewer than 2^31 elements");
   }
   for (int64_t first = 0; first < images; first += piece) {
-    const ConvolutionCall call =
-        convolution_call(convolution, views, first, std::min(piece, images - first));
-    if (!platform::convolve(job, call)) convolve_copies(job, call);
+    convolve(job, convolution_call(convolution, views, first, std::min(piece, images - first)));
   }
 
   const int64_t channels = views.y.shape[1];
   const View pixels = as_matrix(views.y, views.y.numel / channels, channels);
   if (convolution.pass == Pass::forward && operands.has_in(2)) {
-    run_step(job, kernel::Map{formula::id<formula::Add>, pixels.dtype}, pixels,
+    run_step(job, kernel::Map{formula::id<formula::Add>, compute_type(pixels.dtype)}, pixels,
              {&pixels, &operands.in(2)});
   } else if (convolution.pass == Pass::backward_weight && operands.has_out(1)) {
     run_step(job, kernel::Reduce{}, operands.out(1), {&pixels});

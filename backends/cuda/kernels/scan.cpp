@@ -1,5 +1,5 @@
-// kernel::Scan and kernel::Compact. CUB's scan is not used, since its floating sums vary from run
-// to run and it takes only one packed line.
+// kernel::Scan and kernel::Compact, on CUB's warp and block scans. Its device-wide scan takes only
+// one packed line, and its floating sums vary from run to run.
 
 #include <spool/backends/cuda/lines.h>
 #include <spool/backends/kernels/indexing.h>

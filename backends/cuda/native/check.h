@@ -5,6 +5,9 @@
 
 namespace spool::detail::gpu {
 
+/// Ends the message when NVIDIA's own code finds no memory, which spool's cache may be holding.
+inline constexpr const char* make_room = "; free some tensors, and call empty_cache()";
+
 /// Throws an Error that names `what` unless the call succeeded.
 void check(cudaError_t status, const char* what);
 

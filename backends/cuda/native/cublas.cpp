@@ -20,7 +20,7 @@ struct Cublas {
     if (status == CUBLAS_STATUS_SUCCESS) return;
     const std::string message =
         format_message("{}: cuBLAS failed: {}", job.op(), cublasGetStatusString(status));
-    if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemory(message);
+    if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemory(message + make_room);
     throw Error(message);
   }
 

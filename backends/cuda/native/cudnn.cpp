@@ -3,7 +3,7 @@
 #ifndef SPOOL_HAS_CUDNN
 
 bool spool::detail::gpu::platform::convolve(Job& job, const ConvolutionCall& /*call*/) {
-  job.refuse("on a GPU this needs cuDNN; install it, and build spool again");
+  job.refuse("on a GPU this needs cuDNN 9; install it, and build spool again");
 }
 
 #else
@@ -13,6 +13,7 @@ bool spool::detail::gpu::platform::convolve(Job& job, const ConvolutionCall& /*c
 #include <spool/backends/cuda/native/check.h>
 #include <spool/backends/cuda/native/per_device.h>
 #include <spool/backends/cuda/native/shared_library.h>
+#include <spool/tensor/dispatch.h>
 
 #include <map>
 #include <memory>
@@ -35,6 +36,22 @@ struct Plan {
   size_t workspace_bytes = 0;
 };
 
+cudnnDataType_t data_type(DType dtype) {
+  if (dtype == float16) return CUDNN_DATA_HALF;
+  if (dtype == bfloat16) return CUDNN_DATA_BFLOAT16;
+  return dtype == float32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+}
+
+cudnnMathType_t math_type(const ConvolutionProblem& problem) {
+  if (is_half(problem.dtype)) return CUDNN_TENSOR_OP_MATH;
+  // cuDNN's default is to use TF32.
+  return problem.dtype == float32 && !problem.tf32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
+}
+
+bool is_unsupported(cudnnStatus_t status) {
+  return CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED;
+}
+
 class Cudnn {
  public:
   explicit Cudnn(Job& job) : library(job.op(), format_message("libcudnn.so.{}", CUDNN_MAJOR)) {
@@ -46,8 +63,11 @@ class Cudnn {
   bool convolve(Job& job, const ConvolutionCall& call) {
     op_ = job.op();
     const Plan& plan = plan_for(call.problem);
-    if (plan.algorithm >= 0) execute(job, call, plan);
-    return plan.algorithm >= 0;
+    if (plan.algorithm < 0) return false;
+    const cudnnStatus_t status = execute(job, call, plan);
+    if (is_unsupported(status)) return false;
+    check(status);
+    return true;
   }
 
  private:
@@ -55,33 +75,38 @@ class Cudnn {
   static constexpr size_t most_plans = 1024;
   static constexpr size_t largest_workspace = size_t{1} << 30;
 
-  void execute(Job& job, const ConvolutionCall& call, const Plan& plan) const {
+  cudnnStatus_t execute(Job& job, const ConvolutionCall& call, const Plan& plan) const {
     const size_t bytes = plan.workspace_bytes;
     void* workspace = bytes > 0 ? job.scratch<std::byte>(static_cast<int64_t>(bytes)) : nullptr;
     const void* alpha = scale_factor(call.problem.dtype, true);
     const void* beta = scale_factor(call.problem.dtype, call.accumulate);
     switch (call.problem.pass) {
       case Pass::forward:
-        return check(cudnnConvolutionForward(handle_, alpha, plan.x.get(), call.x,
-                                             plan.weight.get(), call.weight, plan.convolution.get(),
-                                             static_cast<cudnnConvolutionFwdAlgo_t>(plan.algorithm),
-                                             workspace, bytes, beta, plan.y.get(), call.y));
+        return cudnnConvolutionForward(handle_, alpha, plan.x.get(), call.x, plan.weight.get(),
+                                       call.weight, plan.convolution.get(),
+                                       static_cast<cudnnConvolutionFwdAlgo_t>(plan.algorithm),
+                                       workspace, bytes, beta, plan.y.get(), call.y);
       case Pass::backward_data:
-        return check(cudnnConvolutionBackwardData(
+        return cudnnConvolutionBackwardData(
             handle_, alpha, plan.weight.get(), call.weight, plan.y.get(), call.y,
             plan.convolution.get(), static_cast<cudnnConvolutionBwdDataAlgo_t>(plan.algorithm),
-            workspace, bytes, beta, plan.x.get(), call.x));
-      case Pass::backward_weight:
-        return check(cudnnConvolutionBackwardFilter(
+            workspace, bytes, beta, plan.x.get(), call.x);
+      default:
+        return cudnnConvolutionBackwardFilter(
             handle_, alpha, plan.x.get(), call.x, plan.y.get(), call.y, plan.convolution.get(),
             static_cast<cudnnConvolutionBwdFilterAlgo_t>(plan.algorithm), workspace, bytes, beta,
-            plan.weight.get(), call.weight));
+            plan.weight.get(), call.weight);
     }
   }
 
   void check(cudnnStatus_t status) const {
-    if (status != CUDNN_STATUS_SUCCESS)
-      fail("{}: cuDNN failed: {}", op_, cudnnGetErrorString(status));
+    if (status == CUDNN_STATUS_SUCCESS) return;
+    const std::string message =
+        format_message("{}: cuDNN failed: {}", op_, cudnnGetErrorString(status));
+    if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) {
+      throw OutOfMemory(message + make_room);
+    }
+    throw Error(message);
   }
 
   template <class Descriptor>
@@ -99,7 +124,7 @@ class Cudnn {
   }
 
   Plan make_plan(const ConvolutionProblem& problem) const {
-    const cudnnDataType_t type = problem.dtype == float64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+    const cudnnDataType_t type = data_type(problem.dtype);
     Plan plan = {make(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor),
                  make(cudnnCreateTensorDescriptor, cudnnDestroyTensorDescriptor),
                  make(cudnnCreateFilterDescriptor, cudnnDestroyFilterDescriptor),
@@ -117,23 +142,22 @@ class Cudnn {
                                      problem.weight[2], problem.weight[3]));
     check(cudnnSetConvolution2dDescriptor(convolution, problem.padding[0], problem.padding[1],
                                           problem.stride[0], problem.stride[1], problem.dilation[0],
-                                          problem.dilation[1], CUDNN_CROSS_CORRELATION, type));
+                                          problem.dilation[1], CUDNN_CROSS_CORRELATION,
+                                          data_type(compute_type(problem.dtype))));
     check(cudnnSetConvolutionGroupCount(convolution, problem.groups));
-    // cuDNN's default is to use TF32.
-    const bool is_exact = type == CUDNN_DATA_FLOAT && !problem.tf32;
-    check(cudnnSetConvolutionMathType(convolution, is_exact ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH));
+    check(cudnnSetConvolutionMathType(convolution, math_type(problem)));
 
     switch (problem.pass) {
       case Pass::forward:
-        choose(plan, cudnnGetConvolutionForwardAlgorithm_v7,
+        choose(plan, problem.dtype, cudnnGetConvolutionForwardAlgorithm_v7,
                cudnnGetConvolutionForwardWorkspaceSize, x, weight, y);
         break;
       case Pass::backward_data:
-        choose(plan, cudnnGetConvolutionBackwardDataAlgorithm_v7,
+        choose(plan, problem.dtype, cudnnGetConvolutionBackwardDataAlgorithm_v7,
                cudnnGetConvolutionBackwardDataWorkspaceSize, weight, y, x);
         break;
       case Pass::backward_weight:
-        choose(plan, cudnnGetConvolutionBackwardFilterAlgorithm_v7,
+        choose(plan, problem.dtype, cudnnGetConvolutionBackwardFilterAlgorithm_v7,
                cudnnGetConvolutionBackwardFilterWorkspaceSize, x, y, weight);
     }
     return plan;
@@ -142,7 +166,7 @@ class Cudnn {
   /// Takes the first of cuDNN's ranking that works in modest memory. Timing the algorithms instead
   /// would make the host wait, and the rounding vary from run to run.
   template <class Ranked, class Measure, class First, class Second, class Result>
-  void choose(Plan& plan,
+  void choose(Plan& plan, DType dtype,
               cudnnStatus_t (*rank)(cudnnHandle_t, First, Second, cudnnConvolutionDescriptor_t,
                                     Result, int, int*, Ranked*),
               Measure measure, First first, Second second, Result result) const {
@@ -151,9 +175,11 @@ class Cudnn {
     int count = 0;
     const cudnnStatus_t status =
         rank(handle_, first, second, plan.convolution.get(), result, room, &count, ranking);
-    if (status == CUDNN_STATUS_NOT_SUPPORTED) return;
+    if (is_unsupported(status)) return;
     check(status);
     for (int i = 0; i < count; ++i) {
+      // Those that vary add into the result atomically, which would round partial sums to halves.
+      if (is_half(dtype) && ranking[i].determinism != CUDNN_DETERMINISTIC) continue;
       if (ranking[i].status == CUDNN_STATUS_SUCCESS &&
           measure(handle_, first, second, plan.convolution.get(), result, ranking[i].algo,
                   &plan.workspace_bytes) == CUDNN_STATUS_SUCCESS &&

@@ -1,8 +1,10 @@
 // platform.h on the CUDA runtime, and the plugin's entry point.
 
+#include <cuda.h>
 #include <spool/backends/cuda/geometry.h>
 #include <spool/backends/cuda/gpu.h>
 #include <spool/backends/cuda/native/check.h>
+#include <spool/backends/cuda/native/shared_library.h>
 #include <spool/backends/gpu_plugin.h>
 #include <spool/tensor/fail.h>
 
@@ -24,6 +26,17 @@ int attribute(cudaDeviceAttr which) {
   return value;
 }
 
+/// Whether this thread has chosen a device. The runtime answers "device 0" either way.
+bool has_context() {
+  struct Driver {
+    SharedLibrary library{"selecting a GPU", "libcuda.so.1"};
+    SPOOL_IMPORT(cuCtxGetCurrent);
+  };
+  static const Driver driver;
+  CUcontext context = nullptr;
+  return driver.cuCtxGetCurrent(&context) == CUDA_SUCCESS && context != nullptr;
+}
+
 std::string explain_absence(cudaError_t status) {
   int driver = 0;
   if (cudaDriverGetVersion(&driver) == cudaSuccess && driver == 0) {
@@ -39,7 +52,10 @@ void check(cudaError_t status, const char* what) {
   forget_error();
   const std::string message = format_message("{}: CUDA failed with {}: {}", what,
                                              cudaGetErrorName(status), cudaGetErrorString(status));
-  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message + make_room);
+  if (status == cudaErrorNoKernelImageForDevice) {
+    throw Error(message + "; build spool with this GPU in CMAKE_CUDA_ARCHITECTURES");
+  }
   throw Error(message);
 }
 
@@ -53,12 +69,13 @@ void launch_blocks(Job& job, const void* function, int64_t blocks, void** argume
 namespace platform {
 
 int select_device(int index) {
-  int previous = 0;
-  check(cudaGetDevice(&previous), "reading the current device");
-  // A new thread's device is 0 in name only, and the libraries need it made current.
-  thread_local bool has_selected = false;
-  if (previous != index || !has_selected) check(cudaSetDevice(index), "selecting a GPU");
-  has_selected = true;
+  // Going back to a device that the thread never chose would open it, at hundreds of megabytes.
+  int previous = index;
+  if (has_context()) {
+    check(cudaGetDevice(&previous), "reading the current device");
+    if (previous == index) return previous;
+  }
+  check(cudaSetDevice(index), "selecting a GPU");
   return previous;
 }
 
@@ -122,7 +139,10 @@ void record(Event* event, Stream* stream) {
 
 bool has_passed(Event* event) {
   const cudaError_t status = cudaEventQuery(native(event));
-  if (status == cudaErrorNotReady) return false;
+  if (status == cudaErrorNotReady) {
+    forget_error();
+    return false;
+  }
   check(status, "asking after an event");
   return true;
 }

@@ -9,7 +9,13 @@ python=${PYTHON:-python3}
 # Seconds for each step. Steps run in three rounds, so a run ends within eight minutes.
 limit=${LIMIT:-150}
 stages=" ${*:-tests sanitizer benchmark} "
-mkdir -p "$logs"
+for stage in $stages; do
+  if [[ ! $stage =~ ^(tests|sanitizer|benchmark)$ ]]; then
+    echo "run.sh: '$stage' is no stage; name any of tests, sanitizer and benchmark" >&2
+    exit 2
+  fi
+done
+mkdir -p "$logs" || exit
 : >"$logs/summary.txt"
 
 # PyTorch's own cuBLAS and cuDNN come first, so that both sides of the benchmark use the same ones.
@@ -22,6 +28,13 @@ export SPOOL_TEST_DEVICE=cuda SPOOL_FIXTURES=$here/fixtures OMP_WAIT_POLICY=pass
 libraries=$here/lib${nvidia:+:$nvidia}:$toolkit/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 with_spool=(env "LD_LIBRARY_PATH=$libraries")
 
+# This stops at once, with the reason, if the programs do not start or find no GPU.
+if ! "${with_spool[@]}" "$here/bin/test_cuda" --count >"$logs/start.log" 2>&1; then
+  echo "run.sh: nothing was run. The test program said:" >&2
+  cat "$logs/start.log" >&2
+  exit 1
+fi
+
 note() { printf '%-12s %s\n' "$1" "$2" >>"$logs/summary.txt"; }
 
 step() {
@@ -30,7 +43,6 @@ step() {
   timeout --kill-after=2 "$limit" "$@" >"$logs/$name.log" 2>&1
   case $? in
     0) result=passed ;;
-    77) result="FAILED: no GPU" ;;
     124 | 137) result="FAILED: out of time" ;;
     *) result=FAILED ;;
   esac
@@ -73,6 +85,6 @@ if [[ $stages == *" benchmark "* ]]; then
   fi
 fi
 
-nvidia-smi --query-gpu=name,driver_version --format=csv,noheader
+nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null
 cat "$logs/summary.txt"
 ! grep -q FAILED "$logs/summary.txt"

@@ -81,14 +81,18 @@ void cross_correlate(const ConvolutionCall& call) {
   const bool writes_x = p.pass == Pass::backward_data;
   std::vector<double> sums(count_of(writes_y ? p.y : writes_x ? p.x : p.weight));
   for_each_term(p, [&](int64_t i, int64_t j, int64_t k) {
-    sums[writes_y   ? k
-         : writes_x ? i
-                    : j] +=
-        double{writes_y || writes_x ? weight[j] : x[i]} * (writes_y ? x[i] : y[k]);
+    const auto at = [](const T* values, int64_t i) { return math::convert<double>(values[i]); };
+    if (writes_y) {
+      sums[k] += at(x, i) * at(weight, j);
+    } else if (writes_x) {
+      sums[i] += at(weight, j) * at(y, k);
+    } else {
+      sums[j] += at(x, i) * at(y, k);
+    }
   });
   T* out = writes_y ? y : writes_x ? x : weight;
   for (size_t i = 0; i < sums.size(); ++i) {
-    out[i] = static_cast<T>(sums[i] + (call.accumulate ? out[i] : 0));
+    out[i] = math::convert<T>(sums[i] + (call.accumulate ? math::convert<double>(out[i]) : 0));
   }
 }
 
@@ -115,13 +119,13 @@ bool platform::convolve(Job& job, const ConvolutionCall& call) {
     agree &=
         p.padding[i] >= 0 && p.y[i + 2] == (p.x[i + 2] + 2 * p.padding[i] - span) / p.stride[i] + 1;
   }
-  if (!agree) job.refuse("cuDNN would refuse these arguments");
-  if (p.dtype == float64) {
-    if (p.channels_last) return false;
-    cross_correlate<double>(call);
-  } else {
-    cross_correlate<float>(call);
-  }
+  if (!agree || !is_aligned(call)) job.refuse("cuDNN would refuse these arguments");
+  if (p.dtype == float64 && p.channels_last) return false;
+  // Which halves cuDNN declines depends on its version and the GPU. These stand for them.
+  if (is_half(p.dtype) && p.dilation != std::array{1, 1}) return false;
+  dispatch(p.dtype, [&]<class T>() {
+    if constexpr (!std::is_integral_v<T>) cross_correlate<T>(call);
+  });
   return true;
 }
 

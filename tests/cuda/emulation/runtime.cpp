@@ -51,11 +51,9 @@ int64_t resident_threads() { return 16 * 2048; }
 
 std::byte* allocate(int64_t bytes) {
   if (bytes > largest_block) return nullptr;
-  // Whole words, as on a GPU, since atomics on narrow elements touch the word around them.
-  const int64_t size = (bytes + 3) / 4 * 4;
-  auto* block = static_cast<std::byte*>(operator new(size, alignment, std::nothrow));
+  auto* block = static_cast<std::byte*>(operator new(bytes, alignment, std::nothrow));
   // An element that no kernel writes reads as NaN or -1.
-  if (block != nullptr) std::memset(block, 0xFF, size);
+  if (block != nullptr) std::memset(block, 0xFF, bytes);
   return block;
 }
 
