@@ -38,10 +38,8 @@ foreach(source IN LISTS chapters)
     add_test(NAME tutorial_${chapter} COMMAND ${launcher} $<TARGET_FILE:${chapter}> --quick)
     set_tests_properties(tutorial_${chapter} PROPERTIES LABELS tutorial SKIP_RETURN_CODE 77)
     if(launcher)
-      # CI runs as root in a container, which may have fewer cores than there are processes.
-      set_property(TEST tutorial_${chapter} PROPERTY ENVIRONMENT OMP_NUM_THREADS=1
-        OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-        OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
+      include(${PROJECT_SOURCE_DIR}/tests/distributed/launch.cmake)
+      spool_set_mpi_properties(tutorial_${chapter})
     endif()
   endif()
 endforeach()

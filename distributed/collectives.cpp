@@ -1,0 +1,96 @@
+#include <spool/autograd/grad_mode.h>
+#include <spool/distributed/data_loader.h>
+#include <spool/distributed/transfers.h>
+#include <spool/tensor/fail.h>
+
+#include <array>
+
+namespace spool::distributed {
+namespace {
+
+using namespace detail;
+
+void check_tensor(const char* op, const Tensor& x) {
+  if (!x.defined()) fail("{}: the tensor is undefined; every rank must give one", op);
+  if (x.requires_grad() && is_grad_enabled()) {
+    fail(
+        "{}: the tensor requires grad, and a collective has no derivative; give its detach(), or "
+        "call inside NoGrad",
+        op);
+  }
+}
+
+/// It waits, so that a queued kernel's error is thrown before the ranks agree.
+Tensor packed_copy(const Tensor& x, DType dtype) {
+  Tensor buffer = host_buffer(x.shape(), dtype).copy_(x);
+  buffer.wait_to_read();
+  return buffer;
+}
+
+}  // namespace
+
+int64_t get_rank() { return job().rank; }
+int64_t get_world_size() { return job().size; }
+
+Tensor all_reduce(const Tensor& tensor, ReduceOp op) {
+  constexpr std::array names = {"sum", "avg", "product", "min", "max"};
+  check_tensor("all_reduce", tensor);
+  if (op > ReduceOp::max) fail("all_reduce: {} is no ReduceOp", static_cast<int>(op));
+  if (op == ReduceOp::avg && !tensor.is_floating_point()) {
+    fail("all_reduce: {} cannot hold an average; convert it with to(), or use sum", tensor.dtype());
+  }
+  Tensor buffer = packed_copy(tensor, reduction_dtype(tensor.dtype()));
+  const Collective collective(
+      "all_reduce", {describe(tensor), fmt::format("ReduceOp::{}", names[static_cast<int>(op)])});
+  Transfers transfers;
+  transfers.start_all_reduce(buffer, op);
+  transfers.finish();
+  if (op == ReduceOp::avg) buffer /= job().size;
+  return tensor.copy_(buffer);
+}
+
+Tensor broadcast(const Tensor& tensor, int64_t src) {
+  check_tensor("broadcast", tensor);
+  if (src < 0 || src >= job().size) {
+    fail("broadcast: there is no rank {}; give a src from 0 to {}", src, job().size - 1);
+  }
+  const bool sends = src == job().rank;
+  const Tensor buffer =
+      sends ? packed_copy(tensor, tensor.dtype()) : host_buffer(tensor.shape(), tensor.dtype());
+  const Collective collective("broadcast", {describe(tensor), fmt::format("src {}", src)});
+  Transfers transfers;
+  transfers.start_broadcast(buffer, src);
+  transfers.finish();
+  return sends ? tensor : tensor.copy_(buffer);
+}
+
+std::vector<Tensor> all_gather(const Tensor& tensor) {
+  check_tensor("all_gather", tensor);
+  std::vector<Tensor> parts;
+  for (int rank = 0; rank < job().size; ++rank) {
+    parts.push_back(rank == job().rank ? packed_copy(tensor, tensor.dtype())
+                                       : host_buffer(tensor.shape(), tensor.dtype()));
+  }
+  const Collective collective("all_gather", {describe(tensor)});
+  Transfers transfers;
+  for (int rank = 0; rank < job().size; ++rank) transfers.start_broadcast(parts[rank], rank);
+  transfers.finish();
+  for (Tensor& part : parts) part = part.to(tensor.device());
+  return parts;
+}
+
+void barrier() { const Collective collective("barrier", {}); }
+
+}  // namespace spool::distributed
+
+void spool::detail::align_loaders(Batches& loader) {
+  const TensorMap state = loader.state_dict();
+  std::vector<std::string> terms;
+  for (const char* key : {"samples", "batch_size", "shuffle"}) {
+    terms.push_back(fmt::format("{} = {}", key, state.at(key).item<int64_t>()));
+  }
+  terms.push_back(fmt::format("{} batches", loader.size()));
+  { const Collective collective("DataLoader", terms); }
+  distributed::broadcast(state.at("seed"), 0);
+  loader.load_state_dict(state);
+}

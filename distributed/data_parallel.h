@@ -1,0 +1,44 @@
+#pragma once
+
+#include <spool/nn/visitor.h>
+
+#include <memory>
+
+namespace spool::distributed {
+
+struct DataParallelOptions {
+  /// Gradients are sent in buckets, each as soon as it holds this many MiB.
+  double bucket_cap_mb = 1;
+  /// Whether each `backward` ends by giving every rank the buffers of rank 0.
+  bool broadcast_buffers = true;
+};
+
+/// Keeps the ranks' copies of a module equal while each trains on its shard of a batch. It borrows
+/// the module. While it lives, a plain `loss.backward()` that reaches a parameter is an Error,
+/// since the copies would drift apart. The constructor and both members are collectives.
+class DataParallel {
+ public:
+  /// Gives every rank the parameters and buffers of rank 0.
+  template <nn::Module M>
+  explicit DataParallel(M& module, const DataParallelOptions& options = {})
+      : DataParallel(options, module) {}
+  DataParallel(DataParallel&&) noexcept;
+  DataParallel& operator=(DataParallel&&) noexcept;
+  ~DataParallel();
+
+  /// Takes the mean `loss` of this rank's `samples`, and does what `backward` on the mean loss of
+  /// all ranks' samples would do in one process. It returns that mean. With 0 samples, `loss` is
+  /// not looked at and may be undefined.
+  double backward(const Tensor& loss, double samples, const BackwardOptions& options = {});
+  /// The same, but sends no gradient: each is held back, and reaches `grad()` with those of the
+  /// next `backward`.
+  double accumulate(const Tensor& loss, double samples, const BackwardOptions& options = {});
+
+ private:
+  DataParallel(const DataParallelOptions& options, nn::ModuleRef module);
+
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace spool::distributed

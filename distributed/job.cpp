@@ -1,0 +1,214 @@
+#include <fmt/format.h>
+#include <spool/backends/runtime.h>
+#include <spool/distributed/job.h>
+#include <spool/tensor/fail.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <thread>
+
+namespace spool::detail {
+namespace {
+
+constexpr const char* ending = "the end of the program";
+
+Job this_job;
+bool owns_mpi = false;
+bool has_left = false;
+std::atomic<const char*> op_under_way = nullptr;
+const pid_t own_process = getpid();
+
+/// Open MPI sets the first; srun and other launchers set one of the others.
+bool was_launched() {
+  return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMIX_RANK") != nullptr ||
+         std::getenv("PMI_RANK") != nullptr;
+}
+
+bool holds(int (*query)(int*)) {
+  int answer = 0;
+  query(&answer);
+  return answer != 0;
+}
+
+/// Another rank may be minutes away, as when it evaluates or saves, so a long wait sleeps.
+void wait_patiently(MPI_Request request) {
+  using namespace std::chrono_literals;
+  const auto start = std::chrono::steady_clock::now();
+  for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), done == 0;) {
+    if (std::chrono::steady_clock::now() - start < 20ms) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(200us);
+    }
+  }
+}
+
+template <class T>
+std::vector<T> gather_all(const T* values, size_t count) {
+  std::vector<T> all(count * this_job.size);
+  const int bytes = static_cast<int>(count * sizeof(T));
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Iallgather(values, bytes, MPI_BYTE, all.data(), bytes, MPI_BYTE, this_job.ranks, &request);
+  wait_patiently(request);
+  return all;
+}
+
+/// What each rank is about to do, or nothing if that is the same on all.
+std::vector<std::string> differing_intents(std::string intent) {
+  struct Summary {
+    size_t hash;
+    size_t length;
+    bool operator==(const Summary&) const = default;
+  };
+  const Summary own{std::hash<std::string>()(intent), intent.size()};
+  const std::vector<Summary> summaries = gather_all(&own, 1);
+  if (std::count(summaries.begin(), summaries.end(), own) == this_job.size) return {};
+
+  size_t longest = 0;
+  for (const Summary& summary : summaries) longest = std::max(longest, summary.length);
+  intent.resize(longest);
+  const std::vector<char> texts = gather_all(intent.data(), longest);
+  std::vector<std::string> intents;
+  for (const Summary& summary : summaries) {
+    intents.emplace_back(texts.data() + intents.size() * longest, summary.length);
+  }
+  return intents;
+}
+
+/// Names the first line on which some rank differs from rank 0. The first line of all is the op.
+std::string describe_difference(const std::vector<std::string>& intents) {
+  const std::string& first = intents[0];
+  const auto other = std::find_if(intents.begin(), intents.end(),
+                                  [&](const std::string& intent) { return intent != first; });
+  const auto fork = std::mismatch(first.begin(), first.end(), other->begin(), other->end()).first;
+  const size_t start = std::string_view(first.data(), fork - first.begin()).rfind('\n') + 1;
+  const auto line_of = [&](const std::string& intent) {
+    if (start == intent.size()) return std::string("nothing more");
+    return intent.substr(start, intent.find('\n', start) - start);
+  };
+  return fmt::format("rank 0 {0} {1}, but rank {2} {0} {3}", start == 0 ? "is at" : "has",
+                     line_of(first), other - intents.begin(), line_of(*other));
+}
+
+void agree(const char* op, const std::vector<std::string>& terms) {
+  std::string intent = fmt::format("{}\n", op);
+  for (const std::string& term : terms) intent.append(term).push_back('\n');
+  const std::vector<std::string> intents = differing_intents(std::move(intent));
+  if (intents.empty()) return;
+
+  const auto find_rank = [&](bool ends) {
+    const auto is_it = [&](const std::string& text) { return text.starts_with(ending) == ends; };
+    return std::find_if(intents.begin(), intents.end(), is_it) - intents.begin();
+  };
+  if (const auto ended = find_rank(true); ended < this_job.size) {
+    const auto waiting = find_rank(false);
+    stop_job(fmt::format(
+        "rank {} ended while rank {} waits for it in {}; every rank must make the same calls",
+        ended, waiting, intents[waiting].substr(0, intents[waiting].find('\n'))));
+  }
+  fail("{}: the ranks disagree: {}; every rank must make the same calls in the same order", op,
+       describe_difference(intents));
+}
+
+/// MPI calls this as MPI_Finalize begins, whoever called that.
+int announce_end(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*extra*/) {
+  if (const char* op = op_under_way.load()) stop_job(fmt::format("it ended during {}", op));
+  std::fflush(nullptr);
+  agree(ending, {});
+  MPI_Comm_free(&this_job.ranks);
+  has_left = true;
+  return MPI_SUCCESS;
+}
+
+void leave_at_exit() {
+  // A forked child inherits this handler, but is no rank.
+  if (getpid() != own_process || holds(MPI_Finalized)) return;
+  if (!holds(MPI_Initialized) && was_launched()) job();
+  if (owns_mpi) MPI_Finalize();
+}
+
+// mpirun overlooks a rank that ends before any has started MPI, and the others then wait for it for
+// ever. So even a rank that never calls this library joins the job on its way out.
+[[maybe_unused]] const int leaves_at_exit = std::atexit(leave_at_exit);
+
+/// OpenMP's threads spin, so ranks that each took every core would slow one another many times
+/// over.
+void share_cores() {
+  MPI_Comm machine = MPI_COMM_NULL;
+  int neighbours = 1;
+  MPI_Comm_split_type(this_job.ranks, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
+  MPI_Comm_size(machine, &neighbours);
+  MPI_Comm_free(&machine);
+  if (std::getenv("OMP_NUM_THREADS") != nullptr) return;
+  const int share = static_cast<int>(std::thread::hardware_concurrency()) / neighbours;
+  set_num_threads(std::clamp(share, 1, get_num_threads()));
+}
+
+void join() {
+  if (holds(MPI_Finalized)) fail("distributed: MPI has ended; call MPI_Finalize only at the end");
+  int level = MPI_THREAD_SINGLE;
+  if (holds(MPI_Initialized)) {
+    MPI_Query_thread(&level);
+  } else if (was_launched()) {
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level);
+    owns_mpi = true;
+    // Again, so that it runs before the handlers that MPI has just added.
+    std::atexit(leave_at_exit);
+  } else {
+    return;
+  }
+  this_job.allows_threads = level >= MPI_THREAD_SERIALIZED;
+  MPI_Comm_rank(MPI_COMM_WORLD, &this_job.rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &this_job.size);
+  if (this_job.size == 1) return;
+
+  // A copy, so that the program's own messages cannot meet ours.
+  MPI_Comm_dup(MPI_COMM_WORLD, &this_job.ranks);
+  MPI_Comm_set_errhandler(this_job.ranks, MPI_ERRORS_ARE_FATAL);
+  int key = MPI_KEYVAL_INVALID;
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, announce_end, &key, nullptr);
+  MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
+  share_cores();
+}
+
+}  // namespace
+
+const Job& job() {
+  [[maybe_unused]] static const bool has_joined = (join(), true);
+  return this_job;
+}
+
+void stop_job(std::string_view reason) {
+  fmt::print(stderr, "spool: rank {} stops the job: {}\n", this_job.rank, reason);
+  std::fflush(nullptr);
+  MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+  std::_Exit(EXIT_FAILURE);
+}
+
+Collective::Collective(const char* op, const std::vector<std::string>& terms) {
+  const bool is_alone = job().size == 1;
+  if (has_left) fail("{}: MPI has ended; call it before main returns, and before MPI_Finalize", op);
+  if (const char* other = nullptr; !op_under_way.compare_exchange_strong(other, op)) {
+    fail("{}: {} is still under way; call collectives one at a time, and not from a hook", op,
+         other);
+  }
+  try {
+    if (!is_alone) agree(op, terms);
+  } catch (...) {
+    op_under_way = nullptr;
+    throw;
+  }
+}
+
+Collective::~Collective() { op_under_way = nullptr; }
+
+std::vector<double> Collective::gather(const std::vector<double>& values) const {
+  return this_job.size == 1 ? values : gather_all(values.data(), values.size());
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,73 @@
+// Jobs in which rank 1 goes wrong. The argument says how, and CMakeLists.txt what must come of it.
+
+#include <mpi.h>
+#include <spool/autograd/hooks.h>
+#include <spool/distributed/distributed.h>
+#include <spool/nn/layers.h>
+#include <spool/ops/creation.h>
+
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <string_view>
+#include <thread>
+
+namespace sp = spool;
+namespace dist = spool::distributed;
+
+namespace {
+
+using Fault = std::function<void()>;
+
+void throw_error() { throw std::runtime_error("bad sample"); }
+
+void train(const Fault& in_forward, const Fault& in_backward) {
+  sp::nn::Linear net(3, 2);
+  dist::DataParallel parallel(net, {.bucket_cap_mb = 0});
+  for (int step = 0; step < 4; ++step) {
+    const bool is_faulty = step == 2 && dist::get_rank() == 1;
+    const sp::Tensor x = sp::ones({4, 3}, {.requires_grad = true}).exp();
+    if (is_faulty && in_forward) in_forward();
+    // By then the first buckets are on their way.
+    if (is_faulty && in_backward) x.register_hook([&](const sp::Tensor&) { in_backward(); });
+    parallel.backward(net(x).mean(), 4);
+  }
+}
+
+void run_with_own_mpi(bool leaves_early) {
+  MPI_Init(nullptr, nullptr);
+  train({}, {});
+  std::printf("the sum is %d\n", dist::all_reduce(sp::ones({})).item<int>());
+  if (!leaves_early || dist::get_rank() != 1) dist::barrier();
+  MPI_Finalize();
+}
+
+/// Without starting MPI.
+bool is_rank_1() {
+  const char* rank = std::getenv("PMIX_RANK");
+  if (rank == nullptr) rank = std::getenv("PMI_RANK");
+  return rank != nullptr && std::string_view(rank) == "1";
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string_view ending = argc > 1 ? argv[1] : "";
+  if (ending == "other_shape") dist::all_reduce(sp::ones({dist::get_rank() == 1 ? 3 : 2}));
+  if (ending == "throws") train(throw_error, {});
+  if (ending == "exits_in_backward") train({}, [] { std::exit(0); });
+  if (ending == "returns_early" && dist::get_rank() != 1) dist::barrier();
+  if (ending == "returns_at_once" && !is_rank_1()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    dist::barrier();
+  }
+  if (ending.starts_with("own_mpi")) run_with_own_mpi(ending != "own_mpi");
+  try {
+    if (ending == "throws_and_catches") train(throw_error, {});
+    if (ending == "throws_in_backward") train({}, throw_error);
+  } catch (const std::exception& error) {
+    // It returns 0, so mpirun sees nothing amiss.
+    std::fprintf(stderr, "error: %s\n", error.what());
+  }
+}

@@ -1,0 +1,27 @@
+#pragma once
+
+// Every rank runs every test. A failed REQUIRE would leave the ranks out of step, so there is none.
+
+#include <doctest/doctest.h>
+#include <spool/distributed/distributed.h>
+#include <spool/spool.h>
+
+#include <functional>
+#include <string>
+
+namespace sp = spool;
+namespace dist = spool::distributed;
+
+inline int64_t rank() { return dist::get_rank(); }
+inline int64_t ranks() { return dist::get_world_size(); }
+
+/// `action` must throw an Error that holds `words`.
+inline void check_refused(const std::string& words, const std::function<void()>& action) {
+  std::string message = "nothing was thrown";
+  try {
+    action();
+  } catch (const sp::Error& error) {
+    message = error.what();
+  }
+  CHECK_MESSAGE(message.find(words) != std::string::npos, message);
+}
