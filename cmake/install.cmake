@@ -17,3 +17,8 @@ write_basic_package_version_file(spool-config-version.cmake COMPATIBILITY AnyNew
 install(FILES cmake/dependencies.cmake ${PROJECT_BINARY_DIR}/spool-config.cmake
               ${PROJECT_BINARY_DIR}/spool-config-version.cmake
         DESTINATION ${package_dir})
+
+# CPack's settings are global, so they are left to a parent project.
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/package.cmake)
+endif()

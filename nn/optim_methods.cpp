@@ -6,6 +6,7 @@
 
 #include <cmath>
 #include <type_traits>
+#include <variant>
 
 namespace spool::optim {
 
@@ -18,62 +19,61 @@ using Method = detail::kernel::OptimizerStep::Method;
 
 enum class Range { from_zero, up_to_one, below_one };
 
-// Each `describe` calls `field(name, value, range)` on the options, in the order that they are
-// saved in, and returns the optimiser's name.
+/// One option, which is a number or a flag.
+struct Field {
+  const char* name;
+  std::variant<double*, bool*> place;
+  Range range = Range::from_zero;
 
-template <class Field>
-const char* describe(SGDOptions& options, Field field) {
-  field("lr", options.lr, Range::from_zero);
-  field("momentum", options.momentum, Range::from_zero);
-  field("dampening", options.dampening, Range::up_to_one);
-  field("weight_decay", options.weight_decay, Range::from_zero);
-  field("nesterov", options.nesterov, Range::up_to_one);
-  return "SGD";
+  double get() const {
+    return std::visit([](auto* value) { return static_cast<double>(*value); }, place);
+  }
+  void set(double number) const {
+    std::visit([&]<class T>(T* value) { *value = static_cast<T>(number); }, place);
+  }
+};
+
+/// An optimiser's name, and its options in the order that they are saved in.
+struct Description {
+  const char* name;
+  std::vector<Field> fields;
+};
+
+// clang-format off
+Description describe(SGDOptions& o) {
+  return {"SGD", {{"lr", &o.lr}, {"momentum", &o.momentum},
+                  {"dampening", &o.dampening, Range::up_to_one},
+                  {"weight_decay", &o.weight_decay}, {"nesterov", &o.nesterov}}};
 }
 
-template <class Field>
-const char* describe(AdagradOptions& options, Field field) {
-  field("lr", options.lr, Range::from_zero);
-  field("lr_decay", options.lr_decay, Range::from_zero);
-  field("weight_decay", options.weight_decay, Range::from_zero);
-  field("initial_accumulator_value", options.initial_accumulator_value, Range::from_zero);
-  field("eps", options.eps, Range::from_zero);
-  return "Adagrad";
+Description describe(AdagradOptions& o) {
+  return {"Adagrad", {{"lr", &o.lr}, {"lr_decay", &o.lr_decay}, {"weight_decay", &o.weight_decay},
+                      {"initial_accumulator_value", &o.initial_accumulator_value},
+                      {"eps", &o.eps}}};
 }
 
-template <class Field>
-const char* describe(RMSpropOptions& options, Field field) {
-  field("lr", options.lr, Range::from_zero);
-  field("alpha", options.alpha, Range::up_to_one);
-  field("eps", options.eps, Range::from_zero);
-  field("weight_decay", options.weight_decay, Range::from_zero);
-  field("momentum", options.momentum, Range::from_zero);
-  field("centered", options.centered, Range::up_to_one);
-  return "RMSprop";
+Description describe(RMSpropOptions& o) {
+  return {"RMSprop", {{"lr", &o.lr}, {"alpha", &o.alpha, Range::up_to_one}, {"eps", &o.eps},
+                      {"weight_decay", &o.weight_decay}, {"momentum", &o.momentum},
+                      {"centered", &o.centered}}};
 }
 
-template <class Field>
-const char* describe(AdadeltaOptions& options, Field field) {
-  field("lr", options.lr, Range::from_zero);
-  field("rho", options.rho, Range::up_to_one);
-  field("eps", options.eps, Range::from_zero);
-  field("weight_decay", options.weight_decay, Range::from_zero);
-  return "Adadelta";
+Description describe(AdadeltaOptions& o) {
+  return {"Adadelta", {{"lr", &o.lr}, {"rho", &o.rho, Range::up_to_one}, {"eps", &o.eps},
+                       {"weight_decay", &o.weight_decay}}};
 }
 
 template <class Options>
 concept AdamLike = std::is_same_v<Options, AdamOptions> || std::is_same_v<Options, AdamWOptions>;
 
-template <AdamLike Options, class Field>
-const char* describe(Options& options, Field field) {
-  field("lr", options.lr, Range::from_zero);
-  field("the first beta", options.betas.first, Range::below_one);
-  field("the second beta", options.betas.second, Range::below_one);
-  field("eps", options.eps, Range::from_zero);
-  field("weight_decay", options.weight_decay, Range::from_zero);
-  field("amsgrad", options.amsgrad, Range::up_to_one);
-  return std::is_same_v<Options, AdamOptions> ? "Adam" : "AdamW";
+template <AdamLike Options>
+Description describe(Options& o) {
+  return {std::is_same_v<Options, AdamOptions> ? "Adam" : "AdamW",
+          {{"lr", &o.lr}, {"the first beta", &o.betas.first, Range::below_one},
+           {"the second beta", &o.betas.second, Range::below_one}, {"eps", &o.eps},
+           {"weight_decay", &o.weight_decay}, {"amsgrad", &o.amsgrad}}};
 }
+// clang-format on
 
 // `step` counts from 1.
 
@@ -134,21 +134,23 @@ Recipe recipe_for(const Options& options, int64_t step) {
 template <class Options>
 const char* name_of() {
   Options options;
-  return describe(options, [](const char*, auto&, Range) {});
+  return describe(options).name;
 }
 
 template <class Options>
 Options checked(Options options) {
-  describe(options, [](const char* field, double value, Range range) {
+  for (const Field& field : describe(options).fields) {
+    const double value = field.get();
+    const Range range = field.range;
     const bool fits = range == Range::from_zero   ? std::isfinite(value)
                       : range == Range::up_to_one ? value <= 1
                                                   : value < 1;
-    if (value >= 0 && fits) return;
-    fail("{}: {} is {}; it must be 0 or more, and {}", name_of<Options>(), field, value,
+    if (value >= 0 && fits) continue;
+    fail("{}: {} is {}; it must be 0 or more, and {}", name_of<Options>(), field.name, value,
          range == Range::from_zero   ? "finite"
          : range == Range::up_to_one ? "at most 1"
                                      : "less than 1");
-  });
+  }
   if constexpr (std::is_same_v<Options, SGDOptions>) {
     if (options.nesterov && (options.momentum == 0 || options.dampening != 0)) {
       fail("SGD: nesterov needs a momentum and no dampening, but they are {} and {}",
@@ -161,7 +163,7 @@ Options checked(Options options) {
 template <class Options>
 std::vector<double> to_settings(Options options) {
   std::vector<double> values;
-  describe(options, [&](const char*, double value, Range) { values.push_back(value); });
+  for (const Field& field : describe(options).fields) values.push_back(field.get());
   return values;
 }
 
@@ -169,8 +171,7 @@ template <class Options>
 Options from_settings(const std::vector<double>& values) {
   Options options;
   const double* next = values.data();
-  describe(options,
-           [&]<class T>(const char*, T& value, Range) { value = static_cast<T>(*next++); });
+  for (const Field& field : describe(options).fields) field.set(*next++);
   return checked(options);
 }
 

@@ -15,14 +15,7 @@ namespace {
 
 using namespace detail;
 using Pass = kernel::Convolution::Pass;
-
-/// What the passes of one convolution have in common.
-struct Plan {
-  const char* op;
-  kernel::Convolution kernel;
-  Pair x_size;
-  Pair y_size;
-};
+using Plan = SlidingPlan<kernel::Convolution>;
 
 Tensor backward_data(const Plan& plan, const Tensor& grad_y, const Tensor& weight);
 Tensor backward_weight(const Plan& plan, const Tensor& grad_y, const Tensor& x,

@@ -11,11 +11,7 @@ namespace {
 using namespace detail;
 using Kind = kernel::Pooling::Kind;
 
-struct Plan {
-  const char* op;
-  kernel::Pooling kernel;
-  Pair x_size;
-  Pair y_size;
+struct Plan : SlidingPlan<kernel::Pooling> {
   /// Whether the operands have their channels last, or are contiguous.
   bool channels_last = false;
   /// Whether the caller wants the positions of a max, which otherwise only the tape needs.
@@ -89,10 +85,10 @@ Plan plan_windows(const char* op, const Sliding& sliding, const Tensor& images, 
   if (slides[0].padding > slides[0].size / 2 || slides[1].padding > slides[1].size / 2) {
     fail("{}: padding {} must be at most half of the kernel size {}", op, padding, size);
   }
-  return {op,
-          {.height = slides[0], .width = slides[1]},
-          image_size(images),
-          sliding.window_counts(image_size(images), slides, ceil_mode)};
+  return {{op,
+           {.height = slides[0], .width = slides[1]},
+           image_size(images),
+           sliding.window_counts(image_size(images), slides, ceil_mode)}};
 }
 
 ValuesAndIndices max_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size,
@@ -134,7 +130,7 @@ Tensor adaptive_avg_pool(const char* op, int64_t axes, const Tensor& x, const Sh
   if (images.size(2) == 0 || images.size(3) == 0) {
     fail("{}: the input {} has an empty spatial axis", op, x.shape());
   }
-  Plan plan = {op, {}, image_size(images), sliding.option("output_size", output_size, 1)};
+  Plan plan = {{op, {}, image_size(images), sliding.option("output_size", output_size, 1)}};
   plan.kernel.kind = Kind::adaptive_average;
   return sliding.from_images(pool(plan, images).values);
 }

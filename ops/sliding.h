@@ -13,6 +13,15 @@ namespace spool::detail {
 /// A height and a width.
 using Pair = std::array<int64_t, 2>;
 
+/// What the forward and backward passes of one call have in common.
+template <class Kernel>
+struct SlidingPlan {
+  const char* op;
+  Kernel kernel;
+  Pair x_size;
+  Pair y_size;
+};
+
 /// The checks and conversions for one call of an op with one or two spatial axes.
 class Sliding {
  public:

@@ -28,6 +28,8 @@ while ((${#later[@]} > 1)); do
   fi
 done
 
+python3 tests/docs/check_reference.py "$build"
+
 echo "ruff and mypy"
 ruff check --quiet .
 ruff format --quiet --diff .

@@ -6,7 +6,7 @@ library_packages=(g++ cmake ninja-build libdnnl-dev libopenblas-openmp-dev libhw
 test_packages=(doctest-dev libdlpack-dev libopenmpi-dev openmpi-bin git dataset-fashion-mnist)
 bench_packages=(libbenchmark-dev libeigen3-dev python3 python3-venv time)
 octave_packages=(octave-dev)
-lint_packages=(clang-format clang-tidy libclang-dev llvm-dev libomp-dev "${octave_packages[@]}")
+lint_packages=(clang clang-format clang-tidy libclang-dev llvm-dev libomp-dev "${octave_packages[@]}")
 fuzz_packages=(clang libclang-rt-dev libomp-dev)
 
 # need PACKAGE...: installs those that are missing.

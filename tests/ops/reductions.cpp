@@ -391,3 +391,26 @@ TEST_CASE("reductions refuse bad arguments") {
   CHECK_THROWS_WITH_AS(sum_out(ones({2}), x, 0), Contains("sum_out:"), Error);
   CHECK_THROWS_WITH_AS(diff(x, -1), Contains("diff: n is -1"), Error);
 }
+
+TEST_CASE("cdist") {
+  const TensorOptions exact = {.dtype = float64, .device = test_device()};
+  const Tensor a = tensor({{0, 0}, {3, 4}}, exact).requires_grad_();
+  const Tensor b = tensor({{0, 0}, {6, 8}, {3, 0}}, exact);
+  CHECK(cdist(a, b).to_vector<double>() == Doubles{0, 10, 3, 5, 5, 4});
+  CHECK(cdist(a, b, 1).to_vector<double>() == Doubles{0, 14, 3, 7, 7, 4});
+  CHECK(cdist(a, b, inf).to_vector<double>() == Doubles{0, 8, 3, 4, 4, 4});
+  CHECK(cdist(a, b, 0).to_vector<double>() == Doubles{0, 2, 1, 2, 2, 1});
+  // Two points that coincide add nothing to the gradient.
+  CHECK(allclose(grad(cdist(a, b).sum(), {a})[0], tensor({{-1.6, -0.8}, {0, 1}}, exact)));
+  CHECK(cdist(a.to(float16), b.to(float16)).dtype() == float16);
+
+  // Enough rows for several parts, and batches that broadcast.
+  const Tensor many = randn({2, 1, 301, 9}, exact);
+  const Tensor others = randn({3, 40, 9}, exact);
+  CHECK(allclose(cdist(many, others), norm(many.unsqueeze(-2) - others.unsqueeze(-3), 2, -1)));
+
+  CHECK(cdist(ones({0, 2}), ones({3, 2})).shape() == Shape{0, 3});
+  CHECK(equal(cdist(ones({2, 0}), ones({3, 0}), inf), zeros({2, 3})));
+  CHECK_THROWS_WITH(cdist(ones({2, 1}), ones({2, 3})), Contains("[2, 1] and [2, 3]"));
+  CHECK_THROWS_WITH(cdist(a, b, -1), Contains("p is -1"));
+}

@@ -1,27 +1,23 @@
-# Uses spool as its users do: installed, and through FetchContent.
+# Uses this build as its users do: from the CPack archive, and through FetchContent. matrix.sh also
+# builds the library again, with each compiler, shared and static.
 
 function(run)
   execute_process(COMMAND ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
 endfunction()
 
 file(REMOVE_RECURSE ${WORK})
-run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${WORK}/prefix)
-
-# The README's first example is the program that is built.
-file(READ ${SOURCE}/README.md readme)
-string(REGEX MATCH "```cpp\n([^`]*)```" example "${readme}")
-file(WRITE ${WORK}/example.cpp "${CMAKE_MATCH_1}")
-file(WRITE ${WORK}/houses.csv
-  "NumRooms,RoofType,Price\nNA,NA,127500\n2,NA,106000\n4,Slate,178100\nNA,NA,140000\n")
+run(${CPACK} --config ${BUILD}/CPackConfig.cmake -G TGZ -B ${WORK} -D CPACK_PACKAGE_FILE_NAME=prefix)
+file(ARCHIVE_EXTRACT INPUT ${WORK}/prefix.tar.gz DESTINATION ${WORK})
 
 set(configure ${CMAKE_COMMAND} -S ${SOURCE}/tests/package/consumer -G ${GENERATOR}
-  -DCMAKE_CXX_COMPILER=${COMPILER} -DEXAMPLE=${WORK}/example.cpp)
+  -DCMAKE_CXX_COMPILER=${COMPILER})
 run(${configure} -B ${WORK}/installed -DCMAKE_PREFIX_PATH=${WORK}/prefix)
 run(${CMAKE_COMMAND} --build ${WORK}/installed)
-run(${WORK}/installed/example WORKING_DIRECTORY ${WORK})
+run(${WORK}/installed/train)
 
 # Building the library a second time would take minutes, so this only configures.
-run(${configure} -B ${WORK}/fetched -DFETCH_FROM=${SOURCE} -DSPOOL_CUDA=OFF)
+run(${configure} -B ${WORK}/fetched -DGIT_URL=unused -DFETCHCONTENT_SOURCE_DIR_SPOOL=${SOURCE}
+  -DSPOOL_CUDA=OFF)
 
 # Installed headers stay light, and those in folders need nothing but the standard library.
 file(GLOB_RECURSE headers ${WORK}/prefix/include/spool/*.h)
