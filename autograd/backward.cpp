@@ -85,13 +85,14 @@ class Pass {
     if (!impl.entry) {
       fail(
           "{}: the tensor does not require grad, so it has no tape; call requires_grad_() on an "
-          "input first, and compute outside NoGrad",
+          "input first, compute outside NoGrad, and take a gradient that is to be differentiated "
+          "with create_graph",
           op_);
     }
     if (!seed.defined() && impl.numel != 1) {
       fail(
           "{}: a non-scalar tensor, here of shape {}, needs a seed gradient; pass one of that "
-          "shape, or reduce the tensor to a scalar with sum() or mean()",
+          "shape (to grad, in grad_outputs), or reduce the tensor to a scalar with sum() or mean()",
           op_, impl.shape);
     }
     if (seed.defined() && (impl_of(seed).shape != impl.shape || seed.device() != impl.device)) {

@@ -1,6 +1,6 @@
 """Fails if docs/reference.md leaves out a public name: check_reference.py BUILD_FOLDER.
 
-clang lists what the headers in include/spool declare. A name must stand, as code, in a table row
+clang lists what the installed headers declare. A name must stand, as code, in a table row
 or paragraph that also names its class or namespace, there or in the heading above.
 """
 
@@ -33,11 +33,12 @@ Name = tuple[str, ...]
 
 
 def declarations(build: Path) -> Iterator[Node]:
-    headers = sorted((ROOT / "include" / "spool").glob("*.h"))
+    headers = [path.name for path in (ROOT / "include" / "spool").glob("*.h")]
+    headers.append("distributed/distributed.h")
     command = ["clang++", "-std=c++20", "-fsyntax-only", "-xc++", "-"]
     command += ["-Xclang", "-ast-dump=json", "-Xclang", "-ast-dump-filter=spool"]
     command += [f"-I{ROOT / 'include'}", f"-I{build / 'include'}"]
-    source = "".join(f"#include <spool/{header.name}>\n" for header in headers)
+    source = "".join(f"#include <spool/{header}>\n" for header in headers)
     dump = subprocess.check_output(command, input=source, text=True)
     for text in re.findall(r"^\{.*?^\}", dump, re.MULTILINE | re.DOTALL):
         node = json.loads(text)

@@ -7,7 +7,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 source "$root/scripts/packages.sh"
 need "${library_packages[@]}" git ccache clang libomp-dev dpkg-dev file
 
-work=$(mktemp -d)
+work=${XDG_CACHE_HOME:-$HOME/.cache}/spool-matrix
+rm -rf "$work" && mkdir -p "$work"
 trap 'rm -rf "$work"' EXIT
 cp -r "$root/tests/package/consumer" "$work/consumer"
 commit=$(git -C "$root" rev-parse HEAD)
