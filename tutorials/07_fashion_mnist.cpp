@@ -12,7 +12,7 @@ namespace {
 
 FashionMnist look_at_the_data() {
   section("The data");
-  say("Zalando Research photographed and labelled these articles. Each image is 28 by 28 shades of "
+  say("These labelled pictures of clothes come from Zalando Research. Each is 28 by 28 shades of "
       "grey.");
   const FashionMnist data =
       load_fashion_mnist(book::data_folder(fashion_mnist_folder), book::quick() ? 5000 : 60000);

@@ -68,7 +68,7 @@ void many_kernels() {
   };
   SHOW((gradient(ours) - gradient(theirs)).abs().max()).is(0);
 
-  say("The price is memory: the matrix holds each pixel 25 times. conv2d never builds it.");
+  say("The price is memory: the matrix holds each pixel 25 times. conv2d does without it.");
   SHOW(sp::im2col(x, 5, {.padding = 2}).numel() / x.numel()).is(25);
   fmt::print("    expand and multiply  {:6.2f} ms\n",
              book::milliseconds([&] { expand_and_multiply(x, weight); }));

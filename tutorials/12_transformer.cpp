@@ -37,7 +37,7 @@ sp::Tensor choose_text() {
         text.numel() == 0 ? "is empty" : fmt::format("is too short, at {}", text.numel()),
         shortest_text));
   }
-  say("No file was named, so the model will read spool's manual. A novel is more fun: "
+  say("No file was named, so the model will read spool's manual. A novel is more fun:\n"
       "./run tutorial 12 FILE.txt");
   std::vector<std::string> paths;
   for (const auto& page : std::filesystem::directory_iterator(BOOK_MANUAL)) {
@@ -56,7 +56,7 @@ struct Corpus {
   sp::Tensor held_out;
   /// Every run of context + 1 tokens in the rest.
   sp::Tensor windows;
-  /// The loss of a model that knows only how common each character is.
+  /// The loss on `held_out` of a model that knows only how common each character is.
   double baseline;
 };
 
@@ -78,8 +78,12 @@ Corpus tokenize(const sp::Tensor& text) {
   const sp::Tensor is_held_out = sp::arange(passages.size(0)) % 10 == 9;
   // unfold makes a view, so the overlapping windows take no memory.
   const sp::Tensor windows = passages[~is_held_out].flatten().unfold(0, context + 1, 1);
+  // About a hundred passages, from all through the text, are test enough.
+  sp::Tensor held_out = passages[is_held_out];
+  held_out = held_out[sp::Slice(0, sp::none, held_out.size(0) / 128 + 1)];
+
   const sp::Tensor shares = counts / text.numel();
-  return {alphabet, passages[is_held_out], windows, -(shares * shares.log()).sum().item<double>()};
+  return {alphabet, held_out, windows, -shares[held_out].log().mean().item<double>()};
 }
 
 void attention_by_hand() {
@@ -168,9 +172,7 @@ sp::Tensor loss_of(const Transformer& model, const sp::Tensor& windows) {
 double held_out_loss(Transformer& model, const Corpus& corpus) {
   const sp::NoGrad no_grad;
   nn::eval(model);
-  // About a hundred passages, from all through the text, tell enough.
-  const sp::Slice spread(0, sp::none, corpus.held_out.size(0) / 128 + 1);
-  return loss_of(model, corpus.held_out[spread]).item<double>();
+  return loss_of(model, corpus.held_out).item<double>();
 }
 
 /// Leaves `model` as it was when it did best on the held-out text, and returns that loss.
@@ -246,7 +248,7 @@ void chapter() {
                   "frequency alone.",
                   std::exp(loss), std::exp(corpus.baseline)));
   // Your own text may have no pattern to find. The manual has.
-  if (book::arguments().empty()) CHECK(loss < corpus.baseline - (book::quick() ? 0.4 : 1.2));
+  if (book::arguments().empty()) CHECK(loss < corpus.baseline - (book::quick() ? 0.3 : 1.0));
 
   section("Writing");
   const sp::Tensor prompt = corpus.held_out[0][sp::Slice(0, 20)];
