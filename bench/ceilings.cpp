@@ -68,6 +68,9 @@ double multiply_and_add(int64_t steps) {
   hn::Vec<decltype(tag)> sums[chains];
 #pragma GCC unroll 12
   for (int i = 0; i < chains; ++i) sums[i] = hn::Set(tag, opaque * static_cast<T>(i));
+    // Unrolled, since on Skylake a branch that lies across a 32-byte boundary halves a short loop's
+    // speed.
+#pragma GCC unroll 16
   for (int64_t step = 0; step < steps; ++step) {
 #pragma GCC unroll 12
     for (auto& sum : sums) sum = hn::MulAdd(sum, half, half);
@@ -145,26 +148,27 @@ namespace {
 HWY_EXPORT(compute);
 HWY_EXPORT(move_bytes);
 
-/// The least time of `samples` runs of `body(thread)` on every thread.
+/// Runs `body(thread)` on all threads at once, `samples` times, and returns the least time in which
+/// they could share that work out, each at the best speed that it showed.
 template <class Body>
 double least_seconds(int samples, const Body& body) {
-  double least = HUGE_VAL;
+  double rate = 0;
+#pragma omp parallel reduction(+ : rate)
   for (int sample = 0; sample < samples; ++sample) {
+#pragma omp barrier
     const double start = omp_get_wtime();
-#pragma omp parallel
     body(omp_get_thread_num());
-    least = std::min(least, omp_get_wtime() - start);
+    rate = std::max(rate, 1 / (omp_get_wtime() - start));
   }
-  return least;
+  return omp_get_max_threads() / rate;
 }
 
 double peak_flops(bool is_double) {
   constexpr int64_t steps = 1 << 17;
   const double flops_of_a_step = HWY_DYNAMIC_DISPATCH(compute)(is_double, 1);
-  const double seconds = least_seconds(8, [&](int) {
-    HWY_DYNAMIC_DISPATCH(compute)
-    (is_double, steps);
-  });
+  const double seconds =
+      least_seconds(8, [&](int) { HWY_DYNAMIC_DISPATCH(compute)
+                                  (is_double, steps); });
   return flops_of_a_step * steps * omp_get_max_threads() / seconds;
 }
 
