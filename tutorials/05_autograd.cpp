@@ -14,9 +14,8 @@ void first_gradient() {
   RUN(const sp::Tensor x = sp::arange(4.0).requires_grad_(true));
   RUN(const sp::Tensor y = 2 * sp::dot(x, x));
   SHOW(y).is(28);
-  SHOW(sp::tape_to_string(y));
 
-  say("There is no gradient until backward plays that tape. By calculus it should be 4 x.");
+  say("There is no gradient until backward plays the tape. By calculus it should be 4 x.");
   SHOW(x.grad().defined()).is(false);
   RUN(y.backward());
   SHOW(x.grad()).is({0, 4, 8, 12});
@@ -55,6 +54,10 @@ void detach() {
   RUN(const sp::Tensor x = sp::arange(4.0).requires_grad_(true));
   SHOW(sp::grad((x * x * x).sum(), {x})[0]).is({0, 3, 12, 27});
   SHOW(sp::grad(((x * x).detach() * x).sum(), {x})[0]).is({0, 1, 4, 9});
+
+  say("Here are their tapes. A constant appears as _.");
+  SHOW(sp::tape_to_string(x * x * x));
+  SHOW(sp::tape_to_string((x * x).detach() * x));
 
   say("NoGrad stops all recording until the end of its scope.");
   RUN(const sp::NoGrad no_grad);

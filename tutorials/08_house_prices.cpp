@@ -140,16 +140,16 @@ sp::Tensor predict(const std::string& model_path, const sp::Table& rows) {
   return model(X);
 }
 
-sp::Tensor predict_for_new_rows(const TableArguments& files, const std::string& model_path) {
+sp::Tensor predict_for_new_rows(const sp::Table& rows, const std::string& target,
+                                const std::string& model_path) {
   section("Predictions for a second file");
   say("New rows are filled and scaled with the saved statistics, never with their own: a house "
       "must "
       "get the same price whatever else is in its file.");
-  if (files.paths.size() == 1) fmt::print("No second file was named, so the first stands in.\n\n");
-  const sp::Table rows = sp::read_csv(files.paths.back(), files.csv);
+
   const sp::Tensor predictions = predict(model_path, rows);
 
-  const sp::Table answers = rows.with_column({"predicted " + files.target, predictions});
+  const sp::Table answers = rows.with_column({"predicted " + target, predictions});
   const std::string path = book::output_path("predictions.csv");
   sp::write_csv(path, answers);
   fmt::print("{}\n\nThe predictions are in {}\n", to_string(answers, 6), path);
@@ -160,11 +160,13 @@ void chapter() {
   section("The data");
   const TableArguments files = choose_files();
   const sp::Table table = read_examples(files);
+  if (files.paths.size() == 1) say("No second file was named, so the first will stand in for it.");
+  const sp::Table new_rows = sp::read_csv(files.paths.back(), files.csv);
   const std::string model_path = book::output_path("model.safetensors");
 
   const double decay = choose_decay(table, files.target);
   train_and_save(table, files.target, decay, model_path);
-  const sp::Tensor predictions = predict_for_new_rows(files, model_path);
+  const sp::Tensor predictions = predict_for_new_rows(new_rows, files.target, model_path);
 
   if (book::arguments().empty()) {
     say("We made these houses up, so we can look at the true prices. The error is about what the "

@@ -80,7 +80,7 @@ void asynchrony() {
 
 /// A chain of ops, each of which must wait for the one before and keeps only one thread busy.
 sp::Tensor chain(sp::Tensor x) {
-  for (int i = 0; i < 100; ++i) x = x.sin().sort().values;
+  for (int i = 0; i < 300; ++i) x = sp::erf(x);
   return x;
 }
 
@@ -88,9 +88,9 @@ void when_it_pays() {
   section("When it pays");
   say("Queueing costs a little, and an op that already fills every core gains nothing. The engine "
       "pays where there is independent work in pieces too small to split, such as two chains of "
-      "short sorts.");
-  const sp::Tensor x = sp::randn({4000});
-  const sp::Tensor y = sp::randn({4000});
+      "ops on 12,000 elements. How much it gains depends on how many cores are free.");
+  const sp::Tensor x = sp::randn({12000}, {.dtype = sp::float64});
+  const sp::Tensor y = sp::randn({12000}, {.dtype = sp::float64});
   sp::Tensor in_order;
   sp::Tensor queued;
   fmt::print("    in order  {:6.1f} ms\n",

@@ -34,7 +34,8 @@ sp::Tensor choose_text() {
     if (text.numel() >= shortest_text) return text;
     throw sp::Error(fmt::format(
         "'{}' {}; it takes {} characters to train at all, and 100,000 or more to train well", path,
-        text.numel() == 0 ? "is empty" : fmt::format("is too short, at {}", text.numel()),
+        text.numel() == 0 ? "is empty"
+                          : fmt::format("is too short, with {} characters", text.numel()),
         shortest_text));
   }
   say("No file was named, so the model will read spool's manual. A novel is more fun:\n"
