@@ -30,9 +30,8 @@ using namespace std::chrono_literals;
 
 constexpr size_t most_tasks = 4096;
 constexpr int64_t most_held_bytes = int64_t{512} << 20;
-/// Results are allocated as they are issued, so a longer queue than this would push them out of the
-/// processor's cache.
-constexpr size_t ample_tasks_per_thread = 4;
+/// With this many queued, the issuing thread does more good by running them than by adding more.
+constexpr size_t ample_tasks_per_thread = 16;
 
 /// Waking a thread takes longer than a small op, so one that is idle looks out for this long first.
 constexpr auto spin_time = 50us;

@@ -8,7 +8,9 @@ namespace {
 
 constexpr size_t most_unreported = 1024;
 
-bool runs_later(const Task* a, const Task* b) { return b->precedes(*a); }
+bool runs_later(const Task* a, const Task* b) {
+  return a->is_urgent != b->is_urgent ? b->is_urgent : b->rank < a->rank;
+}
 
 void copy_launch(Task& task, const Launch& launch) {
   const Operands& given = launch.operands;
@@ -16,16 +18,37 @@ void copy_launch(Task& task, const Launch& launch) {
   task.kernel.assign(kernel, kernel + launch.kernel_size);
   task.views.clear();
   task.views.reserve(given.output_count + given.input_count);
-  task.operands.clear();
-  const auto copy = [&](const View* view) {
-    task.operands.push_back(view != nullptr ? &task.views.emplace_back(*view) : nullptr);
+  task.operands.assign(given.output_count + given.input_count, nullptr);
+  const auto copy = [&](size_t position, const View& view) {
+    task.operands[position] = &task.views.emplace_back(view);
   };
-  std::for_each_n(given.outputs, given.output_count, copy);
-  std::for_each_n(given.inputs, given.input_count, copy);
+  // In the order of `for_each_access`.
+  for (size_t i = 0; i < given.input_count; ++i) {
+    if (given.has_in(i)) copy(given.output_count + i, given.in(i));
+  }
+  for (size_t i = 0; i < given.output_count; ++i) {
+    if (given.has_out(i)) copy(i, given.out(i));
+  }
   task.launch = launch;
   task.launch.kernel = task.kernel.data();
   task.launch.operands.outputs = task.operands.data();
   task.launch.operands.inputs = task.operands.data() + given.output_count;
+}
+
+/// Gives the memory of `dying` to an output of `heir`, which is ready. See Note [Warm memory].
+void bequeath(Ledger& dying, const Task& heir) {
+  for (const Task::Use& use : heir.uses) {
+    Ledger& output = *use.ledger;
+    const auto is_same = [&](const Task::Use& other) { return other.ledger == &output; };
+    if (use.access == Access::replace && output.is_abandoned && output.device == dying.device &&
+        output.storage->size() == dying.storage->size() &&
+        std::count_if(heir.uses.begin(), heir.uses.end(), is_same) == 1) {
+      std::swap(dying.storage, output.storage);
+      dying.storage->set_ledger(&dying);
+      output.storage->set_ledger(&output);
+      return;
+    }
+  }
 }
 
 void add_leaders(const Ledger& ledger, Access access, std::vector<Ticket>& tickets) {
@@ -90,11 +113,12 @@ void TaskGraph::adopt(Storage& storage) {
   close_if_unused(*ledger);
 }
 
-void TaskGraph::link(Task& task, Ledger& ledger, Access access) {
+void TaskGraph::link(Task& task, const Task::Use& use) {
+  Ledger& ledger = *use.ledger;
   ++ledger.uses;
-  task.uses.push_back({&ledger, access});
-  add_leaders(ledger, access, task.leaders);
-  if (access != Access::read) {
+  task.uses.push_back(use);
+  add_leaders(ledger, use.access, task.leaders);
+  if (use.access != Access::read) {
     ledger.writer = task.ticket();
     ledger.readers.clear();
     return;
@@ -119,22 +143,24 @@ void TaskGraph::add(const Launch& launch, int threads, const void* issuer) {
   task.leaders.clear();
   task.followers.clear();
   task.uses.clear();
+  View* copy = task.views.data();
   for_each_access(launch, [&](const TensorImpl& tensor, Access access) {
-    link(task, open_ledger(tensor), access);
+    while (copy->numel == 0) ++copy;
+    link(task, {&open_ledger(tensor), access, copy++, tensor.data - tensor.storage->data()});
   });
   std::erase_if(task.leaders, [&](const Ticket& leader) { return leader.task == &task; });
   for (const Ticket& leader : task.leaders) leader.task->followers.push_back(&task);
   task.unfinished_leaders = task.leaders.size();
-  if (task.unfinished_leaders == 0) make_ready(task);
+  if (task.unfinished_leaders == 0) make_ready(task, static_cast<int64_t>(task.number));
 }
 
-void TaskGraph::make_ready(Task& task) {
-  for (const auto& [ledger, access] : task.uses) {
-    if (access == Access::replace || !ledger->failure) continue;
-    if (!task.failure || ledger->failure->origin < task.failure->origin) {
-      task.failure = ledger->failure;
-    }
+void TaskGraph::make_ready(Task& task, int64_t rank) {
+  for (const Task::Use& use : task.uses) {
+    const std::shared_ptr<Failure>& failure = use.ledger->failure;
+    if (use.access == Access::replace || !failure) continue;
+    if (!task.failure || failure->origin < task.failure->origin) task.failure = failure;
   }
+  task.rank = rank;
   std::vector<Task*>& heap = ready_[static_cast<size_t>(task.lane)];
   heap.push_back(&task);
   std::push_heap(heap.begin(), heap.end(), runs_later);
@@ -150,20 +176,29 @@ Task& TaskGraph::take(Lane lane) {
   std::pop_heap(heap.begin(), heap.end(), runs_later);
   Task& task = *heap.back();
   heap.pop_back();
+  for (const Task::Use& use : task.uses) use.view->data = use.ledger->storage->data() + use.offset;
   return task;
 }
 
 void TaskGraph::finish(Task& task, std::exception_ptr error) {
   if (error) task.failure = remember(std::move(error), task.number);
   task.number = 0;
-  for (const auto& [ledger, access] : task.uses) {
-    if (access != Access::read) ledger->failure = task.failure;
-    --ledger->uses;
-    close_if_unused(*ledger);
+  for (const Task::Use& use : task.uses) {
+    if (use.access != Access::read) use.ledger->failure = task.failure;
   }
   task.failure = nullptr;
+  const Task* heir = nullptr;
   for (Task* follower : task.followers) {
-    if (--follower->unfinished_leaders == 0) make_ready(*follower);
+    if (--follower->unfinished_leaders != 0) continue;
+    // A small follower goes next, so that a chain stays on the core that has its values.
+    const bool is_small = follower->lane == Lane::single;
+    make_ready(*follower, is_small ? --lowest_rank_ : static_cast<int64_t>(follower->number));
+    heir = follower;
+  }
+  for (const Task::Use& use : task.uses) {
+    Ledger& ledger = *use.ledger;
+    if (--ledger.uses == 0 && ledger.is_abandoned && heir != nullptr) bequeath(ledger, *heir);
+    close_if_unused(ledger);
   }
   tasks_.give_back(task);
 }

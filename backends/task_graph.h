@@ -6,6 +6,11 @@
 // A task follows the last writer of each storage that it uses and, if it writes the storage, every
 // reader since. A task that fails marks the storages that it was to write. One that would read a
 // marked storage is skipped and passes the mark on, and only replacing all the values removes it.
+//
+// Note [Warm memory]
+// A result is allocated as its op is issued, so a queued chain would write to a new, cold block at
+// every step. But once no tensor is left to show an intermediate, nobody can tell where it lies. So
+// before it is written it changes blocks with an input of the step before, which has just died.
 
 #include <spool/backends/engine.h>
 #include <spool/backends/watched_launch.h>
@@ -52,10 +57,15 @@ struct Task {
   struct Use {
     Ledger* ledger;
     Access access;
+    /// The operand, and how far into the storage it starts.
+    View* view;
+    ptrdiff_t offset;
   };
 
   /// Counts up from 1 in the order of issue, and is 0 once the task has finished.
   uint64_t number = 0;
+  /// Of the tasks that are ready in a lane and equally urgent, the lowest rank goes first.
+  int64_t rank = 0;
   Lane lane = Lane::single;
   int threads = 1;
   /// Stands for the thread that issued it.
@@ -79,7 +89,7 @@ struct Task {
   std::vector<const View*> operands;
 
   Ticket ticket() { return {this, number}; }
-  /// Urgent tasks go first, and otherwise the older.
+  /// Between lanes, urgent tasks go first, and otherwise the older.
   bool precedes(const Task& other) const {
     return is_urgent != other.is_urgent ? is_urgent : number < other.number;
   }
@@ -178,8 +188,8 @@ class TaskGraph {
   void for_each_ledger(const TensorImpl& tensor, Action action);
   Ledger& open_ledger(const TensorImpl& tensor);
   void close_if_unused(Ledger& ledger);
-  void link(Task& task, Ledger& ledger, Access access);
-  void make_ready(Task& task);
+  void link(Task& task, const Task::Use& use);
+  void make_ready(Task& task, int64_t rank);
   std::shared_ptr<Failure> remember(std::exception_ptr error, uint64_t origin);
 
   Recycler<Task> tasks_;
@@ -189,6 +199,7 @@ class TaskGraph {
   std::vector<Task*> ready_[3];
   std::vector<std::shared_ptr<Failure>> unreported_;
   uint64_t last_number_ = 0;
+  int64_t lowest_rank_ = 0;
   int64_t held_bytes_ = 0;
 };
 

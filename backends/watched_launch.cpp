@@ -71,6 +71,17 @@ double cost_of(const Kernel& kernel, const Operands& operands) {
   }
 }
 
+/// A family that is not listed is taken to read its outputs, which is always safe.
+template <class Kernel>
+bool overwrites(const Kernel& launched) {
+  using namespace kernel;
+  if constexpr (requires { launched.accumulates; }) {
+    if (launched.accumulates) return false;
+  }
+  return is_one_of<Kernel, Copy, Transfer, Map, Sequence, Random, Reduce, Scan, Gather, Matmul,
+                   Softmax, LayerNorm, Convolution, Pooling>;
+}
+
 /// An element that a view broadcasts counts once.
 int64_t bytes_touched(const Operands& operands, int64_t extent) {
   int64_t bytes = 0;
@@ -101,13 +112,11 @@ class Inspector final : public Backend {
  private:
   template <class Kernel>
   void inspect(const Kernel& kernel) {
-    using namespace kernel;
     const Operands& operands = launch_.operands;
     launch_.kernel_size = sizeof(Kernel);
-    launch_.on_gpu = is_one_of<Kernel, Transfer> || !first_output(operands).device.is_cpu();
+    launch_.on_gpu = is_one_of<Kernel, kernel::Transfer> || !first_output(operands).device.is_cpu();
     launch_.wants_team = cost_of(kernel, operands) >= 2 * cpu::parallel_grain;
-    // Any other family writes to a caller's tensor only by updating it.
-    launch_.overwrites = is_one_of<Kernel, Copy, Transfer, Map, Sequence, Random>;
+    launch_.overwrites = overwrites(kernel);
     if (launch_.label.op == nullptr) return;
     launch_.issued = profile_clock();
     launch_.bytes = bytes_touched(operands, extent_of<Kernel>(operands));

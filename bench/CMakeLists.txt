@@ -44,3 +44,4 @@ if(SPOOL_LIBTORCH)
 endif()
 
 add_subdirectory(csv)
+add_subdirectory(engine)

@@ -6,3 +6,4 @@ foreach(isa avx512 avx2 sse4 portable)
   spool_add_variant(autograd ${isa} SPOOL_CPU_ISA=${isa} "--test-case=fault:*"
     "--test-case-exclude=*2^31*,*deep*")
 endforeach()
+spool_add_variant(autograd async SPOOL_TEST_ASYNC=1 "--test-case-exclude=*2^31*,*deep*")

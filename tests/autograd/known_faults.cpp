@@ -212,7 +212,10 @@ TEST_CASE("fault: a deep graph overflows the stack") {
 
 FAULT("memory grows in a loop that never calls backward") {
   const Tensor w = ones({64, 64}).requires_grad_();
-  const auto held = [] { return memory_stats(test_device()).allocated_bytes; };
+  const auto held = [] {
+    wait_all();
+    return memory_stats(test_device()).allocated_bytes;
+  };
   const int64_t before = held();
   for (int i = 0; i < 20; ++i) {
     Tensor y = exp(tanh(matmul(w, w)));

@@ -250,10 +250,11 @@ TEST_CASE("softmax and the losses refuse bad operands") {
 
   CHECK_THROWS_WITH_AS(softmax(target, 0), Contains("softmax"), Error);
   CHECK_THROWS_WITH_AS(log_softmax(logits, 2), Contains("log_softmax"), Error);
-  CHECK_THROWS_WITH_AS(cross_entropy(logits, tensor({0, 3})),
+  CHECK_THROWS_WITH_AS(cross_entropy(logits, tensor({0, 3})).wait_to_read(),
                        Contains("target 3 is out of range for 3 classes"), Error);
-  CHECK_THROWS_WITH_AS(cross_entropy(logits, tensor({-1, 0})), Contains("target -1"), Error);
-  CHECK_THROWS_WITH_AS(cross_entropy(logits, tensor({-1, 0}), {.weight = ones({3})}),
+  CHECK_THROWS_WITH_AS(cross_entropy(logits, tensor({-1, 0})).wait_to_read(), Contains("target -1"),
+                       Error);
+  CHECK_THROWS_WITH_AS(cross_entropy(logits, tensor({-1, 0}), {.weight = ones({3})}).wait_to_read(),
                        Contains("cross_entropy"), Error);
   CHECK_THROWS_WITH_AS(cross_entropy(logits, target.to(float32)), Contains("to(int64)"), Error);
   CHECK_THROWS_WITH_AS(cross_entropy(logits, target.view({2, 1})),
@@ -264,7 +265,8 @@ TEST_CASE("softmax and the losses refuse bad operands") {
                        Contains("label_smoothing"), Error);
   CHECK_THROWS_WITH_AS(cross_entropy(logits, logits, {.ignore_index = 0}), Contains("ignore_index"),
                        Error);
-  CHECK_THROWS_WITH_AS(nll_loss(logits, tensor({0, 3})), Contains("nll_loss"), Error);
+  CHECK_THROWS_WITH_AS(nll_loss(logits, tensor({0, 3})).wait_to_read(), Contains("nll_loss"),
+                       Error);
   CHECK_THROWS_WITH_AS(mse_loss(zeros({4, 1}), zeros({4})), Contains("[4, 1] and the target [4]"),
                        Error);
   CHECK_THROWS_WITH_AS(huber_loss(logits, logits, Reduction::mean, 0), Contains("delta"), Error);
