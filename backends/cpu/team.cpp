@@ -38,6 +38,7 @@ class alignas(cache_line) Seat {
     // Locking orders this after the sleeper's last look at the state.
     { const std::lock_guard lock(mutex_); }
     changed_.notify_all();
+    std::this_thread::yield();  // woken on this core, the sleeper must run before it can move
   }
 
   /// Both sides may try to take an offer, and one succeeds.
