@@ -3,9 +3,11 @@
 #include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/parallel.h>
 #include <spool/backends/cpu/reduce_loops.h>
+#include <spool/backends/cpu/row_kernel.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/kernels/indexing.h>
 #include <spool/backends/loop_plan.h>
+#include <spool/backends/runtime.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/layout.h>
@@ -14,6 +16,7 @@
 #include <atomic>
 #include <cstring>
 #include <optional>
+#include <utility>
 
 namespace spool::detail::cpu {
 namespace {
@@ -32,14 +35,26 @@ auto dispatch_size(DType dtype, const Visitor& visitor) {
 template <int N, class Body>
 void for_each_run(const LoopPlan<N>& plan, int64_t begin, int64_t end, const Body& body) {
   const int64_t length = plan.sizes[0];
+  const int64_t height = plan.ndim > 1 ? plan.sizes[1] : 1;
   int64_t row = begin < length ? 0 : begin / length;
-  for (int64_t skipped = begin - row * length; begin < end; ++row, skipped = 0) {
-    int64_t offsets[N];
-    plan.locate(1, row, offsets);
-    for (int k = 0; k < N; ++k) offsets[k] += skipped * plan.strides[0][k];
-    const int64_t count = std::min(length - skipped, end - begin);
-    body(offsets, count);
-    begin += count;
+  int64_t skipped = begin - row * length;
+  // Locating a run divides, so that is done only where the second axis starts again.
+  while (begin < end) {
+    int64_t first[N];
+    plan.locate(1, row, first);
+    const int64_t rows = height - (row < height ? row : row % height);
+    for (int64_t down = 0; down < rows && begin < end; ++down, skipped = 0) {
+      int64_t offsets[N];
+#pragma GCC unroll 3
+      for (int k = 0; k < N; ++k) {
+        offsets[k] = first[k] + skipped * plan.strides[0][k];
+        if (down > 0) offsets[k] += down * plan.strides[1][k];
+      }
+      const int64_t count = std::min(length - skipped, end - begin);
+      body(offsets, count);
+      begin += count;
+    }
+    row += rows;
   }
 }
 
@@ -138,6 +153,71 @@ class Lookup {
 /// The operands of the plan that Gather and Scatter walk; `plain` is the output or the values.
 enum Role { plain, table, places };
 
+/// Some positions on the innermost axis, and where each operand has the first of them.
+template <class T>
+struct Run {
+  T* elements = nullptr;
+  T* entries = nullptr;
+  const int64_t* places = nullptr;
+  int64_t count = 0;
+};
+
+/// Moves a packed `row` a cache line at a time, prefetching what lies ahead in it and then in
+/// `next`.
+template <class T, class MoveRow>
+void stream_row(Run<T> row, Run<T> next, MoveRow move_row) {
+  constexpr int64_t size = sizeof(T);
+  constexpr int64_t line = 64 / size;
+  const int64_t lead = std::min(row.count, prefetch_distance);
+  int64_t i = 0;
+  const auto move_until = [&](int64_t end, Run<T> ahead, int64_t distance) {
+    for (; i + line <= end; i += line) {
+      prefetch(ahead.elements, (i + distance) * size);
+      prefetch(ahead.entries, (i + distance) * size);
+      move_row(row.elements + i, row.entries + i, line);
+    }
+  };
+  move_until(row.count - lead, row, lead);
+  move_until(row.count, next, lead - row.count);
+  if (i < row.count) move_row(row.elements + i, row.entries + i, row.count - i);
+}
+
+/// Moves packed elements to or from their places in one row of the table. The processor cannot
+/// foresee the jumps, so the same ones are prefetched in the row that is `row_stride` further on.
+template <class T, class Move>
+[[gnu::always_inline]] inline void jump_in_row(Run<T> run, int64_t row_stride, Move move) {
+  int64_t i = 0;
+  for (; i + 4 <= run.count; i += 4) {
+    prefetch(run.entries, (row_stride + run.places[i]) * int64_t{sizeof(T)});
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < 4; ++j) move(run.elements[i + j], run.entries[run.places[i + j]]);
+  }
+  for (; i < run.count; ++i) move(run.elements[i], run.entries[run.places[i]]);
+}
+
+/// The same for two rows with the same places, which are then read once. The two rows after them
+/// are prefetched from end to end.
+template <class T, class Move>
+void jump_in_two_rows(Run<T> first, Run<T> second, Move move) {
+  constexpr int64_t size = sizeof(T);
+  const int64_t plain_gap = 2 * (second.elements - first.elements) * size;
+  const int64_t table_gap = 2 * (second.entries - first.entries) * size;
+  const int64_t table_pace = (4 * table_gap + first.count - 1) / first.count;
+  const auto move_both = [&](int64_t i) {
+    const int64_t place = first.places[i];
+    move(first.elements[i], first.entries[place]);
+    move(second.elements[i], second.entries[place]);
+  };
+  int64_t i = 0;
+  for (int64_t swept = table_gap; i + 4 <= first.count; i += 4, swept += table_pace) {
+    prefetch(first.elements, plain_gap + 2 * i * size);
+    prefetch(first.entries, swept);
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < 4; ++j) move_both(i + j);
+  }
+  for (; i < first.count; ++i) move_both(i);
+}
+
 /// Calls `move(plain_element, table_element)` for the positions from `begin` to `end`, or
 /// `move_row(plain_elements, table_elements, count)` where both lie side by side.
 template <class T, class Move, class MoveRow>
@@ -146,30 +226,65 @@ void walk(const LoopPlan<3>& plan, int64_t begin, int64_t end, T* plain_data, T*
   const int64_t plain_stride = plan.strides[0][plain];
   const int64_t table_stride = plan.strides[0][table];
   const int64_t place_stride = plan.strides[0][places];
-  const int64_t row_stride = plan.ndim > 1 ? plan.strides[1][table] : 0;
-  for_each_run(plan, begin, end, [=](const int64_t* offsets, int64_t count) {
-    T* elements = plain_data + offsets[plain];
-    T* entries = table_data + offsets[table];
-    const int64_t* place = place_data + offsets[places];
-    if (plain_stride == 1 && table_stride == 1 && place_stride == 0) {
-      move_row(elements, entries + *place * scale, count);
-    } else if (plain_stride == 1 && table_stride == 0 && place_stride == 1 && scale == 1) {
-      // The processor cannot foresee jumps within a row, so the same ones are fetched for the next.
-      const auto next_row = reinterpret_cast<uintptr_t>(entries) + row_stride * sizeof(T);
-      int64_t i = 0;
-      for (; i + 4 <= count; i += 4) {
-        __builtin_prefetch(reinterpret_cast<const void*>(next_row + place[i] * sizeof(T)));
-#pragma GCC unroll 4
-        for (int64_t j = 0; j < 4; ++j) move(elements[i + j], entries[place[i + j]]);
+  const auto each_run = [&](auto body) {
+    for_each_run(plan, begin, end, [=](const int64_t* offsets, int64_t count) {
+      body(Run<T>{plain_data + offsets[plain], table_data + offsets[table],
+                  place_data + offsets[places], count});
+    });
+  };
+
+  // A run waits until the next one is known, if it is long enough to repay that.
+  constexpr int64_t long_run = 32;
+  Run<T> waiting;
+  if (plain_stride == 1 && table_stride == 1 && place_stride == 0) {
+    const bool streams = plan.count_from(0) >= streamed_elements && plan.sizes[0] >= long_run;
+    each_run([&](Run<T> row) {
+      row.entries += *row.places * scale;
+      if (!streams) return move_row(row.elements, row.entries, row.count);
+      stream_row(std::exchange(waiting, row), row, move_row);
+    });
+    stream_row(waiting, waiting, move_row);
+  } else if (plain_stride == 1 && table_stride == 0 && place_stride == 1 && scale == 1) {
+    const int64_t row_stride = plan.ndim > 1 ? plan.strides[1][table] : 0;
+    // Fetching whole rows pays only if most of their cache lines will be used.
+    const bool in_pairs =
+        plan.sizes[0] >= long_run && row_stride > 0 && row_stride <= 2 * plan.sizes[0];
+    each_run([&](Run<T> run) {
+      if (!in_pairs) return jump_in_row(run, row_stride, move);
+      if (run.places == waiting.places && run.count == waiting.count &&
+          run.entries != waiting.entries) {
+        jump_in_two_rows(std::exchange(waiting, {}), run, move);
+      } else {
+        jump_in_row(std::exchange(waiting, run), row_stride, move);
       }
-      for (; i < count; ++i) move(elements[i], entries[place[i]]);
-    } else {
-      for (int64_t i = 0; i < count; ++i) {
-        move(elements[i * plain_stride],
-             entries[place[i * place_stride] * scale + i * table_stride]);
+    });
+    jump_in_row(waiting, row_stride, move);
+  } else {
+    each_run([=](Run<T> run) {
+      for (int64_t i = 0; i < run.count; ++i) {
+        move(run.elements[i * plain_stride],
+             run.entries[run.places[i * place_stride] * scale + i * table_stride]);
       }
+    });
+  }
+}
+
+/// Puts the axes of a row-major plan for Scatter in the order of memory, as far as the values and
+/// the table agree on it. Only the axes along which indices can repeat must keep their order.
+void follow_memory(LoopPlan<3>& plan, int64_t scale) {
+  const auto belongs_inside = [&](const int64_t* outer, const int64_t* inner) {
+    const auto table_step = [&](const int64_t* strides) {
+      return std::abs(strides[table] != 0 ? strides[table] : scale);
+    };
+    return (outer[table] != 0 || inner[table] != 0) && table_step(outer) < table_step(inner) &&
+           std::abs(outer[plain]) <= std::abs(inner[plain]);
+  };
+  for (int placed = 1; placed < plan.ndim; ++placed) {
+    for (int axis = placed; axis > 0 && belongs_inside(plan.strides[axis], plan.strides[axis - 1]);
+         --axis) {
+      plan.swap_axes(axis, axis - 1);
     }
-  });
+  }
 }
 
 template <class T>
@@ -186,9 +301,78 @@ void add_row(const T* __restrict values, T* __restrict entries, int64_t count) {
   constexpr int64_t group = 16;  // a fixed length is what lets the compiler use SIMD
   int64_t i = 0;
   for (; std::is_floating_point_v<T> && i + group <= count; i += group) {
+#pragma GCC unroll 4
     for (int64_t j = 0; j < group; ++j) entries[i + j] = add(entries[i + j], values[i + j]);
   }
   for (; i < count; ++i) entries[i] = add(entries[i], values[i]);
+}
+
+using FourFloats [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
+
+/// Calls `use(i, column)` with element i of each of four rows, for each i below `count`.
+template <class Use>
+[[gnu::always_inline]] inline void for_each_column(const float* rows, int64_t stride, int64_t count,
+                                                   Use use) {
+  int64_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    prefetch(rows, 4 * (stride + i) * int64_t{sizeof(float)});
+    const auto row = [&](int k) {
+      return *reinterpret_cast<const FourFloats*>(rows + k * stride + i);
+    };
+    const FourFloats low01 = __builtin_shufflevector(row(0), row(1), 0, 4, 1, 5);
+    const FourFloats low23 = __builtin_shufflevector(row(2), row(3), 0, 4, 1, 5);
+    const FourFloats high01 = __builtin_shufflevector(row(0), row(1), 2, 6, 3, 7);
+    const FourFloats high23 = __builtin_shufflevector(row(2), row(3), 2, 6, 3, 7);
+    use(i, __builtin_shufflevector(low01, low23, 0, 1, 4, 5));
+    use(i + 1, __builtin_shufflevector(low01, low23, 2, 3, 6, 7));
+    use(i + 2, __builtin_shufflevector(high01, high23, 0, 1, 4, 5));
+    use(i + 3, __builtin_shufflevector(high01, high23, 2, 3, 6, 7));
+  }
+  for (; i < count; ++i) {
+    use(i, FourFloats{rows[i], rows[stride + i], rows[2 * stride + i], rows[3 * stride + i]});
+  }
+}
+
+/// Adds packed rows of values to packed rows of `length` entries, all at the same places. Four rows
+/// are interleaved, so that one vector add serves them all. Returns how many rows that did.
+int64_t add_by_fours(const LoopPlan<3>& plan, const float* values, float* entries,
+                     const int64_t* place, int64_t length) {
+  const int64_t value_stride = plan.strides[1][plain];
+  const int64_t entry_stride = plan.strides[1][table];
+  const Scratch<float> memory(4 * length);
+  auto* sums = reinterpret_cast<FourFloats*>(memory.data());
+  int64_t done = 0;
+  for (; done + 4 <= plan.sizes[1]; done += 4) {
+    float* rows = entries + done * entry_stride;
+    for_each_column(rows, entry_stride, length,
+                    [=](int64_t i, FourFloats column) { sums[i] = column; });
+    for_each_column(values + done * value_stride, value_stride, plan.sizes[0],
+                    [=](int64_t i, FourFloats column) { sums[place[i]] += column; });
+    // Transposing the squares again undoes the interleaving.
+    int64_t i = 0;
+    for (; i + 4 <= length; i += 4) {
+      for_each_column(memory.data() + 4 * i, 4, 4, [=](int64_t k, FourFloats part) {
+        *reinterpret_cast<FourFloats*>(rows + k * entry_stride + i) = part;
+      });
+    }
+    for (; i < length; ++i) {
+      for (int k = 0; k < 4; ++k) rows[k * entry_stride + i] = sums[i][k];
+    }
+  }
+  return done;
+}
+
+/// Whether `add_by_fours` can do a Scatter's sums, and has enough of them to repay the
+/// interleaving.
+bool suits_fours(const LoopPlan<3>& plan, const Operands& operands) {
+  constexpr int64_t longest_cached_row = 16384;
+  const View& target = operands.out();
+  const int64_t* along = plan.strides[0];
+  const int64_t* across = plan.strides[1];
+  return target.dtype == float32 && operands.input_count == 2 && target.strides[0] == 1 &&
+         plan.ndim == 2 && along[plain] == 1 && along[table] == 0 && along[places] == 1 &&
+         across[table] != 0 && across[places] == 0 &&
+         target.shape[0] <= std::min(plan.sizes[0], longest_cached_row);
 }
 
 /// Packs the `count` elements that `mask` selects from `begin` on; `element(i)` is the ith.
@@ -225,7 +409,7 @@ void run(const kernel::Gather& kernel, const Operands& operands) {
           plan, begin, end, out.as<T>(), lookup.rest().as<T>(), lookup.places().as<int64_t>(),
           lookup.scale(), [](T& element, T entry) { element = entry; },
           [](T* elements, const T* entries, int64_t count) {
-            std::copy_n(entries, count, elements);
+            std::memcpy(elements, entries, count * sizeof(T));
           });
     });
   });
@@ -236,7 +420,8 @@ void run(const kernel::Scatter& kernel, const Operands& operands) {
   if (values.numel == 0) return;
   const Lookup lookup(operands, operands.out(), kernel.wrap_negative);
   const View* const views[] = {&values, &lookup.rest(), &lookup.places()};
-  const LoopPlan<3> whole(values.shape, views, LoopPlan<3>::Order::row_major);
+  LoopPlan<3> whole(values.shape, views, LoopPlan<3>::Order::row_major);
+  follow_memory(whole, lookup.scale());
 
   // Indices may repeat, so threads share out an axis of the table that is not indexed. Each element
   // is then written by one thread, in row-major order.
@@ -244,31 +429,42 @@ void run(const kernel::Scatter& kernel, const Operands& operands) {
   while (axis > 0 && whole.strides[axis][table] == 0) --axis;
   const int64_t size = whole.sizes[axis];
   const int64_t stride = std::abs(whole.strides[axis][table]);
-  const int64_t grain = stride == 0 ? size : std::max(grain_for(values.numel / size), 32 / stride);
+  int64_t grain = stride == 0 ? size : std::max(grain_for(values.numel / size), 32 / stride);
+  // Each piece of the innermost axis walks all the indices, so there a thread takes only one.
+  if (axis == 0) grain = std::max(grain, size / get_num_threads());
+  const bool by_fours = kernel.accumulate && suits_fours(whole, operands);
 
-  parallel_for(size, grain, [&](int64_t begin, int64_t end) {
-    LoopPlan<3> plan = whole;
-    plan.sizes[axis] = end - begin;
-    const auto scatter = [&]<class T>(auto move, auto move_row) {
-      walk(plan, 0, plan.count_from(0), values.as<T>() + begin * plan.strides[axis][plain],
-           lookup.rest().as<T>() + begin * plan.strides[axis][table],
-           lookup.places().as<int64_t>() + begin * plan.strides[axis][places], lookup.scale(), move,
-           move_row);
-    };
-    if (kernel.accumulate) {
-      dispatch(values.dtype, [&]<class T>() {
-        scatter.template operator()<T>(
-            [](T value, T& entry) { entry = add(entry, value); },
-            [](const T* row, T* entries, int64_t count) { add_row(row, entries, count); });
+  parallel_for(
+      size, by_fours ? std::max<int64_t>(grain, 8) : grain, [&](int64_t begin, int64_t end) {
+        LoopPlan<3> plan = whole;
+        plan.sizes[axis] = end - begin;
+        if (by_fours) {
+          begin += add_by_fours(plan, values.as<float>() + begin * plan.strides[axis][plain],
+                                lookup.rest().as<float>() + begin * plan.strides[axis][table],
+                                lookup.places().as<int64_t>(), operands.out().shape[0]);
+          plan.sizes[axis] = end - begin;
+        }
+        const auto scatter = [&]<class T>(auto move, auto move_row) {
+          walk(plan, 0, plan.count_from(0), values.as<T>() + begin * plan.strides[axis][plain],
+               lookup.rest().as<T>() + begin * plan.strides[axis][table],
+               lookup.places().as<int64_t>() + begin * plan.strides[axis][places], lookup.scale(),
+               move, move_row);
+        };
+        if (kernel.accumulate) {
+          dispatch(values.dtype, [&]<class T>() {
+            scatter.template operator()<T>(
+                [](T value, T& entry) { entry = add(entry, value); },
+                [](const T* row, T* entries, int64_t count) { add_row(row, entries, count); });
+          });
+        } else {
+          dispatch_size(values.dtype, [&]<class T>() {
+            scatter.template operator()<T>([](T value, T& entry) { entry = value; },
+                                           [](const T* row, T* entries, int64_t count) {
+                                             std::memcpy(entries, row, count * sizeof(T));
+                                           });
+          });
+        }
       });
-    } else {
-      dispatch_size(values.dtype, [&]<class T>() {
-        scatter.template operator()<T>(
-            [](T value, T& entry) { entry = value; },
-            [](const T* row, T* entries, int64_t count) { std::copy_n(row, count, entries); });
-      });
-    }
-  });
 }
 
 void run(const kernel::Compact&, const Operands& operands) {

@@ -65,6 +65,51 @@ TEST_CASE("index_select and index_add") {
   }
 }
 
+TEST_CASE("index_select_out writes to any layout, and to its own input") {
+  const Tensor x = arange(12.0).reshape({3, 4});
+  const Tensor index = tensor({2, 0, 2});
+  const Tensor expected = x.index_select(0, index);
+  for (const Tensor& out : {empty({3, 4}), empty({4, 3}).t(), empty({3, 4}, {float64})}) {
+    CHECK(index_select_out(out, x, 0, index).data_ptr() == out.data_ptr());
+    CHECK(equal(out.to(float32), expected));
+  }
+  CHECK_THROWS_WITH_AS(index_select_out(empty({2, 4}), x, 0, index), Contains("shape"), Error);
+  CHECK_THROWS_WITH_AS(index_select_out(x, x, 0, tensor({0, 1, 3})), Contains("index 3"), Error);
+  CHECK(equal(index_select_out(x, x, 0, index), expected));
+
+  const Tensor leaf = ones({3}, {.requires_grad = true});
+  index_select_out(empty({3}), leaf, 0, index).sum().backward();
+  CHECK(leaf.grad().to_vector<int>() == Ints{1, 0, 2});
+}
+
+TEST_CASE("large selections and sums of rows are the same in either memory order") {
+  manual_seed(0);
+  for (const int64_t width : {5, 37, 1031}) {
+    const int64_t count = 300000 / width;
+    const Tensor index = randint(0, 7, {count});
+    const Tensor values = randn({count, width});
+    const auto by_columns = [](const Tensor& x) { return x.t().contiguous().t(); };
+
+    const Tensor sums = zeros({7, width}).index_add_(0, index, values);
+    CHECK(allclose(sums.to(float64), matmul(one_hot(index, 7).t().to(float64), values.to(float64)),
+                   {.rtol = 1e-4, .atol = 1e-2}));
+    CHECK(equal(zeros({width, 7}).t().index_add_(0, index, by_columns(values)), sums));
+    CHECK(equal(sums.index_select(0, index), by_columns(sums).index_select(0, index)));
+  }
+}
+
+TEST_CASE("columns are selected and summed like rows, wherever the threads' ranges end") {
+  manual_seed(0);
+  for (const Shape& shape : {Shape{1, 1, 71}, {1, 3, 71}, {1, 4, 71}, {1, 301, 71}, {2, 301, 71}}) {
+    const Tensor x = randn(shape).narrow(2, 1, 67);
+    const Tensor index = randint(0, 67, {131});
+    const Tensor picked = x.index_select(2, index);
+    CHECK(equal(picked.mT(), x.mT().contiguous().index_select(1, index)));
+    CHECK(equal(index_add(x, 2, index, picked).mT(),
+                index_add(x.mT().contiguous(), 1, index, picked.mT().contiguous())));
+  }
+}
+
 TEST_CASE("gather and scatter_add") {
   for (const int64_t dim : {0, 1}) {
     const auto gathered = [=](const Arrays& x) {

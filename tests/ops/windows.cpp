@@ -163,6 +163,25 @@ TEST_CASE("an infinite gradient stays inside its window") {
   CHECK(x.grad().to_vector<float>() == std::vector<float>{INFINITY, INFINITY, 2, 2, 2, 1});
 }
 
+TEST_CASE("max pooling with indices gives each winner's position in its channel") {
+  using Ints = std::vector<int>;
+  const Tensor planes =
+      tensor({{{1., 5., 2., 2.}, {5., 0., 2., 2.}}, {{0., 1., 2., 3.}, {4., 9., 8., 7.}}});
+  for (const Tensor& layout : {planes, planes.movedim(0, -1).contiguous().movedim(-1, 0)}) {
+    const Tensor x = layout.detach().requires_grad_();
+    const auto [values, indices] = max_pool2d_with_indices(x, 2);
+    CHECK(values.to_vector<int>() == Ints{5, 2, 9, 8});
+    CHECK(indices.dtype() == int64);
+    CHECK(indices.shape() == Shape{2, 1, 2});
+    CHECK(indices.to_vector<int>() == Ints{1, 2, 5, 6});
+    values.sum().backward();
+    CHECK(nonzero(x.grad().flatten()).to_vector<int>() == Ints{1, 2, 13, 14});
+  }
+  const Tensor line = tensor({{3, 1, 4, 1, 5}});
+  CHECK(max_pool1d_with_indices(line, 3, {.stride = 2, .padding = 1}).indices.to_vector<int>() ==
+        Ints{0, 2, 4});
+}
+
 TEST_CASE("max_pool2d") {
   for (const int64_t stride : {1, 2}) {
     check_row({.op =
