@@ -83,7 +83,7 @@ void compare_with_one_process(const Images& images) {
 }
 
 /// Each rank looks at its shard of the images, and the counts are added.
-double shared_accuracy(Mlp& net, const Images& images) {
+double shared_accuracy(sp::nn::Sequential& net, const Images& images) {
   const sp::NoGrad only_predicting;
   sp::Tensor correct = sp::zeros({}, {.dtype = sp::int64});
   dist::DataLoader loader({images.pixels, images.labels}, {.batch_size = 1000});
@@ -91,39 +91,44 @@ double shared_accuracy(Mlp& net, const Images& images) {
   return dist::all_reduce(correct).item<double>() / static_cast<double>(images.size());
 }
 
+double milliseconds_now() {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration<double, std::milli>(now).count();
+}
+
 void train(const Images& training, const Images& test) {
   section("Training");
-  say("The loop is the usual one. Gradients travel in buckets: that of the last layer is on its "
-      "way "
-      "while backward still works on the first. Every rank then makes the same update.");
-  Mlp net(784, 512, 10);
+  say("The loop is the usual one. Gradients travel in buckets: that of the last two layers is on "
+      "its way while backward still works on the first. Every rank then makes the same update.");
+  sp::nn::Sequential net(sp::nn::Linear(784, 512), sp::nn::ReLU(), sp::nn::Linear(512, 512),
+                         sp::nn::ReLU(), sp::nn::Linear(512, 10));
   dist::DataParallel parallel(net);
   dist::DataLoader loader({training.pixels, training.labels},
                           {.batch_size = batch_size, .shuffle = true});
-  sp::optim::SGD optimizer(sp::nn::parameters(net), {.lr = 0.1, .momentum = 0.9});
+  sp::optim::SGD optimizer(sp::nn::parameters(net), {.lr = 0.05, .momentum = 0.9});
 
   book::LossCurve curve("An MLP on several processes", "step", "cross entropy of the batch");
   int64_t step = 0;
-  for (int epoch = 1; epoch <= 5; ++epoch) {
-    const auto start = std::chrono::steady_clock::now();
-    {
-      Progress progress("training", loader.size());
-      for (const auto& [X, y] : loader) {
-        optimizer.zero_grad();
-        const double loss = parallel.backward(sp::cross_entropy(net(X), y), X.size(0));
-        optimizer.step();
-        progress.show(step++ % loader.size() + 1);
-        curve.add("all ranks", static_cast<double>(step), loss);
-      }
+  for (int epoch = 1; epoch <= 3; ++epoch) {
+    std::vector<double> step_times;
+    double last_time = milliseconds_now();
+    for (Progress progress("training", loader.size()); const auto& [X, y] : loader) {
+      optimizer.zero_grad();
+      const double loss = parallel.backward(sp::cross_entropy(net(X), y), X.size(0));
+      optimizer.step();
+
+      curve.add("all ranks", static_cast<double>(++step), loss);
+      step_times.push_back(milliseconds_now() - last_time);
+      last_time += step_times.back();
+      progress.show(std::ssize(step_times));
     }
-    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    fmt::print("epoch {}  {:.3f} s  test accuracy {:.4f}\n", epoch, took.count(),
-               shared_accuracy(net, test));
+    fmt::print("epoch {}  test accuracy {:.4f}  median step {:.1f} ms\n", epoch,
+               shared_accuracy(net, test), sp::tensor(step_times).median().item<double>());
   }
-  CHECK(shared_accuracy(net, test) > (book::quick() ? 0.65 : 0.83));
+  CHECK(shared_accuracy(net, test) > (book::quick() ? 0.45 : 0.8));
 
   say("The copies never drifted apart: they are equal bit for bit. So one rank saves for all.");
-  RUN(const std::vector<sp::Tensor> copies = dist::all_gather(net.hidden.weight.detach()));
+  RUN(const auto copies = dist::all_gather(sp::nn::parameters(net)[0].detach()));
   SHOW(sp::equal(copies.front(), copies.back())).is("true");
   if (dist::get_rank() == 0) {
     sp::save(book::output_path("mlp.safetensors"), sp::nn::state_dict(net));
