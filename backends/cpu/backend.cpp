@@ -57,7 +57,10 @@ Backend& backend() {
 
 const char* cpu_instruction_set() {
   backend();
-  const int64_t usable = hwy::SupportedTargets() & HWY_TARGETS;
+  const int64_t allowed = hwy::SupportedTargets();
+  // Asking points Highway's dispatch at the machine's best, disabled or not.
+  hwy::GetChosenTarget().Update(allowed);
+  const int64_t usable = allowed & HWY_TARGETS;
   const int64_t best = usable & -usable;
   for (const InstructionSet& set : instruction_sets) {
     if (set.target == best) return set.name;
