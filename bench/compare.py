@@ -50,7 +50,11 @@ def parse_options() -> argparse.Namespace:
     add("--build", type=Path, default=Path("build"), help=argparse.SUPPRESS)
     add("--list-targets", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.rounds < 1 or options.seconds <= 0 or (options.threads or 0) < 0:
+    if (
+        options.rounds < 1
+        or options.seconds <= 0
+        or (options.threads is not None and options.threads < 1)
+    ):
         parser.error("--rounds, --seconds and --threads must be positive")
     if options.save and not options.save.parent.is_dir():
         parser.error(f"--save: there is no folder {options.save.parent}")
@@ -65,7 +69,7 @@ def programs_for(options: argparse.Namespace) -> dict[str, Path]:
     if options.libtorch or options.peers:
         programs["libtorch"] = peers / "bench_libtorch"
     programs["Eigen"] = peers / ("bench_eigen_avx2" if options.avx2 else "bench_eigen")
-    if options.filter == "." and (Path(__file__).parent / "engine").exists():
+    if options.filter == ".":
         programs["engine"] = built / "engine/bench_engine"
     return {part: path for part, path in programs.items() if part.lower() not in options.skip}
 
@@ -164,8 +168,7 @@ def main() -> None:
         )
     if "engine" in programs:
         print(flush=True)
-        threads = {"OMP_NUM_THREADS": str(options.threads)} if options.threads else {}
-        sys.exit(subprocess.run([programs["engine"]], env=os.environ | threads).returncode)
+        sys.exit(subprocess.run([programs["engine"]]).returncode)
 
 
 if __name__ == "__main__":
