@@ -17,7 +17,8 @@ namespace {
 
 constexpr const char* ending = "the end of the program";
 
-Job this_job;
+// A program may ask for its rank while its own globals are being made.
+constinit Job this_job;
 bool owns_mpi = false;
 bool has_left = false;
 std::atomic<const char*> op_under_way = nullptr;

@@ -20,7 +20,7 @@ struct Job {
   int rank = 0;
   int size = 1;
   /// With one rank it is not used, and MPI need not have been started.
-  MPI_Comm ranks = MPI_COMM_NULL;
+  MPI_Comm ranks = {};
   /// Whether MPI may be called from a second thread.
   bool allows_threads = false;
 };
