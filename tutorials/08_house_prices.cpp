@@ -16,6 +16,10 @@ constexpr int64_t folds = 5;
 const std::string options =
     std::string("[KNOWN.csv [NEW.csv] --target COLUMN [options]]\n") + table_options;
 
+void print_warnings(const std::vector<std::string>& warnings) {
+  for (const std::string& warning : warnings) fmt::print("warning: {}\n", warning);
+}
+
 /// The user's files, or else two of synthetic houses.
 TableArguments choose_files() {
   std::vector<std::string> words = book::arguments();
@@ -116,7 +120,7 @@ void train_and_save(const sp::Table& table, const std::string& target, double de
       "the preprocessing that they were trained behind, so both go into one file.");
   const sp::Preprocessor preprocessor = fit_preprocessor(table, target);
   fmt::print("{}\n", to_string(preprocessor.describe(), 60));
-  for (const std::string& warning : preprocessor.warnings()) fmt::print("warning: {}\n", warning);
+  print_warnings(preprocessor.warnings());
 
   const sp::Tensor X = preprocessor.transform(table);
   Regressor model(X.size(1));
@@ -136,7 +140,7 @@ sp::Tensor predict(const std::string& model_path, const sp::Table& rows) {
   sp::nn::load_state_dict(model, state);
 
   const sp::Tensor X = preprocessor.transform(rows);
-  for (const std::string& warning : preprocessor.warnings()) fmt::print("warning: {}\n", warning);
+  print_warnings(preprocessor.warnings());
   return model(X);
 }
 
@@ -147,6 +151,7 @@ sp::Tensor predict_for_new_rows(const sp::Table& rows, const std::string& target
       "must "
       "get the same price whatever else is in its file.");
 
+  print_warnings(rows.warnings());
   const sp::Tensor predictions = predict(model_path, rows);
 
   const sp::Table answers = rows.with_column({"predicted " + target, predictions});
