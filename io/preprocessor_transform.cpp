@@ -13,13 +13,8 @@
 
 namespace spool {
 
+using namespace detail;
 using namespace detail::io;
-using detail::column_of;
-using detail::ColumnData;
-using detail::data_of;
-using detail::fail;
-using detail::FittedColumn;
-using detail::missing_code;
 
 namespace {
 
@@ -194,7 +189,8 @@ Tensor Preprocessor::transform(const Table& table) const {
   std::vector<std::string> warnings;
   int64_t width = 0;
   for (const FittedColumn& fitted : fitted_->columns) {
-    inputs.emplace_back("transform", fitted, columns[index.at("transform", fitted.name)]);
+    const std::size_t position = index.at("transform needs every column of the fit", fitted.name);
+    inputs.emplace_back("transform", fitted, columns[position]);
     width += fitted.width() + (fitted.has_indicator ? 1 : 0);
     if (auto warning = unseen_warning(inputs.back())) warnings.push_back(std::move(*warning));
   }

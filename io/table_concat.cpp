@@ -7,11 +7,8 @@
 
 namespace spool {
 
+using namespace detail;
 using namespace detail::io;
-using detail::column_of;
-using detail::ColumnData;
-using detail::data_of;
-using detail::fail;
 
 namespace {
 

@@ -151,6 +151,7 @@ std::string suggest(std::string_view name, const std::vector<std::string>& names
     list += (i > 0 ? ", " : "") + one_line(names[i], 40);
   }
   if (names.size() > listed) list += fmt::format(" and {} more", names.size() - listed);
+  if (3 * nearest.first > 2 * wanted.size()) return "the names are " + list;
   return fmt::format("did you mean {}? The names are {}", shown(names[nearest.second]), list);
 }
 

@@ -34,6 +34,7 @@ TEST_CASE("columns are found by name") {
   CHECK(table["ID"].integer(0) == 3);
   CHECK_FALSE(table.contains("Id"));
   CHECK_REFUSED(table["Id"], "several");
+  CHECK_REFUSED(table["elsewhere"], "\"elsewhere\"; the names are");
   CHECK_REFUSED(table["Grosse"], "did you mean \"Größe\"");
 }
 

@@ -29,7 +29,7 @@ build() {
   rm -rf "$2"
   quietly cmake -S "$1" -B "$2" "${options[@]}" -DCMAKE_CXX_COMPILER="$compiler" \
     -DBUILD_SHARED_LIBS="$shared" "${@:3}"
-  quietly cmake --build "$2" --parallel "$(nproc)"
+  quietly cmake --build "$2"
 }
 
 # train LABEL FOLDER [CMAKE OPTIONS]. Two OpenMP runtimes would each start threads for every core.
