@@ -193,6 +193,15 @@ class Pass {
     return view_window(total, part.window);
   }
 
+  static const Tensor* private_gradient_so_far(Step& step, size_t input) {
+    const Pass& pass = step.pass_;
+    if (grad_enabled || pass.checks_step_) return nullptr;
+    const Edge& edge = step.entry_.edges()[input];
+    const auto found = pass.pending_.find(Place{edge.entry.get(), edge.output});
+    if (found == pass.pending_.end() || !found->second.defined()) return nullptr;
+    return is_sole_owner(found->second) ? &found->second : nullptr;
+  }
+
   void check_for_nan(const Entry& entry, const Tensor& grad) const {
     if (!checks_step_ || !contains_nan({grad})) return;
     fail("{}: the derivative of {} made a NaN, which DetectNan refuses; check that op's inputs",
@@ -314,6 +323,10 @@ void Step::give_part(size_t input, const Shape& strides, const Window& window, c
 }
 
 Tensor gradient_so_far(Step& step, size_t input) { return Pass::gradient_so_far(step, input); }
+
+const Tensor* private_gradient_so_far(Step& step, size_t input) {
+  return Pass::private_gradient_so_far(step, input);
+}
 
 void backward_handing_over(const Tensor& output, const Tensor& seed, bool retain_graph,
                            TensorList leaves, const GradientReceiver& receive) {

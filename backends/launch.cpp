@@ -138,54 +138,16 @@ Tensor allocate_like(const Tensor& like, DType dtype) {
   return result;
 }
 
-void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
-                   const TensorList& outputs, const TensorList& inputs) {
-  const size_t output_count = outputs.size();
-  const size_t count = output_count + inputs.size();
-  if (count > max_operands) {
-    fail("{}: a kernel takes at most {} operands; split the work", op, max_operands);
-  }
-  const View* views[max_operands];
-  const auto impl_at = [&](size_t i) { return static_cast<const TensorImpl*>(views[i]); };
-  const TensorImpl* first = nullptr;
-  bool has_work = false;
-  bool may_clash = false;
-  for (size_t i = 0; i < count; ++i) {
-    const Tensor& operand = i < output_count ? outputs[i] : inputs[i - output_count];
-    views[i] = nullptr;
-    if (!operand.defined()) continue;
-    const TensorImpl& impl = impl_of(operand);
-    views[i] = &impl;
-    const Storage* storage = impl.storage.get();
-    may_clash |= storage->is_borrowed();
-    if (first == nullptr) {
-      first = &impl;
-    } else if (impl.device != first->device) {
-      fail("{}: the operands are on {} and {}; move one with to(device)", op, first->device,
-           impl.device);
-    }
-    if (i < output_count) {
-      if (!impl.contiguous || storage->is_read_only()) check_writable(op, impl);
-      has_work |= impl.numel != 0;
-    } else {
-      may_clash |= output_count > 1 || storage == first->storage.get();
-    }
-  }
-  if (!has_work) return;
+namespace {
 
-  std::vector<Tensor> copies;
-  for (size_t i = output_count; may_clash && i < count; ++i) {
-    for (size_t k = 0; k < output_count && views[i] != nullptr; ++k) {
-      if (views[k] == nullptr || !clashes(*impl_at(i), *impl_at(k), aliasing)) continue;
-      views[i] = &impl_of(copies.emplace_back(dense_copy(op, inputs[i - output_count])));
-    }
-  }
-  for (size_t k = 0; k < output_count; ++k) {
-    if (views[k] != nullptr) impl_at(k)->storage->bump_version();
-  }
+const TensorImpl& impl_behind(const View* view) { return static_cast<const TensorImpl&>(*view); }
 
-  Backend& backend = first->device.is_cpu() ? cpu::backend() : backend_for(first->device);
-  const Operands operands{op, views, output_count, views + output_count, inputs.size()};
+[[gnu::always_inline]] inline void start_kernel(KernelStarter start, const void* kernel, Device device, const Operands& operands,
+                  const TensorList& outputs, const TensorList& inputs) {
+  for (size_t k = 0; k < operands.output_count; ++k) {
+    if (operands.has_out(k)) impl_behind(operands.outputs[k]).storage->bump_version();
+  }
+  Backend& backend = device.is_cpu() ? cpu::backend() : backend_for(device);
   if (launches_refuse_nan) [[unlikely]] {
     start_guarded(start, backend, kernel, operands, outputs, inputs);
   } else if (launches_are_watched()) [[unlikely]] {
@@ -193,6 +155,67 @@ void launch_erased(const char* op, KernelStarter start, const void* kernel, Alia
   } else {
     start(backend, kernel, operands);
   }
+}
+
+/// The launch of any operands, with every check.
+[[gnu::noinline]] void launch_checked(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
+                   const TensorList& outputs, const TensorList& inputs) {
+  const size_t output_count = outputs.size();
+  const size_t count = output_count + inputs.size();
+  if (count > max_operands) {
+    fail("{}: a kernel takes at most {} operands; split the work", op, max_operands);
+  }
+  const View* views[max_operands];
+  const View* first = nullptr;
+  bool has_work = false;
+  for (size_t i = 0; i < count; ++i) {
+    const Tensor& operand = i < output_count ? outputs[i] : inputs[i - output_count];
+    views[i] = nullptr;
+    if (!operand.defined()) continue;
+    const TensorImpl& impl = impl_of(operand);
+    views[i] = &impl;
+    if (first == nullptr) first = &impl;
+    if (impl.device != first->device) {
+      fail("{}: the operands are on {} and {}; move one with to(device)", op, first->device,
+           impl.device);
+    }
+    if (i < output_count) {
+      check_writable(op, impl);
+      has_work |= impl.numel != 0;
+    }
+  }
+  if (!has_work) return;
+
+  std::vector<Tensor> copies;
+  for (size_t i = output_count; i < count; ++i) {
+    for (size_t k = 0; k < output_count && views[i] != nullptr; ++k) {
+      if (views[k] == nullptr || !clashes(impl_behind(views[i]), impl_behind(views[k]), aliasing)) continue;
+      views[i] = &impl_of(copies.emplace_back(dense_copy(op, inputs[i - output_count])));
+    }
+  }
+  start_kernel(start, kernel, first->device, {op, views, output_count, views + output_count, inputs.size()}, outputs, inputs);
+}
+
+}  // namespace
+
+void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
+                   const TensorList& outputs, const TensorList& inputs) {
+  // Most launches have one contiguous output of spool's own, which no input can overlap by surprise.
+  const auto in_full = [&] { launch_checked(op, start, kernel, aliasing, outputs, inputs); };
+  const size_t input_count = inputs.size();
+  if (outputs.size() != 1 || input_count >= max_operands || !outputs[0].defined()) return in_full();
+  const TensorImpl& out = impl_of(outputs[0]);
+  if (!out.contiguous || out.numel == 0 || out.storage->is_borrowed()) return in_full();
+  const View* views[max_operands];
+  views[0] = &out;
+  for (size_t i = 0; i < input_count; ++i) {
+    const Tensor& input = inputs[i];
+    const TensorImpl* in = input.defined() ? &impl_of(input) : nullptr;
+    views[i + 1] = in;
+    if (in == nullptr || (in == &out && aliasing == Aliasing::elementwise)) continue;
+    if (in->device != out.device || in->storage.get() == out.storage.get() || in->storage->is_borrowed()) return in_full();
+  }
+  start_kernel(start, kernel, out.device, {op, views, 1, views + 1, input_count}, outputs, inputs);
 }
 
 void launch_copy(const char* op, const Tensor& target, const Tensor& source) {

@@ -17,6 +17,7 @@ constexpr size_t max_arity = kernel::Map::max_arity;
 constexpr size_t max_differentiable = Pointwise::max_differentiable;
 
 constinit const Tensor absent;
+constinit const Shape no_axes;
 
 int kind_of(DType dtype) { return dtype == bool_ ? 0 : is_floating_point(dtype) ? 2 : 1; }
 
@@ -46,13 +47,16 @@ DType comparison_type(DType common, OperandList operands) {
   return is_floating_point(common) && !has_floating_tensor ? float64 : wide;
 }
 
-/// One use of an op, checked and ready to run.
+/// One use of an op, checked and ready to run. With a known `Arity` its loops unroll.
+template <size_t Arity = std::dynamic_extent>
 class Call {
  public:
-  Call(const Pointwise& op, OperandList operands) : op_(op), operands_(operands) {
+  [[gnu::always_inline]] Call(const Pointwise& op, OperandList operands) : op_(op), operands_(operands) {
     kernel_.formula = op.formula;
     if (!choose_usual_types()) choose_types();
-    for (size_t i = 0; i < operands.size(); ++i) {
+    const size_t count = operands_.size();
+#pragma GCC unroll 2
+    for (size_t i = 0; i < count; ++i) {
       if (!operands[i]->is_tensor()) {
         kernel_.constants[i] = constant(operands[i]->scalar());
         continue;
@@ -85,7 +89,7 @@ class Call {
     }
     Tensor result = model != nullptr
                         ? allocate_like(*model, dtype_)
-                        : allocate(op_.name, shape(), dtype_, device_.value_or(default_device()));
+                        : allocate(op_.name, shape(), dtype_, first_ != nullptr ? first_->device() : default_device());
     run_into(result);
     if (is_recorded_) record(result);
     return result;
@@ -102,6 +106,7 @@ class Call {
   bool choose_usual_types() {
     if (op_.typing >= Typing::comparison || (op_.types & formula::floats) == 0) return false;
     bool has_tensor = false;
+#pragma GCC unroll 2
     for (const Operand* operand : operands_) {
       if (!operand->is_tensor()) continue;
       if (operand->tensor().dtype() != float32) return false;
@@ -111,7 +116,7 @@ class Call {
   }
 
   [[gnu::noinline]] void choose_types() {
-    common_ = result_type(op_.takes_mask ? operands_.subspan(1) : operands_);
+    common_ = result_type(OperandList(operands_).subspan(op_.takes_mask ? 1 : 0));
     if (op_.typing == Typing::comparison) common_ = comparison_type(common_, operands_);
     if (op_.typing == Typing::logical) common_ = bool_;
     if (op_.typing == Typing::floating && !is_floating_point(common_)) common_ = float32;
@@ -148,20 +153,20 @@ class Call {
     return number;
   }
 
-  void widen_shape(const Tensor& tensor) {
+  [[gnu::always_inline]] void widen_shape(const Tensor& tensor) {
     const Shape& next = shape_of(tensor);
-    if (!device_) {
+    if (first_ == nullptr) {
       shape_ = &next;
-      device_ = tensor.device();
+      first_ = &tensor;
     } else if (next != *shape_) {
-      broadcast_ = broadcast_shapes(op_.name, *shape_, next);
-      shape_ = &broadcast_;
+      shape_ = &broadcast_.emplace(broadcast_shapes(op_.name, *shape_, next));
     }
   }
 
   /// The operand whose order of axes the result takes: the first that is not broadcast.
   const Tensor* layout_model() const {
-    for (const Tensor& input : inputs()) {
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      const Tensor& input = *inputs_[i].tensor;
       if (!input.defined()) continue;
       const TensorImpl& impl = impl_of(input);
       if (&impl.shape != shape_ && impl.shape != *shape_) continue;
@@ -171,7 +176,10 @@ class Call {
   }
 
   Operand* find_lender(const Tensor* model) const {
-    for (size_t i = 0; model != nullptr && i < operands_.size(); ++i) {
+    if (model == nullptr) return nullptr;
+    const size_t count = operands_.size();
+#pragma GCC unroll 2
+    for (size_t i = 0; i < count; ++i) {
       if (!operands_[i]->is_temporary() || saves(i)) continue;
       const Tensor& candidate = operands_[i]->tensor();
       if (candidate.dtype() == dtype_ && is_sole_owner(candidate) && appears_once(candidate) &&
@@ -202,7 +210,7 @@ class Call {
     launch(op_.name, kernel_, {out}, rounded);
   }
 
-  void record(const Tensor& result) const {
+  [[gnu::noinline]] void record(const Tensor& result) const {
     auto rule = [op = &op_, a = kernel_.constants[0], b = kernel_.constants[1],
                  c = kernel_.constants[2], saves_any = uses_ != 0](Step& step) {
       const auto saved = [&](size_t i) -> const Tensor& {
@@ -233,12 +241,12 @@ class Call {
   }
 
   const Pointwise& op_;
-  OperandList operands_;
+  std::span<Operand* const, Arity> operands_;
   TensorRef inputs_[max_arity] = {absent, absent, absent, absent};
   kernel::Map kernel_;
-  Shape broadcast_;
-  const Shape* shape_ = &broadcast_;
-  std::optional<Device> device_;
+  std::optional<Shape> broadcast_;
+  const Shape* shape_ = &no_axes;
+  const Tensor* first_ = nullptr;
   DType common_ = float32;
   DType dtype_ = float32;
   bool is_recorded_ = false;
@@ -265,11 +273,13 @@ DType result_type(OperandList operands) {
 }
 
 Tensor evaluate_operands(const Pointwise& op, OperandList operands) {
-  return Call(op, operands).run();
+  if (operands.size() == 1) return Call<1>(op, operands).run();
+  if (operands.size() == 2) return Call<2>(op, operands).run();
+  return Call<>(op, operands).run();
 }
 
 Tensor evaluate_operands_into(const Tensor& out, const Pointwise& op, OperandList operands) {
-  const Call call(op, operands);
+  const Call<> call(op, operands);
   check_out(op.name, out, call.shape(), call.dtype());
   const bool is_recorded = begin_write(op.name, out, call.inputs());
   if (!is_recorded && (call.dtype() == out.dtype() || call.is_exact())) {

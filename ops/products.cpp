@@ -1,3 +1,4 @@
+#include <spool/autograd/parts.h>
 #include <spool/backends/kernels/matmul.h>
 #include <spool/backends/tf32.h>
 #include <spool/ops/copy.h>
@@ -133,19 +134,26 @@ void fold_batch(kernel::Matmul& kernel) {
   return out;
 }
 
-Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
+kernel::Matmul kernel_for(const Factor& a, const Factor& b) {
   const Grid left(a);
   const Grid right(b);
-  const kernel::Matmul kernel = {.m = left.rows,
-                                 .n = right.columns,
-                                 .k = left.columns,
-                                 .a = left.layout(),
-                                 .b = right.layout(),
-                                 .tf32 = allow_tf32()};
+  return {.m = left.rows,
+          .n = right.columns,
+          .k = left.columns,
+          .a = left.layout(),
+          .b = right.layout(),
+          .tf32 = allow_tf32()};
+}
+
+/// Whether this is one matrix, not empty, that a BLAS could read where it lies.
+bool is_plain(const Factor& x) {
+  return x.tensor.ndim() == 2 && x.tensor.numel() != 0 && Grid(x).is_usable();
+}
+
+Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
+  const kernel::Matmul kernel = kernel_for(a, b);
   // Two plain matrices skip the work on batch shapes, which would outweigh a small product.
-  const bool is_plain = a.tensor.ndim() == 2 && b.tensor.ndim() == 2 && kernel.k > 0 &&
-                        left.is_usable() && right.is_usable();
-  if (!is_plain) return launch_batch(op, kernel, a, b, bias);
+  if (!is_plain(a) || !is_plain(b)) return launch_batch(op, kernel, a, b, bias);
   Tensor out = allocate(op, {kernel.m, kernel.n}, a.tensor.dtype(), a.tensor.device());
   launch(op, kernel, {out}, {a.tensor, b.tensor, bias});
   return out;
@@ -163,13 +171,22 @@ struct Orientation {
   bool column_major;
 };
 
-/// `left` times `right` as an operand's gradient, in that operand's own layout: a weight can then
+/// Gives `left` times `right` as an operand's gradient, in that operand's own layout: a weight can then
 /// keep it, and an optimiser read it, without a copy.
-Tensor gradient_for(Orientation operand, const char* op, const Factor& left, const Factor& right) {
-  Tensor result = operand.transposed == operand.column_major ? product(op, left, right)
-                                                             : product(op, right.t(), left.t());
-  if (operand.column_major) return mT(result);
-  return result;
+void give_product(Step& step, size_t input, Orientation operand, const char* op, const Factor& left, const Factor& right) {
+  const bool is_swapped = operand.transposed != operand.column_major;
+  const Factor a = is_swapped ? right.t() : left;
+  const Factor b = is_swapped ? left.t() : right;
+  // A weight that is used again and again, as in a recurrent network, needs no pass to add up.
+  const Tensor* total = private_gradient_so_far(step, input);
+  if (total != nullptr && is_plain(a) && is_plain(b) && is_plain({*total}) && total->dtype() >= float32 &&
+      Grid({*total, operand.column_major}).has_packed_rows()) {
+    kernel::Matmul kernel = kernel_for(a, b);
+    kernel.accumulates = true;
+    return launch(op, kernel, {*total}, {a.tensor, b.tensor});
+  }
+  Tensor result = product(op, a, b);
+  step.give(input, operand.column_major ? mT(std::exchange(result, {})) : std::move(result));
 }
 
 Tensor stacked_rows(const Tensor& x) { return flatten(x, 0, -2); }
@@ -181,22 +198,22 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
 
   // The gradient of a b that a batch shares is one deep product, and not a sum of many.
   const bool shares_b = b.tensor.ndim() == 2 && a.tensor.ndim() > 2 && !a.transposed;
-  const auto rule = [op, shares_b, left = Orientation(a), right = Orientation(b)](
-                        const Tensor& incoming, Wanted wanted, const Tensor& a, const Tensor& b) {
+  auto rule = [op, shares_b, left = Orientation(a), right = Orientation(b)](Step& step) {
+    const Tensor& a = step.saved(0);
+    const Tensor& b = step.saved(1);
+    Tensor grad = step.take_grad();
     // That of a sum arrives broadcast, and is better copied once than for each product.
-    const Tensor grad = Grid(Factor{incoming}).is_usable() ? incoming : contiguous(incoming);
-    Gradients grads(3);
-    if (wanted[0]) grads[0] = gradient_for(left, op, {grad}, {b, !right.transposed});
-    if (wanted[1] && shares_b) {
-      grads[1] = gradient_for(right, op, {stacked_rows(a), true}, {stacked_rows(grad)});
-    } else if (wanted[1]) {
-      grads[1] = gradient_for(right, op, {a, !left.transposed}, {grad});
+    if (!Grid(Factor{grad}).is_usable()) grad = contiguous(grad);
+    if (step.wants(0)) give_product(step, 0, left, op, {grad}, {b, !right.transposed});
+    if (step.wants(1) && shares_b) {
+      give_product(step, 1, right, op, {stacked_rows(a), true}, {stacked_rows(grad)});
+    } else if (step.wants(1)) {
+      give_product(step, 1, right, op, {a, !left.transposed}, {grad});
     }
-    if (wanted[2]) grads[2] = grad;
-    return grads;
+    step.give(2, std::move(grad));
   };
-  return record(op, out, {a.tensor, b.tensor, bias},
-                saved(needed_by(b.tensor, a.tensor), needed_by(a.tensor, b.tensor)), rule);
+  return record_one(op, out, {a.tensor, b.tensor, bias},
+                saved(needed_by(b.tensor, a.tensor), needed_by(a.tensor, b.tensor)), RuleRef(rule));
 }
 
 void check_alike(const char* op, const Tensor& a, const Tensor& b) {

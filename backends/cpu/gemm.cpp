@@ -18,20 +18,56 @@ constexpr int64_t short_side = 12;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-/// Cuts the longer side of the output between threads, which changes no sum.
+/// How many pieces each side of the output is cut into.
+struct Grid {
+  int64_t down;
+  int64_t across;
+};
+
+/// The grid, of a piece for each thread, that moves the least memory.
+template <class T>
+Grid grid_for(const Gemm<T>& product, int64_t threads, Grid most) {
+  Grid best = {1, 1};
+  int64_t least = std::numeric_limits<int64_t>::max();
+  for (int64_t down = 1; down <= std::min(threads, most.down); ++down) {
+    const int64_t across = std::min(threads / down, most.across);
+    const int64_t rows = ceil_div(product.m, down);
+    const int64_t columns = ceil_div(product.n, across);
+    // b is copied as well as read. The next op will share out the output by rows, so what another
+    // core has written must move too.
+    const int64_t cost = rows * columns / 16 * product.k + (rows + 2 * columns) * product.k +
+                         (across > 1 ? rows * columns : 0);
+    if (cost <= least) {
+      least = cost;
+      best = {down, across};
+    }
+  }
+  return best;
+}
+
+/// Cuts the output between threads, which changes no sum.
 template <class T>
 void share_out(const Gemm<T>& product, void (*kernel)(const Gemm<T>&)) {
   const int64_t cost = cost_of(product.m, product.n, product.k);
-  if (cost < 2 * parallel_grain) return kernel(product);
+  const int64_t threads = cost < 2 * parallel_grain ? 1 : std::min<int64_t>(available_threads(), cost / parallel_grain);
+  if (threads == 1) return kernel(product);
   constexpr int64_t row_step = 4;
   constexpr int64_t column_step = 64 / sizeof(T);
-  const bool by_columns = product.n >= product.m;
-  const int64_t side = by_columns ? product.n : product.m;
-  const int64_t step = by_columns ? column_step : row_step;
-  const int64_t steps = ceil_div(side, step);
-  parallel_for(steps, grain_for(cost / steps), [&](int64_t begin, int64_t end) {
-    const int64_t last = std::min(end * step, side);
-    kernel(by_columns ? product.columns(begin * step, last) : product.rows(begin * step, last));
+  const Grid steps = {ceil_div(product.m, row_step), ceil_div(product.n, column_step)};
+  Grid grid = grid_for(product, threads, steps);
+  // Wide pieces cost nothing more to cut finer, which lets a fast thread help a slow one.
+  constexpr int64_t wide = 128;
+  if (product.k >= 256) grid.across *= std::clamp<int64_t>(product.n / grid.across / wide, 1, 8);
+  parallel_for(grid.down * grid.across, 1, [&](int64_t begin, int64_t end) {
+    const auto row = [&](int64_t i) { return std::min(steps.down * i / grid.down * row_step, product.m); };
+    const auto column = [&](int64_t j) {
+      return std::min(steps.across * j / grid.across * column_step, product.n);
+    };
+    for (int64_t piece = begin; piece < end; ++piece) {
+      const int64_t i = piece / grid.across;
+      const int64_t j = piece % grid.across;
+      kernel(product.rows(row(i), row(i + 1)).columns(column(j), column(j + 1)));
+    }
   });
 }
 
@@ -56,8 +92,10 @@ void multiply_transposed(const Gemm<T>& product) {
   share_out(swapped, multiply_by_rows);
   for (int64_t j = 0; j < product.n; ++j) {
     const T bias = product.bias != nullptr ? product.bias[j] : 0;
-    for (int64_t i = 0; i < m; ++i)
-      product.out[i * product.out_stride + j] = columns[j * m + i] + bias;
+    for (int64_t i = 0; i < m; ++i) {
+      T& out = product.out[i * product.out_stride + j];
+      out = columns[j * m + i] + (product.accumulates ? out : bias);
+    }
   }
 }
 
@@ -78,24 +116,46 @@ void multiply_here(const Gemm<T>& product) {
   share_out(product, multiply_by_rows);
 }
 
-/// A small output of long sums has no side to cut, so it is made in parts along k, then added up.
+/// Into how many parts along k a product is cut, if its output is small. It then has no side worth
+/// cutting, and where a is transposed, as for a weight's gradient, each thread keeps to the rows of
+/// both operands that it has just made.
+int64_t parts_along_k(int64_t m, int64_t n, int64_t k, bool a_is_transposed) {
+  const int64_t cost = cost_of(m, n, k);
+  if (cost < 2 * parallel_grain || k * (m + n) < 8 * m * n) return 1;
+  // Each part starts from 0, which keeps the rounding of a very long sum small.
+  constexpr int64_t deepest = 16384;
+  if (std::max(m, n) <= 64 && k >= 2048) return std::max(std::min<int64_t>(k / 1024, 16), k / deepest);
+  return a_is_transposed && k >= 64 && cost <= 32 * parallel_grain ? 2 : 1;
+}
+
 template <class T>
-void multiply_in_parts(const Gemm<T>& product, int64_t depth) {
-  const int64_t parts = ceil_div(product.k, depth);
-  const int64_t size = product.m * product.n;
-  const Scratch<T> sums(parts * size);
+void add_rows(T* to, int64_t to_stride, const T* from, int64_t rows, int64_t columns) {
+  for (int64_t i = 0; i < rows; ++i, to += to_stride, from += columns) {
+#pragma omp simd
+    for (int64_t j = 0; j < columns; ++j) to[j] += from[j];
+  }
+}
+
+/// The first part goes to the output, and the others are added to it in pairs.
+template <class T>
+void multiply_in_parts(const Gemm<T>& product, int64_t parts) {
+  const int64_t size = ceil_div(product.m * product.n, 16) * 16;
+  const Scratch<T> sums((parts - 1) * size);
+  const auto part_at = [&](int64_t number) -> Gemm<T> {
+    const int64_t depth = product.k / parts;
+    const int64_t p = number * depth;
+    Gemm<T> part = product;
+    part.k = number + 1 == parts ? product.k - p : depth;
+    if (number == 0) return part;
+    return {part.m, part.n, part.k, part.a.from(0, p), part.b.from(p, 0), &sums[(number - 1) * size], part.n};
+  };
   parallel_for(parts, 1, [&](int64_t begin, int64_t end) {
-    for (int64_t part = begin; part < end; ++part) {
-      const int64_t p = part * depth;
-      multiply_here<T>({product.m, product.n, std::min(depth, product.k - p), product.a.from(0, p),
-                        product.b.from(p, 0), &sums[part * size], product.n});
-    }
+    for (int64_t number = begin; number < end; ++number) multiply_here(part_at(number));
   });
-  for (int64_t i = 0; i < product.m; ++i) {
-    for (int64_t j = 0; j < product.n; ++j) {
-      double total = product.bias != nullptr ? product.bias[j] : 0;
-      for (int64_t part = 0; part < parts; ++part) total += sums[part * size + i * product.n + j];
-      product.out[i * product.out_stride + j] = static_cast<T>(total);
+  for (int64_t gap = 1; gap < parts; gap *= 2) {
+    for (int64_t number = 0; number + gap < parts; number += 2 * gap) {
+      const Gemm<T> first = part_at(number);
+      add_rows(first.out, first.out_stride, part_at(number + gap).out, product.m, product.n);
     }
   }
 }
@@ -112,14 +172,11 @@ struct BlasOperand {
 /// The libraries copy both operands into blocks, which pays only if every side is long.
 template <class T>
 bool is_large(const Gemm<T>& product) {
-  return std::min({product.m, product.n, product.k}) >= 384;
+  return std::min({product.m, product.n, product.k}) >= 4096;
 }
 
 bool suits_library(const Gemm<float>& product) {
-  // Where b's rows are packed oneDNN makes no copy, and wins as soon as its call is paid for.
-  constexpr int64_t least_cost = 2 * parallel_grain;
-  const bool is_wide = product.m > 1 && product.n > short_side && product.b.column_stride == 1;
-  return is_large(product) || (is_wide && cost_of(product.m, product.n, product.k) >= least_cost);
+  return is_large(product);
 }
 
 bool suits_library(const Gemm<double>& product) {
@@ -151,7 +208,7 @@ void call_library(const Gemm<double>& product, double beta) {
 
 template <class T>
 void multiply_by_library(const Gemm<T>& product) {
-  if (product.bias == nullptr) return call_library(product, 0);
+  if (product.bias == nullptr) return call_library(product, product.accumulates ? 1 : 0);
   parallel_for(product.m, grain_for(product.n), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       std::copy_n(product.bias, product.n, product.out + i * product.out_stride);
@@ -162,9 +219,9 @@ void multiply_by_library(const Gemm<T>& product) {
 
 template <class T>
 void choose(const Gemm<T>& product) {
-  constexpr int64_t part_depth = 16384;
-  if (product.k >= 2 * part_depth && std::max(product.m, product.n) <= 64) {
-    multiply_in_parts(product, part_depth);
+  const int64_t parts = parts_along_k(product.m, product.n, product.k, product.a.column_stride != 1);
+  if (parts > 1) {
+    multiply_in_parts(product, parts);
   } else if (suits_library(product)) {
     multiply_by_library(product);
   } else {

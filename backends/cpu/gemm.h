@@ -35,9 +35,11 @@ struct Gemm {
   int64_t out_stride;
   /// `n` elements, or null.
   const T* bias = nullptr;
+  /// Adds to `out`, in place of a bias.
+  bool accumulates = false;
 
   Gemm rows(int64_t begin, int64_t end) const {
-    return {end - begin, n, k, a.from(begin, 0), b, out + begin * out_stride, out_stride, bias};
+    return {end - begin, n, k, a.from(begin, 0), b, out + begin * out_stride, out_stride, bias, accumulates};
   }
   Gemm columns(int64_t begin, int64_t end) const {
     return {m,
@@ -47,7 +49,7 @@ struct Gemm {
             b.from(0, begin),
             out + begin,
             out_stride,
-            bias != nullptr ? bias + begin : nullptr};
+            bias != nullptr ? bias + begin : nullptr, accumulates};
   }
 };
 

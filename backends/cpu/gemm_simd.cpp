@@ -3,6 +3,8 @@
 
 #include <spool/backends/cpu/fixed_width.h>
 #include <spool/backends/cpu/gemm.h>
+#include <spool/backends/cpu/prefetch.h>
+#include <spool/backends/cpu/workspace.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -28,9 +30,12 @@ constexpr int tile_rows = 6;
 template <class T>
 constexpr int64_t panel_width = int64_t{tile_vectors} * lanes<T>;
 
-/// A block of a, this high and deep, stays in the L2 cache while each panel of b passes over it.
-constexpr int64_t block_rows = 512;
-constexpr int64_t block_depth = 256;
+/// A block of b, at most this deep and large, stays in the second-level cache while strips of a pass
+/// over it. Processors with AVX-512 have 1 MB of that cache or more.
+template <class T>
+constexpr int64_t block_depth = 2048 / sizeof(T);
+constexpr int64_t block_bytes = (HWY_TARGET == HWY_AVX3 ? 384 : 192) * 1024;
+constexpr int64_t strip_rows = 48;
 
 #if HWY_TARGET != HWY_SCALAR
 /// Leaves the total of vector i in lane i of the first vectors, taken end to end.
@@ -51,40 +56,83 @@ template <class T, int Count>
 HWY_INLINE void sum_each(Vec<T>*) {}
 #endif
 
-/// Copies `depth` by `width` of b into rows of whole vectors, `stride` apart. The buffer must have
-/// room for a whole number of vectors of rows.
+constexpr int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
+
+/// The length of even pieces, whole `unit`s each and no more of them than if they were `longest`.
+constexpr int64_t even_piece(int64_t size, int64_t longest, int64_t unit) {
+  if (size <= longest) return size;
+  const int64_t pieces = (size + longest - 1) / longest;
+  return round_up((size + pieces - 1) / pieces, unit);
+}
+
+/// Copies a matrix with packed columns into one with packed rows, padded to whole squares.
 template <class T>
-HWY_NOINLINE void pack_panel(const Matrix<T> b, int64_t depth, int64_t width, T* panel,
-                             int64_t stride) {
-  const Tag<T> d;
-  if (b.column_stride == 1) {
-    const Tail<T> tail(width - (stride - lanes<T>));
-    for (int64_t p = 0; p < depth; ++p, panel += stride) {
-      int64_t j = 0;
-      for (; j + lanes<T> < stride; j += lanes<T>)
-        hn::Store(hn::LoadU(d, b.at(p, j)), d, panel + j);
-      hn::Store(tail.load(b.at(p, j)), d, panel + j);
-    }
-    return;
-  }
-  for (int64_t j = 0; j < width; j += lanes<T>) {
-    for (int64_t p = 0; p < depth; p += lanes<T>) {
-      pack_square(b.at(p, j), b.column_stride, width - j, std::min<int64_t>(lanes<T>, depth - p),
-                  panel + p * stride + j, stride);
+HWY_NOINLINE void pack_transposed(const Matrix<T> from, int64_t rows, int64_t columns, T* to,
+                                  int64_t stride) {
+  for (int64_t j = 0; j < columns; j += lanes<T>) {
+    for (int64_t i = 0; i < rows; i += lanes<T>) {
+      const T* square = from.at(i, j);
+      SPOOL_UNROLL for (int line = 0; line < lanes<T>; ++line) {
+        prefetch(square, (lanes<T> + line) * from.column_stride * int64_t{sizeof(T)});
+      }
+      pack_square(square, from.column_stride, columns - j, std::min<int64_t>(lanes<T>, rows - i),
+                  to + i * stride + j, stride);
     }
   }
 }
 
+/// Copies `depth` by `width` of b into panels that lie `panel_size` apart, padded to whole vectors.
+template <class T>
+HWY_NOINLINE void pack_block(const Matrix<T> b, int64_t depth, int64_t width, T* panels,
+                             int64_t panel_size) {
+  const Tag<T> d;
+  if (b.column_stride != 1) {
+    for (int64_t j = 0; j < width; j += panel_width<T>, panels += panel_size) {
+      pack_transposed(b.from(0, j), depth, std::min(panel_width<T>, width - j), panels,
+                      panel_width<T>);
+    }
+    return;
+  }
+  const int64_t ahead = 4 * b.row_stride * int64_t{sizeof(T)};
+  const int64_t whole = width / panel_width<T> * panel_width<T>;
+  for (int64_t p = 0; p < depth; ++p) {
+    const T* row = b.at(p, 0);
+    T* to = panels + p * panel_width<T>;
+    for (int64_t j = 0; j < whole; j += panel_width<T>, to += panel_size) {
+      SPOOL_UNROLL for (int v = 0; v < panel_width<T>; v += lanes<T>) {
+        prefetch(row + j + v, ahead);
+        hn::Store(hn::LoadU(d, row + j + v), d, to + v);
+      }
+    }
+    for (int64_t j = whole; j < width; j += lanes<T>, to += lanes<T>) {
+      prefetch(row + j, ahead);
+      hn::Store(Tail<T>(std::min<int64_t>(lanes<T>, width - j)).load(row + j), d, to);
+    }
+  }
+}
+
+/// Lines that lie this far apart evict each other, and the prefetcher loses track of them.
+template <class T>
+HWY_INLINE bool is_scattered(int64_t stride) {
+  return stride * sizeof(T) > 512;
+}
+
 /// Rows from `row` of a product that is `Vectors` wide and whose b has packed rows.
-template <class D, int Rows, int Vectors, class T>
+template <class D, int Rows, int Vectors, bool IsWhole, class T>
 HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
   const D d;
   constexpr int width = hn::MaxLanes(d);
   constexpr int last = Vectors - 1;
   const Tail<T, D> tail(panel.n - last * width);
+  constexpr int vector_bytes = width * sizeof(T);
+  T* out = panel.out + row * panel.out_stride;
+  const int64_t out_stride = panel.out_stride;
   hn::Vec<D> sums[Rows][Vectors];
   SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
-    SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(d);
+    SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = hn::Zero(d);
+      if (v * vector_bytes % cache_line == 0) prefetch(out + r * out_stride, v * vector_bytes);
+    }
   }
 
   const T* a = panel.a.at(row, 0);
@@ -92,12 +140,15 @@ HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
   const int64_t a_down = panel.a.row_stride;
   const int64_t a_along = panel.a.column_stride;
   const int64_t b_down = panel.b.row_stride;
+  // What is read soon: the next panel of scattered rows, and otherwise the rows below.
+  const int64_t ahead = (is_scattered<T>(b_down) ? panel_width<T> : 8 * b_down) * int64_t{sizeof(T)};
   int64_t left = panel.k;
   do {
     hn::Vec<D> b_row[Vectors];
     SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
       const T* from = b + v * width;
-      b_row[v] = v == last && Tail<T>::is_native ? tail.load(from) : hn::LoadU(d, from);
+      if (IsWhole && Rows > 1 && v * vector_bytes % cache_line == 0) prefetch(from, ahead);
+      b_row[v] = v == last && Tail<T>::is_native && !IsWhole ? tail.load(from) : hn::LoadU(d, from);
     }
     SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
       const hn::Vec<D> factor = hn::Set(d, a[r * a_down]);
@@ -109,8 +160,6 @@ HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
     b += b_down;
   } while (--left != 0);
 
-  T* out = panel.out + row * panel.out_stride;
-  const int64_t out_stride = panel.out_stride;
   if (const T* addend = accumulate ? out : panel.bias; addend != nullptr) {
     const int64_t addend_stride = accumulate ? out_stride : 0;
     SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -127,26 +176,28 @@ HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
   }
 }
 
-template <class D, int Vectors, class T>
+template <class D, int Vectors, bool IsWhole, class T>
 HWY_NOINLINE void row_tiles(const Gemm<T>& panel, bool accumulate) {
   // A narrow tile is made taller, to keep 8 sums in flight.
   constexpr int tallest = Vectors == 1 ? 8 : tile_rows;
   int64_t row = 0;
   // Two tiles of 4 are faster than one of 6 and one of 2.
   for (; row + tallest <= panel.m && (tallest == 8 || panel.m - row != 8); row += tallest) {
-    row_tile<D, tallest, Vectors>(panel, row, accumulate);
+    row_tile<D, tallest, Vectors, IsWhole>(panel, row, accumulate);
   }
-  for (; row + 4 <= panel.m; row += 4) row_tile<D, 4, Vectors>(panel, row, accumulate);
-  for (; row + 2 <= panel.m; row += 2) row_tile<D, 2, Vectors>(panel, row, accumulate);
-  if (row < panel.m) row_tile<D, 1, Vectors>(panel, row, accumulate);
+  for (; row + 4 <= panel.m; row += 4) row_tile<D, 4, Vectors, IsWhole>(panel, row, accumulate);
+  for (; row + 2 <= panel.m; row += 2) row_tile<D, 2, Vectors, IsWhole>(panel, row, accumulate);
+  if (row < panel.m) row_tile<D, 1, Vectors, IsWhole>(panel, row, accumulate);
 }
 
-template <class T, int Vectors = 1>
+/// `IsWhole` says that the rows of b may be read as whole vectors: a mask would take the place of a
+/// multiply.
+template <class T, bool IsWhole, int Vectors = 1>
 HWY_INLINE void multiply_panel(const Gemm<T>& panel, bool accumulate) {
   if constexpr (Vectors < tile_vectors) {
-    if (panel.n > Vectors * lanes<T>) return multiply_panel<T, Vectors + 1>(panel, accumulate);
+    if (panel.n > Vectors * lanes<T>) return multiply_panel<T, IsWhole, Vectors + 1>(panel, accumulate);
   }
-  row_tiles<Tag<T>, Vectors>(panel, accumulate);
+  row_tiles<Tag<T>, Vectors, IsWhole>(panel, accumulate);
 }
 
 template <class T>
@@ -155,31 +206,62 @@ HWY_INLINE bool must_pack(const Gemm<T>& product) {
 }
 
 template <class T>
-HWY_NOINLINE void by_panels(const Gemm<T>& product) {
-  HWY_ALIGN T packed[block_depth * panel_width<T>];
-  // Rows of b that lie far apart evict each other, so a copy pays if enough tiles will read it.
-  const bool is_scattered = product.b.row_stride > 2 * panel_width<T>;
-  const bool is_reused = product.m > 2 * tile_rows && product.k > 32;
-  // Left where they are, they are read a few at a time, which the prefetcher can follow.
-  const bool streams = is_scattered && !is_reused && product.b.column_stride == 1;
-  const int64_t blocks = (product.k + block_depth - 1) / block_depth;
-  const int64_t even_depth = ((product.k + blocks - 1) / blocks + 15) / 16 * 16;
-  const int64_t depth = streams ? (product.m == 1 ? 16 : 32) : even_depth;
+HWY_INLINE bool gains_by_packing(const Gemm<T>& product) {
+  return product.m > 2 * tile_rows && product.k > 32 &&
+         (is_scattered<T>(product.b.row_stride) || is_scattered<T>(product.a.column_stride));
+}
 
-  for (int64_t i = 0; i < product.m; i += block_rows) {
-    const Gemm<T> block = product.rows(i, std::min(i + block_rows, product.m));
+template <class T>
+HWY_NOINLINE void by_packed_blocks(const Gemm<T>& product) {
+  const int64_t depth = even_piece(product.k, block_depth<T>, lanes<T>);
+  const int64_t padded_depth = round_up(depth, lanes<T>);
+  // The odd cache line keeps the panels, and the rows of a, from competing for one set of the cache.
+  const int64_t panel_size = padded_depth * panel_width<T> + cache_line / sizeof(T);
+  const int64_t a_stride = padded_depth + cache_line / sizeof(T);
+  // With few rows to use it, a block is one panel, which is then still in the first-level cache.
+  const int64_t most_panels = product.m <= 2 * tile_rows || product.n <= panel_width<T> ? 1 : block_bytes / (padded_depth * panel_width<T> * sizeof(T));
+  const int64_t width = even_piece(product.n, most_panels * panel_width<T>, panel_width<T>);
+  const int64_t panels_size = round_up(width, panel_width<T>) / panel_width<T> * panel_size;
+  T* panels = static_cast<T*>(thread_workspace((panels_size + strip_rows * a_stride) * sizeof(T)));
+  T* strip_of_a = panels + panels_size;
+
+  for (int64_t j = 0; j < product.n; j += width) {
+    Gemm<T> block = product.columns(j, std::min(j + width, product.n));
+    for (int64_t p = 0; p < product.k; p += depth) {
+      block.k = std::min(depth, product.k - p);
+      block.a = product.a.from(0, p);
+      pack_block(product.b.from(p, j), block.k, block.n, panels, panel_size);
+      for (int64_t i = 0; i < block.m; i += strip_rows) {
+        Gemm<T> strip = block.rows(i, std::min(i + strip_rows, block.m));
+        if (is_scattered<T>(strip.a.column_stride)) {
+          pack_transposed(strip.a, strip.m, strip.k, strip_of_a, a_stride);
+          strip.a = {strip_of_a, a_stride, 1};
+        }
+        const T* packed = panels;
+        for (int64_t column = 0; column < strip.n; column += panel_width<T>, packed += panel_size) {
+          Gemm<T> panel = strip.columns(column, std::min(column + panel_width<T>, strip.n));
+          panel.b = {packed, panel_width<T>, 1};
+          multiply_panel<T, true>(panel, p > 0 || product.accumulates);
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+HWY_NOINLINE void by_panels_in_place(const Gemm<T>& product) {
+  // Rows of b that lie far apart are read a few at a time, which the prefetcher can follow.
+  const int64_t depth = !is_scattered<T>(product.b.row_stride) ? 128 : product.m == 1 ? 64 : 32;
+  constexpr int64_t height = 16 * tile_rows;
+  for (int64_t i = 0; i < product.m; i += height) {
+    const Gemm<T> block = product.rows(i, std::min(i + height, product.m));
     for (int64_t p = 0; p < product.k; p += depth) {
       for (int64_t j = 0; j < product.n; j += panel_width<T>) {
         Gemm<T> panel = block.columns(j, std::min(j + panel_width<T>, product.n));
         panel.k = std::min(depth, product.k - p);
         panel.a = panel.a.from(0, p);
         panel.b = panel.b.from(p, 0);
-        if (must_pack(panel) || (is_scattered && is_reused)) {
-          const int64_t stride = (panel.n + lanes<T> - 1) / lanes<T> * lanes<T>;
-          pack_panel(panel.b, panel.k, panel.n, packed, stride);
-          panel.b = {packed, stride, 1};
-        }
-        multiply_panel(panel, p > 0);
+        panel.n % lanes<T> == 0 ? multiply_panel<T, true>(panel, p > 0 || product.accumulates) : multiply_panel<T, false>(panel, p > 0 || product.accumulates);
       }
     }
   }
@@ -187,14 +269,15 @@ HWY_NOINLINE void by_panels(const Gemm<T>& product) {
 
 template <class T>
 HWY_INLINE void by_rows(const Gemm<T>& product) {
-  if (product.n > panel_width<T> || product.k > 32 || must_pack(product)) return by_panels(product);
+  if (must_pack(product) || gains_by_packing(product)) return by_packed_blocks(product);
+  if (product.n > panel_width<T> || product.k > 32) return by_panels_in_place(product);
   // A wide vector would straddle cache lines with its idle lanes, and wake the slow wide units.
   using Short = hn::CappedTag<T, 16 / sizeof(T)>;
   constexpr int short_lanes = hn::MaxLanes(Short());
   if (lanes < T >> short_lanes && product.n <= short_lanes) {
-    return row_tiles<Short, 1>(product, false);
+    return row_tiles<Short, 1, false>(product, product.accumulates);
   }
-  multiply_panel(product, false);
+  product.n % lanes<T> == 0 ? multiply_panel<T, true>(product, product.accumulates) : multiply_panel<T, false>(product, product.accumulates);
 }
 
 template <class T, int Rows, int Columns>
@@ -247,6 +330,10 @@ template <class T, int Rows>
 HWY_NOINLINE void dot_tiles(const Gemm<T>& block, int64_t row, bool accumulate) {
   int64_t j = 0;
   if constexpr (Rows == 1 || tile_vectors == 4) {
+    // A tile of 5 takes up what would otherwise be left to a narrow one.
+    for (; Rows > 1 && (block.n - j) % 4 != 0 && (block.n - j) / 5 >= (block.n - j) % 4; j += 5) {
+      dot_tile<T, Rows, 5>(block, row, j, accumulate);
+    }
     for (; j + 4 <= block.n; j += 4) dot_tile<T, Rows, 4>(block, row, j, accumulate);
   }
   for (; j + 2 <= block.n; j += 2) dot_tile<T, Rows, 2>(block, row, j, accumulate);
@@ -266,8 +353,8 @@ HWY_INLINE void by_dots(const Gemm<T>& product) {
       block.a.data += p;
       block.b.data += p;
       int64_t row = 0;
-      for (; row + 4 <= block.m; row += 4) dot_tiles<T, 4>(block, row, p > 0);
-      for (; row < block.m; ++row) dot_tiles<T, 1>(block, row, p > 0);
+      for (; row + 4 <= block.m; row += 4) dot_tiles<T, 4>(block, row, p > 0 || product.accumulates);
+      for (; row < block.m; ++row) dot_tiles<T, 1>(block, row, p > 0 || product.accumulates);
     }
   }
 }

@@ -48,7 +48,7 @@ RowKernel find_scalar_kernel(int id, formula::List<F...>) {
 }
 
 RowKernel find_kernel(int id, DType compute) {
-  if (const RowKernel vector = find_vector_kernel(id, compute); vector.run != nullptr)
+  if (const RowKernel vector = vector_kernels_for(compute)[id]; vector.run != nullptr)
     return vector;
   if (compute == float32) return find_scalar_kernel<float>(id, formula::All());
   if (compute == float64) return find_scalar_kernel<double>(id, formula::All());
@@ -310,8 +310,39 @@ class Job {
   DType types_[max_arity + 1] = {};
 };
 
+[[gnu::noinline]] void run_job(const kernel::Map& map, const Operands& operands) { Job(map, operands).run(); }
+
+/// A short row of float32 takes less time than setting up a Job would. False if this is not one.
+bool run_small_floats(const kernel::Map& map, const Operands& operands) {
+  const View& out = operands.out();
+  const Traits& traits = traits_of(map.formula, formula::All());
+  if (map.compute != float32 || out.dtype != float32 || !out.contiguous || out.numel >= 2 * parallel_grain ||
+      traits.is_predicate || traits.takes_mask) {
+    return false;
+  }
+  Splat splats[max_arity];
+  RowInput inputs[max_arity];
+  for (int k = 0; k < traits.arity; ++k) {
+    if (!operands.has_in(k)) {
+      splats[k].fill(map.constants[k].to<float>());
+      inputs[k] = {splats[k].bytes, 0};
+      continue;
+    }
+    const View& in = operands.in(k);
+    if (in.dtype != float32 || !in.contiguous || in.numel != out.numel) return false;
+    inputs[k] = {in.data, -1};
+  }
+  static const RowKernel* const vector_kernels = vector_kernels_for(float32);
+  const RowKernel& row = vector_kernels[map.formula];
+  if (row.run == nullptr || (out.numel & (row.lanes - 1)) != 0) return false;
+  row.run(out.data, inputs, out.numel, false);
+  return true;
+}
+
 }  // namespace
 
-void run(const kernel::Map& kernel, const Operands& operands) { Job(kernel, operands).run(); }
+void run(const kernel::Map& kernel, const Operands& operands) {
+  if (!run_small_floats(kernel, operands)) run_job(kernel, operands);
+}
 
 }  // namespace spool::detail::cpu

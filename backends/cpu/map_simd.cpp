@@ -17,7 +17,13 @@ namespace spool::detail::cpu::HWY_NAMESPACE {
 // With one lane the scalar formulas do as well, and SVE's vectors may be too long for the padding.
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_HAVE_SCALABLE || HWY_MAX_BYTES > 64
 
-RowKernel find_kernel(int, DType) { return {}; }
+template <class... F>
+const RowKernel* empty_table(formula::List<F...>) {
+  static constexpr RowKernel none[sizeof...(F)] = {};
+  return none;
+}
+
+const RowKernel* find_kernels(DType) { return empty_table(formula::All()); }
 
 #else
 
@@ -87,12 +93,12 @@ const RowKernel* table(formula::List<F...>) {
   return kernels;
 }
 
-RowKernel find_kernel(int id, DType compute) {
-  if (compute == float32) return table<float, formula::floats>(formula::All())[id];
-  if (compute == float64) return table<double, formula::floats>(formula::All())[id];
-  if (compute == int64) return table<int64_t, formula::integers>(formula::All())[id];
-  if (compute == int32) return table<int32_t, formula::integers>(formula::All())[id];
-  return table<uint8_t, formula::bools>(formula::All())[id];
+const RowKernel* find_kernels(DType compute) {
+  if (compute == float32) return table<float, formula::floats>(formula::All());
+  if (compute == float64) return table<double, formula::floats>(formula::All());
+  if (compute == int64) return table<int64_t, formula::integers>(formula::All());
+  if (compute == int32) return table<int32_t, formula::integers>(formula::All());
+  return table<uint8_t, formula::bools>(formula::All());
 }
 
 #endif
@@ -103,11 +109,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace spool::detail::cpu {
 
-HWY_EXPORT(find_kernel);
+HWY_EXPORT(find_kernels);
 
-RowKernel find_vector_kernel(int formula, DType compute) {
-  return HWY_DYNAMIC_DISPATCH(find_kernel)(formula, compute);
-}
+const RowKernel* vector_kernels_for(DType compute) { return HWY_DYNAMIC_DISPATCH(find_kernels)(compute); }
 
 }  // namespace spool::detail::cpu
 #endif

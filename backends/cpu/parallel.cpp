@@ -97,6 +97,8 @@ struct Ranges {
 
 }  // namespace
 
+int available_threads() { return is_in_loop ? 1 : get_num_threads(); }
+
 void parallel_for_erased(int64_t count, int64_t grain, RangeBody call, const void* body) {
   const bool uses_openmp = !is_in_loop && belongs_to_openmp();
   // A grain of 1 says only that an item costs a grain or more.
@@ -132,7 +134,7 @@ void share_thread_count() {
 #ifdef SPOOL_ONE_OPENMP_THREAD
   const int threads = 1;
 #else
-  const int threads = is_in_loop ? 1 : get_num_threads();
+  const int threads = available_threads();
 #endif
   if (omp_get_max_threads() != threads) omp_set_num_threads(threads);
   if (threads == 1) return;

@@ -26,6 +26,9 @@ void parallel_for(int64_t count, int64_t grain, const Body& body) {
   }
 }
 
+/// How many threads a loop started here may use.
+int available_threads();
+
 /// The `grain` for items that each cost as much as `elements` elements.
 constexpr int64_t grain_for(int64_t elements) {
   return elements >= parallel_grain ? 1 : parallel_grain / (elements > 0 ? elements : 1);

@@ -19,7 +19,7 @@ constexpr int64_t max_tile = 1024;
 /// The most terms in a block.
 constexpr int64_t max_run = 4096;
 /// The fewest elements that are worth a thread, and how many such tasks are enough.
-constexpr int64_t task_elements = 2 * parallel_grain;
+constexpr int64_t task_elements = parallel_grain;
 constexpr int64_t enough_tasks = 64;
 /// A chunk with fewer terms would spend too much of its time on being merged.
 constexpr int64_t min_chunk = 128;
@@ -117,7 +117,7 @@ Folding<A> folding_of(DType element, Loop<A> loop) {
 }
 
 template <class A>
-void fold_converted(const Plan& plan, const Folding<A>& folding, const Block& block,
+void fold_converted(const Plan& plan, const Folding<A>& folding, const TermBlock& block,
                     const States<A>& states) {
   alignas(64) std::byte staged[max_run * sizeof(A)];
   const bool along = plan.along_terms;
@@ -157,7 +157,7 @@ void fold_terms(const Plan& plan, const Folding<A>& folding, const Tile& tile, i
     int64_t line_offset[1];
     plan.reduced.locate(1, line, line_offset);
     const int64_t offset = tile.in_offset + line_offset[0] + done * plan.term_stride();
-    const Block block = {plan.in.data + offset * element_size(plan.in.dtype),
+    const TermBlock block = {plan.in.data + offset * element_size(plan.in.dtype),
                          tile.outputs,
                          plan.output_stride(),
                          count,
@@ -280,7 +280,7 @@ class Reduction {
   Folding<A> folding_;
 };
 
-void sum_bytes_loop(const Block& block, const States<int64_t>& states) {
+void sum_bytes_loop(const TermBlock& block, const States<int64_t>& states) {
   if (block.term_stride != 1) return plain_loop<fold::Sum<int64_t>, uint8_t>(block, states);
   for (int64_t output = 0; output < block.outputs; ++output) {
     const auto* bytes = static_cast<const uint8_t*>(block.data) + output * block.output_stride;

@@ -30,7 +30,7 @@ HWY_INLINE Wide load_term(const T* from, Wide center) {
 
 // A row that `is_short` fills at most two vectors, and would spend most of its time on the loops.
 template <class Fold, bool is_short, class T>
-void add_along(const Block block, const States<double> states) {
+void add_along(const TermBlock block, const States<double> states) {
   const int64_t lanes = wide_lanes();
   const int64_t last = block.terms - lanes;
   const auto counted_already = hn::FirstN(wide, (lanes - block.terms % lanes) % lanes);
@@ -70,7 +70,7 @@ HWY_INLINE V better_of(V a, V b) {
 
 // Finds the extreme first, and its position, from the cache, only if it beats the one so far.
 template <class Fold, class D, class T = hn::TFromD<D>>
-void pick_along(D d, const Block block, const States<double> states) {
+void pick_along(D d, const TermBlock block, const States<double> states) {
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   const int64_t last = block.terms - lanes;
   for (int64_t output = 0; output < block.outputs; ++output) {
@@ -104,7 +104,7 @@ void pick_along(D d, const Block block, const States<double> states) {
 
 // Folds `count` terms of the vector of outputs that starts at `output`.
 template <class Fold, int count, class T>
-HWY_INLINE void fold_vector(const Block& block, const States<double>& states, int64_t output,
+HWY_INLINE void fold_vector(const TermBlock& block, const States<double>& states, int64_t output,
                             Wide& value, Wide& extra) {
   const T* terms = static_cast<const T*>(block.data) + output;
   const Wide center = is_moments<Fold> ? load_wide(states.centers + output) : hn::Zero(wide);
@@ -128,7 +128,7 @@ HWY_INLINE void fold_vector(const Block& block, const States<double>& states, in
 
 // Folds the block's first terms, `count` at a time, and leaves the rest in it.
 template <class Fold, int count, class T>
-HWY_INLINE void fold_across(Block& block, const States<double>& states) {
+HWY_INLINE void fold_across(TermBlock& block, const States<double>& states) {
   const int64_t last = block.outputs - wide_lanes();
   for (; block.terms >= count; block.terms -= count, block.first_position += count) {
     // The last vector is read before and written after the one that it overlaps, so the two agree.
@@ -147,13 +147,13 @@ HWY_INLINE void fold_across(Block& block, const States<double>& states) {
 }
 
 template <class Fold, class T>
-void across(Block block, const States<double> states) {
+void across(TermBlock block, const States<double> states) {
   fold_across<Fold, 8, T>(block, states);
   fold_across<Fold, 1, T>(block, states);
 }
 
 template <class Fold, class T>
-void simd_loop(const Block& block, const States<double>& states) {
+void simd_loop(const TermBlock& block, const States<double>& states) {
   if (block.term_stride == 1 && block.terms >= wide_lanes()) {
     if constexpr (!is_extreme<Fold>) {
       const bool is_short = block.terms <= 2 * wide_lanes();

@@ -15,7 +15,7 @@
 namespace spool::detail::cpu {
 
 /// Term t of output o is `data[o * output_stride + t * term_stride]`.
-struct Block {
+struct TermBlock {
   const void* data;
   int64_t outputs;
   int64_t output_stride;
@@ -42,7 +42,7 @@ struct States {
 };
 
 template <class A>
-using Loop = void (*)(const Block& block, const States<A>& states);
+using Loop = void (*)(const TermBlock& block, const States<A>& states);
 
 // A fold has a state to start from, a state for one element, and a way to merge an earlier state
 // with a later one.
@@ -110,8 +110,8 @@ void merge_into(const States<A>& states, int64_t output, State<A> later) {
 
 /// The loop for elements of type T with any strides.
 template <class Fold, class T, class A = typename Fold::Accumulator>
-[[gnu::noinline]] void plain_loop(const Block& shared_block, const States<A>& states) {
-  const Block block = shared_block;  // which a write to `states` cannot then be taken to change
+[[gnu::noinline]] void plain_loop(const TermBlock& shared_block, const States<A>& states) {
+  const TermBlock block = shared_block;  // which a write to `states` cannot then be taken to change
   // Where the outputs lie closer together than the terms, a few rows at a time stay in the cache.
   const bool is_across =
       block.outputs > 4 && std::abs(block.output_stride) < std::abs(block.term_stride);

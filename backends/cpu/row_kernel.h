@@ -1,5 +1,6 @@
 #pragma once
 
+#include <spool/backends/cpu/prefetch.h>
 #include <spool/tensor/dtype.h>
 
 #include <cstddef>
@@ -27,15 +28,10 @@ struct RowKernel {
 inline constexpr int64_t streamed_elements = 1 << 18;
 inline constexpr int64_t prefetch_distance = 768;
 
-/// Any address will do, since a prefetch cannot fault.
-inline void prefetch(const void* data, int64_t byte_offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<intptr_t>(data) + byte_offset));
-}
-
 /// No vector of a RowKernel is longer.
 inline constexpr int64_t vector_bytes = 64;
 
-/// Null where the formula has no vector form for that type. Defined in map_simd.cpp.
-RowKernel find_vector_kernel(int formula, DType compute);
+/// One for each formula, null where that has no vector form for the type. Defined in map_simd.cpp.
+const RowKernel* vector_kernels_for(DType compute);
 
 }  // namespace spool::detail::cpu

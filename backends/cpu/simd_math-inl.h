@@ -2,7 +2,7 @@
 // NaN, the infinities and signed zeros. Include it after <hwy/highway.h>, once for each target.
 //
 // Highway's own functions give plausible wrong numbers outside a stated range, and SLEEF's tanh is
-// 3.5 times slower than glibc's, so these call glibc's libmvec. Where that is missing they run the
+// 3.5 times slower than glibc's, so most of these call glibc's libmvec. Where that is missing they run the
 // scalar function on each lane.
 
 #if defined(SPOOL_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -79,22 +79,51 @@ using Raw = decltype(Vec<T>::raw);
 // clang-format off
 #define SPOOL_UNARY(name) SPOOL_UNARY_FOR(float, name) SPOOL_UNARY_FOR(double, name)
 #define SPOOL_BINARY(name) SPOOL_BINARY_FOR(float, name) SPOOL_BINARY_FOR(double, name)
-SPOOL_UNARY_FOR(double, exp)
+SPOOL_UNARY_FOR(double, exp) SPOOL_UNARY_FOR(double, tanh)
 SPOOL_UNARY(expm1) SPOOL_UNARY(log) SPOOL_UNARY(log1p) SPOOL_UNARY(log2) SPOOL_UNARY(log10)
 SPOOL_UNARY(sin) SPOOL_UNARY(cos) SPOOL_UNARY(tan)
 SPOOL_UNARY(asin) SPOOL_UNARY(acos) SPOOL_UNARY(atan)
-SPOOL_UNARY(sinh) SPOOL_UNARY(cosh) SPOOL_UNARY(tanh)
+SPOOL_UNARY(sinh) SPOOL_UNARY(cosh)
 SPOOL_UNARY(asinh) SPOOL_UNARY(acosh) SPOOL_UNARY(atanh) SPOOL_UNARY(erf)
 SPOOL_BINARY(pow) SPOOL_BINARY(atan2) SPOOL_BINARY(hypot)
 #undef SPOOL_UNARY
 #undef SPOOL_BINARY
 #undef SPOOL_UNARY_FOR
 #undef SPOOL_BINARY_FOR
-    // clang-format on
+static_assert(true, "a statement, after which clang-format finds its place again");
+// clang-format on
 
-    /// Written out, because it inlines into softmax, and because libmvec drops to scalar code for
-    /// the very negative values that masked attention is full of.
-    HWY_INLINE Vec<float> vector_exp(Vec<float> x) {
+/// The polynomial with these coefficients, the highest first.
+template <size_t Count>
+HWY_INLINE Vec<float> polynomial(Vec<float> x, const float (&coefficients)[Count]) {
+  auto sum = hn::Set(Tag<float>(), coefficients[0]);
+#pragma GCC unroll 16
+  for (size_t i = 1; i < Count; ++i) sum = hn::MulAdd(sum, x, hn::Set(Tag<float>(), coefficients[i]));
+  return sum;
+}
+
+/// Adding this to a small number rounds it, and leaves the integer in the low bits.
+inline constexpr float rounder = 0x1.8p23F;
+
+/// x / ln(2), rounded to an integer n, plus `rounder`.
+HWY_INLINE Vec<float> doublings_in(Vec<float> x) {
+  return hn::MulAdd(x, hn::Set(Tag<float>(), 1.44269504089F), hn::Set(Tag<float>(), rounder));
+}
+
+/// x - n ln(2), which is at most ln(2) / 2 either way.
+HWY_INLINE Vec<float> less_doublings(Vec<float> x, Vec<float> n) {
+  const Tag<float> d;
+  return hn::NegMulAdd(n, hn::Set(d, 0x1.7f7d1cp-20F), hn::NegMulAdd(n, hn::Set(d, 0x1.62e4p-1F), x));
+}
+
+/// (exp(r) - 1 - r) / r^2 for such a remainder.
+HWY_INLINE Vec<float> exp_curvature(Vec<float> r) {
+  return polynomial(r, {1.0F / 5040, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F});
+}
+
+/// Written out, because it inlines into softmax, and because libmvec drops to scalar code for the
+/// very negative values that masked attention is full of.
+HWY_INLINE Vec<float> vector_exp(Vec<float> x) {
   const Tag<float> d;
   const Tag<int32_t> di;
   // Lanes that underflow are computed from 0, since making a subnormal costs a microcode assist.
@@ -102,21 +131,12 @@ SPOOL_BINARY(pow) SPOOL_BINARY(atan2) SPOOL_BINARY(hypot)
   const auto limit = hn::Set(d, 89.0F);
   const auto held = hn::IfThenZeroElse(underflows, hn::IfThenElse(hn::Gt(x, limit), limit, x));
 
-  // exp(x) = 2^n exp(r) with |r| <= ln(2) / 2. Adding 1.5 * 2^23 leaves n in the low bits.
-  const auto shifter = hn::Set(d, 0x1.8p23F);
-  const auto shifted = hn::MulAdd(held, hn::Set(d, 1.44269504089F), shifter);
+  const auto shifter = hn::Set(d, rounder);
+  const auto shifted = doublings_in(held);
   const auto n = hn::Sub(shifted, shifter);
-  auto r = hn::NegMulAdd(n, hn::Set(d, 0x1.62e4p-1F), held);
-  r = hn::NegMulAdd(n, hn::Set(d, 0x1.7f7d1cp-20F), r);
-
-  auto series = hn::Set(d, 1.0F / 5040);
-  series = hn::MulAdd(series, r, hn::Set(d, 1.0F / 720));
-  series = hn::MulAdd(series, r, hn::Set(d, 1.0F / 120));
-  series = hn::MulAdd(series, r, hn::Set(d, 1.0F / 24));
-  series = hn::MulAdd(series, r, hn::Set(d, 1.0F / 6));
-  series = hn::MulAdd(series, r, hn::Set(d, 0.5F));
-  series = hn::MulAdd(series, r, hn::Set(d, 1.0F));
-  series = hn::MulAdd(series, r, hn::Set(d, 1.0F));
+  const auto r = less_doublings(held, n);
+  const auto one = hn::Set(d, 1.0F);
+  const auto series = hn::MulAdd(hn::MulAdd(exp_curvature(r), r, one), r, one);
 
 #if HWY_TARGET == HWY_AVX3
   static_cast<void>(di);
@@ -131,6 +151,22 @@ SPOOL_BINARY(pow) SPOOL_BINARY(atan2) SPOOL_BINARY(hypot)
   const auto second = hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(hn::Sub(exponent, half), bias)));
   return hn::IfThenZeroElse(underflows, hn::Mul(hn::Mul(series, first), second));
 #endif
+}
+
+/// e / (e + 2), with e = exp(2|x|) - 1.
+HWY_INLINE Vec<float> vector_tanh(Vec<float> x) {
+  const Tag<float> d;
+  const Tag<int32_t> di;
+  // From 10 on the answer is 1.
+  const auto limit = hn::Set(d, 10.0F);
+  const auto held = hn::IfThenElse(hn::Gt(hn::Abs(x), limit), limit, hn::Abs(x));
+  const auto twice = hn::Add(held, held);
+  const auto shifted = doublings_in(twice);
+  const auto r = less_doublings(twice, hn::Sub(shifted, hn::Set(d, rounder)));
+  const auto one = hn::Set(d, 1.0F);
+  const auto power = hn::BitCast(d, hn::Add(hn::ShiftLeft<23>(hn::BitCast(di, shifted)), hn::BitCast(di, one)));
+  const auto e = hn::MulAdd(hn::MulAdd(hn::Mul(exp_curvature(r), r), r, r), power, hn::Sub(power, one));
+  return hn::CopySign(hn::Div(e, hn::Add(e, hn::Set(d, 2.0F))), x);
 }
 
 }  // namespace spool::detail::cpu::HWY_NAMESPACE

@@ -12,8 +12,8 @@
 namespace spool::detail::cpu {
 namespace {
 
-/// An exponential costs about two cheap ops, and a row's reductions as much as 16 elements.
-int64_t grain_for_rows(int64_t length) { return grain_for(2 * length + 16); }
+/// An exponential costs about four cheap ops, and a row's reductions as much as 32 elements.
+int64_t grain_for_rows(int64_t length) { return grain_for(4 * length + 32); }
 
 template <class T>
 void run_softmax(const kernel::Softmax& kernel, const Operands& operands) {

@@ -1,6 +1,7 @@
 #include <hwy/cache_control.h>
 #include <pthread.h>
 #include <sched.h>
+#include <spool/backends/cpu/prefetch.h>
 #include <spool/backends/cpu/team.h>
 
 #include <atomic>
@@ -18,7 +19,6 @@ using Clock = std::chrono::steady_clock;
 /// A waiting thread spins, then offers its core to others, and then sleeps.
 constexpr auto spinning_time = std::chrono::microseconds(50);
 constexpr auto waking_time = std::chrono::microseconds(1000);
-constexpr size_t cache_line = 64;
 
 struct Loop {
   Task task;

@@ -36,7 +36,7 @@ class Tiles {
     }
     const bool transposes = pair_transposed_axes();
     const int64_t row = plan_.sizes[0];
-    packs_rows_ = row < shortest_lone_row;
+    packs_rows_ = row < shortest_lone_row || (row <= packed_elements / 2 && rows_pack_freely());
     columns_ = std::min(row, transposes && !packs_rows_ ? transposed_columns : longest_row);
     rows_ = packs_rows_ ? packed_elements / row : transposes ? transposed_rows : 1;
     rows_ = std::min(rows_, plan_.sizes[1]);
@@ -93,6 +93,15 @@ class Tiles {
   // Division is slow enough to show on a small op.
   static int64_t pieces(int64_t size, int64_t piece) {
     return size == piece ? 1 : piece == 1 ? size : (size + piece - 1) / piece;
+  }
+
+  /// Whether each operand's rows already lie end to end, or are one row, which is staged only once.
+  bool rows_pack_freely() const {
+    for (int k = 0; k < N; ++k) {
+      const int64_t down = plan_.strides[1][k];
+      if (down != 0 && (plan_.strides[0][k] != 1 || down != plan_.sizes[0])) return false;
+    }
+    return true;
   }
 
   /// If an operand is packed along another axis than the output, makes that the tile's second.

@@ -9,6 +9,7 @@
 #endif
 
 #include <hwy/highway.h>
+#include <spool/backends/cpu/prefetch.h>
 
 #include <cstdint>
 
@@ -22,12 +23,6 @@ using Wide = hn::Vec<WideTag>;
 inline constexpr WideTag wide;
 
 HWY_INLINE int64_t wide_lanes() { return static_cast<int64_t>(hn::Lanes(wide)); }
-
-/// Asks for what a stream will reach a page later, since the processor looks no further than the
-/// page that it is in. The address need not be valid.
-HWY_INLINE void prefetch_ahead(const void* stream) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(stream) + 4096));
-}
 
 HWY_INLINE Wide load_wide(const double* from) { return hn::LoadU(wide, from); }
 HWY_INLINE Wide load_wide(const float* from) {

@@ -42,7 +42,7 @@ inline GemmCall gemm_call(const kernel::Matmul& product, const Operands& operand
   };
   return {.dtype = operands.out().dtype,
           .tf32 = product.tf32,
-          .accumulate = operands.has_in(2),
+          .accumulate = product.accumulates || operands.has_in(2),
           .batch = product.batch,
           .m = product.n,
           .n = product.m,

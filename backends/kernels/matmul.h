@@ -32,6 +32,8 @@ struct Matmul {
   MatrixLayout b = {};
   /// A GPU may round float32 operands to TF32.
   bool tf32 = false;
+  /// Adds to the output, which is then float32 or float64. There is no bias.
+  bool accumulates = false;
 };
 
 }  // namespace spool::detail::kernel
