@@ -20,8 +20,8 @@ struct WindowRule {
 /// let go of it before it gives anything.
 Tensor gradient_so_far(Step& step, size_t input);
 
-/// The same, but only if there is one that nothing else can see and no graph is being made, so that a
-/// kernel may add to it unrecorded. Otherwise null.
+/// The same, but only if there is one that nothing else can see and no graph is being made, so that
+/// a kernel may add to it unrecorded. Otherwise null.
 const Tensor* private_gradient_so_far(Step& step, size_t input);
 
 /// The elements of a tensor as a `window` of `whole`, whose gradient has these `strides`.

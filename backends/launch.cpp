@@ -142,8 +142,10 @@ namespace {
 
 const TensorImpl& impl_behind(const View* view) { return static_cast<const TensorImpl&>(*view); }
 
-[[gnu::always_inline]] inline void start_kernel(KernelStarter start, const void* kernel, Device device, const Operands& operands,
-                  const TensorList& outputs, const TensorList& inputs) {
+[[gnu::always_inline]] inline void start_kernel(KernelStarter start, const void* kernel,
+                                                Device device, const Operands& operands,
+                                                const TensorList& outputs,
+                                                const TensorList& inputs) {
   for (size_t k = 0; k < operands.output_count; ++k) {
     if (operands.has_out(k)) impl_behind(operands.outputs[k]).storage->bump_version();
   }
@@ -158,8 +160,9 @@ const TensorImpl& impl_behind(const View* view) { return static_cast<const Tenso
 }
 
 /// The launch of any operands, with every check.
-[[gnu::noinline]] void launch_checked(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
-                   const TensorList& outputs, const TensorList& inputs) {
+[[gnu::noinline]] void launch_checked(const char* op, KernelStarter start, const void* kernel,
+                                      Aliasing aliasing, const TensorList& outputs,
+                                      const TensorList& inputs) {
   const size_t output_count = outputs.size();
   const size_t count = output_count + inputs.size();
   if (count > max_operands) {
@@ -189,18 +192,21 @@ const TensorImpl& impl_behind(const View* view) { return static_cast<const Tenso
   std::vector<Tensor> copies;
   for (size_t i = output_count; i < count; ++i) {
     for (size_t k = 0; k < output_count && views[i] != nullptr; ++k) {
-      if (views[k] == nullptr || !clashes(impl_behind(views[i]), impl_behind(views[k]), aliasing)) continue;
+      if (views[k] == nullptr || !clashes(impl_behind(views[i]), impl_behind(views[k]), aliasing))
+        continue;
       views[i] = &impl_of(copies.emplace_back(dense_copy(op, inputs[i - output_count])));
     }
   }
-  start_kernel(start, kernel, first->device, {op, views, output_count, views + output_count, inputs.size()}, outputs, inputs);
+  start_kernel(start, kernel, first->device,
+               {op, views, output_count, views + output_count, inputs.size()}, outputs, inputs);
 }
 
 }  // namespace
 
 void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
                    const TensorList& outputs, const TensorList& inputs) {
-  // Most launches have one contiguous output of spool's own, which no input can overlap by surprise.
+  // Most launches have one contiguous output of spool's own, which no input can overlap by
+  // surprise.
   const auto in_full = [&] { launch_checked(op, start, kernel, aliasing, outputs, inputs); };
   const size_t input_count = inputs.size();
   if (outputs.size() != 1 || input_count >= max_operands || !outputs[0].defined()) return in_full();
@@ -213,7 +219,9 @@ void launch_erased(const char* op, KernelStarter start, const void* kernel, Alia
     const TensorImpl* in = input.defined() ? &impl_of(input) : nullptr;
     views[i + 1] = in;
     if (in == nullptr || (in == &out && aliasing == Aliasing::elementwise)) continue;
-    if (in->device != out.device || in->storage.get() == out.storage.get() || in->storage->is_borrowed()) return in_full();
+    if (in->device != out.device || in->storage.get() == out.storage.get() ||
+        in->storage->is_borrowed())
+      return in_full();
   }
   start_kernel(start, kernel, out.device, {op, views, 1, views + 1, input_count}, outputs, inputs);
 }

@@ -29,6 +29,16 @@ function(spool_tune target)
   # Speed is the product, so a parent project that names no build type gets it too.
   target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2> $<$<CONFIG:Release>:-O2>
     -fno-math-errno -fno-semantic-interposition -ffp-contract=off)
+  # Skylake and its successors decode a jump across a 32-byte boundary again each time they meet it.
+  include(CheckCXXCompilerFlag)
+  set(aligns_jumps -mbranches-within-32B-boundaries)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    string(PREPEND aligns_jumps "-Wa,")
+  endif()
+  check_cxx_compiler_flag(${aligns_jumps} SPOOL_CAN_ALIGN_JUMPS)
+  if(SPOOL_CAN_ALIGN_JUMPS)
+    target_compile_options(${target} PRIVATE ${aligns_jumps})
+  endif()
   # Kernels are built for AVX-512, AVX2, SSE4 and plain C++; the other x86 targets add build time
   # and no speed. They are named by bit, since their names vary by version.
   set(left_out "HWY_SSSE3|(HWY_SSSE3<<1)|(HWY_SSSE3<<2)|(HWY_AVX3-1)")

@@ -51,7 +51,8 @@ DType comparison_type(DType common, OperandList operands) {
 template <size_t Arity = std::dynamic_extent>
 class Call {
  public:
-  [[gnu::always_inline]] Call(const Pointwise& op, OperandList operands) : op_(op), operands_(operands) {
+  [[gnu::always_inline]] Call(const Pointwise& op, OperandList operands)
+      : op_(op), operands_(operands) {
     kernel_.formula = op.formula;
     if (!choose_usual_types()) choose_types();
     const size_t count = operands_.size();
@@ -89,7 +90,8 @@ class Call {
     }
     Tensor result = model != nullptr
                         ? allocate_like(*model, dtype_)
-                        : allocate(op_.name, shape(), dtype_, first_ != nullptr ? first_->device() : default_device());
+                        : allocate(op_.name, shape(), dtype_,
+                                   first_ != nullptr ? first_->device() : default_device());
     run_into(result);
     if (is_recorded_) record(result);
     return result;

@@ -171,16 +171,17 @@ struct Orientation {
   bool column_major;
 };
 
-/// Gives `left` times `right` as an operand's gradient, in that operand's own layout: a weight can then
-/// keep it, and an optimiser read it, without a copy.
-void give_product(Step& step, size_t input, Orientation operand, const char* op, const Factor& left, const Factor& right) {
+/// Gives `left` times `right` as an operand's gradient, in that operand's own layout: a weight can
+/// then keep it, and an optimiser read it, without a copy.
+void give_product(Step& step, size_t input, Orientation operand, const char* op, const Factor& left,
+                  const Factor& right) {
   const bool is_swapped = operand.transposed != operand.column_major;
   const Factor a = is_swapped ? right.t() : left;
   const Factor b = is_swapped ? left.t() : right;
   // A weight that is used again and again, as in a recurrent network, needs no pass to add up.
   const Tensor* total = private_gradient_so_far(step, input);
-  if (total != nullptr && is_plain(a) && is_plain(b) && is_plain({*total}) && total->dtype() >= float32 &&
-      Grid({*total, operand.column_major}).has_packed_rows()) {
+  if (total != nullptr && is_plain(a) && is_plain(b) && is_plain({*total}) &&
+      total->dtype() >= float32 && Grid({*total, operand.column_major}).has_packed_rows()) {
     kernel::Matmul kernel = kernel_for(a, b);
     kernel.accumulates = true;
     return launch(op, kernel, {*total}, {a.tensor, b.tensor});
@@ -213,7 +214,8 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
     step.give(2, std::move(grad));
   };
   return record_one(op, out, {a.tensor, b.tensor, bias},
-                saved(needed_by(b.tensor, a.tensor), needed_by(a.tensor, b.tensor)), RuleRef(rule));
+                    saved(needed_by(b.tensor, a.tensor), needed_by(a.tensor, b.tensor)),
+                    RuleRef(rule));
 }
 
 void check_alike(const char* op, const Tensor& a, const Tensor& b) {

@@ -61,8 +61,9 @@ class Shape {
     if (spilled_ != nullptr || other.spilled_ != nullptr) [[unlikely]] {
       return *this = Shape(other);
     }
+    if (this == &other) return *this;
     size_ = other.size_;
-    std::memmove(inline_, other.inline_, sizeof inline_);
+    std::memcpy(inline_, other.inline_, sizeof inline_);
     return *this;
   }
   Shape& operator=(Shape&& other) noexcept {

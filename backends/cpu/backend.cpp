@@ -55,7 +55,9 @@ Backend& backend() {
   return instance;
 }
 
-const char* cpu_instruction_set() {
+namespace {
+
+const char* find_instruction_set() {
   backend();
   const int64_t allowed = hwy::SupportedTargets();
   // Asking points Highway's dispatch at the machine's best, disabled or not.
@@ -66,6 +68,13 @@ const char* cpu_instruction_set() {
     if (set.target == best) return set.name;
   }
   return hwy::TargetName(best);
+}
+
+}  // namespace
+
+const char* cpu_instruction_set() {
+  static const char* const name = find_instruction_set();
+  return name;
 }
 
 }  // namespace spool::detail::cpu

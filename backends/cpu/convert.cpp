@@ -129,6 +129,17 @@ bool is_packed(const Block& block, int64_t rows, int64_t columns) {
   return (columns == 1 || block.column_stride == 1) && (rows == 1 || block.row_stride == columns);
 }
 
+/// For memory that no cache holds, where it is a third faster than memcpy.
+void stream_bytes(std::byte* to, const std::byte* from, int64_t count) {
+  int64_t i = 0;
+  for (; i + cache_line <= count; i += cache_line) {
+    prefetch_ahead(from + i);
+    prefetch_ahead(to + i);
+    std::memcpy(to + i, from + i, cache_line);
+  }
+  std::memcpy(to + i, from + i, count - i);
+}
+
 }  // namespace
 
 Converter converter(DType to, DType from) {
@@ -192,8 +203,14 @@ void run(const kernel::Copy& kernel, const Operands& operands) {
 
   const View* views[] = {&out, in};
   const Tiles<2> tiles(views, parallel_grain);
+  const bool streams = in != nullptr && in->dtype == out.dtype && out.numel >= streamed_elements;
   tiles.share([&](int64_t first, int64_t last) {
     tiles.visit(first, last, [&](const Block* blocks, int64_t rows, int64_t columns) {
+      if (streams && columns >= prefetch_distance && is_packed(blocks[0], rows, columns) &&
+          is_packed(blocks[1], rows, columns)) {
+        return stream_bytes(blocks[0].data, blocks[1].data,
+                            rows * columns * element_size(out.dtype));
+      }
       convert_block(blocks[0], in != nullptr ? blocks[1] : constant, rows, columns);
     });
   });

@@ -2,6 +2,7 @@
 
 #include <cblas.h>
 #include <spool/backends/cpu/gemm.h>
+#include <spool/backends/cpu/isa.h>
 #include <spool/backends/cpu/onednn.h>
 #include <spool/backends/cpu/parallel.h>
 #include <spool/backends/cpu/scratch.h>
@@ -15,8 +16,6 @@ namespace {
 
 /// A side this short leaves much of a vector empty.
 constexpr int64_t short_side = 12;
-
-int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// How many pieces each side of the output is cut into.
 struct Grid {
@@ -49,7 +48,8 @@ Grid grid_for(const Gemm<T>& product, int64_t threads, Grid most) {
 template <class T>
 void share_out(const Gemm<T>& product, void (*kernel)(const Gemm<T>&)) {
   const int64_t cost = cost_of(product.m, product.n, product.k);
-  const int64_t threads = cost < 2 * parallel_grain ? 1 : std::min<int64_t>(available_threads(), cost / parallel_grain);
+  const int64_t threads =
+      cost < 2 * parallel_grain ? 1 : std::min<int64_t>(available_threads(), cost / parallel_grain);
   if (threads == 1) return kernel(product);
   constexpr int64_t row_step = 4;
   constexpr int64_t column_step = 64 / sizeof(T);
@@ -59,7 +59,9 @@ void share_out(const Gemm<T>& product, void (*kernel)(const Gemm<T>&)) {
   constexpr int64_t wide = 128;
   if (product.k >= 256) grid.across *= std::clamp<int64_t>(product.n / grid.across / wide, 1, 8);
   parallel_for(grid.down * grid.across, 1, [&](int64_t begin, int64_t end) {
-    const auto row = [&](int64_t i) { return std::min(steps.down * i / grid.down * row_step, product.m); };
+    const auto row = [&](int64_t i) {
+      return std::min(steps.down * i / grid.down * row_step, product.m);
+    };
     const auto column = [&](int64_t j) {
       return std::min(steps.across * j / grid.across * column_step, product.n);
     };
@@ -69,6 +71,22 @@ void share_out(const Gemm<T>& product, void (*kernel)(const Gemm<T>&)) {
       kernel(product.rows(row(i), row(i + 1)).columns(column(j), column(j + 1)));
     }
   });
+}
+
+template <class T>
+void share_out_by_rows(Gemm<T> product) {
+  const bool b_is_scattered = is_scattered<T>(product.b.row_stride);
+  if (b_is_scattered && product.m <= few_rows) {
+    // b is read where it lies, a few rows at a time, which the prefetcher can follow.
+    product.depth = product.m == 1 ? 64 : 32;
+  } else if (b_is_scattered || product.b.column_stride != 1 ||
+             is_scattered<T>(product.a.column_stride)) {
+    product.depth = even_piece(product.k, 2048 / sizeof(T), 16);
+  } else {
+    // A panel of b then stays in the first-level cache.
+    product.depth = 128;
+  }
+  share_out(product, multiply_by_rows);
 }
 
 /// Inner products with a packed copy of a narrow b.
@@ -89,7 +107,7 @@ void multiply_transposed(const Gemm<T>& product) {
   const Scratch<T> columns(product.n * m);
   const Gemm<T> swapped = {
       product.n, m, product.k, product.b.transposed(), product.a.transposed(), columns.data(), m};
-  share_out(swapped, multiply_by_rows);
+  share_out_by_rows(swapped);
   for (int64_t j = 0; j < product.n; ++j) {
     const T bias = product.bias != nullptr ? product.bias[j] : 0;
     for (int64_t i = 0; i < m; ++i) {
@@ -113,7 +131,7 @@ void multiply_here(const Gemm<T>& product) {
       if (product.k >= 16 * product.n) return multiply_by_packed_dots(product);
     }
   }
-  share_out(product, multiply_by_rows);
+  share_out_by_rows(product);
 }
 
 /// Into how many parts along k a product is cut, if its output is small. It then has no side worth
@@ -124,7 +142,8 @@ int64_t parts_along_k(int64_t m, int64_t n, int64_t k, bool a_is_transposed) {
   if (cost < 2 * parallel_grain || k * (m + n) < 8 * m * n) return 1;
   // Each part starts from 0, which keeps the rounding of a very long sum small.
   constexpr int64_t deepest = 16384;
-  if (std::max(m, n) <= 64 && k >= 2048) return std::max(std::min<int64_t>(k / 1024, 16), k / deepest);
+  if (std::max(m, n) <= 64 && k >= 2048)
+    return std::max(std::min<int64_t>(k / 1024, 16), k / deepest);
   return a_is_transposed && k >= 64 && cost <= 32 * parallel_grain ? 2 : 1;
 }
 
@@ -139,7 +158,7 @@ void add_rows(T* to, int64_t to_stride, const T* from, int64_t rows, int64_t col
 /// The first part goes to the output, and the others are added to it in pairs.
 template <class T>
 void multiply_in_parts(const Gemm<T>& product, int64_t parts) {
-  const int64_t size = ceil_div(product.m * product.n, 16) * 16;
+  const int64_t size = round_up(product.m * product.n, 16);
   const Scratch<T> sums((parts - 1) * size);
   const auto part_at = [&](int64_t number) -> Gemm<T> {
     const int64_t depth = product.k / parts;
@@ -147,7 +166,9 @@ void multiply_in_parts(const Gemm<T>& product, int64_t parts) {
     Gemm<T> part = product;
     part.k = number + 1 == parts ? product.k - p : depth;
     if (number == 0) return part;
-    return {part.m, part.n, part.k, part.a.from(0, p), part.b.from(p, 0), &sums[(number - 1) * size], part.n};
+    return {
+        part.m, part.n, part.k, part.a.from(0, p), part.b.from(p, 0), &sums[(number - 1) * size],
+        part.n};
   };
   parallel_for(parts, 1, [&](int64_t begin, int64_t end) {
     for (int64_t number = begin; number < end; ++number) multiply_here(part_at(number));
@@ -169,18 +190,19 @@ struct BlasOperand {
   int64_t leading;
 };
 
-/// The libraries copy both operands into blocks, which pays only if every side is long.
+/// spool's kernels are tuned for AVX2 and AVX-512, where they beat the libraries. Those copy both
+/// operands into blocks, which pays only if every side is long.
 template <class T>
-bool is_large(const Gemm<T>& product) {
-  return std::min({product.m, product.n, product.k}) >= 4096;
+bool is_for_library(const Gemm<T>& product) {
+  if (std::min({product.m, product.n, product.k}) < 384) return false;
+  static const bool is_tuned = std::string_view(cpu_instruction_set()).starts_with("avx");
+  return !is_tuned;
 }
 
-bool suits_library(const Gemm<float>& product) {
-  return is_large(product);
-}
+bool suits_library(const Gemm<float>& product) { return is_for_library(product); }
 
 bool suits_library(const Gemm<double>& product) {
-  if (!is_large(product)) return false;
+  if (!is_for_library(product)) return false;
   // On a CPU newer than itself, OpenBLAS 0.3.21 falls back on its slowest kernels.
   static const bool knows_cpu = std::string_view(openblas_get_corename()) != "Prescott";
   const int64_t largest = std::max({product.m, product.n, product.k, BlasOperand(product.a).leading,
@@ -219,7 +241,8 @@ void multiply_by_library(const Gemm<T>& product) {
 
 template <class T>
 void choose(const Gemm<T>& product) {
-  const int64_t parts = parts_along_k(product.m, product.n, product.k, product.a.column_stride != 1);
+  const int64_t parts =
+      parts_along_k(product.m, product.n, product.k, product.a.column_stride != 1);
   if (parts > 1) {
     multiply_in_parts(product, parts);
   } else if (suits_library(product)) {

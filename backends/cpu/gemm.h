@@ -2,6 +2,8 @@
 
 // One matrix product over raw memory, for T of float or double.
 
+#include <spool/backends/cpu/rounding.h>
+
 #include <cstdint>
 
 namespace spool::detail::cpu {
@@ -37,21 +39,40 @@ struct Gemm {
   const T* bias = nullptr;
   /// Adds to `out`, in place of a bias.
   bool accumulates = false;
+  /// How many terms `multiply_by_rows` sums at a time. It is chosen for the whole product, so that
+  /// cutting that between threads changes no bit.
+  int64_t depth = 32;
 
   Gemm rows(int64_t begin, int64_t end) const {
-    return {end - begin, n, k, a.from(begin, 0), b, out + begin * out_stride, out_stride, bias, accumulates};
+    Gemm part = *this;
+    part.m = end - begin;
+    part.a = a.from(begin, 0);
+    part.out += begin * out_stride;
+    return part;
   }
   Gemm columns(int64_t begin, int64_t end) const {
-    return {m,
-            end - begin,
-            k,
-            a,
-            b.from(0, begin),
-            out + begin,
-            out_stride,
-            bias != nullptr ? bias + begin : nullptr, accumulates};
+    Gemm part = *this;
+    part.n = end - begin;
+    part.b = b.from(0, begin);
+    part.out += begin;
+    if (bias != nullptr) part.bias += begin;
+    return part;
   }
 };
+
+/// This many rows do not repay a copy of b.
+inline constexpr int64_t few_rows = 12;
+
+/// Lines that lie this far apart evict each other, and the prefetcher loses track of them.
+template <class T>
+constexpr bool is_scattered(int64_t stride) {
+  return stride * sizeof(T) > 512;
+}
+
+/// The length of even pieces, whole `unit`s each and no more of them than if they were `longest`.
+constexpr int64_t even_piece(int64_t size, int64_t longest, int64_t unit) {
+  return size <= longest ? size : round_up(ceil_div(size, ceil_div(size, longest)), unit);
+}
 
 /// A product's time in the elements that `parallel_for` counts: its arithmetic and its memory.
 constexpr int64_t cost_of(int64_t m, int64_t n, int64_t k) {

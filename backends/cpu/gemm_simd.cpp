@@ -30,10 +30,8 @@ constexpr int tile_rows = 6;
 template <class T>
 constexpr int64_t panel_width = int64_t{tile_vectors} * lanes<T>;
 
-/// A block of b, at most this deep and large, stays in the second-level cache while strips of a pass
-/// over it. Processors with AVX-512 have 1 MB of that cache or more.
-template <class T>
-constexpr int64_t block_depth = 2048 / sizeof(T);
+/// A block of b stays in the second-level cache while strips of a pass over it. Processors with
+/// AVX-512 have 1 MB of that cache or more.
 constexpr int64_t block_bytes = (HWY_TARGET == HWY_AVX3 ? 384 : 192) * 1024;
 constexpr int64_t strip_rows = 48;
 
@@ -55,15 +53,6 @@ HWY_INLINE void sum_each(Vec<T>* vectors) {
 template <class T, int Count>
 HWY_INLINE void sum_each(Vec<T>*) {}
 #endif
-
-constexpr int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
-
-/// The length of even pieces, whole `unit`s each and no more of them than if they were `longest`.
-constexpr int64_t even_piece(int64_t size, int64_t longest, int64_t unit) {
-  if (size <= longest) return size;
-  const int64_t pieces = (size + longest - 1) / longest;
-  return round_up((size + pieces - 1) / pieces, unit);
-}
 
 /// Copies a matrix with packed columns into one with packed rows, padded to whole squares.
 template <class T>
@@ -111,12 +100,6 @@ HWY_NOINLINE void pack_block(const Matrix<T> b, int64_t depth, int64_t width, T*
   }
 }
 
-/// Lines that lie this far apart evict each other, and the prefetcher loses track of them.
-template <class T>
-HWY_INLINE bool is_scattered(int64_t stride) {
-  return stride * sizeof(T) > 512;
-}
-
 /// Rows from `row` of a product that is `Vectors` wide and whose b has packed rows.
 template <class D, int Rows, int Vectors, bool IsWhole, class T>
 HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
@@ -141,7 +124,8 @@ HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
   const int64_t a_along = panel.a.column_stride;
   const int64_t b_down = panel.b.row_stride;
   // What is read soon: the next panel of scattered rows, and otherwise the rows below.
-  const int64_t ahead = (is_scattered<T>(b_down) ? panel_width<T> : 8 * b_down) * int64_t{sizeof(T)};
+  const int64_t ahead =
+      (is_scattered<T>(b_down) ? panel_width<T> : 8 * b_down) * int64_t{sizeof(T)};
   int64_t left = panel.k;
   do {
     hn::Vec<D> b_row[Vectors];
@@ -195,7 +179,8 @@ HWY_NOINLINE void row_tiles(const Gemm<T>& panel, bool accumulate) {
 template <class T, bool IsWhole, int Vectors = 1>
 HWY_INLINE void multiply_panel(const Gemm<T>& panel, bool accumulate) {
   if constexpr (Vectors < tile_vectors) {
-    if (panel.n > Vectors * lanes<T>) return multiply_panel<T, IsWhole, Vectors + 1>(panel, accumulate);
+    if (panel.n > Vectors * lanes<T>)
+      return multiply_panel<T, IsWhole, Vectors + 1>(panel, accumulate);
   }
   row_tiles<Tag<T>, Vectors, IsWhole>(panel, accumulate);
 }
@@ -207,19 +192,22 @@ HWY_INLINE bool must_pack(const Gemm<T>& product) {
 
 template <class T>
 HWY_INLINE bool gains_by_packing(const Gemm<T>& product) {
-  return product.m > 2 * tile_rows && product.k > 32 &&
+  return product.m > few_rows && product.k > 32 &&
          (is_scattered<T>(product.b.row_stride) || is_scattered<T>(product.a.column_stride));
 }
 
 template <class T>
 HWY_NOINLINE void by_packed_blocks(const Gemm<T>& product) {
-  const int64_t depth = even_piece(product.k, block_depth<T>, lanes<T>);
+  const int64_t depth = std::min(product.depth, product.k);
   const int64_t padded_depth = round_up(depth, lanes<T>);
-  // The odd cache line keeps the panels, and the rows of a, from competing for one set of the cache.
+  // The odd cache line keeps the panels, and the rows of a, from competing for one set of the
+  // cache.
   const int64_t panel_size = padded_depth * panel_width<T> + cache_line / sizeof(T);
   const int64_t a_stride = padded_depth + cache_line / sizeof(T);
   // With few rows to use it, a block is one panel, which is then still in the first-level cache.
-  const int64_t most_panels = product.m <= 2 * tile_rows || product.n <= panel_width<T> ? 1 : block_bytes / (padded_depth * panel_width<T> * sizeof(T));
+  const int64_t most_panels = product.m <= few_rows || product.n <= panel_width<T>
+                                  ? 1
+                                  : block_bytes / (padded_depth * panel_width<T> * sizeof(T));
   const int64_t width = even_piece(product.n, most_panels * panel_width<T>, panel_width<T>);
   const int64_t panels_size = round_up(width, panel_width<T>) / panel_width<T> * panel_size;
   T* panels = static_cast<T*>(thread_workspace((panels_size + strip_rows * a_stride) * sizeof(T)));
@@ -250,8 +238,7 @@ HWY_NOINLINE void by_packed_blocks(const Gemm<T>& product) {
 
 template <class T>
 HWY_NOINLINE void by_panels_in_place(const Gemm<T>& product) {
-  // Rows of b that lie far apart are read a few at a time, which the prefetcher can follow.
-  const int64_t depth = !is_scattered<T>(product.b.row_stride) ? 128 : product.m == 1 ? 64 : 32;
+  const int64_t depth = product.depth;
   constexpr int64_t height = 16 * tile_rows;
   for (int64_t i = 0; i < product.m; i += height) {
     const Gemm<T> block = product.rows(i, std::min(i + height, product.m));
@@ -261,7 +248,8 @@ HWY_NOINLINE void by_panels_in_place(const Gemm<T>& product) {
         panel.k = std::min(depth, product.k - p);
         panel.a = panel.a.from(0, p);
         panel.b = panel.b.from(p, 0);
-        panel.n % lanes<T> == 0 ? multiply_panel<T, true>(panel, p > 0 || product.accumulates) : multiply_panel<T, false>(panel, p > 0 || product.accumulates);
+        panel.n % lanes<T> == 0 ? multiply_panel<T, true>(panel, p > 0 || product.accumulates)
+                                : multiply_panel<T, false>(panel, p > 0 || product.accumulates);
       }
     }
   }
@@ -277,7 +265,8 @@ HWY_INLINE void by_rows(const Gemm<T>& product) {
   if (lanes < T >> short_lanes && product.n <= short_lanes) {
     return row_tiles<Short, 1, false>(product, product.accumulates);
   }
-  product.n % lanes<T> == 0 ? multiply_panel<T, true>(product, product.accumulates) : multiply_panel<T, false>(product, product.accumulates);
+  product.n % lanes<T> == 0 ? multiply_panel<T, true>(product, product.accumulates)
+                            : multiply_panel<T, false>(product, product.accumulates);
 }
 
 template <class T, int Rows, int Columns>
@@ -353,7 +342,8 @@ HWY_INLINE void by_dots(const Gemm<T>& product) {
       block.a.data += p;
       block.b.data += p;
       int64_t row = 0;
-      for (; row + 4 <= block.m; row += 4) dot_tiles<T, 4>(block, row, p > 0 || product.accumulates);
+      for (; row + 4 <= block.m; row += 4)
+        dot_tiles<T, 4>(block, row, p > 0 || product.accumulates);
       for (; row < block.m; ++row) dot_tiles<T, 1>(block, row, p > 0 || product.accumulates);
     }
   }

@@ -310,14 +310,16 @@ class Job {
   DType types_[max_arity + 1] = {};
 };
 
-[[gnu::noinline]] void run_job(const kernel::Map& map, const Operands& operands) { Job(map, operands).run(); }
+[[gnu::noinline]] void run_job(const kernel::Map& map, const Operands& operands) {
+  Job(map, operands).run();
+}
 
 /// A short row of float32 takes less time than setting up a Job would. False if this is not one.
 bool run_small_floats(const kernel::Map& map, const Operands& operands) {
   const View& out = operands.out();
   const Traits& traits = traits_of(map.formula, formula::All());
-  if (map.compute != float32 || out.dtype != float32 || !out.contiguous || out.numel >= 2 * parallel_grain ||
-      traits.is_predicate || traits.takes_mask) {
+  if (map.compute != float32 || out.dtype != float32 || !out.contiguous ||
+      out.numel >= 2 * parallel_grain || traits.is_predicate || traits.takes_mask) {
     return false;
   }
   Splat splats[max_arity];

@@ -111,7 +111,9 @@ namespace spool::detail::cpu {
 
 HWY_EXPORT(find_kernels);
 
-const RowKernel* vector_kernels_for(DType compute) { return HWY_DYNAMIC_DISPATCH(find_kernels)(compute); }
+const RowKernel* vector_kernels_for(DType compute) {
+  return HWY_DYNAMIC_DISPATCH(find_kernels)(compute);
+}
 
 }  // namespace spool::detail::cpu
 #endif

@@ -48,7 +48,8 @@ void multiply_batch(const kernel::Matmul& kernel, const T* a, const T* b, const 
                                matrix_at(b, kernel.b, i),
                                out + i * kernel.m * kernel.n,
                                kernel.n,
-                               bias, kernel.accumulates};
+                               bias,
+                               kernel.accumulates};
       if constexpr (std::is_integral_v<T>) {
         multiply_integers(product);
       } else {

@@ -4,6 +4,7 @@
 
 #include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/parallel.h>
+#include <spool/backends/cpu/rounding.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/kernels/normalization.h>
 
@@ -31,8 +32,6 @@ template <class T>
 T* output(const Operands& operands, size_t i) {
   return operands.has_out(i) ? operands.out(i).as<T>() : nullptr;
 }
-
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// The sum of `term(d, i)`, which gives the vector of terms from position i.
 template <class T, class Term>

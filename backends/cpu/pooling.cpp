@@ -39,7 +39,7 @@ struct Rectangle {
   }
 };
 
-// Each pass has `lanes`, for float32 on a tag of any width, and `one`, for any type.
+// Each pass has `lanes`, for floating types on a tag of any width, and `one`, for any type.
 
 template <class T>
 struct MaxForward {
@@ -71,7 +71,13 @@ struct MaxForward {
       }
     }
     hn::StoreU(best, d, y + r.target);
-    if (positions != nullptr) hn::StoreU(where, di, positions + r.target);
+    if (positions == nullptr) return;
+    if constexpr (std::is_same_v<T, float>) {
+      hn::StoreU(where, di, positions + r.target);
+    } else {
+      const hn::Rebind<int32_t, D> narrow;
+      hn::StoreU(hn::DemoteTo(narrow, hn::ConvertTo(d, where)), narrow, positions + r.target);
+    }
   }
 
   void one(const Rectangle& r) const {
@@ -149,9 +155,9 @@ void gather(const Pass& any_pass, const View& source, const View& target, const 
       const bool has_room =
           image + rows[row].end * source_width * channels + lanes <= source.numel &&
           (end - line - 1) * width * channels >= lanes;
-      const int64_t by_vectors = !std::is_same_v<T, float> ? 0
-                                 : has_room                ? channels
-                                                           : channels - channels % lanes;
+      const int64_t by_vectors = !std::is_floating_point_v<T> ? 0
+                                 : has_room                   ? channels
+                                                              : channels - channels % lanes;
       for (int64_t column = 0; column < width; ++column) {
         const auto at = [&](int64_t channel) {
           return Rectangle{rows[row],       columns[column],
@@ -160,7 +166,7 @@ void gather(const Pass& any_pass, const View& source, const View& target, const 
                            image + channel, (line * width + column) * channels + channel};
         };
         int64_t channel = 0;
-        if constexpr (std::is_same_v<T, float>) {
+        if constexpr (std::is_floating_point_v<T>) {
           for (; channel < by_vectors; channel += lanes) pass.lanes(d, at(channel));
         }
         for (; channel < channels; ++channel) pass.one(at(channel));
@@ -197,15 +203,15 @@ void pool_as(const kernel::Pooling& kernel, const Operands& operands, const Pool
 
 void pool_floats(const kernel::Pooling& kernel, const Operands& operands, const PoolingAxis& rows,
                  const PoolingAxis& columns) {
-  pool_as<float>(kernel, operands, rows, columns);
+  (operands.in().dtype == float32 ? pool_as<float> : pool_as<double>)(kernel, operands, rows,
+                                                                      columns);
 }
 
-// The other types take no vectors, so one target serves them.
+// Integers take no vectors, so one target serves them.
 #if HWY_TARGET == HWY_STATIC_TARGET
 void pool_others(const kernel::Pooling& kernel, const Operands& operands, const PoolingAxis& rows,
                  const PoolingAxis& columns) {
-  (operands.in().dtype == float64 ? pool_as<double> : pool_as<int64_t>)(kernel, operands, rows,
-                                                                        columns);
+  pool_as<int64_t>(kernel, operands, rows, columns);
 }
 #endif
 
@@ -277,7 +283,7 @@ void run(const kernel::Pooling& kernel, const Operands& operands) {
   const Shape& y = (kernel.backward ? operands.in() : operands.out()).shape;
   const PoolingAxis rows(kernel, kernel.height, x[1], y[1]);
   const PoolingAxis columns(kernel, kernel.width, x[2], y[2]);
-  if (operands.in().dtype == float32) {
+  if (is_floating_point(operands.in().dtype)) {
     HWY_DYNAMIC_DISPATCH(pool_floats)(kernel, operands, rows, columns);
   } else {
     HWY_STATIC_DISPATCH(pool_others)(kernel, operands, rows, columns);

@@ -158,11 +158,11 @@ void fold_terms(const Plan& plan, const Folding<A>& folding, const Tile& tile, i
     plan.reduced.locate(1, line, line_offset);
     const int64_t offset = tile.in_offset + line_offset[0] + done * plan.term_stride();
     const TermBlock block = {plan.in.data + offset * element_size(plan.in.dtype),
-                         tile.outputs,
-                         plan.output_stride(),
-                         count,
-                         plan.term_stride(),
-                         position};
+                             tile.outputs,
+                             plan.output_stride(),
+                             count,
+                             plan.term_stride(),
+                             position};
     if (plan.in.dtype == folding.element) {
       folding.loop(block, states);
     } else {

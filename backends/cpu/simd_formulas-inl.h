@@ -68,7 +68,9 @@ HWY_INLINE V normal_cdf(V x) {
 HWY_INLINE Vec<float> normal_cdf(Vec<float> x) {
   const auto is_certain = hn::Gt(hn::Abs(x), number(x, 5.6));
   const auto distance = hn::IfThenZeroElse(is_certain, hn::Abs(x));
-  const auto slope = polynomial(distance, {-7.95989706e-07F, 1.32970063e-05F, -6.36200057e-05F, -0.000247400079F, 0.00508329505F, -0.0365050845F, -0.318265676F, -0.797888339F});
+  const auto slope =
+      polynomial(distance, {-7.95989706e-07F, 1.32970063e-05F, -6.36200057e-05F, -0.000247400079F,
+                            0.00508329505F, -0.0365050845F, -0.318265676F, -0.797888339F});
   const auto tail = hn::IfThenZeroElse(is_certain, number(x, 0.5) * vector_exp(slope * distance));
   return hn::IfThenElse(hn::Lt(x, number(x, 0)), tail, number(x, 1) - tail);
 }

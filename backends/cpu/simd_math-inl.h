@@ -2,8 +2,8 @@
 // NaN, the infinities and signed zeros. Include it after <hwy/highway.h>, once for each target.
 //
 // Highway's own functions give plausible wrong numbers outside a stated range, and SLEEF's tanh is
-// 3.5 times slower than glibc's, so most of these call glibc's libmvec. Where that is missing they run the
-// scalar function on each lane.
+// 3.5 times slower than glibc's, so most of these call glibc's libmvec. Where that is missing they
+// run the scalar function on each lane.
 
 #if defined(SPOOL_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_SIMD_MATH_INL_H
@@ -98,7 +98,8 @@ template <size_t Count>
 HWY_INLINE Vec<float> polynomial(Vec<float> x, const float (&coefficients)[Count]) {
   auto sum = hn::Set(Tag<float>(), coefficients[0]);
 #pragma GCC unroll 16
-  for (size_t i = 1; i < Count; ++i) sum = hn::MulAdd(sum, x, hn::Set(Tag<float>(), coefficients[i]));
+  for (size_t i = 1; i < Count; ++i)
+    sum = hn::MulAdd(sum, x, hn::Set(Tag<float>(), coefficients[i]));
   return sum;
 }
 
@@ -113,7 +114,8 @@ HWY_INLINE Vec<float> doublings_in(Vec<float> x) {
 /// x - n ln(2), which is at most ln(2) / 2 either way.
 HWY_INLINE Vec<float> less_doublings(Vec<float> x, Vec<float> n) {
   const Tag<float> d;
-  return hn::NegMulAdd(n, hn::Set(d, 0x1.7f7d1cp-20F), hn::NegMulAdd(n, hn::Set(d, 0x1.62e4p-1F), x));
+  return hn::NegMulAdd(n, hn::Set(d, 0x1.7f7d1cp-20F),
+                       hn::NegMulAdd(n, hn::Set(d, 0x1.62e4p-1F), x));
 }
 
 /// (exp(r) - 1 - r) / r^2 for such a remainder.
@@ -164,8 +166,10 @@ HWY_INLINE Vec<float> vector_tanh(Vec<float> x) {
   const auto shifted = doublings_in(twice);
   const auto r = less_doublings(twice, hn::Sub(shifted, hn::Set(d, rounder)));
   const auto one = hn::Set(d, 1.0F);
-  const auto power = hn::BitCast(d, hn::Add(hn::ShiftLeft<23>(hn::BitCast(di, shifted)), hn::BitCast(di, one)));
-  const auto e = hn::MulAdd(hn::MulAdd(hn::Mul(exp_curvature(r), r), r, r), power, hn::Sub(power, one));
+  const auto power =
+      hn::BitCast(d, hn::Add(hn::ShiftLeft<23>(hn::BitCast(di, shifted)), hn::BitCast(di, one)));
+  const auto e =
+      hn::MulAdd(hn::MulAdd(hn::Mul(exp_curvature(r), r), r, r), power, hn::Sub(power, one));
   return hn::CopySign(hn::Div(e, hn::Add(e, hn::Set(d, 2.0F))), x);
 }
 

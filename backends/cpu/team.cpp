@@ -13,7 +13,37 @@
 #include <thread>
 
 namespace spool::detail::cpu::team {
+
+#ifdef __linux__
+int current_core() { return sched_getcpu(); }
+#else
+int current_core() { return -1; }
+#endif
+
 namespace {
+
+/// Keeps this thread from one core for a while, if it has others.
+class AwayFromCore {
+#ifdef __linux__
+ public:
+  explicit AwayFromCore(int core) {
+    if (core < 0 || sched_getaffinity(0, sizeof allowed_, &allowed_) != 0) return;
+    cpu_set_t others = allowed_;
+    CPU_CLR(core, &others);
+    is_narrowed_ = sched_setaffinity(0, sizeof others, &others) == 0;
+  }
+  ~AwayFromCore() {
+    if (is_narrowed_) sched_setaffinity(0, sizeof allowed_, &allowed_);
+  }
+
+ private:
+  cpu_set_t allowed_ = {};
+  bool is_narrowed_ = false;
+#else
+ public:
+  explicit AwayFromCore(int /*core*/) {}
+#endif
+};
 
 using Clock = std::chrono::steady_clock;
 /// A waiting thread spins, then offers its core to others, and then sleeps.
@@ -38,7 +68,6 @@ class alignas(cache_line) Seat {
     // Locking orders this after the sleeper's last look at the state.
     { const std::lock_guard lock(mutex_); }
     changed_.notify_all();
-    std::this_thread::yield();  // woken on this core, the sleeper must run before it can move
   }
 
   /// Both sides may try to take an offer, and one succeeds.
@@ -58,6 +87,8 @@ class alignas(cache_line) Seat {
       if (waited > waking_time) break;
       if (waited > spinning_time) std::this_thread::yield();
     }
+    // Woken on the caller's core, a worker would wait there until the loop was over.
+    const AwayFromCore away(wanted == State::offered ? caller_core.load() : -1);
     std::unique_lock lock(mutex_);
     ++sleepers_;
     // Any change ends the sleep: an offer that was taken back still means that more will come.
@@ -169,25 +200,8 @@ bool try_run(int threads, int tasks_each, Task task, void* context) {
 
 void rest() { the_team()->rest(); }
 
-#ifdef __linux__
-
-int current_core() { return sched_getcpu(); }
-
 void keep_off_core(int core) {
-  cpu_set_t allowed;
-  if (core < 0 || current_core() != core || sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-    return;
-  cpu_set_t others = allowed;
-  CPU_CLR(core, &others);
-  if (sched_setaffinity(0, sizeof others, &others) == 0)
-    sched_setaffinity(0, sizeof allowed, &allowed);
+  if (current_core() == core) const AwayFromCore moved(core);
 }
-
-#else
-
-int current_core() { return -1; }
-void keep_off_core(int /*core*/) {}
-
-#endif
 
 }  // namespace spool::detail::cpu::team

@@ -364,3 +364,12 @@ TEST_CASE("operands of two dtypes promote") {
                .derivatives = 0});
   }
 }
+
+TEST_CASE("float32 tanh and gelu hold their accuracy across their whole range") {
+  const Tensor sizes = exp(linspace(-40, 4, 40001, {float64, test_device()}));
+  const Tensor x = cat({sizes, -sizes}).to(float32);
+  const Tensor wide = x.to(float64);
+  constexpr double ulp = 0x1p-24;
+  CHECK(((tanh(x) - tanh(wide)) / tanh(wide)).abs().max().item<double>() < 4 * ulp);
+  CHECK(((gelu(x) - gelu(wide)) / wide).abs().max().item<double>() < 4 * ulp);
+}

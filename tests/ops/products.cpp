@@ -235,6 +235,43 @@ TEST_CASE("matmul is exact by every route") {
   check_product(2, 3, 40001);
   check_product(1, 1, 70000);
   check_product(385, 387, 389);
+  check_product(101, 421, 1030);
+  check_product(10, 300, 130);
+  check_product(61, 63, 270);
+  check_product(28, 64, 3100);
+}
+
+TEST_CASE("a product adds into the gradient of a weight that is used again") {
+  // Each layout of the weight, and sizes that reach each route.
+  for (const Shape& size : {Shape{3, 4, 5}, Shape{70, 9, 300}, Shape{130, 61, 63},
+                            Shape{20, 150, 140}, Shape{2100, 3, 5}, Shape{400, 3, 1}}) {
+    for (const bool is_column_major : {false, true}) {
+      CAPTURE(size);
+      CAPTURE(is_column_major);
+      const auto draw = [](const Shape& shape) {
+        return randint(-3, 4, shape, {float32, test_device()});
+      };
+      const Tensor w =
+          (is_column_major ? draw({size[2], size[1]}).t().detach() : draw({size[1], size[2]}))
+              .requires_grad_();
+      const Tensor x = draw({3, size[0], size[1]});
+      const Tensor y = draw({3, size[0], size[2]});
+      ((matmul(x[0], w) * y[0]).sum() + (matmul(x[1], w) * y[1]).sum() +
+       (matmul(x[2], w) * y[2]).sum())
+          .backward();
+      CHECK(equal(w.grad(), matmul(x.flatten(0, 1).t(), y.flatten(0, 1))));
+    }
+  }
+}
+
+TEST_CASE("a product leaves alone a gradient that another input shares") {
+  const TensorOptions tracked = {float32, test_device(), true};
+  const Tensor w = ones({2, 2}, tracked);
+  const Tensor v = ones({2, 2}, tracked);
+  const Tensor early = matmul(ones({2, 2}, {float32, test_device()}), w);
+  ((w + v) * 3 + early).sum().backward();
+  CHECK(w.grad().to_vector<float>() == std::vector<float>(4, 5));
+  CHECK(v.grad().to_vector<float>() == std::vector<float>(4, 3));
 }
 
 TEST_CASE("matmul shares a batch between threads") {
