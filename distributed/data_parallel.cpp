@@ -291,4 +291,6 @@ double DataParallel::accumulate(const Tensor& loss, double samples,
   return state_->run_pass("DataParallel::accumulate", loss, samples, options, false);
 }
 
+void DataParallel::zero_grad() { state_->held.clear(); }
+
 }  // namespace spool::distributed

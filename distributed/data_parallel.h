@@ -15,7 +15,7 @@ struct DataParallelOptions {
 
 /// Keeps the ranks' copies of a module equal while each trains on its shard of a batch. It borrows
 /// the module. While it lives, a plain `loss.backward()` that reaches a parameter is an Error,
-/// since the copies would drift apart. The constructor and both members are collectives.
+/// since the copies would drift apart. The constructor and both passes are collectives.
 class DataParallel {
  public:
   /// Gives every rank the parameters and buffers of rank 0.
@@ -28,11 +28,13 @@ class DataParallel {
 
   /// Takes the mean `loss` of this rank's `samples`, and does what `backward` on the mean loss of
   /// all ranks' samples would do in one process. It returns that mean. With 0 samples, `loss` is
-  /// not looked at and may be undefined.
+  /// not looked at and may be undefined. A leaf outside the module gets only this rank's part.
   double backward(const Tensor& loss, double samples, const BackwardOptions& options = {});
   /// The same, but sends no gradient: each is held back, and reaches `grad()` with those of the
   /// next `backward`.
   double accumulate(const Tensor& loss, double samples, const BackwardOptions& options = {});
+  /// Drops what `accumulate` holds on this rank, which an optimiser's `zero_grad` cannot see.
+  void zero_grad();
 
  private:
   DataParallel(const DataParallelOptions& options, nn::ModuleRef module);

@@ -24,8 +24,13 @@ bool has_left = false;
 std::atomic<const char*> op_under_way = nullptr;
 const pid_t own_process = getpid();
 
+/// Set once a rank has joined, since the programs that it starts inherit its launcher's variables.
+constexpr const char* rank_process = "SPOOL_RANK_PROCESS";
+
 /// Open MPI sets the first; srun and other launchers set one of the others.
 bool was_launched() {
+  const char* joined = std::getenv(rank_process);
+  if (joined != nullptr && std::atol(joined) != getpid()) return false;
   return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMIX_RANK") != nullptr ||
          std::getenv("PMI_RANK") != nullptr;
 }
@@ -163,6 +168,7 @@ void join() {
   } else {
     return;
   }
+  setenv(rank_process, std::to_string(getpid()).c_str(), 1);
   this_job.allows_threads = level >= MPI_THREAD_SERIALIZED;
   MPI_Comm_rank(MPI_COMM_WORLD, &this_job.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &this_job.size);

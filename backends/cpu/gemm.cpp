@@ -78,10 +78,10 @@ void share_out_by_rows(Gemm<T> product) {
   const bool b_is_scattered = is_scattered<T>(product.b.row_stride);
   if (b_is_scattered && product.m <= few_rows) {
     // b is read where it lies, a few rows at a time, which the prefetcher can follow.
-    product.depth = product.m == 1 ? 64 : 32;
+    product.depth = product.m == 1 ? streamed_rows : 32;
   } else if (b_is_scattered || product.b.column_stride != 1 ||
              is_scattered<T>(product.a.column_stride)) {
-    product.depth = even_piece(product.k, 2048 / sizeof(T), 16);
+    product.depth = std::max<int64_t>(32, even_piece(product.k, 2048 / sizeof(T), 16));
   } else {
     // A panel of b then stays in the first-level cache.
     product.depth = 128;

@@ -63,6 +63,9 @@ struct Gemm {
 /// This many rows do not repay a copy of b.
 inline constexpr int64_t few_rows = 12;
 
+/// A single row of a meets this many rows of a wide b at a time.
+inline constexpr int64_t streamed_rows = 8;
+
 /// Lines that lie this far apart evict each other, and the prefetcher loses track of them.
 template <class T>
 constexpr bool is_scattered(int64_t stride) {

@@ -255,8 +255,39 @@ HWY_NOINLINE void by_panels_in_place(const Gemm<T>& product) {
   }
 }
 
+/// One row times a wide b, which is read from end to end, a few rows side by side.
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void by_streaming(const Gemm<T> product) {
+  const Tag<T> d;
+  const int64_t stride = product.b.row_stride;
+  const int64_t whole = product.k / streamed_rows * streamed_rows;
+  for (int64_t p = 0; p < whole; p += streamed_rows) {
+    const T* addend = p > 0 || product.accumulates ? product.out : product.bias;
+    const T* b = product.b.at(p, 0);
+    Vec<T> factors[streamed_rows];
+    SPOOL_UNROLL for (int r = 0; r < streamed_rows; ++r) factors[r] =
+        hn::Set(d, *product.a.at(0, p + r));
+    for_each_vector<T>(0, product.n, [&](int64_t j, auto part) HWY_ATTR {
+      Vec<T> sum = hn::Zero(d);
+      SPOOL_UNROLL for (int r = 0; r < streamed_rows; ++r) {
+        sum = hn::MulAdd(factors[r], part.load(b + r * stride + j), sum);
+      }
+      part.store(addend != nullptr ? hn::Add(sum, part.load(addend + j)) : sum, product.out + j);
+    });
+  }
+  if (whole == product.k) return;
+  Gemm<T> rest = product;
+  rest.k -= whole;
+  rest.a = rest.a.from(0, whole);
+  rest.b = rest.b.from(whole, 0);
+  rest.accumulates |= whole > 0;
+  must_pack(rest) ? by_packed_blocks(rest) : by_panels_in_place(rest);
+}
+
 template <class T>
 HWY_INLINE void by_rows(const Gemm<T>& product) {
+  if (product.depth == streamed_rows && product.m == 1 && product.b.column_stride == 1)
+    return by_streaming(product);
   if (must_pack(product) || gains_by_packing(product)) return by_packed_blocks(product);
   if (product.n > panel_width<T> || product.k > 32) return by_panels_in_place(product);
   // A wide vector would straddle cache lines with its idle lanes, and wake the slow wide units.

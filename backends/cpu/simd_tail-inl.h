@@ -68,6 +68,26 @@ class Tail {
   size_t count_;
 };
 
+/// What `Tail` is to the last vector of a row, for all the others.
+template <class T>
+struct Whole {
+  using D = hn::ScalableTag<T>;
+  using V = hn::Vec<D>;
+
+  HWY_INLINE V load(const T* from) const { return hn::LoadU(D(), from); }
+  HWY_INLINE void store(V values, T* to) const { hn::StoreU(values, D(), to); }
+  HWY_INLINE V or_else(V values, V) const { return values; }
+};
+
+/// Calls `body(position, part)` for each vector of [begin, end).
+template <class T, class Body>
+HWY_INLINE void for_each_vector(int64_t begin, int64_t end, const Body& body) {
+  const auto lanes = static_cast<int64_t>(hn::Lanes(hn::ScalableTag<T>()));
+  int64_t i = begin;
+  for (; i + lanes < end; i += lanes) body(i, Whole<T>());
+  body(i, Tail<T>(end - i));
+}
+
 }  // namespace spool::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -19,22 +19,6 @@ namespace {
 template <class T>
 using Lines = typename SoftmaxLoops<T>::Lines;
 
-/// What `Tail` is to the last vector of a row, for all the others.
-template <class T>
-struct Whole {
-  HWY_INLINE Vec<T> load(const T* from) const { return hn::LoadU(Tag<T>(), from); }
-  HWY_INLINE void store(Vec<T> values, T* to) const { hn::StoreU(values, Tag<T>(), to); }
-  HWY_INLINE Vec<T> or_else(Vec<T> values, Vec<T>) const { return values; }
-};
-
-/// Calls `body(position, part)` for each vector of [begin, end).
-template <class T, class Body>
-HWY_INLINE void for_each_vector(int64_t begin, int64_t end, const Body& body) {
-  int64_t i = begin;
-  for (; i + lanes<T> < end; i += lanes<T>) body(i, Whole<T>());
-  body(i, Tail<T>(end - i));
-}
-
 /// The sum of `term(position, part)` over a row, in every lane.
 template <class T, class Term>
 HWY_INLINE Vec<T> sum_over_row(int64_t length, const Term& term) {

@@ -250,6 +250,15 @@ TEST_CASE("bad arguments of DataParallel") {
   CHECK(!w.grad().defined());
 }
 
+TEST_CASE("zero_grad drops the gradients that were held back") {
+  Tensors net{{parameter({2})}};
+  dist::DataParallel parallel(net);
+  parallel.accumulate((100 * net.list[0]).sum(), 1);
+  parallel.zero_grad();
+  parallel.backward((3 * net.list[0]).sum(), 1);
+  CHECK(sp::allclose(net.list[0].grad(), sp::full({2}, 3.0)));
+}
+
 TEST_CASE("modules that differ between ranks") {
   if (ranks() == 1) {
     MESSAGE("skipped: it takes two ranks");

@@ -7,6 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "tests/support/device.h"
+
 using namespace spool;
 
 namespace {
@@ -68,4 +70,21 @@ TEST_CASE("a threaded op reports its first error at any thread count") {
     const ThreadCount count(threads);
     CHECK_THROWS_WITH_AS(ones({3}).gather(0, index).wait_to_read(), doctest::Contains("7"), Error);
   }
+}
+
+// Nothing frees the workspace of that last product, which a leak checker would report.
+TEST_CASE("a product may run while its thread's variables are being destroyed" *
+          doctest::skip(test::is_sanitized)) {
+  static constexpr auto total = [] {
+    return matmul(ones({20, 512}), ones({400, 512}).t()).amax().item<float>();
+  };
+  static float late_total = 0;
+  struct Late {
+    ~Late() { late_total = total(); }
+  };
+  std::thread([] {
+    thread_local const Late late;
+    CHECK(total() == 512);
+  }).join();
+  CHECK(late_total == 512);
 }
