@@ -5,8 +5,6 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
-#include <spool/ops/reductions.h>
-#include <spool/ops/shaping.h>
 #include <spool/ops/support.h>
 
 #include <set>
@@ -212,33 +210,6 @@ void Optimizer::load_state_dict(const TensorMap& state) {
   groups_ = std::move(loaded);
   for (size_t group = 0; group < groups_.size(); ++group)
     set_settings(group, loaded_settings[group]);
-}
-
-Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm, double norm_type) {
-  if (!(max_norm >= 0) || !(norm_type > 0)) {
-    fail(
-        "clip_grad_norm: max_norm is {} and norm_type {}; the first must be 0 or more, and the "
-        "second positive",
-        max_norm, norm_type);
-  }
-  const NoGrad no_grad;
-  std::vector<Tensor> grads;
-  std::vector<Tensor> norms;
-  for (const Tensor& parameter : parameters) {
-    const Tensor grad = parameter.grad();
-    if (!grad.defined() || grad.numel() == 0) continue;
-    grads.push_back(grad);
-    norms.push_back(to(norm(to(grad, compute_type(grad.dtype())), norm_type), grads[0].device()));
-  }
-  if (grads.empty()) return zeros({});
-  Tensor total = norm(stack(norms), norm_type);
-  const Tensor factor = clamp_max(max_norm / (total + 1e-6), 1);
-  for (const Tensor& grad : grads) mul_(grad, to(factor, grad.device()));
-  return total;
-}
-
-Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, double norm_type) {
-  return clip_grad_norm(parameters, max_norm, norm_type);
 }
 
 }  // namespace spool::optim

@@ -10,7 +10,6 @@
 
 #include <cmath>
 #include <limits>
-#include <random>
 #include <vector>
 
 namespace spool {
@@ -21,13 +20,6 @@ namespace {
 
 using kernel::Random;
 using Distribution = Random::Distribution;
-
-constexpr int64_t state_version = 1;
-
-uint64_t fresh_seed() {
-  std::random_device device;
-  return philox::joined(device(), device());
-}
 
 /// `draw` with the blocks of the stream that it needs to fill `out`, which no later draw gets.
 Random issued(Random draw, const Tensor& out, Generator& generator) {
@@ -121,45 +113,6 @@ void check_weights(const Tensor& weights, int64_t needed) {
 }
 
 }  // namespace
-
-uint64_t detail::take_blocks(Generator& generator, uint64_t count) {
-  return generator.position_.fetch_add(count);
-}
-
-Generator& Generator::operator=(const Generator& other) noexcept {
-  seed_ = other.seed_.load();
-  position_ = other.position_.load();
-  return *this;
-}
-
-Tensor Generator::get_state() const {
-  const std::vector<int64_t> state = {state_version, static_cast<int64_t>(seed_),
-                                      static_cast<int64_t>(position_)};
-  return tensor(state, {.device = Device::cpu()});
-}
-
-void Generator::set_state(const Tensor& state) {
-  if (state.dtype() != int64 || state.ndim() != 1 || state.numel() == 0) {
-    fail("set_state: a tensor of {} and shape {} did not come from get_state", state.dtype(),
-         shape_of(state));
-  }
-  const std::vector<int64_t> values = state.to_vector<int64_t>();
-  if (values[0] != state_version || values.size() != 3) {
-    fail(
-        "set_state: the state has version {} and {} numbers, but this spool reads version {} with "
-        "3",
-        values[0], values.size(), state_version);
-  }
-  seed_ = static_cast<uint64_t>(values[1]);
-  position_ = static_cast<uint64_t>(values[2]);
-}
-
-Generator& default_generator() {
-  static Generator generator(fresh_seed());
-  return generator;
-}
-
-void manual_seed(uint64_t seed) { default_generator().manual_seed(seed); }
 
 Tensor rand(const Shape& shape, Generator& generator, const TensorOptions& options) {
   const DType dtype = options.dtype.value_or(float32);
