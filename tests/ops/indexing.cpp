@@ -74,7 +74,6 @@ TEST_CASE("index_select_out writes to any layout, and to its own input") {
     CHECK(equal(out.to(float32), expected));
   }
   CHECK_THROWS_WITH_AS(index_select_out(empty({2, 4}), x, 0, index), Contains("shape"), Error);
-  CHECK_THROWS_WITH_AS(index_select_out(x, x, 0, tensor({0, 1, 3})), Contains("index 3"), Error);
   CHECK(equal(index_select_out(x, x, 0, index), expected));
 
   const Tensor leaf = ones({3}, {.requires_grad = true});
@@ -231,6 +230,7 @@ TEST_CASE("an invalid index is named, and nothing is written" * doctest::skip(is
   const Tensor x = zeros({3});
   Tensor index = zeros({70000}, {int64});
   index[-1] = 3;
+  CHECK_THROWS_WITH_AS(index_select_out(x, x, 0, tensor({0, 1, 3})), Contains("index 3"), Error);
   CHECK_THROWS_WITH_AS(x.index_add_(0, index, ones({70000})),
                        Contains("index_add_: index 3 is out of range for an axis of size 3"),
                        Error);

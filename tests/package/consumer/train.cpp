@@ -1,4 +1,4 @@
-// Trains through each library that spool links: oneDNN, the BLAS, and the file formats' own.
+// Trains and saves, which takes oneDNN and the file formats' libraries, and links the rest.
 
 #include <spool/spool.h>
 
