@@ -166,9 +166,10 @@ double least_seconds(int samples, const Body& body) {
 double peak_flops(bool is_double) {
   constexpr int64_t steps = 1 << 17;
   const double flops_of_a_step = HWY_DYNAMIC_DISPATCH(compute)(is_double, 1);
-  const double seconds =
-      least_seconds(8, [&](int) { HWY_DYNAMIC_DISPATCH(compute)
-                                  (is_double, steps); });
+  const double seconds = least_seconds(8, [&](int) {
+    HWY_DYNAMIC_DISPATCH(compute)
+    (is_double, steps);
+  });
   return flops_of_a_step * steps * omp_get_max_threads() / seconds;
 }
 

@@ -1,10 +1,11 @@
 """Times the benchmark's cases on spool, on Eigen, and on libtorch if given one.
 
-The programs take turns. Each round gives a case the median of its repetitions, and a side's time is
-its best round. Every result is checked against libtorch's, live or as recorded.
+The programs take turns at each group. A round gives a case the median of its repetitions, and a
+side's time is its best round. Every result is checked against libtorch's, live or as recorded.
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -14,7 +15,7 @@ from pathlib import Path
 import report
 from ceilings import Ceilings
 from memory import peaks_above_idle
-from results import Run, group_of, save, this_machine
+from results import GROUPS, Run, group_of, save, this_machine
 from timing import Measure, agrees, case_flags, keep_fastest, run_round
 
 RECORDED = Path(__file__).with_name("results_of_libtorch.json")
@@ -99,19 +100,21 @@ def race(programs: dict[str, Path], options: argparse.Namespace) -> Run:
     best: dict[str, dict[str, Measure]] = {side: {} for side in sides}
     settings = {}
     ceilings = None
+    # The machine's speed drifts over seconds, so the sides take turns at each group.
+    patterns = [f"^{group}/" for group in GROUPS] if options.filter == "." else [options.filter]
     for _ in range(options.rounds):
-        for side in sides:
-            found = run_round(programs[side], options)
+        for pattern, side in itertools.product(patterns, sides):
+            found = run_round(programs[side], options, pattern)
             if options.avx2:
                 require_avx2(side, found.setting)
             keep_fastest(best[side], found.measures)
-            settings[side] = found.setting
+            settings[side] = found.setting or settings.get(side, {})
             if not best["spool"]:
                 sys.exit(f"no case matches --filter {options.filter}")
-            if side == "spool" and "ceilings" in programs:
-                threads = found.setting["threads"]
-                ceilings = ceilings or Ceilings(programs["ceilings"], threads, found.measures)
-                ceilings.measure()
+        if "ceilings" in programs:
+            threads = settings["spool"]["threads"]
+            ceilings = ceilings or Ceilings(programs["ceilings"], threads, best["spool"])
+            ceilings.measure()
     run = Run(
         {
             name: {side: best[side][name].seconds for side in sides if name in best[side]}

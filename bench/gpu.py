@@ -67,7 +67,8 @@ def main() -> None:
     if not names:
         sys.exit(f"no case matches --filter {options.filter}")
     for _ in range(options.rounds):
-        keep_fastest(ours, run_round(options.program, options, "--device", "cuda").measures)
+        found = run_round(options.program, options, options.filter, "--device", "cuda")
+        keep_fastest(ours, found.measures)
         keep_fastest(theirs, {name: measure_pytorch(name, options) for name in names})
     run = Run({name: {"spool": measure.seconds} for name, measure in ours.items()}, "PyTorch")
     for name, measure in theirs.items():

@@ -33,14 +33,14 @@ def case_flags(options: argparse.Namespace) -> list[str]:
     return threads + (["--odd"] if options.odd else [])
 
 
-def run_round(program: Path, options: argparse.Namespace, *flags: str) -> Round:
-    """Gives each case that matches the filter the median of its repetitions."""
+def run_round(program: Path, options: argparse.Namespace, cases: str, *flags: str) -> Round:
+    """Gives each case that matches the pattern `cases` the median of its repetitions."""
     command = [
         str(program),
         *flags,
         *case_flags(options),
         "--benchmark_format=json",
-        f"--benchmark_filter={options.filter}",
+        f"--benchmark_filter={cases}",
         f"--benchmark_min_time={options.seconds}",
         "--benchmark_repetitions=5",
     ]

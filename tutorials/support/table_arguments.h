@@ -28,7 +28,8 @@ struct TableArguments {
   spool::CsvOptions csv;
 
   /// Throws spool::Error for an option that is unknown or malformed.
-  TableArguments(const std::vector<std::string>& words, size_t max_files, std::string usage) : usage_(std::move(usage)) {
+  TableArguments(const std::vector<std::string>& words, size_t max_files, std::string usage)
+      : usage_(std::move(usage)) {
     for (size_t i = 0; i < words.size(); ++i) {
       const std::string& word = words[i];
       const size_t equals = word.find('=');
