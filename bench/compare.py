@@ -98,7 +98,7 @@ def wrong_results(best: dict[str, dict[str, Measure]], options: argparse.Namespa
 def race(programs: dict[str, Path], options: argparse.Namespace) -> Run:
     sides = [side for side in ("spool", "libtorch", "Eigen") if side in programs]
     best: dict[str, dict[str, Measure]] = {side: {} for side in sides}
-    settings = {}
+    settings: dict[str, dict[str, str]] = {}
     ceilings = None
     # The machine's speed drifts over seconds, so the sides take turns at each group.
     patterns = [f"^{group}/" for group in GROUPS] if options.filter == "." else [options.filter]
