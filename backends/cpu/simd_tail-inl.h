@@ -35,6 +35,7 @@ class Tail {
     if constexpr (is_native) {
       return hn::MaskedLoad(mask(), D(), from);
     } else {
+      if (HWY_LIKELY(count_ == hn::Lanes(D()))) return hn::LoadU(D(), from);
       return load_by_lanes(from, count_);
     }
   }
@@ -53,7 +54,6 @@ class Tail {
   HWY_INLINE hn::Mask<D> mask() const { return hn::FirstN(D(), count_); }
 
   static HWY_NOINLINE V load_by_lanes(const T* from, size_t count) {
-    if (count == hn::Lanes(D())) return hn::LoadU(D(), from);
     HWY_ALIGN T lanes[hn::MaxLanes(D())] = {};
     for (size_t i = 0; i < count; ++i) lanes[i] = from[i];
     return hn::Load(D(), lanes);
