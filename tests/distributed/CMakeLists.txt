@@ -47,6 +47,7 @@ add_ending(returns_early "${left} barrier" [1-9])
 add_ending(returns_at_once "${left} barrier" [1-9])
 add_ending(own_mpi_returns_early "${left} barrier" [1-9])
 add_ending(own_mpi "the sum is 3" 0)
+add_ending(starts_a_program "the child is 1 of 1" 0)
 
 # A sanitized library could not be linked to.
 if(NOT SPOOL_SANITIZE)

@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <string>
 #include <string_view>
 #include <thread>
 
@@ -43,6 +44,12 @@ void run_with_own_mpi(bool leaves_early) {
   MPI_Finalize();
 }
 
+/// The child inherits the launcher's variables, but is no rank.
+void start_a_program(const std::string& program) {
+  if (dist::get_rank() == 1 && std::system(("'" + program + "' child").c_str()) != 0) throw_error();
+  dist::barrier();
+}
+
 /// Without starting MPI.
 bool is_rank_1() {
   const char* rank = std::getenv("PMIX_RANK");
@@ -62,6 +69,8 @@ int main(int argc, char** argv) {
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
     dist::barrier();
   }
+  if (ending == "starts_a_program") start_a_program(argv[0]);
+  if (ending == "child") std::printf("the child is 1 of %d\n", dist::get_world_size());
   if (ending.starts_with("own_mpi")) run_with_own_mpi(ending != "own_mpi");
   try {
     if (ending == "throws_and_catches") train(throw_error, {});

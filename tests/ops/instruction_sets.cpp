@@ -1,0 +1,22 @@
+#include <doctest/doctest.h>
+#include <spool/backends/cpu/isa.h>
+#include <spool/backends/cpu/row_kernel.h>
+#include <spool/backends/formulas.h>
+
+#include <map>
+#include <string>
+
+using namespace spool::detail;
+
+// Otherwise the variants of this suite could all be running the machine's best.
+TEST_CASE("the kernels that run are those of the instruction set that is named") {
+  const std::map<std::string, int64_t> float_lanes = {
+      {"avx512", 16}, {"avx2", 8}, {"sse4", 4}, {"portable", 1}};
+  const auto named = float_lanes.find(cpu::cpu_instruction_set());
+  const int64_t lanes = cpu::vector_kernels_for(spool::float32)[formula::id<formula::Exp>].lanes;
+  if (named != float_lanes.end()) {
+    CHECK(lanes == named->second);
+  } else {
+    MESSAGE("skipped: the width of this instruction set is not known");
+  }
+}
