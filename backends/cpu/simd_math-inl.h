@@ -103,8 +103,9 @@ HWY_INLINE Vec<float> polynomial(Vec<float> x, const float (&coefficients)[Count
   return sum;
 }
 
-/// Adding this to a small number rounds it, and leaves the integer in the low bits.
-inline constexpr float rounder = 0x1.8p23F;
+/// Adding this to a small number rounds it, and leaves in the low bits the integer plus twice the
+/// bias of an exponent.
+inline constexpr float rounder = 0x1.8p23F + 2 * 127;
 
 /// x / ln(2), rounded to an integer n, plus `rounder`.
 HWY_INLINE Vec<float> doublings_in(Vec<float> x) {
@@ -146,11 +147,10 @@ HWY_INLINE Vec<float> vector_exp(Vec<float> x) {
   return hn::IfThenZeroElse(underflows, Vec<float>{_mm512_maskz_scalef_ps(all, series.raw, n.raw)});
 #else
   // 2^n in two factors, since n runs past a float's exponents at both ends.
-  const auto exponent = hn::Sub(hn::BitCast(di, shifted), hn::BitCast(di, shifter));
-  const auto half = hn::ShiftRight<1>(exponent);
-  const auto bias = hn::Set(di, 127);
-  const auto first = hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(half, bias)));
-  const auto second = hn::BitCast(d, hn::ShiftLeft<23>(hn::Add(hn::Sub(exponent, half), bias)));
+  const auto exponents = hn::BitCast(di, shifted);
+  const auto half = hn::ShiftRight<1>(exponents);
+  const auto first = hn::BitCast(d, hn::ShiftLeft<23>(half));
+  const auto second = hn::BitCast(d, hn::ShiftLeft<23>(hn::Sub(exponents, half)));
   return hn::IfThenZeroElse(underflows, hn::Mul(hn::Mul(series, first), second));
 #endif
 }
@@ -167,7 +167,7 @@ HWY_INLINE Vec<float> vector_tanh(Vec<float> x) {
   const auto r = less_doublings(twice, hn::Sub(shifted, hn::Set(d, rounder)));
   const auto one = hn::Set(d, 1.0F);
   const auto power =
-      hn::BitCast(d, hn::Add(hn::ShiftLeft<23>(hn::BitCast(di, shifted)), hn::BitCast(di, one)));
+      hn::BitCast(d, hn::Sub(hn::ShiftLeft<23>(hn::BitCast(di, shifted)), hn::BitCast(di, one)));
   const auto e =
       hn::MulAdd(hn::MulAdd(hn::Mul(exp_curvature(r), r), r, r), power, hn::Sub(power, one));
   return hn::CopySign(hn::Div(e, hn::Add(e, hn::Set(d, 2.0F))), x);

@@ -26,7 +26,25 @@ using Square = hn::Vec<hn::ScalableTag<T>>[lanes<T>];
 
 template <class T>
 HWY_INLINE void transpose_square([[maybe_unused]] Square<T>& rows) {
-#if HWY_TARGET != HWY_SCALAR
+#if HWY_TARGET == HWY_AVX2
+  // Only the last step crosses between the halves of a vector, which is slow.
+  const hn::ScalableTag<T> d;
+  constexpr int half = lanes<T> / 2;
+  SPOOL_UNROLL for (int width = half; width > 1; width /= 2) {
+    Square<T> woven;
+    SPOOL_UNROLL for (int i = 0; i < lanes<T>; i += 2) {
+      const int first = i / half * half + i % half / 2;
+      woven[i] = hn::InterleaveLower(d, rows[first], rows[first + half / 2]);
+      woven[i + 1] = hn::InterleaveUpper(d, rows[first], rows[first + half / 2]);
+    }
+    SPOOL_UNROLL for (int i = 0; i < lanes<T>; ++i) rows[i] = woven[i];
+  }
+  SPOOL_UNROLL for (int i = 0; i < half; ++i) {
+    const auto lower = hn::ConcatLowerLower(d, rows[half + i], rows[i]);
+    rows[half + i] = hn::ConcatUpperUpper(d, rows[half + i], rows[i]);
+    rows[i] = lower;
+  }
+#elif HWY_TARGET != HWY_SCALAR
   const hn::ScalableTag<T> d;
   constexpr int half = lanes<T> / 2;
   SPOOL_UNROLL for (int width = lanes<T>; width > 1; width /= 2) {

@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+#include <type_traits>
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
@@ -22,8 +23,10 @@ template <class T, class D = hn::ScalableTag<T>>
 class Tail {
  public:
   using V = hn::Vec<D>;
-  /// Whether the hardware does this, so that it costs no more than a whole vector.
-  static constexpr bool is_native = !HWY_MEM_OPS_MIGHT_FAULT;
+  /// Whether the hardware does this. Highway vouches for no AVX2 type, but its floats and doubles
+  /// get the masked moves that compilers themselves rely on to skip lanes.
+  static constexpr bool is_native =
+      !HWY_MEM_OPS_MIGHT_FAULT || (HWY_TARGET == HWY_AVX2 && std::is_floating_point_v<T>);
 
   HWY_INLINE explicit Tail(int64_t count) : count_(static_cast<size_t>(count)) {}
 

@@ -103,7 +103,8 @@ class ShortRows {
   HWY_INLINE ShortRows(const T* x, int64_t available, int64_t length)
       : count_(std::min<int64_t>(available, lanes<T>)), length_(length) {
     for (int64_t j = 0; j < length; j += lanes<T>) {
-      pack_square(x + j, length, count_, width_from(j), turned_ + j * lanes<T>, lanes<T>);
+      pack_square(x + start_of(j), length, count_, width(), turned_ + start_of(j) * lanes<T>,
+                  lanes<T>);
     }
     max_ = hn::Set(Tag<T>(), -std::numeric_limits<T>::infinity());
     for (int64_t j = 0; j < length; ++j) max_ = hn::Max(max_, at(j));
@@ -140,12 +141,12 @@ class ShortRows {
   HWY_INLINE void set(int64_t j, Vec<T> values) {
     hn::Store(values, Tag<T>(), turned_ + j * lanes<T>);
   }
-  HWY_INLINE int64_t width_from(int64_t j) const {
-    return std::min<int64_t>(lanes<T>, length_ - j);
-  }
+  HWY_INLINE int64_t width() const { return std::min<int64_t>(lanes<T>, length_); }
+  /// The last square overlaps the one before, since storing part of a vector can be slow.
+  HWY_INLINE int64_t start_of(int64_t j) const { return std::min(j, length_ - width()); }
   HWY_NOINLINE void write(T* out) const {
     for (int64_t j = 0; j < length_; j += lanes<T>) {
-      unpack_square(turned_ + j * lanes<T>, out + j, length_, count_, width_from(j));
+      unpack_square(turned_ + start_of(j) * lanes<T>, out + start_of(j), length_, count_, width());
     }
   }
 
