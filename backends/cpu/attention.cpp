@@ -2,6 +2,7 @@
 // that vectors run across the queries: the softmax then needs no sum within a vector, and the keys
 // and values are read where they lie.
 
+#include <spool/backends/cpu/fixed_width.h>
 #include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/parallel.h>
 #include <spool/backends/cpu/scratch.h>
@@ -17,6 +18,7 @@
 #include <hwy/highway.h>
 
 #include <spool/backends/cpu/simd_math-inl.h>
+#include <spool/backends/cpu/simd_square-inl.h>
 #include <spool/backends/cpu/tile_product-inl.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -41,11 +43,16 @@ Rows<T> head_of(const View& view, int64_t head) {
 /// `factor` times the transpose of `count` rows, with zeros for the rest of the block.
 void pack_transposed(float* packed, Rows<const float> rows, int64_t count, int64_t width,
                      float factor) {
-  if (count < block_size) std::fill_n(packed, width * block_size, 0.0F);
-  for (int64_t i = 0; i < count; ++i) {
-    const float* row = rows[i];
-#pragma GCC unroll 8
-    for (int64_t j = 0; j < width; ++j) packed[j * block_size + i] = row[j] * factor;
+  const Tag<float> d;
+  for (int64_t i = 0; i < block_size; i += lanes<float>) {
+    const int64_t first = std::min(i, count - 1);
+    for (int64_t j = 0; j < width; j += lanes<float>) {
+      pack_square(rows[first] + j, rows.stride, count - i, lanes<float>,
+                  packed + j * block_size + i, block_size);
+    }
+  }
+  for (int64_t i = 0; factor != 1 && i < width * block_size; i += lanes<float>) {
+    hn::Store(hn::Mul(hn::Load(d, packed + i), hn::Set(d, factor)), d, packed + i);
   }
 }
 
@@ -94,7 +101,7 @@ class QueryBlock {
     const Tag<float> d;
     for (int64_t key = std::max(first_key, first + 1); key < first_key + key_count; ++key) {
       float* row = scores + (key - first_key) * block_size;
-      for (int64_t i = 0; i < key - first; i += static_cast<int64_t>(hn::Lanes(d))) {
+      for (int64_t i = 0; i < key - first; i += lanes<float>) {
         const auto hidden = hn::FirstN(d, static_cast<size_t>(key - first - i));
         hn::StoreU(hn::IfThenElse(hidden, hn::Set(d, -infinity), hn::LoadU(d, row + i)), d,
                    row + i);
@@ -119,7 +126,7 @@ class QueryBlock {
 /// Replaces each column of scores by exp(score - peak), and gives its peak and its sum.
 void exponentiate(float* scores, int64_t keys, float* peaks, float* sums) {
   const Tag<float> d;
-  for (int64_t i = 0; i < block_size; i += static_cast<int64_t>(hn::Lanes(d))) {
+  for (int64_t i = 0; i < block_size; i += lanes<float>) {
     auto peak = hn::Set(d, -infinity);
     for (int64_t key = 0; key < keys; ++key) {
       peak = hn::Max(peak, hn::LoadU(d, scores + key * block_size + i));
@@ -174,7 +181,6 @@ void attend(const kernel::Attention& kernel, const Operands& operands, int64_t b
 void attend_backward(const kernel::Attention& kernel, const Operands& operands, int64_t begin,
                      int64_t end) {
   const Tag<float> d;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   const int64_t queries = operands.in(0).shape[2];
   const int64_t features = operands.in(0).shape[3];
   const int64_t keys = operands.in(1).shape[2];
@@ -227,7 +233,7 @@ void attend_backward(const kernel::Attention& kernel, const Operands& operands, 
                 {grad_scores, block_size}}
             .run();
         const auto scale = hn::Set(d, static_cast<float>(kernel.scale));
-        for (int64_t i = 0; i < block_size; i += lanes) {
+        for (int64_t i = 0; i < block_size; i += lanes<float>) {
           const auto peak = hn::Load(d, peaks + i);
           const auto inverse = hn::Load(d, inverses + i);
           const auto mean = hn::Load(d, expected + i);

@@ -2,6 +2,7 @@
 // rows of one type.
 
 #include <spool/backends/cpu/kernels.h>
+#include <spool/backends/cpu/rounding.h>
 #include <spool/backends/cpu/row_kernel.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/tiles.h>
@@ -21,7 +22,7 @@ constexpr int max_arity = kernel::Map::max_arity;
 constexpr int64_t staged_row = 1024;
 
 template <class F, class T, size_t... K>
-void run_scalar_row(std::byte* out, const RowInput* in, int64_t count, bool /*prefetches*/) {
+void run_scalar_row(std::byte* out, const RowInput* in, int64_t count, Traffic /*traffic*/) {
   const RowInput inputs[] = {in[K]...};
   for (int64_t i = 0; i < count; ++i) {
     const auto result = F::template apply<T>(
@@ -68,6 +69,15 @@ template <class... F>
 const Traits& traits_of(int id, formula::List<F...>) {
   static constexpr Traits traits[] = {{F::arity, F::is_predicate, F::takes_mask, F::divides}...};
   return traits[id];
+}
+
+/// On AMD's processors a large sum is then half as fast again. Others have not been measured.
+bool bypassing_pays() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
 }
 
 /// One value in every lane.
@@ -250,12 +260,13 @@ class Job {
 
     // Threads meet between cache lines.
     constexpr int64_t unit = 64;
+    const bool bypasses = bypasses_cache();
     parallel_for((out.numel + unit - 1) / unit, parallel_grain / unit,
                  [&](int64_t first, int64_t last) {
                    RowInput mine[max_arity];
                    for (int k = 0; k < arity_; ++k) mine[k] = advanced(inputs, k, first * unit);
                    run_row(out.data + first * unit * element_size(out.dtype), mine,
-                           std::min(last * unit, out.numel) - first * unit);
+                           std::min(last * unit, out.numel) - first * unit, bypasses);
                  });
   }
 
@@ -264,11 +275,30 @@ class Job {
             inputs[k].mask};
   }
 
-  void run_row(std::byte* out, const RowInput* inputs, int64_t count) const {
+  /// Whether flat operands would push the output from the last cache before it is read again.
+  bool bypasses_cache() const {
+    const View& out = *views_[0];
+    if (out.numel < streamed_elements || !bypassing_pays()) return false;
+    if (reinterpret_cast<uintptr_t>(out.data) % vector_bytes != 0) return false;
+    int64_t bytes = 0;
+    for (int slot = 0; slot <= arity_; ++slot) {
+      const View* view = views_[slot];
+      if (view == nullptr) continue;
+      // The output's lines are then read anyway.
+      if (slot > 0 && view->data == out.data) return false;
+      bytes += view->numel * element_size(view->dtype);
+    }
+    constexpr int64_t cache_of_eight_cores = int64_t{32} << 20;
+    return bytes > cache_of_eight_cores * 5 / 4 * ceil_div(available_threads(), 8);
+  }
+
+  void run_row(std::byte* out, const RowInput* inputs, int64_t count, bool bypasses = false) const {
     const int64_t whole = count & -row_.lanes;
-    if (whole != 0)
-      row_.run(out, inputs, whole,
-               views_[0]->numel >= streamed_elements && count >= prefetch_distance);
+    const bool is_far = views_[0]->numel >= streamed_elements && count >= prefetch_distance;
+    const Traffic traffic = bypasses ? Traffic::bypassing
+                            : is_far ? Traffic::prefetched
+                                     : Traffic::cached;
+    if (whole != 0) row_.run(out, inputs, whole, traffic);
     if (whole == count) return;
 
     Splat padded[max_arity + 1];
@@ -281,7 +311,7 @@ class Job {
       std::memcpy(padded[k].bytes, rest[k].data, (count - whole) * element_size(types_[k + 1]));
       rest[k].data = padded[k].bytes;
     }
-    row_.run(padded[max_arity].bytes, rest, row_.lanes, false);
+    row_.run(padded[max_arity].bytes, rest, row_.lanes, Traffic::cached);
     const int64_t size = element_size(types_[0]);
     std::memcpy(out + whole * size, padded[max_arity].bytes, (count - whole) * size);
   }
@@ -337,7 +367,7 @@ bool run_small_floats(const kernel::Map& map, const Operands& operands) {
   static const RowKernel* const vector_kernels = vector_kernels_for(float32);
   const RowKernel& row = vector_kernels[map.formula];
   if (row.run == nullptr || (out.numel & (row.lanes - 1)) != 0) return false;
-  row.run(out.data, inputs, out.numel, false);
+  row.run(out.data, inputs, out.numel, Traffic::cached);
   return true;
 }
 

@@ -2,6 +2,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/map_simd.cpp"
+#include <hwy/cache_control.h>
 #include <spool/backends/cpu/row_kernel.h>
 #include <spool/backends/formulas.h>
 
@@ -58,23 +59,27 @@ HWY_INLINE auto load(const RowInput& input, int64_t i) {
 }
 
 template <class F, class T, size_t... K>
-void run_row(std::byte* out, const RowInput* in, int64_t count, bool prefetches) {
+void run_row(std::byte* out, const RowInput* in, int64_t count, Traffic traffic) {
   const RowInput inputs[] = {in[K]...};
   for (int64_t i = 0; i < count; i += hn::MaxLanes(Tag<T>())) {
-    if (prefetches) {
+    if (traffic != Traffic::cached) {
       const int64_t ahead = i + prefetch_distance;
       constexpr int64_t size = sizeof(T);
       (prefetch(inputs[K].data, (ahead & inputs[K].mask) * (F::takes_mask && K == 0 ? 1 : size)),
        ...);
-      prefetch(out, ahead * (F::is_predicate ? 1 : size));
+      if (F::is_predicate || traffic == Traffic::prefetched)
+        prefetch(out, ahead * (F::is_predicate ? 1 : size));
     }
     const auto result = Simd<F>::template apply<Vec<T> >(load<F, T, K>(inputs[K], i)...);
     if constexpr (F::is_predicate) {
       store_mask<T>(result, reinterpret_cast<uint8_t*>(out) + i);
+    } else if (HWY_UNLIKELY(traffic == Traffic::bypassing)) {
+      hn::Stream(result, Tag<T>(), reinterpret_cast<T*>(out) + i);
     } else {
       hn::StoreU(result, Tag<T>(), reinterpret_cast<T*>(out) + i);
     }
   }
+  if (traffic == Traffic::bypassing) hwy::FlushStream();
 }
 
 template <class F, class T, unsigned Kind, size_t... K>

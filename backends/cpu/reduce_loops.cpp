@@ -23,6 +23,11 @@ constexpr bool is_extreme = is_max<Fold> || std::is_same_v<Fold, fold::Extreme<d
 
 HWY_INLINE double total_of(Wide x) { return hn::GetLane(hn::SumOfLanes(wide, x)); }
 
+/// The same bits as `Add`, but from the multipliers, which on Zen leaves the adders free to widen.
+HWY_INLINE Wide add_beside(Wide x, Wide y) {
+  return HWY_TARGET == HWY_AVX2 ? hn::MulAdd(x, hn::Set(wide, 1), y) : hn::Add(x, y);
+}
+
 template <class Fold, class T>
 HWY_INLINE Wide load_term(const T* from, Wide center) {
   return is_moments<Fold> ? hn::Sub(load_wide(from), center) : load_wide(from);
@@ -43,12 +48,12 @@ void add_along(const TermBlock block, const States<double> states) {
     prefetch_ahead(terms);
     for (; !is_short && t + 3 * lanes < last; t += 4 * lanes) {
       prefetch_ahead(terms + t);
-      prefetch_ahead(terms + t + 2 * lanes);
+      if (4 * lanes * int64_t{sizeof(T)} > cache_line) prefetch_ahead(terms + t + 2 * lanes);
       const Wide a = load_term<Fold>(terms + t, center);
       const Wide b = load_term<Fold>(terms + t + lanes, center);
       const Wide c = load_term<Fold>(terms + t + 2 * lanes, center);
       const Wide d = load_term<Fold>(terms + t + 3 * lanes, center);
-      sum = hn::Add(sum, hn::Add(hn::Add(a, b), hn::Add(c, d)));
+      sum = hn::Add(sum, add_beside(add_beside(a, b), add_beside(c, d)));
       squares =
           hn::Add(squares, hn::MulAdd(a, a, hn::MulAdd(b, b, hn::MulAdd(c, c, hn::Mul(d, d)))));
     }

@@ -15,11 +15,20 @@ struct RowInput {
   int64_t mask;
 };
 
+/// Where a row's operands are expected to be.
+enum class Traffic {
+  cached,
+  /// In main memory, so they are asked for ahead.
+  prefetched,
+  /// The same, and the output, which is aligned to `vector_bytes`, is written past the caches.
+  bypassing,
+};
+
 /// One formula on one compute type, over packed elements.
 struct RowKernel {
   /// `count` is a multiple of `lanes`. The caller pads the rest to a whole vector, so the end of a
   /// row cannot disagree with its body.
-  void (*run)(std::byte* out, const RowInput* in, int64_t count, bool prefetches) = nullptr;
+  void (*run)(std::byte* out, const RowInput* in, int64_t count, Traffic traffic) = nullptr;
   int64_t lanes = 1;
 };
 

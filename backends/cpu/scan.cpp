@@ -45,9 +45,13 @@ void sum_along_row(float* out, const float* in, int64_t length) {
 
 void sum_down_columns(float* out, const float* in, int64_t length, int64_t stride, int64_t width,
                       double* sums) {
+  // The processor does not look from one short run to the next.
+  const int64_t ahead = std::max<int64_t>(2, 512 / width) * stride * int64_t{sizeof(float)};
   for (int64_t row = 0; row < length * stride; row += stride) {
     int64_t i = 0;
     for (; i + wide_lanes() <= width; i += wide_lanes()) {
+      prefetch(in + row + i, ahead);
+      prefetch(out + row + i, ahead);
       const Wide sum = hn::Add(load_wide(sums + i), load_wide(in + row + i));
       store_wide(sum, sums + i);
       store_wide(sum, out + row + i);
