@@ -373,3 +373,22 @@ TEST_CASE("float32 tanh and gelu hold their accuracy across their whole range") 
   CHECK(((tanh(x) - tanh(wide)) / tanh(wide)).abs().max().item<double>() < 4 * ulp);
   CHECK(((gelu(x) - gelu(wide)) / wide).abs().max().item<double>() < 4 * ulp);
 }
+
+TEST_CASE("float32 exp holds its accuracy from underflow to overflow") {
+  const Tensor x = linspace(-110, 92, 40001, {float32, test_device()});
+  const Tensor wanted = exp(x.to(float64)).to(float32);
+  CHECK(allclose(exp(x), wanted, {.rtol = 4 * 0x1p-24, .atol = 0x1p-149}));
+}
+
+TEST_CASE("a result too large for the cache is whole, wherever it starts") {
+  constexpr int64_t count = (1 << 21) + 37;
+  const Tensor x = arange(count, {float64, test_device()});
+  const Tensor y = x * 2;
+  const Tensor wanted = x * 3;
+  for (const int64_t start : {0, 1}) {
+    const Tensor out = zeros({count + 1}, {float64, test_device()});
+    add_out(out.narrow(0, start, count), x, y);
+    CHECK(equal(out.narrow(0, start, count), wanted));
+    CHECK(out[start == 0 ? count : 0].item<double>() == 0);
+  }
+}
