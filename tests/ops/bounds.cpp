@@ -9,13 +9,14 @@ using namespace spool;
 
 namespace {
 
+template <class T>
 Tensor before_a_forbidden_page(const Tensor& values) {
   const int64_t page = sysconf(_SC_PAGESIZE);
   const int64_t usable = (values.numel() * values.element_size() / page + 1) * page;
   void* memory =
       mmap(nullptr, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   REQUIRE(memory != MAP_FAILED);
-  float* end = static_cast<float*>(memory) + usable / sizeof(float);
+  T* end = static_cast<T*>(memory) + usable / sizeof(T);
   REQUIRE(mprotect(end, page, PROT_NONE) == 0);
   const Tensor fenced = from_blob(end - values.numel(), values.shape(),
                                   [=](void*) { munmap(memory, usable + page); });
@@ -24,18 +25,18 @@ Tensor before_a_forbidden_page(const Tensor& values) {
 
 }  // namespace
 
-TEST_CASE("kernels touch nothing past the last element") {
+TEST_CASE_TEMPLATE("kernels touch nothing past the last element", T, float, double) {
   manual_seed(0);
   for (const int64_t rows : {1, 7, 70}) {
     for (int64_t columns = 1; columns <= 35; ++columns) {
       CAPTURE(rows);
       CAPTURE(columns);
-      const Tensor x = randn({rows, columns});
-      const Tensor fenced = before_a_forbidden_page(x);
+      const Tensor x = randn({rows, columns}, {dtype_of<T>});
+      const Tensor fenced = before_a_forbidden_page<T>(x);
       CHECK(equal(softmax(fenced, 0), softmax(x, 0)));
       CHECK(equal(softmax(fenced, 1), softmax(x, 1)));
       CHECK(equal(matmul(fenced, fenced.t()), matmul(x, x.t())));
-      const Tensor out = before_a_forbidden_page(zeros({columns, columns}));
+      const Tensor out = before_a_forbidden_page<T>(zeros({columns, columns}, {dtype_of<T>}));
       matmul_out(out, fenced.t(), fenced);
       CHECK(equal(out, matmul(x.t(), x)));
     }

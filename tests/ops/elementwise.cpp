@@ -381,6 +381,9 @@ TEST_CASE("float32 exp holds its accuracy from underflow to overflow") {
 }
 
 TEST_CASE("a result too large for the cache is whole, wherever it starts") {
+  // More threads are taken to have more cache.
+  const int threads = get_num_threads();
+  set_num_threads(std::min(threads, 8));
   constexpr int64_t count = (1 << 21) + 37;
   const Tensor x = arange(count, {float64, test_device()});
   const Tensor y = x * 2;
@@ -391,4 +394,5 @@ TEST_CASE("a result too large for the cache is whole, wherever it starts") {
     CHECK(equal(out.narrow(0, start, count), wanted));
     CHECK(out[start == 0 ? count : 0].item<double>() == 0);
   }
+  set_num_threads(threads);
 }
