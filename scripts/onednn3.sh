@@ -56,5 +56,6 @@ run_onednn3() {
     -DSPOOL_BUILD_TUTORIALS=OFF -DSPOOL_BUILD_EXAMPLES=OFF
   compile "$folder" spool
   require_one_openmp "$folder/libspool.so"
-  run_tests "$folder" "$@"
+  # The package test links a program of its own, and installing drops paths into the build tree.
+  LDFLAGS=-Wl,--allow-shlib-undefined LD_LIBRARY_PATH=$folder/onednn/lib run_tests "$folder" "$@"
 }
