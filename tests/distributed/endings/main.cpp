@@ -7,6 +7,7 @@
 #include <spool/ops/creation.h>
 
 #include <chrono>
+#include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
@@ -70,7 +71,7 @@ int main(int argc, char** argv) {
     dist::barrier();
   }
   if (ending == "starts_a_program") start_a_program(argv[0]);
-  if (ending == "child") std::printf("the child is 1 of %d\n", dist::get_world_size());
+  if (ending == "child") std::printf("the child is 1 of %" PRId64 "\n", dist::get_world_size());
   if (ending.starts_with("own_mpi")) run_with_own_mpi(ending != "own_mpi");
   try {
     if (ending == "throws_and_catches") train(throw_error, {});
