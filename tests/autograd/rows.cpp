@@ -89,8 +89,9 @@ TEST_CASE("rows filled one by one have first and second derivatives") {
   }
 }
 
+// In an AsyncScope the process's clock misses queued kernels and counts threads that spin.
 TEST_CASE("rows filled one by one cost linear time in backward, in any buffer and by any index" *
-          doctest::skip(test::is_sanitized)) {
+          doctest::skip(test::is_sanitized || test::is_async())) {
   const int threads = get_num_threads();
   set_num_threads(1);
   for (const auto& buffer : buffers) {
