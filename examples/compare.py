@@ -5,7 +5,7 @@
     python examples/compare.py gpt2 build/examples/gpt2 FOLDER
 
 It fails if a logit is more than 1e-3 from PyTorch's in float64. On GPT-2, PyTorch's float32 logits
-are themselves about that far from those, so their difference is only printed.
+can themselves be that far from those, so their difference is only printed.
 """
 
 import argparse
