@@ -31,6 +31,19 @@ class Storage : public Counted {
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   // Two threads that write one storage race on its elements already, so no atomic add is needed.
   void bump_version() { version_.store(version() + 1, std::memory_order_relaxed); }
+  /// For a writer that has put back the values which the storage had at `version`.
+  void restore_version(uint64_t version) { version_.store(version, std::memory_order_relaxed); }
+
+  // See Note [Exposed memory].
+  bool was_saved() const { return was_saved_.load(std::memory_order_relaxed); }
+  void mark_saved() { was_saved_.store(true, std::memory_order_relaxed); }
+  bool is_exposed() const { return borrowed_ || exposed_.load(std::memory_order_acquire); }
+  /// 0 if the tape had saved nothing of it by then.
+  uint64_t checksum_when_exposed() const { return checksum_.load(std::memory_order_relaxed); }
+  void expose(uint64_t checksum) {
+    checksum_.store(checksum, std::memory_order_relaxed);
+    exposed_.store(true, std::memory_order_release);
+  }
 
   /// Null unless queued work uses the storage or has failed to write it.
   Ledger* ledger() const { return ledger_.load(std::memory_order_acquire); }
@@ -51,6 +64,9 @@ class Storage : public Counted {
   bool read_only_ = false;
 
  private:
+  std::atomic<bool> was_saved_{false};
+  std::atomic<bool> exposed_{false};
+  std::atomic<uint64_t> checksum_{0};
   std::atomic<uint64_t> version_{0};
   std::atomic<Ledger*> ledger_{nullptr};
 };
