@@ -2,13 +2,12 @@
 //
 // With N threads set there are at most N - 1 workers on the CPU, since the thread that issues the
 // work has a core too: it runs small tasks itself while it waits, and when it has got far ahead. A
-// large task has the whole team and nothing runs beside it. Only one worker, the captain, takes
-// those, because OpenMP keeps a team for every thread that has ever led one.
+// large task has the whole thread pool, and nothing runs beside it.
 
 #include <hwy/cache_control.h>
 #include <pthread.h>
+#include <spool/backends/cpu/cores.h>
 #include <spool/backends/cpu/parallel.h>
-#include <spool/backends/cpu/team.h>
 #include <spool/backends/runtime.h>
 #include <spool/backends/task_graph.h>
 #include <spool/tensor/pool.h>
@@ -35,8 +34,7 @@ constexpr size_t ample_tasks_per_thread = 16;
 
 /// Waking a thread takes longer than a small op, so one that is idle looks out for this long first.
 constexpr auto spin_time = 50us;
-/// An idle worker ends after this. Its team goes with it, which matters because libgomp makes every
-/// team sleep between loops while it has more threads than the machine has cores.
+/// An idle worker ends after this.
 constexpr auto idle_time = 50ms;
 
 /// A mutex for sections so short that sleeping would cost more than they do.
@@ -95,7 +93,7 @@ class Signal {
   alignas(64) std::atomic<uint32_t> count_{0};
 };
 
-enum class Role : uint8_t { captain, hand, gpu_feeder };
+enum class Role : uint8_t { cpu_worker, gpu_feeder };
 
 /// The workers of one role.
 struct Crew {
@@ -106,7 +104,7 @@ struct Crew {
 
 /// All that a fork leaves behind.
 struct Threads {
-  Crew crews[3];
+  Crew crews[2];
   /// For the program's own threads.
   Signal waiters;
   int idle_waiters = 0;
@@ -127,7 +125,6 @@ class Engine {
     const int threads = get_num_threads();
     Lock lock(mutex_);
     cores_ = threads;
-    program_core_ = cpu::team::current_core();
     graph_.add(launch, threads, issuer);
     // One more than it has added, so that the queue shrinks and the op still returns at once.
     for (int helped = 0; helped < 2; ++helped) {
@@ -219,7 +216,7 @@ class Engine {
     }
     if (may_start_single()) return Lane::single;
     const bool is_clear = running(Lane::single) == 0 && running(Lane::team) == 0;
-    if (role == Role::captain && is_clear && next_on_cpu() == Lane::team) return Lane::team;
+    if (is_clear && next_on_cpu() == Lane::team) return Lane::team;
     return std::nullopt;
   }
 
@@ -231,14 +228,13 @@ class Engine {
   }
 
   /// Starts the next task of a lane on this thread, and returns when it has finished.
-  void run(Lock& lock, Lane lane, int avoided_core = -1) {
+  void run(Lock& lock, Lane lane) {
     Task& task = graph_.take(lane);
     ++running(lane);
     call_threads();
     std::exception_ptr error;
     if (!task.failure) {
       lock.unlock();
-      cpu::team::keep_off_core(avoided_core);
       try {
         const cpu::ThreadLimit limit(task.threads);
         task.launch.run();
@@ -257,33 +253,28 @@ class Engine {
   /// does any that has changed the graph, before it lets go of the lock.
   void call_threads() {
     if (lane_for(Role::gpu_feeder)) call(Role::gpu_feeder, 1);
-    if (lane_for(Role::captain) && !call(Role::captain, 1) && may_start_single()) {
-      call(Role::hand, cores_ - 2);
-    }
+    if (lane_for(Role::cpu_worker)) call(Role::cpu_worker, std::max(1, cores_ - 1));
     if (threads_->idle_waiters > 0 && waiter_may_start_single()) threads_->waiters.wake_one();
   }
 
-  /// Returns whether a worker of that role will come.
-  bool call(Role role, int most) {
+  /// Wakes a worker of that role, or starts one if there are fewer than `most`.
+  void call(Role role, int most) {
     Crew& workers = crew(role);
-    if (workers.idle > 0) {
-      workers.signal.wake_one();
-      return true;
-    }
-    if (workers.size >= most) return false;
+    if (workers.idle > 0) return workers.signal.wake_one();
+    if (workers.size >= most) return;
     try {
       std::thread([this, role] { work(role); }).detach();
     } catch (const std::system_error&) {
-      return false;  // whoever waits for the task will run it
+      return;  // whoever waits for the task will run it
     }
     ++workers.size;
     ++workers.idle;
-    return true;
   }
 
   void work(Role role) {
+    cpu::adopt_process_affinity();
 #ifdef SCHED_BATCH
-    // A worker that wakes, or a member of its team, must not push aside the thread that issues.
+    // A worker that wakes must not push aside the thread that issues.
     const sched_param no_priority = {};
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
 #endif
@@ -292,7 +283,7 @@ class Engine {
     while (true) {
       if (const std::optional<Lane> lane = lane_for(role)) {
         --workers.idle;
-        run(lock, *lane, cores_ > 1 ? program_core_ : -1);
+        run(lock, *lane);
         ++workers.idle;
         continue;
       }
@@ -306,10 +297,9 @@ class Engine {
   bool has_spare_core() { return cores_ > 1 && running(Lane::team) == 0; }
 
   void help_or_wait(Lock& lock) {
-    program_core_ = cpu::team::current_core();
     if (waiter_may_start_single()) return run(lock, Lane::single);
     call_threads();
-    for (const Role role : {Role::captain, Role::gpu_feeder}) {
+    for (const Role role : {Role::cpu_worker, Role::gpu_feeder}) {
       const std::optional<Lane> lane = lane_for(role);
       if (lane && crew(role).size == 0) return run(lock, *lane);
     }
@@ -356,8 +346,6 @@ class Engine {
   Threads* const threads_ = new Threads;
   /// The thread count when work was last issued.
   int cores_ = 1;
-  /// Where a thread that issues or waits was last seen.
-  int program_core_ = -1;
 };
 
 SPOOL_THREAD_LOCAL bool is_in_scope = false;

@@ -46,10 +46,8 @@ function(spool_tune target)
     # That build runs one instruction set, and each further one costs a minute.
     string(APPEND left_out "|HWY_SSE4|HWY_AVX2")
   elseif(SPOOL_SANITIZE_THREADS)
-    # Races do not depend on the instruction set. ThreadSanitizer cannot see how OpenMP
-    # synchronises, so the libraries get one thread; spool's own team needs no such limit.
+    # Races do not depend on the instruction set.
     string(APPEND left_out "|HWY_SSE4|HWY_AVX2|HWY_AVX3")
-    target_compile_definitions(${target} PRIVATE SPOOL_ONE_OPENMP_THREAD)
   endif()
   target_compile_definitions(${target} PRIVATE "HWY_DISABLED_TARGETS=(${left_out})")
   if(CMAKE_SYSTEM_NAME STREQUAL "Linux")

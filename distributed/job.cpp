@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <spool/backends/cpu/cores.h>
 #include <spool/backends/runtime.h>
 #include <spool/distributed/job.h>
 #include <spool/tensor/fail.h>
@@ -142,8 +143,7 @@ void leave_at_exit() {
 // ever. So even a rank that never calls this library joins the job on its way out.
 [[maybe_unused]] const int leaves_at_exit = std::atexit(leave_at_exit);
 
-/// OpenMP's threads spin, so ranks that each took every core would slow one another many times
-/// over.
+/// Ranks on one machine run in step, so more threads than cores would only get in the way.
 void share_cores() {
   MPI_Comm machine = MPI_COMM_NULL;
   int neighbours = 1;
@@ -151,7 +151,8 @@ void share_cores() {
   MPI_Comm_size(machine, &neighbours);
   MPI_Comm_free(&machine);
   if (std::getenv("OMP_NUM_THREADS") != nullptr) return;
-  const int share = static_cast<int>(std::thread::hardware_concurrency()) / neighbours;
+  const auto cores = static_cast<int>(std::thread::hardware_concurrency());
+  const int share = std::min(cores, detail::cpu::cpu_quota().value_or(cores)) / neighbours;
   set_num_threads(std::clamp(share, 1, get_num_threads()));
 }
 

@@ -33,7 +33,7 @@ require_onednn3() {
     refuse_onednn "the oneDNN in $1 was not built for OpenMP, which spool shares with it."
 }
 
-# Two runtimes would each start their threads, and set_num_threads would reach only one.
+# spool holds oneDNN to one thread through its own OpenMP runtime, so that must be the only one.
 require_one_openmp() {
   local runtimes
   runtimes=$(ldd "$1" | awk '$1 ~ /^lib(gomp|omp|iomp5)\.so/ { print $1 }')

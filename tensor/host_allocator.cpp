@@ -3,6 +3,7 @@
 
 #include <spool/tensor/allocator.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/fork.h>
 #include <spool/tensor/pool.h>
 #include <sys/mman.h>
 
@@ -61,13 +62,16 @@ void return_to_system(std::byte* block, int64_t size) {
   }
 }
 
+constinit std::mutex allocator_mutex;
+[[maybe_unused]] const int allocator_survives_fork = hold_during_fork<allocator_mutex>();
+
 class HostAllocator final : public Allocator {
  public:
   HostAllocator() { cache_.reserve(most_cached_blocks + 1); }
 
   std::byte* allocate(int64_t bytes) override {
     const int64_t size = block_size(bytes);
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(allocator_mutex);
     std::byte* block = take_cached(size);
     if (block == nullptr) block = take_fresh(size);
     ++stats_.allocations;
@@ -78,7 +82,7 @@ class HostAllocator final : public Allocator {
 
   void release(std::byte* block, int64_t bytes) noexcept override {
     const int64_t size = block_size(bytes);
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(allocator_mutex);
     stats_.allocated_bytes -= size;
     if (!caches_memory || size > most_cached_bytes) return return_to_system(block, size);
     cache_.push_back({block, size});
@@ -87,13 +91,13 @@ class HostAllocator final : public Allocator {
   }
 
   MemoryStats stats() override {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(allocator_mutex);
     return stats_;
   }
 
   void empty_cache() override {
     pool::empty();
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(allocator_mutex);
     shrink_cache_to(0);
   }
 
@@ -135,7 +139,6 @@ class HostAllocator final : public Allocator {
     }
   }
 
-  std::mutex mutex_;
   std::vector<Block> cache_;  // oldest first
   MemoryStats stats_;
 };

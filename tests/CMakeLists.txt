@@ -41,7 +41,7 @@ function(spool_add_variant folder variant setting)
     return()
   endif()
   add_test(NAME ${folder}_${variant} COMMAND test_${folder} ${ARGN})
-  set_tests_properties(${folder}_${variant} PROPERTIES ENVIRONMENT ${setting} SKIP_RETURN_CODE 77)
+  set_tests_properties(${folder}_${variant} PROPERTIES ENVIRONMENT "${setting}" SKIP_RETURN_CODE 77)
 endfunction()
 
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)

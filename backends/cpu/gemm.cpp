@@ -3,6 +3,7 @@
 #include <cblas.h>
 #include <spool/backends/cpu/gemm.h>
 #include <spool/backends/cpu/isa.h>
+#include <spool/backends/cpu/no_openmp.h>
 #include <spool/backends/cpu/onednn.h>
 #include <spool/backends/cpu/parallel.h>
 #include <spool/backends/cpu/scratch.h>
@@ -221,7 +222,7 @@ void call_library(const Gemm<double>& product, double beta) {
   const BlasOperand a(product.a);
   const BlasOperand b(product.b);
   const auto narrow = [](int64_t size) { return static_cast<blasint>(size); };
-  share_thread_count();
+  const NoOpenMP one_thread;
   cblas_dgemm(CblasRowMajor, a.transposed ? CblasTrans : CblasNoTrans,
               b.transposed ? CblasTrans : CblasNoTrans, narrow(product.m), narrow(product.n),
               narrow(product.k), 1, product.a.data, narrow(a.leading), product.b.data,
@@ -231,11 +232,9 @@ void call_library(const Gemm<double>& product, double beta) {
 template <class T>
 void multiply_by_library(const Gemm<T>& product) {
   if (product.bias == nullptr) return call_library(product, product.accumulates ? 1 : 0);
-  parallel_for(product.m, grain_for(product.n), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      std::copy_n(product.bias, product.n, product.out + i * product.out_stride);
-    }
-  });
+  for (int64_t i = 0; i < product.m; ++i) {
+    std::copy_n(product.bias, product.n, product.out + i * product.out_stride);
+  }
   call_library(product, 1);
 }
 
@@ -246,7 +245,7 @@ void choose(const Gemm<T>& product) {
   if (parts > 1) {
     multiply_in_parts(product, parts);
   } else if (suits_library(product)) {
-    multiply_by_library(product);
+    share_out(product, multiply_by_library<T>);
   } else {
     multiply_here(product);
   }

@@ -2,7 +2,7 @@
 
 // The calls into oneDNN. What differs between its versions 2.6 and 3 stays in this header.
 
-#include <spool/backends/cpu/parallel.h>
+#include <spool/backends/cpu/no_openmp.h>
 #include <spool/tensor/fail.h>
 
 #include <cstdint>
@@ -16,7 +16,7 @@ namespace spool::detail::cpu::onednn {
 inline void sgemm(bool transpose_a, bool transpose_b, int64_t m, int64_t n, int64_t k,
                   const float* a, int64_t a_leading, const float* b, int64_t b_leading, float beta,
                   float* out, int64_t out_leading) {
-  share_thread_count();
+  const NoOpenMP one_thread;
   const dnnl_status_t status = dnnl_sgemm(transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', m, n, k,
                                           1, a, a_leading, b, b_leading, beta, out, out_leading);
   if (status != dnnl_success) {
@@ -46,7 +46,8 @@ struct ConvolutionShape {
   dnnl::memory::dims stride;
   /// The gap between taps: 0 when they are dense.
   dnnl::memory::dims dilation;
-  dnnl::memory::dims padding;
+  dnnl::memory::dims padding_before;
+  dnnl::memory::dims padding_after;
 };
 
 /// Version 3 takes an op's arguments in the primitive's descriptor, and 2.6 in one of their own.
@@ -68,20 +69,20 @@ typename Primitive::primitive_desc plan(const std::tuple<Arguments...>& argument
 inline auto convolution_forward(const ConvolutionShape& s) {
   return plan<dnnl::convolution_forward>(
       std::tuple(dnnl::prop_kind::forward_training, dnnl::algorithm::convolution_direct, s.x,
-                 s.weight, s.bias, s.y, s.stride, s.dilation, s.padding, s.padding));
+                 s.weight, s.bias, s.y, s.stride, s.dilation, s.padding_before, s.padding_after));
 }
 
 inline auto convolution_backward_data(const ConvolutionShape& s) {
   return plan<dnnl::convolution_backward_data>(
       std::tuple(dnnl::algorithm::convolution_direct, s.x, s.weight, s.y, s.stride, s.dilation,
-                 s.padding, s.padding),
+                 s.padding_before, s.padding_after),
       convolution_forward(s));
 }
 
 inline auto convolution_backward_weights(const ConvolutionShape& s) {
   return plan<dnnl::convolution_backward_weights>(
       std::tuple(dnnl::algorithm::convolution_direct, s.x, s.weight, s.bias, s.y, s.stride,
-                 s.dilation, s.padding, s.padding),
+                 s.dilation, s.padding_before, s.padding_after),
       convolution_forward(s));
 }
 

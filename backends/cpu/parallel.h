@@ -46,7 +46,4 @@ class ThreadLimit {
   int previous_;
 };
 
-/// Makes oneDNN and the BLAS follow `set_num_threads`. Call it before either, on the same thread.
-void share_thread_count();
-
 }  // namespace spool::detail::cpu

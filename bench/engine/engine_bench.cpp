@@ -1,6 +1,5 @@
 // Times the asynchronous engine, and prints each figure beside its target.
 
-#include <spool/backends/cpu/team.h>
 #include <spool/spool.h>
 
 #include <algorithm>
@@ -72,11 +71,7 @@ void time_chains(const char* name, const sp::Tensor& start,
       for (int i = 0; i < length; ++i) x = step(x);
     };
     return seconds_for([&] {
-      const int core = sp::detail::cpu::team::current_core();
-      std::thread other([&] {
-        sp::detail::cpu::team::keep_off_core(core);
-        chain();
-      });
+      std::thread other(chain);
       chain();
       other.join();
     });

@@ -49,7 +49,6 @@ void probe(const Tensor& target, const Tensor& source, const std::function<void(
     // The launch point also starts a kernel on a stand-in, to learn its type.
     if (&backend != &backend_for(Device::cpu())) return backend.run(copy, operands);
     (*reinterpret_cast<const std::function<void()>*>(copy.value.to<intptr_t>()))();
-    // ThreadSanitizer cannot see how OpenMP synchronises, so the copy itself takes one thread.
     std::memcpy(operands.out().data, operands.in().data, operands.out().numel * sizeof(float));
   };
   const kernel::Copy copy{reinterpret_cast<intptr_t>(&action)};

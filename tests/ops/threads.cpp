@@ -8,21 +8,10 @@
 #include <vector>
 
 #include "tests/support/device.h"
+#include "tests/threads/support.h"
 
 using namespace spool;
-
-namespace {
-
-class ThreadCount {
- public:
-  explicit ThreadCount(int count) { set_num_threads(count); }
-  ~ThreadCount() { set_num_threads(before_); }
-
- private:
-  int before_ = get_num_threads();
-};
-
-}  // namespace
+using test::ThreadCount;
 
 TEST_CASE("spool's own products give the same bits at any thread count") {
   manual_seed(0);

@@ -32,7 +32,7 @@ build() {
   quietly cmake --build "$2"
 }
 
-# train LABEL FOLDER [CMAKE OPTIONS]. Two OpenMP runtimes would each start threads for every core.
+# train LABEL FOLDER [CMAKE OPTIONS]. spool can hold only its own OpenMP runtime to one thread.
 train() {
   local result runtimes
   build "$work/consumer" "${@:2}"

@@ -23,7 +23,7 @@ nvidia=$("$python" -c 'import glob, nvidia
 print(":".join(lib for root in nvidia.__path__ for lib in glob.glob(root + "/*/lib")))' 2>/dev/null)
 toolkit=${CUDA_HOME:-/usr/local/cuda}
 PATH=$PATH:$toolkit/bin
-export SPOOL_TEST_DEVICE=cuda SPOOL_FIXTURES=$here/fixtures OMP_WAIT_POLICY=passive
+export SPOOL_TEST_DEVICE=cuda SPOOL_FIXTURES=$here/fixtures
 # Python keeps its own libraries, so these are given to spool's programs alone.
 libraries=$here/lib${nvidia:+:$nvidia}:$toolkit/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 with_spool=(env "LD_LIBRARY_PATH=$libraries")
