@@ -10,7 +10,7 @@ namespace spool::detail {
 
 struct GpuPlugin {
   /// Raised whenever Backend or a kernel struct changes, so that a stale library is refused.
-  static constexpr int current_version = 1;
+  static constexpr int current_version = 2;
 
   int version = current_version;
   int device_count = 0;

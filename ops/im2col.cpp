@@ -15,10 +15,11 @@ struct Plan {
   Pair windows;
 };
 
-Tensor padded_zeros(const Plan& plan, int64_t batch, int64_t channels, const Tensor& like) {
+Tensor padded_zeros(const Plan& plan, int64_t batch, int64_t channels,
+                    const TensorOptions& options) {
   return zeros({batch, channels, plan.size[0] + 2 * plan.slides[0].padding,
                 plan.size[1] + 2 * plan.slides[1].padding},
-               options_of(like));
+               options);
 }
 
 Tensor inside(const Plan& plan, const Tensor& padded) {
@@ -40,7 +41,7 @@ Tensor taps(const Plan& plan, const Tensor& padded) {
 Tensor to_images(const Plan& plan, const Tensor& columns);
 
 Tensor to_columns(const Plan& plan, const Tensor& images) {
-  const Tensor padded = padded_zeros(plan, images.size(0), images.size(1), images);
+  const Tensor padded = padded_zeros(plan, images.size(0), images.size(1), options_of(images));
   launch_copy(plan.op, inside(plan, padded), images);
   const Tensor columns = taps(plan, padded).contiguous().flatten(4, 5).flatten(1, 3);
   return record(plan.op, columns, {images}, saved(),
@@ -49,7 +50,8 @@ Tensor to_columns(const Plan& plan, const Tensor& images) {
 
 Tensor to_images(const Plan& plan, const Tensor& columns) {
   const int64_t channels = columns.size(1) / (plan.slides[0].size * plan.slides[1].size);
-  const Tensor padded = padded_zeros(plan, columns.size(0), channels, columns);
+  const DType sum_type = is_half(columns.dtype()) ? float32 : columns.dtype();
+  const Tensor padded = padded_zeros(plan, columns.size(0), channels, {sum_type, columns.device()});
   const Tensor targets = taps(plan, padded);
   const Tensor sources = columns.detach().reshape(targets.shape());
   // Windows overlap, but one tap of all the windows does not.
@@ -58,7 +60,7 @@ Tensor to_images(const Plan& plan, const Tensor& columns) {
       targets.select(3, kw).select(2, kh).add_(sources.select(3, kw).select(2, kh));
     }
   }
-  return record(plan.op, inside(plan, padded).contiguous(), {columns}, saved(),
+  return record(plan.op, inside(plan, padded).to(columns.dtype()).contiguous(), {columns}, saved(),
                 [plan](const Tensor& grad) { return to_columns(plan, grad); });
 }
 

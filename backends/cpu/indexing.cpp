@@ -1,5 +1,6 @@
 // Gather, Scatter and Compact: see Note [Indexed operands].
 
+#include <spool/backends/cpu/indexing.h>
 #include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/parallel.h>
 #include <spool/backends/cpu/reduce_loops.h>
@@ -28,34 +29,6 @@ auto dispatch_size(DType dtype, const Visitor& visitor) {
   if (element_size(dtype) == 2) return visitor.template operator()<uint16_t>();
   if (element_size(dtype) == 4) return visitor.template operator()<uint32_t>();
   return visitor.template operator()<uint64_t>();
-}
-
-/// Calls `body(offsets, count)` for each run on the innermost axis among positions `begin` to
-/// `end`.
-template <int N, class Body>
-void for_each_run(const LoopPlan<N>& plan, int64_t begin, int64_t end, const Body& body) {
-  const int64_t length = plan.sizes[0];
-  const int64_t height = plan.ndim > 1 ? plan.sizes[1] : 1;
-  int64_t row = begin < length ? 0 : begin / length;
-  int64_t skipped = begin - row * length;
-  // Locating a run divides, so that is done only where the second axis starts again.
-  while (begin < end) {
-    int64_t first[N];
-    plan.locate(1, row, first);
-    const int64_t rows = height - (row < height ? row : row % height);
-    for (int64_t down = 0; down < rows && begin < end; ++down, skipped = 0) {
-      int64_t offsets[N];
-#pragma GCC unroll 3
-      for (int k = 0; k < N; ++k) {
-        offsets[k] = first[k] + skipped * plan.strides[0][k];
-        if (down > 0) offsets[k] += down * plan.strides[1][k];
-      }
-      const int64_t count = std::min(length - skipped, end - begin);
-      body(offsets, count);
-      begin += count;
-    }
-    row += rows;
-  }
 }
 
 /// The shape of `view` with size 1 wherever it only repeats itself.
@@ -102,6 +75,7 @@ class Lookup {
     bool any_negative = false;
     for (int64_t k = 0; k < count; ++k) {
       any_negative |= check_indices(operands.op, operands.in(k + 1), table.shape[k], wrap_negative);
+      choices_ *= table.shape[k];
       rest_.shape.erase(0);
       rest_.strides.erase(0);
     }
@@ -113,6 +87,8 @@ class Lookup {
   const View& rest() const { return rest_; }
   const View& places() const { return *places_; }
   int64_t scale() const { return scale_; }
+  /// How many different places there can be.
+  int64_t choices() const { return choices_; }
 
  private:
   void combine(const Operands& operands, const View& table, int64_t count) {
@@ -146,12 +122,10 @@ class Lookup {
   View rest_;
   const View* places_;
   int64_t scale_;
+  int64_t choices_ = 1;
   View offsets_;
   std::optional<Scratch<int64_t>> memory_;
 };
-
-/// The operands of the plan that Gather and Scatter walk; `plain` is the output or the values.
-enum Role { plain, table, places };
 
 /// Some positions on the innermost axis, and where each operand has the first of them.
 template <class T>
@@ -422,6 +396,9 @@ void run(const kernel::Scatter& kernel, const Operands& operands) {
   const View* const views[] = {&values, &lookup.rest(), &lookup.places()};
   LoopPlan<3> whole(values.shape, views, LoopPlan<3>::Order::row_major);
   follow_memory(whole, lookup.scale());
+  if (kernel.accumulate && is_half(values.dtype)) {
+    return add_halves(whole, views, lookup.scale(), lookup.choices());
+  }
 
   // Indices may repeat, so threads share out an axis of the table that is not indexed. Each element
   // is then written by one thread, in row-major order.
@@ -452,9 +429,11 @@ void run(const kernel::Scatter& kernel, const Operands& operands) {
         };
         if (kernel.accumulate) {
           dispatch(values.dtype, [&]<class T>() {
-            scatter.template operator()<T>(
-                [](T value, T& entry) { entry = add(entry, value); },
-                [](const T* row, T* entries, int64_t count) { add_row(row, entries, count); });
+            if constexpr (std::is_arithmetic_v<T>) {
+              scatter.template operator()<T>(
+                  [](T value, T& entry) { entry = add(entry, value); },
+                  [](const T* row, T* entries, int64_t count) { add_row(row, entries, count); });
+            }
           });
         } else {
           dispatch_size(values.dtype, [&]<class T>() {

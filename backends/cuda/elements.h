@@ -31,6 +31,11 @@ SPOOL_DEVICE To convert(From x) {
 template <class T>
 using Compute = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
 
+template <class T>
+SPOOL_DEVICE Compute<T> widen(T x) {
+  return convert<Compute<T>>(x);
+}
+
 /// Neighbouring elements that one instruction moves, up to 16 bytes of them.
 template <class T, int Width>
 struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Pack {
@@ -132,6 +137,14 @@ void dispatch_real(DType dtype, Visitor&& visitor) {
   } else {
     visitor.template operator()<float>();
   }
+}
+
+/// The same with any floating type.
+template <class Visitor>
+void dispatch_floating(DType dtype, Visitor&& visitor) {
+  if (dtype == float16) return visitor.template operator()<Float16>();
+  if (dtype == bfloat16) return visitor.template operator()<BFloat16>();
+  dispatch_real(dtype, visitor);
 }
 
 /// The elements of an optional operand, or null.

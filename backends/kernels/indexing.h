@@ -19,10 +19,10 @@ struct Gather {
 
 /// table[indices[p]..., p...] = values[p]. Output: the table. Inputs: the values, which have the
 /// whole broadcast shape and the table's dtype, then the indices. If any index is invalid nothing
-/// is written. Where indices repeat the last value in row-major order wins (on a GPU, any one).
+/// is written. Where indices repeat the last value in row-major order wins.
 struct Scatter {
   bool wrap_negative = true;
-  /// Adds instead (for bool, or).
+  /// Adds instead (for bool, or). Halves are summed in float32, and each element is rounded once.
   bool accumulate = false;
 };
 

@@ -121,27 +121,9 @@ struct GatherKernel {
   }
 };
 
-/// A GPU has no atomic add for narrow elements, so this swaps the aligned word that holds one.
+/// Writes in any order, and adds atomically.
 template <class T>
-SPOOL_DEVICE void add_within_word(T* target, T value) {
-  using Bits = std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>;
-  const auto byte = static_cast<unsigned>(reinterpret_cast<uintptr_t>(target) % sizeof(unsigned));
-  auto* word = reinterpret_cast<unsigned*>(reinterpret_cast<std::byte*>(target) - byte);
-  const unsigned shift = 8 * byte;
-  const unsigned others = ~(((1U << 8 * sizeof(T)) - 1) << shift);
-  unsigned seen = *word;
-  unsigned expected = 0;
-  do {
-    expected = seen;
-    const T old = std::bit_cast<T>(static_cast<Bits>(expected >> shift));
-    const T sum = convert<T>(convert<Compute<T>>(old) + convert<Compute<T>>(value));
-    const unsigned bits = std::bit_cast<Bits>(sum);
-    seen = compare_and_swap(word, expected, (expected & others) | (bits << shift));
-  } while (seen != expected);
-}
-
-template <class T>
-struct ScatterKernel {
+struct UnorderedScatter {
   PackGrid<3, 1> grid;
   const T* values;
   const int64_t* offsets;
@@ -158,13 +140,102 @@ struct ScatterKernel {
       *target = value;
     } else if constexpr (std::is_same_v<T, bool>) {
       if (value) *target = true;
-    } else if constexpr (sizeof(T) < sizeof(unsigned)) {
-      add_within_word(target, value);
-    } else {
+    } else if constexpr (sizeof(T) >= sizeof(int32_t)) {
       atomic_add(target, value);
     }
   }
 };
+
+/// A Scatter's axes in two sets. Along those `within` a row only the table moves, so two rows go
+/// either to the same elements or to none in common.
+struct ScatterRows {
+  ScatterRows(const View& values, const View& offsets, const View& table) {
+    const View* views[] = {&values, &offsets, &table};
+    const LoopPlan<3> plan(values.shape, views, LoopPlan<3>::Order::row_major);
+    for (int axis = 0; axis < plan.ndim; ++axis) {
+      const auto& [of_values, of_offsets, of_table] = plan.strides[axis];
+      Axes<3>& axes = of_table != 0 && of_offsets == 0 ? within : across;
+      axes.push(plan.sizes[axis], plan.strides[axis]);
+      may_conflict |= of_table == 0 && of_values != 0;
+    }
+  }
+
+  Axes<3> within;
+  Axes<3> across;
+  /// Whether different values can go to one element.
+  bool may_conflict = false;
+};
+
+/// Pairs each row's offset in the table, counted from the `lowest`, with its offset in the values.
+struct KeyRows {
+  Indexer<3> across;
+  const int64_t* offsets;
+  int64_t lowest;
+  platform::Pairs pairs;
+
+  SPOOL_DEVICE void operator()(int64_t row) const {
+    const Offsets<3> at = across(row);
+    pairs.keys[row] = static_cast<uint64_t>(offsets[at[1]] + at[2] - lowest);
+    pairs.values[row] = at[0];
+  }
+};
+
+/// Of the sorted rows that go to one place, the last writes: its own values, or the sum of all.
+template <class T>
+struct SortedScatter {
+  Indexer<3> within;
+  Divider row_length;
+  platform::Pairs rows;
+  int64_t row_count;
+  const T* values;
+  /// At its lowest address.
+  T* table;
+  bool accumulate;
+  Reporter reporter;
+
+  SPOOL_DEVICE void operator()(int64_t thread) const {
+    const Divider::Result place = row_length(thread);
+    const int64_t last = place.quotient;
+    const uint64_t key = rows.keys[last];
+    if ((last + 1 < row_count && rows.keys[last + 1] == key) || has_failed(reporter)) return;
+    const Offsets<3> at = within(place.remainder);
+    T& target = table[static_cast<int64_t>(key) + at[2]];
+    if (!accumulate) {
+      target = values[rows.values[last] + at[0]];
+      return;
+    }
+    int64_t row = last;
+    while (row > 0 && rows.keys[row - 1] == key) --row;
+    using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, Compute<T>>;
+    auto sum = static_cast<Sum>(widen(target));
+    for (; row <= last; ++row) sum += static_cast<Sum>(widen(values[rows.values[row] + at[0]]));
+    target = static_cast<T>(sum);
+  }
+};
+
+/// The lowest offset that a view reaches, and the bits that a distance from there can have.
+struct KeyRange {
+  explicit KeyRange(const View& view) {
+    uint64_t span = 0;
+    for (int64_t axis = 0; axis < view.ndim(); ++axis) {
+      const int64_t reach = (view.shape[axis] - 1) * view.strides[axis];
+      lowest += std::min<int64_t>(reach, 0);
+      span += static_cast<uint64_t>(std::abs(reach));
+    }
+    bits = static_cast<int>(std::bit_width(span | 1));
+  }
+
+  int64_t lowest = 0;
+  int bits;
+};
+
+platform::Pairs sort_rows(Job& job, const Axes<3>& across, const View& offsets, KeyRange range) {
+  const int64_t count = across.count();
+  const platform::Pairs pairs = {job.scratch<uint64_t>(count), job.scratch<int64_t>(count)};
+  const platform::Pairs spare = {job.scratch<uint64_t>(count), job.scratch<int64_t>(count)};
+  launch_threads(job, count, KeyRows{{job, across}, offsets.as<int64_t>(), range.lowest, pairs});
+  return platform::sort_pairs(job, pairs, spare, count, range.bits);
+}
 
 }  // namespace
 
@@ -190,13 +261,30 @@ void run(Job& job, const kernel::Scatter& scatter, const Operands& operands) {
   const View& values = operands.in();
   if (values.numel == 0) return;
   const View offsets = resolve(job, operands, table, values.ndim(), scatter.wrap_negative);
+  const ScatterRows rows(values, offsets, table);
+  // There is no atomic add for narrow integers, and one for halves would round at each step.
+  const bool needs_order = scatter.accumulate
+                               ? table.dtype != bool_ && element_size(table.dtype) < 4
+                               : rows.may_conflict;
   dispatch(table.dtype, [&]<class T>() {
-    launch_grid(job, ScatterKernel<T>{{job, plan_for(values, offsets, table)},
-                                      values.as<T>(),
-                                      offsets.as<int64_t>(),
-                                      table.as<T>(),
-                                      scatter.accumulate,
-                                      job.reporter()});
+    if (!needs_order) {
+      return launch_grid(job, UnorderedScatter<T>{{job, plan_for(values, offsets, table)},
+                                                  values.as<T>(),
+                                                  offsets.as<int64_t>(),
+                                                  table.as<T>(),
+                                                  scatter.accumulate,
+                                                  job.reporter()});
+    }
+    const KeyRange range(table);
+    launch_threads(job, values.numel,
+                   SortedScatter<T>{{job, rows.within},
+                                    Divider(rows.within.count()),
+                                    sort_rows(job, rows.across, offsets, range),
+                                    rows.across.count(),
+                                    values.as<T>(),
+                                    table.as<T>() + range.lowest,
+                                    scatter.accumulate,
+                                    job.reporter()});
   });
 }
 
