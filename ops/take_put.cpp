@@ -5,10 +5,13 @@
 #include <spool/backends/kernels/indexing.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
+#include <spool/ops/elementwise.h>
 #include <spool/ops/reductions.h>
 #include <spool/ops/support.h>
 #include <spool/ops/take_put.h>
 #include <spool/ops/views.h>
+
+#include <algorithm>
 
 namespace spool::detail {
 namespace {
@@ -51,6 +54,36 @@ Tensor table_along(const Tensor& x, int64_t axis, const Tensor& index) {
 }
 
 Tensor zero_for(const Tensor& x) { return zeros({}, options_of(x)); }
+
+/// `grad`, the gradient of the elements that a write to `table` picked, with zeros for each value
+/// that a later one replaced. The write is done again with the values' numbers, to see which stay.
+Tensor without_replaced(const char* op, const Tensor& grad, const Tensor& table,
+                        std::vector<Tensor> indices) {
+  // Along an axis where only the table moves, one position stands for all.
+  Shape shape = grad.shape();
+  Shape table_shape = table.shape();
+  bool may_repeat = false;
+  for (int64_t back = 1; back <= shape.size(); ++back) {
+    int64_t& size = shape[shape.size() - back];
+    int64_t& table_size = table_shape[table_shape.size() - back];
+    may_repeat |= size > table_size;
+    const auto moves = [&](const Tensor& index) {
+      return back <= index.ndim() && index.size(-back) > 1 && index.stride(-back) != 0;
+    };
+    if (table_size <= 1 || std::any_of(indices.begin(), indices.end(), moves)) continue;
+    size = table_size = 1;
+    for (Tensor& index : indices) {
+      if (back <= index.ndim()) index = narrow(index, -back, 0, 1);
+    }
+  }
+  if (!may_repeat || grad.numel() == 0) return grad;
+  const int64_t count = checked_numel(op, shape);
+  const DType dtype = count <= INT32_MAX ? int32 : int64;
+  const Tensor numbers = alias_as(arange(count, {dtype, grad.device()}), shape);
+  const Tensor latest = allocate(op, table_shape, dtype, grad.device());
+  put(op, latest, indices, numbers, false);
+  return where(take(op, latest, indices) == numbers, grad, 0);
+}
 
 /// Records a write to some elements of `target`. `undo(step, grad)` gives input 1, the values,
 /// their gradient, and turns the target's gradient into that of its old values, in place.
@@ -103,7 +136,11 @@ void put(const char* op, const Tensor& table, TensorList indices, const Tensor& 
 
   record_put(op, table, values, indices, [op, count, accumulate](Step& step, const Tensor& grad) {
     const std::vector<Tensor> places = saved_indices(step, count);
-    if (step.wants(1)) step.give(1, take(op, grad, places));
+    if (step.wants(1)) {
+      Tensor picked = take(op, grad, places);
+      if (!accumulate) picked = without_replaced(op, picked, grad, places);
+      step.give(1, std::move(picked));
+    }
     if (step.wants(0) && !accumulate) put(op, grad, places, zero_for(grad), false);
   });
 }
@@ -147,7 +184,13 @@ void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& inde
 
   record_put(op, x, values, {index}, [op, axis, accumulate](Step& step, const Tensor& grad) {
     const Tensor& places = step.saved(0);
-    if (step.wants(1)) step.give(1, take_along(op, grad, axis, places));
+    if (step.wants(1)) {
+      Tensor picked = take_along(op, grad, axis, places);
+      if (!accumulate) {
+        picked = without_replaced(op, picked, table_along(grad, axis, places), {places});
+      }
+      step.give(1, std::move(picked));
+    }
     if (step.wants(0) && !accumulate) {
       put_along(op, grad, axis, places, expand_as(zero_for(grad), places), false);
     }

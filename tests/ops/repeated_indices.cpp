@@ -1,0 +1,73 @@
+// Writes that meet an element more than once: the last value stays, and only it gets a gradient.
+
+#include <doctest/doctest.h>
+#include <spool/spool.h>
+
+#include "tests/support/array.h"
+#include "tests/support/device.h"
+
+using namespace spool;
+using namespace spool::test;
+
+namespace {
+
+using Numbers = std::vector<double>;
+
+Tensor here(const Tensor& x) { return x.to(test_device()); }
+
+Tensor ramp(const Shape& shape) {
+  const Tensor x = zeros(shape, {float64, test_device()});
+  return (arange(x.numel(), {float64, test_device()}) + 1).view(shape).detach().requires_grad_();
+}
+
+}  // namespace
+
+TEST_CASE("repeated indices: the last value stays and gets the gradient") {
+  const Tensor values = ramp({5});
+  const Tensor y = scatter(ramp({3}), 0, here(tensor({2, 0, 2, 2, 0})), values);
+  CHECK(y.to_vector<double>() == Numbers{5, 2, 4});
+  CHECK(grad((y * ramp({3})).sum(), {values})[0].to_vector<double>() == Numbers{0, 0, 0, 3, 1});
+
+  Tensor x = zeros({3}, {float64, test_device()});
+  const Tensor value = ramp({});
+  x[here(tensor({1, -2, 1, 0}))] = value;
+  CHECK(grad(x.sum(), {value})[0].item<double>() == 2);
+}
+
+TEST_CASE("repeated indices: the last of many rows stays, in each dtype") {
+  for (const DType dtype : {uint8, bfloat16, float32, int64}) {
+    const Tensor numbers = arange(3000, {int64, test_device()});
+    const Tensor rows = (numbers % 100).view({-1, 1}).expand({-1, 2}).to(dtype);
+    Tensor x = zeros({3, 2}, {dtype, test_device()});
+    x[numbers % 3] = rows;
+    CHECK(x.to_vector<double>() == Numbers{97, 97, 98, 98, 99, 99});
+  }
+}
+
+TEST_CASE("repeated indices: gradients agree with finite differences") {
+  const Tensor grid = here(tensor({{1, 1, 0}, {1, 0, 0}}));
+  const Tensor ids = here(tensor({1, -1, 0, 1}));
+  const auto check = [](const FunctionOfMany& write, const Shape& target, const Shape& values) {
+    const FunctionOfMany f = [&](const Tensors& t) { return write({t[0].clone(), t[1]}).square(); };
+    CHECK(gradcheck(f, {ramp(target), ramp(values)}));
+    CHECK(gradgradcheck(f, {ramp(target), ramp(values)}));
+  };
+  for (const int64_t dim : {0, 1}) {
+    check([&](const Tensors& t) { return t[0].scatter_(dim, grid, t[1]); }, {3, 3}, {2, 3});
+    const Tensor spread = grid[0].expand({2, 3});
+    check([&](const Tensors& t) { return t[0].scatter_(dim, spread, t[1]); }, {3, 3}, {2, 3});
+  }
+  check([&](const Tensors& t) { return t[0].index_put_({ids}, t[1]); }, {2, 3}, {4, 3});
+  check([&](const Tensors& t) { return t[0].index_put_({Slice{}, ids}, t[1]); }, {3, 2}, {4});
+  check(
+      [&](const Tensors& t) {
+        return t[0].index_put_({ids.view({4, 1, 1}), grid}, t[1]);
+      },
+      {2, 2}, {4, 2, 3});
+  const auto add_in_brackets = [&](const Tensors& t) {
+    Tensor x = t[0];
+    x[ids] += t[1];
+    return x;
+  };
+  check(add_in_brackets, {2, 3}, {4, 3});
+}
