@@ -3,6 +3,7 @@
 #include <spool/ops/attention_weights.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/products.h>
 #include <spool/ops/random.h>
 #include <spool/ops/shaping.h>
@@ -38,10 +39,27 @@ Tensor allocate_heads(const Tensor& like, int64_t width) {
                           like.dtype(), like.device());
 }
 
+/// `attention_weights`, for a query and a key that are no halves.
+Tensor weights_by_ops(const Tensor& query, const Tensor& key, Tensor mask, bool causal,
+                      double scale) {
+  Tensor scores = matmul(query * scale, key.mT());
+  const bool may_be_blind = mask.defined();
+  if (mask.defined()) mask = mask.to(query.dtype());
+  if (causal) {
+    const Tensor future =
+        full({query.size(-2), key.size(-2)}, minus_infinity, options_of(query)).triu(1);
+    mask = mask.defined() ? mask + future : future;
+  }
+  if (!mask.defined()) return scores.softmax(-1);
+  if (!may_be_blind) return (std::move(scores) + mask).softmax(-1);
+  const Tensor blind = (mask == minus_infinity).all(-1, true);
+  return (std::move(scores) + mask.masked_fill(blind, 0)).softmax(-1).masked_fill(blind, 0);
+}
+
 Gradients composed_gradients(const kernel::Attention& kernel, const Tensor& grad,
                              const Tensor& query, const Tensor& key, const Tensor& value,
                              const Tensor& mask) {
-  const Tensor weights = attention_weights(query, key, mask, kernel.causal, kernel.scale);
+  const Tensor weights = weights_by_ops(query, key, mask, kernel.causal, kernel.scale);
   const Tensor grad_weights = matmul(grad, value.mT());
   const Tensor grad_scores =
       weights * (grad_weights - (grad_weights * weights).sum(-1, true)) * kernel.scale;
@@ -55,11 +73,15 @@ Tensor fused(const kernel::Attention& kernel, const Tensor& query, const Tensor&
   const Tensor statistics =
       allocate(op, {query.size(0), query.size(1), query.size(2), 2}, float32, query.device());
   launch(op, kernel, {out, statistics}, {query, key, value, mask});
+  const Tensor kept_out = holds_halves(out) ? Tensor() : out;
   return record(
-      op, out, {query, key, value}, saved(query, key, value, mask, out, statistics),
+      op, out, {query, key, value}, saved(query, key, value, mask, kept_out, statistics),
       [kernel](const Tensor& grad, const Tensor& query, const Tensor& key, const Tensor& value,
                const Tensor& mask, const Tensor& out, const Tensor& statistics) {
-        if (is_grad_enabled()) return composed_gradients(kernel, grad, query, key, value, mask);
+        if (is_grad_enabled()) {
+          return composed_gradients(kernel, in_float32(grad), in_float32(query), in_float32(key),
+                                    in_float32(value), mask);
+        }
         Gradients grads = {allocate_heads(query, query.size(3)), allocate_heads(key, key.size(3)),
                            allocate_heads(value, value.size(3))};
         launch(op, kernel::Attention{true, kernel.causal, kernel.scale}, grads,
@@ -89,11 +111,27 @@ Tensor with_two_batch_axes(const Tensor& x, const Shape& shape) {
 }
 
 Tensor fused_operand(const Tensor& x, const Shape& batch) {
-  // Zero features change no score, and give zero outputs that are dropped again.
-  constexpr int64_t multiple = kernel::Attention::feature_multiple;
-  const int64_t missing = (multiple - x.size(-1) % multiple) % multiple;
-  const Tensor padded = with_packed_rows(missing == 0 ? x : pad(x, {0, missing}));
-  return with_two_batch_axes(padded, matrices(batch, padded.size(-2), padded.size(-1)));
+  return with_two_batch_axes(with_packed_rows(x), matrices(batch, x.size(-2), x.size(-1)));
+}
+
+/// Attention by matmul and softmax.
+Tensor composed(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
+                const AttentionOptions& options, double scale) {
+  const double p = options.dropout_p;
+  // Steps that are run again must drop the same weights again.
+  Tensor kept;
+  if (p > 0 && (holds_halves(query) || holds_halves(mask))) {
+    const Shape batch = broadcast_shapes(op, batch_of(query), batch_of(key));
+    kept = dropout(ones(matrices(batch, query.size(-2), key.size(-2)), options_of(query)), p) != 0;
+  }
+  const auto steps = [p, causal = options.is_causal, scale](const Tensor& query, const Tensor& key,
+                                                            const Tensor& value, const Tensor& mask,
+                                                            const Tensor& kept) {
+    const Tensor weights = weights_by_ops(query, key, mask, causal, scale);
+    return matmul(kept.defined() ? weights * kept * (p < 1 ? 1 / (1 - p) : 0) : dropout(weights, p),
+                  value);
+  };
+  return with_halves_widened(op, query.dtype(), steps, query, key, value, mask, kept);
 }
 
 /// Returns the shape that the batch axes broadcast to.
@@ -127,30 +165,23 @@ Shape check(const Tensor& query, const Tensor& key, const Tensor& value,
   return broadcast_shapes(op, score_batch, batch_of(value));
 }
 
-/// What to add to the scores, with a whole last axis.
+/// What to add to the scores of queries of `dtype`, with a whole last axis.
 Tensor additive_mask(const Tensor& mask, int64_t keys, DType dtype) {
   if (!mask.defined()) return {};
   const Tensor additive = mask.dtype() == bool_
                               ? where(mask, zeros({}, {dtype, mask.device()}), minus_infinity)
-                              : mask.to(dtype);
+                              : mask.to(holds_halves(mask) ? mask.dtype() : compute_type(dtype));
   return additive.expand(broadcast_shapes(op, shape_of(mask), keys));
 }
 
 }  // namespace
 
-Tensor detail::attention_weights(const Tensor& query, const Tensor& key, Tensor mask, bool causal,
-                                 double scale) {
-  Tensor scores = matmul(query * scale, key.mT());
-  const bool may_be_blind = mask.defined();
-  if (causal) {
-    const Tensor future =
-        full({query.size(-2), key.size(-2)}, minus_infinity, options_of(query)).triu(1);
-    mask = mask.defined() ? mask + future : future;
-  }
-  if (!mask.defined()) return scores.softmax(-1);
-  if (!may_be_blind) return (std::move(scores) + mask).softmax(-1);
-  const Tensor blind = (mask == minus_infinity).all(-1, true);
-  return (std::move(scores) + mask.masked_fill(blind, 0)).softmax(-1).masked_fill(blind, 0);
+Tensor detail::attention_weights(const Tensor& query, const Tensor& key, const Tensor& mask,
+                                 bool causal, double scale) {
+  const auto steps = [causal, scale](const Tensor& query, const Tensor& key, const Tensor& mask) {
+    return weights_by_ops(query, key, mask, causal, scale);
+  };
+  return with_halves_widened(op, query.dtype(), steps, query, key, mask);
 }
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -159,29 +190,20 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const int64_t features = query.size(-1);
   const double scale =
       options.scale.value_or(features > 0 ? 1 / std::sqrt(static_cast<double>(features)) : 1);
-  const DType wide = compute_type(query.dtype());
-  const Tensor q = query.to(wide);
-  const Tensor k = key.to(wide);
-  const Tensor v = value.to(wide);
-  Tensor mask = additive_mask(options.attn_mask, k.size(-2), wide);
-
-  const bool fusable = q.device().is_cpu() && wide == float32 && options.dropout_p == 0 &&
-                       !is_recording({mask}) && q.size(-2) >= fewest_fused_queries &&
-                       q.numel() > 0 && k.numel() > 0 && v.numel() > 0;
-  if (!fusable) {
-    Tensor weights = attention_weights(q, k, mask, options.is_causal, scale);
-    if (options.dropout_p > 0) weights = dropout(weights, options.dropout_p);
-    return matmul(weights, v).to(query.dtype());
-  }
+  Tensor mask = additive_mask(options.attn_mask, key.size(-2), query.dtype());
+  const bool fusable = query.device().is_cpu() && query.dtype() != float64 &&
+                       options.dropout_p == 0 && !is_recording({mask}) &&
+                       query.size(-2) >= fewest_fused_queries && query.numel() > 0 &&
+                       key.numel() > 0 && value.numel() > 0;
+  if (!fusable) return composed(query, key, value, mask, options, scale);
 
   if (mask.defined()) {
-    mask = with_two_batch_axes(with_packed_rows(mask), matrices(batch, q.size(-2), k.size(-2)));
+    mask =
+        with_two_batch_axes(with_packed_rows(mask), matrices(batch, query.size(-2), key.size(-2)));
   }
-  Tensor out = fused({false, options.is_causal, scale}, fused_operand(q, batch),
-                     fused_operand(k, batch), fused_operand(v, batch), mask);
-  if (out.size(3) != v.size(-1)) out = out.narrow(3, 0, v.size(-1)).contiguous();
-  if (batch.size() != 2) out = out.reshape(matrices(batch, q.size(-2), v.size(-1)));
-  return out.to(query.dtype());
+  const Tensor out = fused({false, options.is_causal, scale}, fused_operand(query, batch),
+                           fused_operand(key, batch), fused_operand(value, batch), mask);
+  return batch.size() == 2 ? out : out.reshape(matrices(batch, query.size(-2), value.size(-1)));
 }
 
 }  // namespace spool

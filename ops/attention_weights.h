@@ -4,9 +4,9 @@
 
 namespace spool::detail {
 
-/// softmax(scale * query @ key^T + mask), with zeros for a query that may look nowhere. `mask` has
-/// the query's dtype or is undefined.
-Tensor attention_weights(const Tensor& query, const Tensor& key, Tensor mask, bool causal,
+/// softmax(scale * query @ key^T + mask), with zeros for a fully masked row. `mask` is floating
+/// or undefined.
+Tensor attention_weights(const Tensor& query, const Tensor& key, const Tensor& mask, bool causal,
                          double scale);
 
 }  // namespace spool::detail

@@ -16,6 +16,7 @@ using V = const Values&;
 namespace f = formula;
 
 constexpr unsigned uses_both = uses_a | uses_b;
+constexpr unsigned wide_both = uses_both | uses_float32;
 
 Tensor pow_base_rule(Tensor grad, V v) {
   if (!v.b.is_tensor()) {
@@ -66,14 +67,14 @@ constexpr Pointwise mul_op = pointwise<f::Mul>("mul", same,
     SPOOL_RULE(uses_a, std::move(g) * v.a));
 constexpr Pointwise div_op = pointwise<f::Div>("div", floating,
     SPOOL_RULE(uses_b, std::move(g) / v.b),
-    SPOOL_RULE(uses_both, -std::move(g) * (v.a / v.b / v.b)));
+    SPOOL_RULE(wide_both, -std::move(g) * (v.a / v.b / v.b)));
 constexpr Pointwise pow_op = pointwise<f::Pow>("pow", same,
-    {uses_both, pow_base_rule},
-    {uses_both | uses_result, pow_exponent_rule});
+    {wide_both, pow_base_rule},
+    {wide_both | uses_result, pow_exponent_rule});
 constexpr Pointwise remainder_op = pointwise<f::Remainder>("remainder", numeric, passes,
-    SPOOL_RULE(uses_both, -std::move(g) * floor_divide(v.a, v.b)));
+    SPOOL_RULE(wide_both, -std::move(g) * floor_divide(v.a, v.b)));
 constexpr Pointwise fmod_op = pointwise<f::Fmod>("fmod", numeric, passes,
-    SPOOL_RULE(uses_both, -std::move(g) * trunc(v.a / v.b)));
+    SPOOL_RULE(wide_both, -std::move(g) * trunc(v.a / v.b)));
 constexpr Pointwise floor_divide_op = pointwise<f::FloorDivide>("floor_divide", numeric, is_flat, is_flat);
 constexpr Pointwise maximum_op = pointwise<f::Maximum>("maximum", same,
     SPOOL_RULE(uses_both, share(g, v.a < v.b, v.a == v.b)),
@@ -82,14 +83,14 @@ constexpr Pointwise minimum_op = pointwise<f::Minimum>("minimum", same,
     SPOOL_RULE(uses_both, share(g, v.a > v.b, v.a == v.b)),
     SPOOL_RULE(uses_both, share(g, v.b > v.a, v.a == v.b)));
 constexpr Pointwise atan2_op = pointwise<f::Atan2>("atan2", floating,
-    SPOOL_RULE(uses_both, over_squared_length(g, v.b, v)),
-    SPOOL_RULE(uses_both, -over_squared_length(g, v.a, v)));
+    SPOOL_RULE(wide_both, over_squared_length(g, v.b, v)),
+    SPOOL_RULE(wide_both, -over_squared_length(g, v.a, v)));
 constexpr Pointwise hypot_op = pointwise<f::Hypot>("hypot", floating,
     SPOOL_RULE(uses_a | uses_result, std::move(g) * (v.a / where(v.result == 0, 1, v.result))),
     SPOOL_RULE(uses_b | uses_result, std::move(g) * (v.b / where(v.result == 0, 1, v.result))));
 constexpr Pointwise logaddexp_op = pointwise<f::LogAddExp>("logaddexp", floating,
-    SPOOL_RULE(uses_both, std::move(g) * sigmoid(v.a - v.b)),
-    SPOOL_RULE(uses_both, std::move(g) * sigmoid(v.b - v.a)));
+    SPOOL_RULE(wide_both, std::move(g) * sigmoid(v.a - v.b)),
+    SPOOL_RULE(wide_both, std::move(g) * sigmoid(v.b - v.a)));
 constexpr Pointwise copysign_op = pointwise<f::CopySign>("copysign", floating,
     {uses_a | uses_result, copysign_rule}, is_flat);
 // clang-format on

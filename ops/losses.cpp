@@ -2,7 +2,9 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/losses.h>
+#include <spool/ops/pointwise.h>
 #include <spool/ops/reductions.h>
 #include <spool/ops/softmax.h>
 #include <spool/ops/support.h>
@@ -21,9 +23,6 @@ Tensor reduced(Tensor losses, Reduction reduction) {
   if (reduction == Reduction::none) return losses;
   return reduction == Reduction::mean ? mean(losses) : sum(losses);
 }
-
-/// Halves are widened for the whole of a loss, where a sum or a count could pass their range.
-Tensor widened(const Tensor& x) { return is_half(x.dtype()) ? to(x, float32) : x; }
 
 int64_t class_axis(const Tensor& scores) { return scores.ndim() == 1 ? 0 : 1; }
 
@@ -54,14 +53,13 @@ Tensor negative_log_likelihood(const char* op, const Tensor& log_probabilities,
                                const Tensor& target, const NllLossOptions& options,
                                double smoothing) {
   const Tensor table = movedim(log_probabilities, class_axis(log_probabilities), 0);
-  const DType dtype = table.dtype();
   const Tensor counted = target != options.ignore_index;
   const Tensor classes = where(counted, target, 0);
-  Tensor losses = take(op, table, {classes}, false);
+  Tensor losses = in_float32(take(op, table, {classes}, false));
   Tensor weights = counted;
   Tensor weighted_table = movedim(table, 0, -1);
   if (options.weight.defined()) {
-    const Tensor by_class = to(options.weight, dtype);
+    const Tensor by_class = to(options.weight, losses.dtype());
     Shape spread = Shape::filled(table.ndim(), 1);
     spread[0] = by_class.numel();
     weights = where(counted, take(op, reshape(by_class, spread), {classes}, false), 0);
@@ -82,7 +80,7 @@ Tensor cross_entropy_gradient(const kernel::CrossEntropy& kernel, Tensor grad, c
   const Tensor counted = column != kernel.ignore_index;
   const Tensor hits = column == arange(logits.size(1), {int64, logits.device()});
   if (count.defined()) grad = grad / clamp_min(count, 1);
-  const Tensor errors = softmax(where(counted, logits, 0), 1) - to(hits, logits.dtype());
+  const Tensor errors = softmax(where(counted, in_float32(logits), 0), 1) - to(hits, grad.dtype());
   return where(counted, errors * unsqueeze(grad, -1), 0);
 }
 
@@ -94,10 +92,10 @@ Tensor fused_cross_entropy(const Tensor& logits, const Tensor& target,
   const Kernel forward = {.reduction = static_cast<Kernel::Reduction>(options.reduction),
                           .ignore_index = options.ignore_index};
   const Shape shape = options.reduction == Reduction::none ? shape_of(target) : Shape();
-  const Tensor loss = allocate(op, shape, logits.dtype(), logits.device());
+  const DType dtype = compute_type(logits.dtype());
+  const Tensor loss = allocate(op, shape, dtype, logits.device());
   Tensor count;
-  if (options.reduction == Reduction::mean)
-    count = allocate(op, {}, logits.dtype(), logits.device());
+  if (options.reduction == Reduction::mean) count = allocate(op, {}, dtype, logits.device());
   launch(op, forward, {loss, count}, {logits, target});
 
   const auto rule = [forward](const Tensor& grad, const Tensor& logits, const Tensor& target,
@@ -115,9 +113,14 @@ Tensor fused_cross_entropy(const Tensor& logits, const Tensor& target,
 Tensor against_classes(const Tensor& logits, const Tensor& target,
                        const CrossEntropyOptions& options) {
   if (options.weight.defined() || options.label_smoothing > 0 || logits.numel() == 0) {
-    return negative_log_likelihood("cross_entropy", log_softmax(logits, class_axis(logits)), target,
-                                   {options.weight, options.ignore_index, options.reduction},
-                                   options.label_smoothing);
+    const auto steps = [ignored = options.ignore_index, reduction = options.reduction,
+                        smoothing = options.label_smoothing](
+                           const Tensor& logits, const Tensor& target, const Tensor& weight) {
+      return negative_log_likelihood("cross_entropy", log_softmax(logits, class_axis(logits)),
+                                     target, {weight, ignored, reduction}, smoothing);
+    };
+    return with_halves_widened("cross_entropy", logits.dtype(), steps, logits, target,
+                               options.weight);
   }
   if (logits.ndim() == 2)
     return fused_cross_entropy(contiguous(logits), contiguous(target), options);
@@ -126,31 +129,49 @@ Tensor against_classes(const Tensor& logits, const Tensor& target,
   return options.reduction == Reduction::none ? reshape(loss, shape_of(target)) : loss;
 }
 
-Tensor against_probabilities(const Tensor& logits, Tensor target,
+Tensor against_probabilities(const Tensor& logits, const Tensor& target,
                              const CrossEntropyOptions& options) {
   if (options.ignore_index >= 0) {
     fail("cross_entropy: ignore_index {} needs class indices, but the target holds probabilities",
          options.ignore_index);
   }
-  const int64_t axis = class_axis(logits);
-  const double smoothing = options.label_smoothing;
-  if (smoothing > 0) {
-    target = target * (1 - smoothing) + smoothing / static_cast<double>(logits.size(axis));
-  }
-  Tensor terms = movedim(log_softmax(logits, axis) * target, axis, -1);
-  if (options.weight.defined()) terms = terms * options.weight;
-  return reduced(-sum(terms, -1), options.reduction);
+  const auto steps = [reduction = options.reduction, smoothing = options.label_smoothing](
+                         const Tensor& logits, Tensor target, const Tensor& weight) {
+    const int64_t axis = class_axis(logits);
+    if (smoothing > 0) {
+      target = target * (1 - smoothing) + smoothing / static_cast<double>(logits.size(axis));
+    }
+    Tensor terms = movedim(log_softmax(logits, axis) * target, axis, -1);
+    if (weight.defined()) terms = terms * weight;
+    return reduced(-sum(terms, -1), reduction);
+  };
+  return with_halves_widened("cross_entropy", promote_types(logits.dtype(), target.dtype()), steps,
+                             logits, target, options.weight);
 }
 
-/// `input` - `target`, in a floating dtype.
-Tensor difference(const char* op, const Tensor& input, const Tensor& target) {
+/// Reduces `loss(input - target)`.
+template <class Loss>
+Tensor loss_of_difference(const char* op, const Tensor& input, const Tensor& target,
+                          Reduction reduction, Loss loss) {
   const Shape& a = shape_of(input);
   const Shape& b = shape_of(target);
   if (!broadcasts_to(a, b) && !broadcasts_to(b, a)) {
     fail("{}: the input has shape {} and the target {}; reshape one to match the other", op, a, b);
   }
   if (!target.is_floating_point()) check_floating(op, input);
-  return input - target;
+  const auto steps = [loss, reduction](const Tensor& input, const Tensor& target) {
+    return reduced(loss(input - target), reduction);
+  };
+  const DType dtype = result_type(std::array{address_of(input), address_of(target)});
+  return with_halves_widened(op, dtype, steps, input, target);
+}
+
+Tensor huber(const Tensor& error, double delta) {
+  const Tensor held = clamp(detach(error), -delta, delta);
+  const auto rule = [delta](const Tensor& grad, const Tensor& error) {
+    return grad * clamp(error, -delta, delta);
+  };
+  return record("huber_loss", held * (detach(error) - held * 0.5), {error}, saved(error), rule);
 }
 
 void check_fits(const char* name, const Tensor& weight, const Tensor& input) {
@@ -176,40 +197,34 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
     fail("cross_entropy: label_smoothing is {}; it must be from 0 to 1", options.label_smoothing);
   }
   if (target.is_floating_point() && shape_of(target) == shape_of(logits)) {
-    return to(against_probabilities(widened(logits), widened(target), options),
-              promote_types(logits.dtype(), target.dtype()));
+    return against_probabilities(logits, target, options);
   }
   check_classes("cross_entropy", logits, target);
-  return to(against_classes(widened(logits), to(target, int64), options), logits.dtype());
+  return to(against_classes(logits, to(target, int64), options), logits.dtype());
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
                 const NllLossOptions& options) {
   check_scores("nll_loss", log_probabilities, options.weight);
   check_classes("nll_loss", log_probabilities, target);
-  return to(negative_log_likelihood("nll_loss", widened(log_probabilities), to(target, int64),
-                                    options, 0),
+  return to(negative_log_likelihood("nll_loss", log_probabilities, to(target, int64), options, 0),
             log_probabilities.dtype());
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
-  return reduced(square(difference("mse_loss", input, target)), reduction);
+  return loss_of_difference("mse_loss", input, target, reduction,
+                            [](Tensor error) { return square(std::move(error)); });
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
-  return reduced(abs(difference("l1_loss", input, target)), reduction);
+  return loss_of_difference("l1_loss", input, target, reduction,
+                            [](Tensor error) { return abs(std::move(error)); });
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction, double delta) {
   if (!(delta > 0)) fail("huber_loss: delta is {}; it must be positive", delta);
-  const Tensor error = difference("huber_loss", input, target);
-  const Tensor held = clamp(detach(error), -delta, delta);
-  const auto rule = [delta](const Tensor& grad, const Tensor& error) {
-    return grad * clamp(error, -delta, delta);
-  };
-  return reduced(
-      record("huber_loss", held * (detach(error) - held * 0.5), {error}, saved(error), rule),
-      reduction);
+  return loss_of_difference("huber_loss", input, target, reduction,
+                            [delta](const Tensor& error) { return huber(error, delta); });
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
@@ -222,13 +237,18 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
   }
   check_fits("a weight", options.weight, input);
   check_fits("a pos_weight", options.pos_weight, input);
-  const Tensor x = widened(input);
-  const Tensor y = to(target, x.dtype());
-  Tensor positive = y * negative_log_sigmoid(x);
-  if (options.pos_weight.defined()) positive = positive * options.pos_weight;
-  Tensor losses = std::move(positive) + (1 - y) * negative_log_sigmoid(-x);
-  if (options.weight.defined()) losses = losses * options.weight;
-  return to(reduced(losses, options.reduction), input.dtype());
+  const auto steps = [reduction = options.reduction](const Tensor& x, const Tensor& target,
+                                                     const Tensor& weight,
+                                                     const Tensor& pos_weight) {
+    const Tensor y = to(target, x.dtype());
+    Tensor positive = y * negative_log_sigmoid(x);
+    if (pos_weight.defined()) positive = positive * pos_weight;
+    Tensor losses = std::move(positive) + (1 - y) * negative_log_sigmoid(-x);
+    if (weight.defined()) losses = losses * weight;
+    return reduced(losses, reduction);
+  };
+  return with_halves_widened(op, input.dtype(), steps, input, target, options.weight,
+                             options.pos_weight);
 }
 
 }  // namespace spool

@@ -1,6 +1,7 @@
 #include <spool/backends/kernels/normalization.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/normalization.h>
 #include <spool/ops/sliding.h>
 #include <spool/ops/support.h>
@@ -28,10 +29,8 @@ void check_eps(const char* op, double eps) {
   if (!(eps >= 0)) fail("{}: eps is {}, but it must not be negative", op, eps);
 }
 
-/// Contiguous and of the compute type, or undefined.
-Tensor packed(const Tensor& x) {
-  return x.defined() ? x.to(compute_type(x.dtype())).contiguous() : x;
-}
+/// A parameter or a statistic as the kernels take it: contiguous and no half, or undefined.
+Tensor packed(const Tensor& x) { return x.defined() ? in_float32(x).contiguous() : x; }
 
 /// The memory of a dense `x` as rows of `columns` elements.
 Tensor as_matrix(const Tensor& x, int64_t columns) {
@@ -65,12 +64,12 @@ Gradients fused_gradients(const char* op, Kernel kernel, const Shape& parameter_
                           const Tensor& mean, const Tensor& rstd) {
   Gradients grads(3);
   if (wanted[0]) grads[0] = allocate_like(x, x.dtype());
-  if (wanted[1]) grads[1] = allocate(op, parameter_shape, x.dtype(), x.device());
-  if (wanted[2]) grads[2] = allocate(op, parameter_shape, x.dtype(), x.device());
+  if (wanted[1]) grads[1] = allocate(op, parameter_shape, mean.dtype(), x.device());
+  if (wanted[2]) grads[2] = allocate(op, parameter_shape, mean.dtype(), x.device());
   const int64_t columns = checked_numel(op, parameter_shape);
   kernel.direction = Direction::backward;
   launch(op, kernel, {as_matrix(grads[0], columns), as_vector(grads[1]), as_vector(grads[2])},
-         {as_matrix(grad, columns), as_matrix(x, columns), mean, rstd, as_vector(weight)});
+         {as_matrix(grad, columns), as_matrix(x, columns), mean, rstd, as_vector(packed(weight))});
   return grads;
 }
 
@@ -79,11 +78,11 @@ Tensor packed_layer_norm(const Tensor& x, const Shape& shape, const Tensor& weig
   const char* op = "layer_norm";
   const int64_t columns = checked_numel(op, shape);
   const Tensor y = allocate(op, shape_of(x), x.dtype(), x.device());
-  const Tensor mean = allocate(op, x.numel() / columns, x.dtype(), x.device());
-  const Tensor rstd = allocate_like(mean, x.dtype());
+  const Tensor mean = allocate(op, x.numel() / columns, compute_type(x.dtype()), x.device());
+  const Tensor rstd = allocate_like(mean, mean.dtype());
   const kernel::LayerNorm kernel = {.eps = eps};
   launch(op, kernel, {as_matrix(y, columns), mean, rstd},
-         {as_matrix(x, columns), as_vector(weight), as_vector(bias)});
+         {as_matrix(x, columns), as_vector(packed(weight)), as_vector(packed(bias))});
   return record(op, y, {x, weight, bias}, saved(x, weight, mean, rstd),
                 [op, kernel, shape](const Tensor& grad, Wanted wanted, const Tensor& x,
                                     const Tensor& weight, const Tensor& mean, const Tensor& rstd) {
@@ -93,7 +92,8 @@ Tensor packed_layer_norm(const Tensor& x, const Shape& shape, const Tensor& weig
                   }
                   Dims axes;
                   for (int64_t i = 1; i <= shape.size(); ++i) axes.push_back(-i);
-                  return composed_gradients(grad, x, weight, axes, kernel.eps);
+                  return composed_gradients(in_float32(grad), in_float32(x), weight, axes,
+                                            kernel.eps);
                 });
 }
 
@@ -104,8 +104,8 @@ Gradients batch_norm_gradients(const kernel::BatchNorm& kernel, const Tensor& an
     return fused_gradients("batch_norm", kernel, x.size(1), wanted, channels_last(any_grad), x,
                            weight, mean, rstd);
   }
-  const Tensor grad = any_grad.movedim(1, -1);
-  const Tensor rows = x.movedim(1, -1);
+  const Tensor grad = in_float32(any_grad).movedim(1, -1);
+  const Tensor rows = in_float32(x).movedim(1, -1);
   Gradients grads =
       kernel.training
           ? composed_gradients(grad, rows, weight, all_axes(x.ndim() - 1), kernel.eps)
@@ -120,16 +120,16 @@ Tensor packed_batch_norm(const Tensor& x, const Tensor& running_mean, const Tens
   const char* op = "batch_norm";
   const int64_t channels = x.size(1);
   const Tensor y = allocate_like(x, x.dtype());
-  const Tensor mean = allocate(op, channels, x.dtype(), x.device());
-  const Tensor rstd = allocate_like(mean, x.dtype());
+  const Tensor mean = allocate(op, channels, compute_type(x.dtype()), x.device());
+  const Tensor rstd = allocate_like(mean, mean.dtype());
   const kernel::BatchNorm kernel = {Direction::forward, options.training, options.momentum,
                                     options.eps};
   if (options.training) {
     launch(op, kernel, {as_matrix(y, channels), mean, rstd, running_mean, running_var},
-           {as_matrix(x, channels), weight, bias});
+           {as_matrix(x, channels), packed(weight), packed(bias)});
   } else {
     launch(op, kernel, {as_matrix(y, channels), mean, rstd},
-           {as_matrix(x, channels), weight, bias, running_mean, running_var});
+           {as_matrix(x, channels), packed(weight), packed(bias), running_mean, running_var});
   }
   return record(op, y, {x, weight, bias}, saved(x, weight, mean, rstd),
                 [kernel](const Tensor& grad, Wanted wanted, const Tensor& x, const Tensor& weight,
@@ -182,8 +182,7 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
   check_parameter(op, "the weight", weight, normalized_shape, x);
   check_parameter(op, "the bias", bias, normalized_shape, x);
   if (x.numel() == 0) return affine(x, weight, bias).to(x.dtype());
-  return packed_layer_norm(packed(x), normalized_shape, packed(weight), packed(bias), eps)
-      .to(x.dtype());
+  return packed_layer_norm(x.contiguous(), normalized_shape, weight, bias, eps);
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
@@ -193,13 +192,12 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
 
   const Tensor means = packed(running_mean);
   const Tensor variances = packed(running_var);
-  const Tensor y = packed_batch_norm(channels_last(x.to(compute_type(x.dtype()))), means, variances,
-                                     packed(weight), packed(bias), options);
+  const Tensor y = packed_batch_norm(channels_last(x), means, variances, weight, bias, options);
   if (options.training && means.defined()) {
     if (!same_storage(means, running_mean)) launch_copy("batch_norm", running_mean, means);
     if (!same_storage(variances, running_var)) launch_copy("batch_norm", running_var, variances);
   }
-  return (x.is_contiguous() ? y.contiguous() : y).to(x.dtype());
+  return x.is_contiguous() ? y.contiguous() : y;
 }
 
 }  // namespace spool

@@ -2,6 +2,7 @@
 #include <spool/autograd/write.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/ops/creation.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/overwrite.h>
 #include <spool/ops/pointwise.h>
 #include <spool/ops/support.h>
@@ -45,6 +46,18 @@ DType comparison_type(DType common, OperandList operands) {
     }
   }
   return is_floating_point(common) && !has_floating_tensor ? float64 : wide;
+}
+
+Tensor differentiate(const Derivative& derivative, Tensor grad, const Values& v) {
+  if ((derivative.uses & uses_float32) == 0 || !is_half(grad.dtype())) {
+    return derivative.rule(std::move(grad), v);
+  }
+  const auto wide = [](const Operand& operand) {
+    return operand.is_tensor() ? Operand(in_float32(operand.tensor())) : Operand(operand.scalar());
+  };
+  const Tensor x = in_float32(v.x);
+  return derivative.rule(in_float32(grad), {x, x.defined() ? Operand(x) : Operand(v.a.scalar()),
+                                            wide(v.b), wide(v.c), in_float32(v.result)});
 }
 
 /// One use of an op, checked and ready to run. With a known `Arity` its loops unroll.
@@ -230,7 +243,8 @@ class Call {
       for (size_t i = 0; wanted != 0; ++i, wanted >>= 1) {
         if ((wanted & 1) == 0) continue;
         // The last derivative may reuse the gradient's buffer.
-        step.give(i, op->derivatives[i].rule(wanted == 1 ? std::exchange(grad, {}) : grad, values));
+        step.give(i, differentiate(op->derivatives[i], wanted == 1 ? std::exchange(grad, {}) : grad,
+                                   values));
       }
     };
     const auto kept = [&](size_t i) -> const Tensor& {

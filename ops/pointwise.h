@@ -40,7 +40,9 @@ enum Uses : unsigned {
   uses_a = 1,
   uses_b = 2,
   uses_c = 4,
-  uses_result = 8
+  uses_result = 8,
+  /// The rule has steps that halves would round or overflow, so it gets them as float32.
+  uses_float32 = 16
 };
 
 /// The gradient of one operand, from the result's.

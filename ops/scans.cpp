@@ -3,6 +3,7 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/reduce_axes.h>
 #include <spool/ops/reductions.h>
 #include <spool/ops/shaping.h>
@@ -74,13 +75,13 @@ Tensor diff(const Tensor& x, int64_t n, int64_t dim) {
   const int64_t axis = wrap_axis("diff", dim, x.ndim());
   if (n < 0) fail("diff: n is {}; it counts the differences taken, so it must be 0 or more", n);
   if (n == 0 || x.size(axis) == 0) return clone(x);
-  Tensor y = x;
+  Tensor y = n > 1 ? in_float32(x) : x;
   for (int64_t i = 0; i < std::min(n, x.size(axis)); ++i) {
     const Tensor later = drop_first(y, axis, 1);
     const Tensor earlier = drop_last(y, axis, 1);
     y = x.dtype() == bool_ ? later != earlier : later - earlier;
   }
-  return y;
+  return to(y, x.dtype());
 }
 
 Tensor Tensor::cumsum(int64_t dim) const { return spool::cumsum(*this, dim); }

@@ -1,6 +1,7 @@
 #include <spool/backends/kernels/softmax.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/reductions.h>
 #include <spool/ops/softmax.h>
 #include <spool/ops/support.h>
@@ -18,18 +19,26 @@ kernel::Softmax along(const Shape& shape, int64_t axis, bool log) {
   return kernel;
 }
 
+/// The kernel's backward pass, in ops that can be differentiated again.
+Tensor composed_gradient(const Tensor& grad, const Tensor& y, int64_t axis, bool log) {
+  Tensor probabilities = log ? exp(in_float32(y)) : in_float32(y);
+  if (holds_halves(y)) {
+    const Tensor total = sum(probabilities, axis, true);
+    probabilities = probabilities / where(total == 0, 1, total);
+  }
+  return log ? grad - probabilities * sum(grad, axis, true)
+             : probabilities * (grad - sum(grad * probabilities, axis, true));
+}
+
 Tensor normalise(const char* op, const Tensor& x, int64_t dim, bool log) {
   check_floating(op, x);
   const int64_t axis = wrap_axis(op, dim, x.ndim());
-  if (is_half(x.dtype())) return to(normalise(op, to(x, float32), axis, log), x.dtype());
 
   Tensor y = allocate(op, shape_of(x), x.dtype(), x.device());
   if (!x.is_contiguous()) launch_copy(op, y, x);
   launch(op, along(shape_of(x), axis, log), {y}, {x.is_contiguous() ? x : y});
   return record(op, y, {x}, saved(y), [op, axis, log](Tensor grad, const Tensor& y) -> Tensor {
-    if (is_grad_enabled()) {
-      return log ? grad - exp(y) * sum(grad, axis, true) : y * (grad - sum(grad * y, axis, true));
-    }
+    if (is_grad_enabled()) return composed_gradient(in_float32(grad), y, axis, log);
     kernel::Softmax kernel = along(shape_of(y), axis, log);
     kernel.pass = kernel::Softmax::Pass::backward;
     if (!grad.is_contiguous()) grad = contiguous(grad);

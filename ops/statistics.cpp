@@ -3,6 +3,7 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/reduce_axes.h>
 #include <spool/ops/reductions.h>
 #include <spool/ops/shaping.h>
@@ -21,20 +22,24 @@ using Kind = kernel::Reduce::Kind;
 
 namespace {
 
-/// Float32 for a 16-bit float, whose range and precision do not suffice between the steps of an op.
-Tensor widened(const Tensor& x) { return to(x, compute_type(x.dtype())); }
-
 Tensor sum_over(const Tensor& x, ReducedAxes axes) { return sum(x, axes.dims(), axes.keepdim()); }
 
 /// a / b, and 0 where b is 0, with finite derivatives there too.
 Tensor quotient_or_zero(const Tensor& a, const Tensor& b) {
   const Tensor is_zero = b == 0;
-  return where(is_zero, 0, widened(a) / where(is_zero, 1, b));
+  return where(is_zero, 0, in_float32(a) / where(is_zero, 1, b));
 }
 
 Tensor deviations(const Tensor& x, ReducedAxes axes) {
-  const Tensor wide = widened(x);
+  const Tensor wide = in_float32(x);
   return wide - mean(wide, axes.dims(), true);
+}
+
+/// For a rule, the result `y` of `reduction(x)`. A half has lost digits or overflowed, which the
+/// derivative would magnify, so that is worked out again in float32.
+template <class Reduction>
+Tensor unrounded(const Tensor& y, const Tensor& x, const Reduction& reduction) {
+  return holds_halves(y) ? reduction(in_float32(x)) : y;
 }
 
 double degrees_of_freedom(const char* op, const Tensor& x, ReducedAxes axes, double correction) {
@@ -46,36 +51,43 @@ Tensor var_over(const Tensor& x, ReducedAxes axes, double correction) {
   const double divisor = degrees_of_freedom("var", x, axes, correction);
   const Tensor y = reduce("var", {Kind::sum_of_squared_deviations, divisor}, x, axes);
   return record("var", y, {x}, saved(x), [axes, divisor](const Tensor& grad, const Tensor& x) {
-    return deviations(x, axes) * axes.restore(widened(grad) * 2 / divisor);
+    return deviations(x, axes) * axes.restore(in_float32(grad) * 2 / divisor);
   });
 }
 
 Tensor std_over(const Tensor& x, ReducedAxes axes, double correction) {
   const double divisor = degrees_of_freedom("std", x, axes, correction);
   const Tensor y = reduce("std", {Kind::sum_of_squared_deviations, divisor, true}, x, axes);
-  return record("std", y, {x}, saved(x, y),
-                [axes, divisor](const Tensor& grad, const Tensor& x, const Tensor& y) {
-                  return deviations(x, axes) * axes.restore(quotient_or_zero(grad, y) / divisor);
-                });
+  return record(
+      "std", y, {x}, saved(x, y),
+      [axes, correction, divisor](const Tensor& grad, const Tensor& x, const Tensor& y) {
+        const Tensor spread =
+            unrounded(y, x, [&](const Tensor& wide) { return std_over(wide, axes, correction); });
+        return deviations(x, axes) * axes.restore(quotient_or_zero(grad, spread) / divisor);
+      });
 }
 
 Tensor euclidean_norm(const Tensor& x, ReducedAxes axes) {
   const Tensor y = reduce("norm", {Kind::sum_of_squares, 1, true}, x, axes);
-  return record("norm", y, {x}, saved(x, y),
-                [axes](const Tensor& grad, const Tensor& x, const Tensor& y) {
-                  return widened(x) * axes.restore(quotient_or_zero(grad, y));
-                });
+  return record(
+      "norm", y, {x}, saved(x, y), [axes](const Tensor& grad, const Tensor& x, const Tensor& y) {
+        const Tensor length =
+            unrounded(y, x, [&](const Tensor& wide) { return euclidean_norm(wide, axes); });
+        return in_float32(x) * axes.restore(quotient_or_zero(grad, length));
+      });
 }
 
 Tensor power_norm(const Tensor& x, double p, ReducedAxes axes) {
-  const Tensor y = to(pow(sum_over(pow(abs(widened(detach(x))), p), axes), 1 / p), x.dtype());
-  return record("norm", y, {x}, saved(x, y),
-                [axes, p](const Tensor& grad, const Tensor& x, const Tensor& y) {
-                  const Tensor share = quotient_or_zero(abs(x), axes.restore(y));
-                  const Tensor is_zero = share == 0;
-                  return where(is_zero, 0,
-                               pow(where(is_zero, 1, share), p - 1) * sign(x) * axes.restore(grad));
-                });
+  const Tensor y = to(pow(sum_over(pow(abs(in_float32(detach(x))), p), axes), 1 / p), x.dtype());
+  return record(
+      "norm", y, {x}, saved(x, y), [axes, p](const Tensor& grad, const Tensor& x, const Tensor& y) {
+        const Tensor length =
+            unrounded(y, x, [&](const Tensor& wide) { return power_norm(wide, p, axes); });
+        const Tensor share = quotient_or_zero(abs(x), axes.restore(length));
+        const Tensor is_zero = share == 0;
+        return where(is_zero, 0,
+                     pow(where(is_zero, 1, share), p - 1) * sign(x) * axes.restore(grad));
+      });
 }
 
 Tensor norm_over(const Tensor& x, double p, ReducedAxes axes) {
@@ -107,7 +119,9 @@ Tensor logsumexp_over(const Tensor& x, ReducedAxes axes) {
   y = to(y, dtype);
   return record("logsumexp", y, {x}, saved(x, y),
                 [axes](const Tensor& grad, const Tensor& x, const Tensor& y) {
-                  return exp(widened(x) - axes.restore(y)) * axes.restore(grad);
+                  const Tensor total = unrounded(
+                      y, x, [&](const Tensor& wide) { return logsumexp_over(wide, axes); });
+                  return exp(in_float32(x) - axes.restore(total)) * axes.restore(grad);
                 });
 }
 
@@ -118,7 +132,8 @@ Tensor nansum_over(const Tensor& x, ReducedAxes axes) {
 Tensor nanmean_over(const Tensor& x, ReducedAxes axes) {
   check_floating("nanmean", x);
   const Tensor is_number = x == x;  // NOLINT(misc-redundant-expression)
-  return to(sum_over(where(is_number, widened(x), 0), axes) / sum_over(is_number, axes), x.dtype());
+  return to(sum_over(where(is_number, in_float32(x), 0), axes) / sum_over(is_number, axes),
+            x.dtype());
 }
 
 }  // namespace

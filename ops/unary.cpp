@@ -63,6 +63,9 @@ constexpr double ln2 = std::numbers::ln2;
 constexpr double ln10 = std::numbers::ln10;
 constexpr double erf_peak = 2 * std::numbers::inv_sqrtpi;
 
+constexpr unsigned wide_x = uses_x | uses_float32;
+constexpr unsigned wide_result = uses_result | uses_float32;
+
 // A row is: the name, the formula, the typing, what the derivative uses, and the derivative, as an
 // expression of the result's gradient g and the Values v.
 #define SPOOL_OP(name, Formula, typing, uses, ...)       \
@@ -74,27 +77,27 @@ SPOOL_OP(abs,        Abs,        numeric,  uses_x,       std::move(g) * sign(v.x
 SPOOL_OP(neg,        Neg,        numeric,  uses_nothing, -std::move(g));
 SPOOL_OP(square,     Square,     same,     uses_x,       std::move(g) * v.x * 2);
 SPOOL_OP(sqrt,       Sqrt,       floating, uses_result,  std::move(g) / (2 * v.result));
-SPOOL_OP(rsqrt,      Rsqrt,      floating, uses_result,  std::move(g) * -0.5 * (square(v.result) * v.result));
-SPOOL_OP(reciprocal, Reciprocal, floating, uses_result,  -std::move(g) * square(v.result));
+SPOOL_OP(rsqrt,      Rsqrt,      floating, wide_result,  std::move(g) * -0.5 * (square(v.result) * v.result));
+SPOOL_OP(reciprocal, Reciprocal, floating, wide_result,  -std::move(g) * square(v.result));
 SPOOL_OP(exp,        Exp,        floating, uses_result,  std::move(g) * v.result);
 SPOOL_OP(expm1,      Expm1,      floating, uses_result,  std::move(g) * (v.result + 1));
 SPOOL_OP(log,        Log,        floating, uses_x,       std::move(g) / v.x);
 SPOOL_OP(log1p,      Log1p,      floating, uses_x,       std::move(g) / (v.x + 1));
-SPOOL_OP(log2,       Log2,       floating, uses_x,       std::move(g) / (v.x * ln2));
-SPOOL_OP(log10,      Log10,      floating, uses_x,       std::move(g) / (v.x * ln10));
-SPOOL_OP(erf,        Erf,        floating, uses_x,       std::move(g) * (erf_peak * exp(-square(v.x))));
+SPOOL_OP(log2,       Log2,       floating, wide_x,       std::move(g) / (v.x * ln2));
+SPOOL_OP(log10,      Log10,      floating, wide_x,       std::move(g) / (v.x * ln10));
+SPOOL_OP(erf,        Erf,        floating, wide_x,       std::move(g) * (erf_peak * exp(-square(v.x))));
 SPOOL_OP(sin,        Sin,        floating, uses_x,       std::move(g) * cos(v.x));
 SPOOL_OP(cos,        Cos,        floating, uses_x,       std::move(g) * -sin(v.x));
-SPOOL_OP(tan,        Tan,        floating, uses_result,  std::move(g) * (1 + square(v.result)));
-SPOOL_OP(asin,       Asin,       floating, uses_x,       std::move(g) * rsqrt(1 - square(v.x)));
-SPOOL_OP(acos,       Acos,       floating, uses_x,       std::move(g) * -rsqrt(1 - square(v.x)));
-SPOOL_OP(atan,       Atan,       floating, uses_x,       std::move(g) / (1 + square(v.x)));
+SPOOL_OP(tan,        Tan,        floating, wide_result,  std::move(g) * (1 + square(v.result)));
+SPOOL_OP(asin,       Asin,       floating, wide_x,       std::move(g) * rsqrt(1 - square(v.x)));
+SPOOL_OP(acos,       Acos,       floating, wide_x,       std::move(g) * -rsqrt(1 - square(v.x)));
+SPOOL_OP(atan,       Atan,       floating, wide_x,       std::move(g) / (1 + square(v.x)));
 SPOOL_OP(sinh,       Sinh,       floating, uses_x,       std::move(g) * cosh(v.x));
 SPOOL_OP(cosh,       Cosh,       floating, uses_x,       std::move(g) * sinh(v.x));
 SPOOL_OP(tanh,       Tanh,       floating, uses_result,  tanh_rule(std::move(g), v));
-SPOOL_OP(asinh,      Asinh,      floating, uses_x,       std::move(g) * rsqrt(square(v.x) + 1));
-SPOOL_OP(acosh,      Acosh,      floating, uses_x,       std::move(g) * rsqrt(square(v.x) - 1));
-SPOOL_OP(atanh,      Atanh,      floating, uses_x,       std::move(g) / (1 - square(v.x)));
+SPOOL_OP(asinh,      Asinh,      floating, wide_x,       std::move(g) * rsqrt(square(v.x) + 1));
+SPOOL_OP(acosh,      Acosh,      floating, wide_x,       std::move(g) * rsqrt(square(v.x) - 1));
+SPOOL_OP(atanh,      Atanh,      floating, wide_x,       std::move(g) / (1 - square(v.x)));
 SPOOL_OP(sigmoid,    Sigmoid,    floating, uses_result,  sigmoid_rule(std::move(g), v));
 SPOOL_OP(relu,       Relu,       numeric,  uses_result,  relu_rule(std::move(g), v));
 
@@ -104,7 +107,7 @@ SPOOL_OP(gelu_tanh,  GeluTanh,   floating_only, uses_x,  gelu_tanh_rule(std::mov
 SPOOL_OP(leaky_relu, LeakyRelu,  floating_only, uses_x,  where(v.x > 0, g, g * v.b));
 // The inner `where` keeps an overflow on the unused side out of the second derivative.
 SPOOL_OP(elu,        Elu,        floating_only, uses_x,  where(v.x <= 0, g * v.b * exp(where(v.x <= 0, v.x, 0)), g));
-SPOOL_OP(softplus,   Softplus,   floating_only, uses_x,  where(v.x * v.b > v.c, g, g * sigmoid(v.x * v.b)));
+SPOOL_OP(softplus,   Softplus,   floating_only, wide_x,  where(v.x * v.b > v.c, g, g * sigmoid(v.x * v.b)));
 SPOOL_OP(nan_to_num, NanToNum,   floating_only, uses_x,  std::move(g) * isfinite(v.x));
 // clang-format on
 #undef SPOOL_OP

@@ -1,16 +1,19 @@
 // Attention on a block of queries at a time. The scores are held transposed, a row for each key, so
 // that vectors run across the queries: the softmax then needs no sum within a vector, and the keys
-// and values are read where they lie.
+// and values are read where they lie, unless they are halves or fill no whole number of vectors.
 
 #include <spool/backends/cpu/fixed_width.h>
 #include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/parallel.h>
 #include <spool/backends/cpu/scratch.h>
+#include <spool/backends/cpu/staged.h>
 #include <spool/backends/kernels/attention.h>
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/attention.cpp"
@@ -32,13 +35,35 @@ constexpr int64_t block_size = std::max<int64_t>(32, hn::MaxLanes(Tag<float>()))
 /// The backward pass takes this many keys at a time, so that its two tiles stay in the first cache.
 constexpr int64_t key_chunk = 64;
 
-/// The matrix of a [B, H, rows, columns] view for one of its B * H heads.
-template <class T>
-Rows<T> head_of(const View& view, int64_t head) {
+/// Where a row of one of the B * H heads starts in a [B, H, rows, columns] view.
+int64_t offset_of(const View& view, int64_t head, int64_t row) {
   const int64_t heads = view.shape[1];
-  return {view.as<T>() + head / heads * view.strides[0] + head % heads * view.strides[1],
-          view.strides[2]};
+  return head / heads * view.strides[0] + head % heads * view.strides[1] + row * view.strides[2];
 }
+
+/// Up to `most` rows at a time of one head of such a view, as whole vectors of float32. The zeros
+/// that pad them change no score, and give results that are not stored.
+class HeadRows {
+ public:
+  HeadRows(const View& view, int64_t most)
+      : view_(view), staged_(view, {view.shape[3], most, view.strides[2]}, lanes<float>) {}
+
+  int64_t width() const { return staged_.width(); }
+
+  Rows<const float> load(int64_t head, int64_t first, int64_t count) const {
+    return {staged_.load(offset_of(view_, head, first), view_.shape[3], count), staged_.stride()};
+  }
+  Rows<float> target(int64_t head, int64_t first) const {
+    return {staged_.target(offset_of(view_, head, first)), staged_.stride()};
+  }
+  void store(int64_t head, int64_t first, int64_t count) const {
+    staged_.store(offset_of(view_, head, first), view_.shape[3], count);
+  }
+
+ private:
+  const View& view_;
+  Staged<float> staged_;
+};
 
 /// `factor` times the transpose of `count` rows, with zeros for the rest of the block.
 void pack_transposed(float* packed, Rows<const float> rows, int64_t count, int64_t width,
@@ -56,48 +81,53 @@ void pack_transposed(float* packed, Rows<const float> rows, int64_t count, int64
   }
 }
 
-/// One block of one head's queries.
+/// One block of one head's queries at a time, with that head's keys and values.
 class QueryBlock {
  public:
-  QueryBlock(const kernel::Attention& kernel, const Operands& operands, int64_t head, int64_t start,
-             float* packed_queries)
-      : first(start),
-        count(std::min(block_size, operands.in(0).shape[2] - start)),
-        features(operands.in(0).shape[3]),
-        visible_keys(kernel.causal ? std::min(operands.in(1).shape[2], start + count)
-                                   : operands.in(1).shape[2]),
-        queries(own_rows<const float>(operands.in(0), head)),
-        keys(head_of<const float>(operands.in(1), head)),
-        values(head_of<const float>(operands.in(2), head)),
-        mask_(operands.has_in(3) ? own_rows<const float>(operands.in(3), head)
-                                 : Rows<const float>{nullptr, 0}),
-        causal_(kernel.causal),
-        packed_(packed_queries) {
-    pack_transposed(packed_, queries, count, features, static_cast<float>(kernel.scale));
+  QueryBlock(const kernel::Attention& kernel, const Operands& operands)
+      : kernel_(kernel),
+        operands_(operands),
+        query_rows_(operands.in(0), block_size),
+        key_rows_(operands.in(1), operands.in(1).shape[2]),
+        value_rows_(operands.in(2), operands.in(2).shape[2]),
+        packed_(features() * block_size) {
+    if (operands.has_in(3)) mask_row_.emplace(operands.in(3), TileShape{operands.in(3).shape[3]});
   }
 
-  template <class T>
-  Rows<T> own_rows(const View& view, int64_t head) const {
-    const Rows<T> all = head_of<T>(view, head);
-    return {all[first], all.stride};
+  /// The padded lengths of a query and of a value.
+  int64_t features() const { return query_rows_.width(); }
+  int64_t width() const { return value_rows_.width(); }
+
+  void move_to(int64_t head, int64_t start) {
+    const int64_t key_count = operands_.in(1).shape[2];
+    if (std::exchange(head_, head) != head) {
+      keys = key_rows_.load(head, 0, key_count);
+      values = value_rows_.load(head, 0, key_count);
+    }
+    first = start;
+    count = std::min(block_size, operands_.in(0).shape[2] - start);
+    visible_keys = kernel_.causal ? std::min(key_count, start + count) : key_count;
+    queries = query_rows_.load(head, first, count);
+    pack_transposed(packed_.data(), queries, count, features(), static_cast<float>(kernel_.scale));
   }
 
   /// The masked scores of `key_count` keys from `first_key`.
   void score(float* scores, int64_t first_key, int64_t key_count) const {
     Product{key_count,
             block_size,
-            features,
+            features(),
             keys[first_key],
             {keys.stride},
             {1},
-            {packed_, block_size},
+            {packed_.data(), block_size},
             {scores, block_size}}
         .run();
-    for (int64_t i = 0; mask_.data != nullptr && i < count; ++i) {
-      const float* row = mask_[i] + first_key;
+    for (int64_t i = 0; mask_row_ && i < count; ++i) {
+      const float* row =
+          mask_row_->load(offset_of(operands_.in(3), head_, first + i) + first_key, key_count);
       for (int64_t key = 0; key < key_count; ++key) scores[key * block_size + i] += row[key];
     }
-    if (!causal_) return;
+    if (!kernel_.causal) return;
     const Tag<float> d;
     for (int64_t key = std::max(first_key, first + 1); key < first_key + key_count; ++key) {
       float* row = scores + (key - first_key) * block_size;
@@ -109,18 +139,22 @@ class QueryBlock {
     }
   }
 
-  int64_t first;
-  int64_t count;
-  int64_t features;
-  int64_t visible_keys;
-  Rows<const float> queries;
-  Rows<const float> keys;
-  Rows<const float> values;
+  int64_t first = 0;
+  int64_t count = 0;
+  int64_t visible_keys = 0;
+  Rows<const float> queries = {};
+  Rows<const float> keys = {};
+  Rows<const float> values = {};
 
  private:
-  Rows<const float> mask_;
-  bool causal_;
-  float* packed_;
+  const kernel::Attention& kernel_;
+  const Operands& operands_;
+  HeadRows query_rows_;
+  HeadRows key_rows_;
+  HeadRows value_rows_;
+  std::optional<Staged<float>> mask_row_;
+  Scratch<float> packed_;
+  int64_t head_ = -1;
 };
 
 /// Replaces each column of scores by exp(score - peak), and gives its peak and its sum.
@@ -144,24 +178,83 @@ void exponentiate(float* scores, int64_t keys, float* peaks, float* sums) {
   }
 }
 
+/// What the backward pass needs to know of each query in a block.
+struct QueryStatistics {
+  QueryStatistics(const float* saved, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      peaks[i] = saved[2 * i];
+      inverses[i] = saved[2 * i + 1];
+    }
+  }
+
+  void expect_from_result(Rows<const float> out, Rows<const float> grads, int64_t count,
+                          int64_t width) {
+    const Tag<float> d;
+    for (int64_t i = 0; i < count; ++i) {
+      auto sum = hn::Zero(d);
+      for (int64_t j = 0; j < width; j += lanes<float>) {
+        sum = hn::MulAdd(hn::LoadU(d, out[i] + j), hn::LoadU(d, grads[i] + j), sum);
+      }
+      expected[i] = hn::GetLane(hn::SumOfLanes(d, sum));
+    }
+  }
+
+  /// The tiles must hold all the visible `keys`.
+  void expect_from_scores(const float* scores, const float* grad_weights, int64_t keys) {
+    const Tag<float> d;
+    for (int64_t i = 0; i < block_size; i += lanes<float>) {
+      const auto peak = hn::Load(d, peaks + i);
+      auto sum = hn::Zero(d);
+      for (int64_t at = i; at < keys * block_size; at += block_size) {
+        sum = hn::MulAdd(vector_exp(hn::Sub(hn::Load(d, scores + at), peak)),
+                         hn::Load(d, grad_weights + at), sum);
+      }
+      hn::Store(hn::Mul(sum, hn::Load(d, inverses + i)), d, expected + i);
+    }
+  }
+
+  /// Turns scores into weights, and the weights' gradients into those of the scores.
+  void differentiate(float* scores, float* grads, int64_t keys, double factor) const {
+    const Tag<float> d;
+    const auto scale = hn::Set(d, static_cast<float>(factor));
+    for (int64_t i = 0; i < block_size; i += lanes<float>) {
+      const auto peak = hn::Load(d, peaks + i);
+      const auto inverse = hn::Load(d, inverses + i);
+      const auto mean = hn::Load(d, expected + i);
+      for (int64_t at = i; at < keys * block_size; at += block_size) {
+        const auto weight = hn::Mul(vector_exp(hn::Sub(hn::Load(d, scores + at), peak)), inverse);
+        const auto excess = hn::Sub(hn::Load(d, grads + at), mean);
+        hn::Store(weight, d, scores + at);
+        hn::Store(hn::Mul(hn::Mul(weight, scale), excess), d, grads + at);
+      }
+    }
+  }
+
+  HWY_ALIGN float peaks[block_size] = {};
+  HWY_ALIGN float inverses[block_size] = {};
+  /// The mean of the weights' gradients under the weights.
+  HWY_ALIGN float expected[block_size] = {};
+};
+
 }  // namespace
 
 /// `begin` and `end` count blocks over all the heads.
 void attend(const kernel::Attention& kernel, const Operands& operands, int64_t begin, int64_t end) {
   const int64_t queries = operands.in(0).shape[2];
-  const int64_t width = operands.in(2).shape[3];
   const int64_t blocks = (queries + block_size - 1) / block_size;
-  const Scratch<float> packed(operands.in(0).shape[3] * block_size);
+  QueryBlock block(kernel, operands);
+  const int64_t width = block.width();
+  const HeadRows out_rows(operands.out(0), block_size);
   const Scratch<float> scores(operands.in(1).shape[2] * block_size);
   for (int64_t item = begin; item < end; ++item) {
     const int64_t head = item / blocks;
-    const QueryBlock block(kernel, operands, head, item % blocks * block_size, packed.data());
+    block.move_to(head, item % blocks * block_size);
     float peaks[block_size];
     float sums[block_size];
     block.score(scores.data(), 0, block.visible_keys);
     exponentiate(scores.data(), block.visible_keys, peaks, sums);
 
-    const Rows<float> out = block.own_rows<float>(operands.out(0), head);
+    const Rows<float> out = out_rows.target(head, block.first);
     Product{block.count, width,        block.visible_keys, scores.data(),
             {1},         {block_size}, block.values,       out}
         .run();
@@ -174,54 +267,51 @@ void attend(const kernel::Attention& kernel, const Operands& operands, int64_t b
       statistics[2 * i] = peaks[i];
       statistics[2 * i + 1] = inverse;
     }
+    out_rows.store(head, block.first, block.count);
   }
 }
 
 /// `begin` and `end` count heads.
 void attend_backward(const kernel::Attention& kernel, const Operands& operands, int64_t begin,
                      int64_t end) {
-  const Tag<float> d;
   const int64_t queries = operands.in(0).shape[2];
-  const int64_t features = operands.in(0).shape[3];
   const int64_t keys = operands.in(1).shape[2];
-  const int64_t width = operands.in(2).shape[3];
-  const Scratch<float> packed_queries(features * block_size);
+  QueryBlock block(kernel, operands);
+  const int64_t features = block.features();
+  const int64_t width = block.width();
+  const HeadRows grad_query_rows(operands.out(0), block_size);
+  const HeadRows grad_key_rows(operands.out(1), keys);
+  const HeadRows grad_value_rows(operands.out(2), keys);
+  const HeadRows grad_rows(operands.in(6), block_size);
+  std::optional<HeadRows> out_rows;
+  if (operands.has_in(4)) out_rows.emplace(operands.in(4), block_size);
+  const int64_t chunk = out_rows ? std::min(key_chunk, keys) : keys;
   const Scratch<float> packed_grads(width * block_size);
-  HWY_ALIGN float weights[key_chunk * block_size];
-  HWY_ALIGN float grad_scores[key_chunk * block_size];
+  const Scratch<float> tiles(2 * chunk * block_size);
+  float* weights = tiles.data();
+  float* grad_scores = weights + chunk * block_size;
 
   for (int64_t head = begin; head < end; ++head) {
-    const Rows<float> grad_keys = head_of<float>(operands.out(1), head);
-    const Rows<float> grad_values = head_of<float>(operands.out(2), head);
+    const Rows<float> grad_keys = grad_key_rows.target(head, 0);
+    const Rows<float> grad_values = grad_value_rows.target(head, 0);
     for (int64_t key = 0; key < keys; ++key) {
       std::fill_n(grad_keys[key], features, 0.0F);
       std::fill_n(grad_values[key], width, 0.0F);
     }
     for (int64_t first = 0; first < queries; first += block_size) {
-      const QueryBlock block(kernel, operands, head, first, packed_queries.data());
-      const Rows<float> grad_queries = block.own_rows<float>(operands.out(0), head);
-      const Rows<const float> out = block.own_rows<const float>(operands.in(4), head);
-      const Rows<const float> grads = block.own_rows<const float>(operands.in(6), head);
+      block.move_to(head, first);
+      const Rows<float> grad_queries = grad_query_rows.target(head, first);
+      const Rows<const float> grads = grad_rows.load(head, first, block.count);
       pack_transposed(packed_grads.data(), grads, block.count, width, 1);
-
-      // For each query, `expected` is the mean of the weights' gradients under the weights.
-      HWY_ALIGN float peaks[block_size] = {};
-      HWY_ALIGN float inverses[block_size] = {};
-      HWY_ALIGN float expected[block_size] = {};
-      const float* statistics = operands.in(5).as<float>() + 2 * (head * queries + first);
-      for (int64_t i = 0; i < block.count; ++i) {
-        peaks[i] = statistics[2 * i];
-        inverses[i] = statistics[2 * i + 1];
-        const Product::D part;
-        auto sum = hn::Zero(part);
-        for (int64_t j = 0; j < width; j += static_cast<int64_t>(hn::Lanes(part))) {
-          sum = hn::MulAdd(hn::LoadU(part, out[i] + j), hn::LoadU(part, grads[i] + j), sum);
-        }
-        expected[i] = hn::GetLane(hn::SumOfLanes(part, sum));
+      QueryStatistics statistics(operands.in(5).as<float>() + 2 * (head * queries + first),
+                                 block.count);
+      if (out_rows) {
+        statistics.expect_from_result(out_rows->load(head, first, block.count), grads, block.count,
+                                      width);
       }
 
-      for (int64_t key = 0; key < block.visible_keys; key += key_chunk) {
-        const int64_t count = std::min(key_chunk, block.visible_keys - key);
+      for (int64_t key = 0; key < block.visible_keys; key += chunk) {
+        const int64_t count = std::min(chunk, block.visible_keys - key);
         block.score(weights, key, count);
         Product{count,
                 block_size,
@@ -232,19 +322,8 @@ void attend_backward(const kernel::Attention& kernel, const Operands& operands, 
                 {packed_grads.data(), block_size},
                 {grad_scores, block_size}}
             .run();
-        const auto scale = hn::Set(d, static_cast<float>(kernel.scale));
-        for (int64_t i = 0; i < block_size; i += lanes<float>) {
-          const auto peak = hn::Load(d, peaks + i);
-          const auto inverse = hn::Load(d, inverses + i);
-          const auto mean = hn::Load(d, expected + i);
-          for (int64_t at = i; at < count * block_size; at += block_size) {
-            const auto weight =
-                hn::Mul(vector_exp(hn::Sub(hn::Load(d, weights + at), peak)), inverse);
-            const auto excess = hn::Sub(hn::Load(d, grad_scores + at), mean);
-            hn::Store(weight, d, weights + at);
-            hn::Store(hn::Mul(hn::Mul(weight, scale), excess), d, grad_scores + at);
-          }
-        }
+        if (!out_rows) statistics.expect_from_scores(weights, grad_scores, count);
+        statistics.differentiate(weights, grad_scores, count, kernel.scale);
         Product{count,
                 width,
                 block.count,
@@ -276,7 +355,10 @@ void attend_backward(const kernel::Attention& kernel, const Operands& operands, 
                 {key == 0 ? nullptr : grad_queries.data, grad_queries.stride}}
             .run();
       }
+      grad_query_rows.store(head, first, block.count);
     }
+    grad_key_rows.store(head, 0, keys);
+    grad_value_rows.store(head, 0, keys);
   }
 }
 

@@ -6,11 +6,13 @@
 #include <spool/backends/cpu/parallel.h>
 #include <spool/backends/cpu/rounding.h>
 #include <spool/backends/cpu/scratch.h>
+#include <spool/backends/cpu/staged.h>
 #include <spool/backends/kernels/normalization.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/normalization.cpp"
@@ -75,9 +77,11 @@ void layer_norm_forward(double eps, const Operands& operands) {
   parallel_for(operands.in(0).shape[0], grain_for(n), [&](int64_t begin, int64_t end) HWY_ATTR {
     const T* weight = weights.data();
     const T* bias = biases.data();
+    const Staged<T> inputs(operands.in(0), {n});
+    const Staged<T> results(operands.out(0), {n});
     for (int64_t row = begin; row < end; ++row) {
-      const T* x = operands.in(0).as<T>() + row * n;
-      T* y = operands.out(0).as<T>() + row * n;
+      const T* x = inputs.load(row * n, n);
+      T* y = results.target(row * n);
       const T origin = x[0];
       const auto mean =
           static_cast<T>(origin + share * sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
@@ -90,6 +94,7 @@ void layer_norm_forward(double eps, const Operands& operands) {
       const T rstd = 1 / std::sqrt(static_cast<T>(squares * share + eps));
 #pragma omp simd
       for (int64_t i = 0; i < n; ++i) y[i] = (x[i] - mean) * rstd * weight[i] + bias[i];
+      results.store(row * n, n);
       operands.out(1).as<T>()[row] = mean;
       operands.out(2).as<T>()[row] = rstd;
     }
@@ -107,10 +112,14 @@ void layer_norm_backward(const Operands& operands) {
   const Scratch<T> partials(blocks * 2 * n);
   parallel_for(blocks, grain_for(block_rows * n), [&](int64_t begin, int64_t end) HWY_ATTR {
     const T* weight = weights.data();
+    const Staged<T> grads(operands.in(0), {n});
+    const Staged<T> inputs(operands.in(1), {n});
+    std::optional<Staged<T>> results;
+    if (operands.has_out(0)) results.emplace(operands.out(0), TileShape{n});
     std::fill(partials.data() + begin * 2 * n, partials.data() + end * 2 * n, T{0});
     for (int64_t row = begin * block_rows; row < std::min(rows, end * block_rows); ++row) {
-      const T* grad = operands.in(0).as<T>() + row * n;
-      const T* x = operands.in(1).as<T>() + row * n;
+      const T* grad = grads.load(row * n, n);
+      const T* x = inputs.load(row * n, n);
       const T mean = operands.in(2).as<T>()[row];
       const T rstd = operands.in(3).as<T>()[row];
       T* grad_weight = partials.data() + row / block_rows * 2 * n;
@@ -120,7 +129,7 @@ void layer_norm_backward(const Operands& operands) {
         grad_weight[i] += grad[i] * ((x[i] - mean) * rstd);
         grad_bias[i] += grad[i];
       }
-      if (!operands.has_out(0)) continue;
+      if (!results) continue;
       const auto scaled = [&](auto d, int64_t i) HWY_ATTR {
         return hn::Mul(hn::LoadU(d, grad + i), hn::LoadU(d, weight + i));
       };
@@ -129,11 +138,12 @@ void layer_norm_backward(const Operands& operands) {
           share * rstd * rstd * sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
             return hn::Mul(scaled(d, i), hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean)));
           }));
-      T* grad_x = operands.out(0).as<T>() + row * n;
+      T* grad_x = results->target(row * n);
 #pragma omp simd
       for (int64_t i = 0; i < n; ++i) {
         grad_x[i] = (grad[i] * weight[i] - level - (x[i] - mean) * slope) * rstd;
       }
+      results->store(row * n, n);
     }
   });
 
@@ -167,31 +177,34 @@ class Runs {
     return run;
   }
 
-  /// Calls `body(start, length)` for each run.
-  template <class Body>
-  void for_each(const Body& body) const {
-    parallel_for(ceil_div(count_, length_), grain_for(length_),
-                 [&](int64_t begin, int64_t end) HWY_ATTR {
-                   for (int64_t start = begin * length_; start < end * length_; start += length_) {
-                     body(start, std::min(length_, count_ - start));
-                   }
-                 });
+  /// Calls `body(length, run of out, run of each input...)` for each run.
+  template <class Body, class... Views>
+  void map(const Body& body, const View& out, const Views&... inputs) const {
+    parallel_for(
+        ceil_div(count_, length_), grain_for(length_), [&](int64_t begin, int64_t end) HWY_ATTR {
+          map_runs(body, begin, end, Staged<T>(out, {length_}), Staged<T>(inputs, {length_})...);
+        });
   }
 
   /// For each column the sum of a - a_origin, and after those the sums of that times x - x_origin.
-  Scratch<double> moments(const T* a, const T* a_origin, const T* x, const T* x_origin) const {
+  Scratch<double> moments(const View& a, const T* a_origin, const View& x,
+                          const T* x_origin) const {
     const int64_t block_length = length_ * std::max<int64_t>(32, count_ / length_ / 64);
     const int64_t blocks = ceil_div(count_, block_length);
     const Scratch<double> partials(blocks * 2 * length_);
     parallel_for(blocks, grain_for(block_length), [&](int64_t begin, int64_t end) HWY_ATTR {
+      const Staged<T> a_runs(a, {length_});
+      const Staged<T> x_runs(x, {length_});
       for (int64_t block = begin; block < end; ++block) {
         double* first = partials.data() + block * 2 * length_;
         double* second = first + length_;
         std::fill_n(first, 2 * length_, 0.0);
         const int64_t stop = std::min(count_, (block + 1) * block_length);
         for (int64_t start = block * block_length; start < stop; start += length_) {
-          accumulate(first, second, a + start, a_origin, x + start, x_origin,
-                     std::min(length_, stop - start));
+          const int64_t length = std::min(length_, stop - start);
+          const T* a_run = a_runs.load(start, length);
+          const T* x_run = &x == &a ? a_run : x_runs.load(start, length);
+          accumulate(first, second, a_run, a_origin, x_run, x_origin, length);
         }
       }
     });
@@ -213,6 +226,16 @@ class Runs {
   }
 
  private:
+  template <class Body, class... Inputs>
+  void map_runs(Body body, int64_t begin, int64_t end, const Staged<T>& out,
+                const Inputs&... inputs) const {
+    for (int64_t start = begin * length_; start < end * length_; start += length_) {
+      const int64_t length = std::min(length_, count_ - start);
+      body(length, out.target(start), inputs.load(start, length)...);
+      out.store(start, length);
+    }
+  }
+
   static int64_t run_length(int64_t columns) {
     const int64_t whole_vectors = std::lcm(columns, int64_t{16});
     return whole_vectors * ceil_div(256, whole_vectors);
@@ -235,23 +258,25 @@ class Runs {
 
 /// y = (x - origin) * scale + shift.
 template <class T>
-void transform(const Runs<T>& runs, T* y, const T* x, const T* origin, const T* scale,
-               const T* shift) {
-  runs.for_each([=](int64_t start, int64_t length) HWY_ATTR {
+void transform(const Runs<T>& runs, const View& out, const View& in, const T* origin,
+               const T* scale, const T* shift) {
+  const auto body = [=](int64_t length, T* y, const T* x) HWY_ATTR {
 #pragma omp simd
-    for (int64_t i = 0; i < length; ++i)
-      y[start + i] = (x[start + i] - origin[i]) * scale[i] + shift[i];
-  });
+    for (int64_t i = 0; i < length; ++i) y[i] = (x[i] - origin[i]) * scale[i] + shift[i];
+  };
+  runs.map(body, out, in);
 }
 
 template <class T>
 void batch_statistics(const kernel::BatchNorm& kernel, const Operands& operands,
                       const Runs<T>& runs) {
-  const T* x = operands.in(0).as<T>();
+  const View& x = operands.in(0);
   const auto rows = static_cast<double>(operands.in(0).shape[0]);
   const int64_t columns = operands.in(0).shape[1];
+  const Staged<T> first_row(x, {columns});
+  const T* first = first_row.load(0, columns);
   const Scratch<T> origin =
-      runs.repeated([&](int64_t c) { return std::isfinite(x[c]) ? x[c] : 0; });
+      runs.repeated([&](int64_t c) { return std::isfinite(first[c]) ? first[c] : 0; });
   const Scratch<double> sums = runs.moments(x, origin.data(), x, origin.data());
   const auto blend = [&](size_t running, int64_t c, double value) {
     if (T* old = output<T>(operands, running)) {
@@ -284,7 +309,7 @@ void batch_norm_forward(const kernel::BatchNorm& kernel, const Operands& operand
   const T* weight = input<T>(operands, 1);
   const T* bias = input<T>(operands, 2);
   transform<T>(
-      runs, operands.out(0).as<T>(), operands.in(0).as<T>(),
+      runs, operands.out(0), operands.in(0),
       runs.repeated([&](int64_t c) { return mean[c]; }).data(),
       runs.repeated([&](int64_t c) { return weight ? weight[c] * rstd[c] : rstd[c]; }).data(),
       runs.repeated([&](int64_t c) { return bias ? bias[c] : 0; }).data());
@@ -295,44 +320,43 @@ void batch_norm_backward(const kernel::BatchNorm& kernel, const Operands& operan
   const Runs<T> runs(operands.in(0));
   const auto rows = static_cast<double>(operands.in(0).shape[0]);
   const int64_t columns = operands.in(0).shape[1];
-  const T* grad = operands.in(0).as<T>();
-  const T* x = operands.in(1).as<T>();
   const T* rstd = operands.in(3).as<T>();
   const T* weight = input<T>(operands, 4);
   const Scratch<T> zeros = runs.repeated([](int64_t) { return 0; });
   const Scratch<T> means = runs.repeated([&](int64_t c) { return operands.in(2).as<T>()[c]; });
-  const Scratch<double> sums = runs.moments(grad, zeros.data(), x, means.data());
+  const Scratch<double> sums =
+      runs.moments(operands.in(0), zeros.data(), operands.in(1), means.data());
   for (int64_t c = 0; c < columns; ++c) {
     if (T* grad_weight = output<T>(operands, 1))
       grad_weight[c] = static_cast<T>(sums[columns + c] * rstd[c]);
     if (T* grad_bias = output<T>(operands, 2)) grad_bias[c] = static_cast<T>(sums[c]);
   }
-  T* grad_x = output<T>(operands, 0);
-  if (grad_x == nullptr) return;
+  if (!operands.has_out(0)) return;
 
   const Scratch<T> scales =
       runs.repeated([&](int64_t c) { return weight ? weight[c] * rstd[c] : rstd[c]; });
   if (!kernel.training) {
-    transform<T>(runs, grad_x, grad, zeros.data(), scales.data(), zeros.data());
+    transform<T>(runs, operands.out(0), operands.in(0), zeros.data(), scales.data(), zeros.data());
     return;
   }
   const Scratch<T> levels = runs.repeated([&](int64_t c) { return sums[c] / rows; });
   const Scratch<T> slopes =
       runs.repeated([&](int64_t c) { return sums[columns + c] * rstd[c] * rstd[c] / rows; });
-  runs.for_each([=, mean = means.data(), scale = scales.data(), level = levels.data(),
-                 slope = slopes.data()](int64_t start, int64_t length) HWY_ATTR {
+  const auto body = [mean = means.data(), scale = scales.data(), level = levels.data(),
+                     slope = slopes.data()](int64_t length, T* grad_x, const T* grad,
+                                            const T* x) HWY_ATTR {
 #pragma omp simd
     for (int64_t i = 0; i < length; ++i) {
-      grad_x[start + i] =
-          (grad[start + i] - level[i] - (x[start + i] - mean[i]) * slope[i]) * scale[i];
+      grad_x[i] = (grad[i] - level[i] - (x[i] - mean[i]) * slope[i]) * scale[i];
     }
-  });
+  };
+  runs.map(body, operands.out(0), operands.in(0), operands.in(1));
 }
 
 }  // namespace
 
 void layer_norm(const kernel::LayerNorm& kernel, const Operands& operands) {
-  const bool single = operands.in(0).dtype == float32;
+  const bool single = operands.in(0).dtype != float64;
   if (kernel.direction == kernel::Direction::forward) {
     (single ? layer_norm_forward<float> : layer_norm_forward<double>)(kernel.eps, operands);
   } else {
@@ -341,7 +365,7 @@ void layer_norm(const kernel::LayerNorm& kernel, const Operands& operands) {
 }
 
 void batch_norm(const kernel::BatchNorm& kernel, const Operands& operands) {
-  const bool single = operands.in(0).dtype == float32;
+  const bool single = operands.in(0).dtype != float64;
   if (kernel.direction == kernel::Direction::forward) {
     (single ? batch_norm_forward<float> : batch_norm_forward<double>)(kernel, operands);
   } else {

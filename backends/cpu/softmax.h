@@ -22,6 +22,8 @@ struct SoftmaxLoops {
     int64_t length;
     int64_t stride;
     bool log;
+    /// Whether `y` was a half, so that a backward pass divides its sums by the total probability.
+    bool y_is_rounded;
   };
   /// `count` packed rows of logits. Each writes its loss, or with `grads` its row of the gradient.
   struct Losses {

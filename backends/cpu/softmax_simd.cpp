@@ -163,16 +163,33 @@ HWY_INLINE Vec<T> backward_term(bool log, const T* grad, const T* y, Part part) 
 }
 
 template <class T, class Part>
+HWY_INLINE Vec<T> probability(bool log, const T* y, Part part) {
+  return log ? vector_exp(part.load(y)) : part.load(y);
+}
+
+/// The total is 0 if every probability has underflowed, and the sum is then 0 too.
+template <class T>
+HWY_INLINE Vec<T> over_total(Vec<T> sum, Vec<T> total) {
+  return hn::Div(sum, hn::Max(total, hn::Set(Tag<T>(), std::numeric_limits<T>::min())));
+}
+
+template <class T, class Part>
 HWY_INLINE Vec<T> backward_result(bool log, const T* grad, const T* y, Vec<T> sum, Part part) {
   return log ? hn::NegMulAdd(vector_exp(part.load(y)), sum, part.load(grad))
              : hn::Mul(part.load(y), hn::Sub(part.load(grad), sum));
 }
 
 template <class T>
-HWY_INLINE void backward_row(const T* grad, const T* y, T* out, int64_t length, bool log) {
-  const Vec<T> sum = sum_over_row<T>(length, [&](int64_t i, auto part) HWY_ATTR {
+HWY_INLINE void backward_row(const T* grad, const T* y, T* out, int64_t length, bool log,
+                             bool y_is_rounded) {
+  Vec<T> sum = sum_over_row<T>(length, [&](int64_t i, auto part) HWY_ATTR {
     return backward_term(log, grad + i, y + i, part);
   });
+  if (y_is_rounded) {
+    sum = over_total<T>(sum, sum_over_row<T>(length, [&](int64_t i, auto part) HWY_ATTR {
+                          return probability(log, y + i, part);
+                        }));
+  }
   for_each_vector<T>(0, length, [&](int64_t i, auto part) HWY_ATTR {
     part.store(backward_result(log, grad + i, y + i, sum, part), out + i);
   });
@@ -185,7 +202,7 @@ HWY_FLATTEN void rows(const Lines<T>& given) {
   const int64_t end = lines.count * length;
   if (lines.y != nullptr) {
     for (int64_t i = 0; i < end; i += length) {
-      backward_row(lines.x + i, lines.y + i, lines.out + i, length, lines.log);
+      backward_row(lines.x + i, lines.y + i, lines.out + i, length, lines.log, lines.y_is_rounded);
     }
   } else if (length <= ShortRows<T>::max_length) {
     for (int64_t row = 0; row < lines.count; row += lanes<T>) {
@@ -240,6 +257,15 @@ HWY_FLATTEN void columns(const Lines<T>& given) {
     sum_over_columns(lines, width, sums, [&](int64_t i, int64_t, auto part) HWY_ATTR {
       return backward_term(lines.log, x + i, lines.y + i, part);
     });
+    if (lines.y_is_rounded) {
+      HWY_ALIGN T totals[SoftmaxLoops<T>::max_width];
+      sum_over_columns(lines, width, totals, [&](int64_t i, int64_t, auto part) HWY_ATTR {
+        return probability(lines.log, lines.y + i, part);
+      });
+      for (int64_t i = 0; i < width; i += lanes<T>) {
+        hn::Store(over_total<T>(hn::Load(d, sums + i), hn::Load(d, totals + i)), d, sums + i);
+      }
+    }
     sweep<T>(lines, 0, lines.length, [&](int64_t i, int64_t column, auto part) HWY_ATTR {
       const Vec<T> sum = hn::Load(d, sums + column);
       part.store(backward_result(lines.log, x + i, lines.y + i, sum, part), lines.out + i);

@@ -1,8 +1,9 @@
 #pragma once
 
-// Every operand of these kernels is contiguous and has one dtype, float32 or float64. `x` is a
-// matrix with elements. Variances are biased, rstd is 1 / sqrt(variance + eps), and both must stay
-// accurate when the mean is far from zero. Operands marked ? may be absent.
+// Every operand of these kernels is contiguous. `x`, `y` and their gradients are matrices with
+// elements, of one floating dtype, and the other operands have its `compute_type`. Variances are
+// biased, rstd is 1 / sqrt(variance + eps), and both must stay accurate when the mean is far from
+// zero. Operands marked ? may be absent.
 
 #include <cstdint>
 

@@ -5,12 +5,14 @@
 namespace spool::detail::kernel {
 
 /// Softmax along the middle axis of [outer, length, inner]. Every operand is contiguous, has that
-/// many elements, and has one dtype: float32 or float64.
+/// many elements, and has one floating dtype. Halves are computed in float32.
 ///
 /// forward:  in(0) is x. out = exp(x - max) / sum, or with `log`, (x - max) - log(sum). A line that
 ///           holds NaN or +inf, or nothing but -inf, comes out all NaN.
 /// backward: in(0) is the gradient g and in(1) the forward result y.
 ///           out = y * (g - sum(g * y)), or with `log`, g - exp(y) * sum(g).
+///           Rounded to a half, a line's probabilities no longer add up to 1, which would leave an
+///           error larger than a small gradient. There the sum is divided by their total.
 struct Softmax {
   enum class Pass : uint8_t { forward, backward };
   /// The output may be exactly in(0).
@@ -23,9 +25,10 @@ struct Softmax {
   int64_t inner = 1;
 };
 
-/// Cross entropy against class indices. in(0) is the logits, [rows, classes] of float32 or float64,
-/// and in(1) is `rows` int64 targets. Both sizes are at least 1, every operand is contiguous, and
-/// all but the targets have one dtype.
+/// Cross entropy against class indices. in(0) is the logits, [rows, classes] of a floating dtype,
+/// and in(1) is `rows` int64 targets. Both sizes are at least 1, and every operand is contiguous.
+/// The logits' gradient has their dtype, and the losses, their gradient and the count have its
+/// `compute_type`.
 ///
 /// A row's loss is -log_softmax(row)[target]. Where the target is `ignore_index` the loss and the
 /// gradient are 0, whatever the row holds. Any other target outside [0, classes) is an error that

@@ -1,4 +1,4 @@
-// kernel::LayerNorm and kernel::BatchNorm.
+// kernel::LayerNorm and kernel::BatchNorm. Matrices are stored as S and computed as T.
 
 #include <spool/backends/cuda/lines.h>
 #include <spool/backends/kernels/normalization.h>
@@ -13,16 +13,16 @@ SPOOL_DEVICE T element_or(const T* values, int64_t i, int otherwise) {
   return values != nullptr ? values[i] : static_cast<T>(otherwise);
 }
 
-template <class T>
+template <class S, class T = Compute<S>>
 struct ForwardOperands {
   ForwardOperands(const Operands& operands, double eps)
       : rows(operands.in().shape[0]),
         columns(operands.in().shape[1]),
         eps(eps),
-        y(operands.out(0).as<T>()),
+        y(operands.out(0).as<S>()),
         mean(operands.out(1).as<T>()),
         rstd(operands.out(2).as<T>()),
-        x(operands.in().as<T>()),
+        x(operands.in().as<S>()),
         weight(input_or_null<T>(operands, 1)),
         bias(input_or_null<T>(operands, 2)) {}
 
@@ -35,20 +35,22 @@ struct ForwardOperands {
 
   int64_t rows, columns;
   double eps;
-  T *y, *mean, *rstd;
-  const T *x, *weight, *bias;
+  S* y;
+  T *mean, *rstd;
+  const S* x;
+  const T *weight, *bias;
 };
 
-template <class T>
+template <class S, class T = Compute<S>>
 struct BackwardOperands {
   explicit BackwardOperands(const Operands& operands)
       : rows(operands.in(1).shape[0]),
         columns(operands.in(1).shape[1]),
-        grad_x(output_or_null<T>(operands, 0)),
+        grad_x(output_or_null<S>(operands, 0)),
         grad_weight(output_or_null<T>(operands, 1)),
         grad_bias(output_or_null<T>(operands, 2)),
-        grad_y(operands.in(0).as<T>()),
-        x(operands.in(1).as<T>()),
+        grad_y(operands.in(0).as<S>()),
+        x(operands.in(1).as<S>()),
         mean(operands.in(2).as<T>()),
         rstd(operands.in(3).as<T>()),
         weight(input_or_null<T>(operands, 4)) {}
@@ -56,8 +58,10 @@ struct BackwardOperands {
   bool wants_parameters() const { return grad_weight != nullptr || grad_bias != nullptr; }
 
   int64_t rows, columns;
-  T *grad_x, *grad_weight, *grad_bias;
-  const T *grad_y, *x, *mean, *rstd, *weight;
+  S* grad_x;
+  T *grad_weight, *grad_bias;
+  const S *grad_y, *x;
+  const T *mean, *rstd, *weight;
 };
 
 template <class T>
@@ -66,18 +70,18 @@ struct Flow {
   T normalized;
 };
 
-template <class T>
+template <class S, class T = Compute<S>>
 struct LayerNormForward {
-  ForwardOperands<T> o;
+  ForwardOperands<S> o;
 
   SPOOL_DEVICE void operator()(int64_t row, const Team& team) const {
     const int64_t start = row * o.columns;
     const double share = 1 / static_cast<double>(o.columns);
-    HeldLine line(team, o.columns, [&](int64_t i) { return o.x[start + i]; });
+    HeldLine line(team, o.columns, [&](int64_t i) { return widen(o.x[start + i]); });
     const double mean = line.sum([](T x) { return x; }) * share;
     const T rstd = o.rstd_for(line.sum([&](T x) { return (x - mean) * (x - mean); }) * share);
     line.each([&](int64_t i, T x) {
-      o.y[start + i] = o.scale_and_shift(static_cast<T>(x - mean) * rstd, i);
+      o.y[start + i] = convert<S>(o.scale_and_shift(static_cast<T>(x - mean) * rstd, i));
     });
     if (team.leads()) {
       o.mean[row] = static_cast<T>(mean);
@@ -86,17 +90,17 @@ struct LayerNormForward {
   }
 };
 
-template <class T>
+template <class S, class T = Compute<S>>
 struct LayerNormBackward {
-  BackwardOperands<T> o;
+  BackwardOperands<S> o;
 
   SPOOL_DEVICE void operator()(int64_t row, const Team& team) const {
     const int64_t start = row * o.columns;
     const T mean = o.mean[row];
     const T rstd = o.rstd[row];
     HeldLine line(team, o.columns, [&](int64_t i) {
-      return Flow<T>{o.grad_y[start + i] * element_or(o.weight, i, 1),
-                     (o.x[start + i] - mean) * rstd};
+      return Flow<T>{widen(o.grad_y[start + i]) * element_or(o.weight, i, 1),
+                     (widen(o.x[start + i]) - mean) * rstd};
     });
     const SumPair sums = line.reduce(
         SumPair{}, [](const SumPair& a, const SumPair& b) { return SumPair::merge(a, b); },
@@ -106,17 +110,17 @@ struct LayerNormBackward {
     const auto shift = static_cast<T>(sums.first / static_cast<double>(o.columns));
     const auto slope = static_cast<T>(sums.second / static_cast<double>(o.columns));
     line.each([&](int64_t i, Flow<T> flow) {
-      o.grad_x[start + i] = (flow.grad - shift - flow.normalized * slope) * rstd;
+      o.grad_x[start + i] = convert<S>((flow.grad - shift - flow.normalized * slope) * rstd);
     });
   }
 };
 
 /// Sums grad_y, and grad_y times the normalised x, down each column.
-template <class T>
+template <class S, class T = Compute<S>>
 struct ParameterGradients {
   using State = SumPair;
 
-  BackwardOperands<T> o;
+  BackwardOperands<S> o;
   bool statistics_by_row;
   /// If not null, gets the sums as means.
   Flow<T>* means;
@@ -126,7 +130,7 @@ struct ParameterGradients {
     const auto load = [&](int64_t row) {
       const int64_t at = row * o.columns + column;
       const int64_t group = statistics_by_row ? row : column;
-      return Flow<T>{o.grad_y[at], (o.x[at] - o.mean[group]) * o.rstd[group]};
+      return Flow<T>{widen(o.grad_y[at]), (widen(o.x[at]) - o.mean[group]) * o.rstd[group]};
     };
     walk(stride, load,
          [&](int64_t, Flow<T> flow) { state.add(flow.grad, flow.grad * flow.normalized); });
@@ -141,24 +145,24 @@ struct ParameterGradients {
 };
 
 /// Sums each column's distances from its first element, and their squares.
-template <class T>
+template <class S, class T = Compute<S>>
 struct BatchStatistics {
   using State = SumPair;
 
-  ForwardOperands<T> o;
+  ForwardOperands<S> o;
   double momentum;
   T *running_mean, *running_var;
 
   SPOOL_DEVICE static State merge(const State& a, const State& b) { return State::merge(a, b); }
   SPOOL_DEVICE void absorb(State& state, int64_t column, Stride stride) const {
-    const double centre = o.x[column];
+    const double centre = widen(o.x[column]);
     walk(
-        stride, [&](int64_t row) { return o.x[row * o.columns + column]; },
+        stride, [&](int64_t row) { return widen(o.x[row * o.columns + column]); },
         [&](int64_t, T x) { state.add(x - centre, (x - centre) * (x - centre)); });
   }
   SPOOL_DEVICE void finish(int64_t column, const State& sums) const {
     const auto rows = static_cast<double>(o.rows);
-    const double mean = o.x[column] + sums.first / rows;
+    const double mean = widen(o.x[column]) + sums.first / rows;
     const double spread = sums.second - sums.first / rows * sums.first;
     const double squares = spread < 0 ? 0 : spread;
     o.mean[column] = static_cast<T>(mean);
@@ -172,9 +176,9 @@ struct BatchStatistics {
   }
 };
 
-template <class T>
+template <class S, class T = Compute<S>>
 struct RunningStatistics {
-  ForwardOperands<T> o;
+  ForwardOperands<S> o;
   const T *running_mean, *running_var;
 
   SPOOL_DEVICE void operator()(int64_t column) const {
@@ -184,19 +188,20 @@ struct RunningStatistics {
 };
 
 /// Gives each thread a pack of a contiguous matrix, which may run on into the next row.
-template <class T>
+template <class S, class T = Compute<S>>
 struct MatrixPacks {
-  static constexpr int width = pack_width<T>;
+  static constexpr int width = pack_width<S>;
 
   MatrixPacks(int64_t rows, int64_t columns) : numel(rows * columns), columns(columns) {}
 
   int64_t thread_count() const { return divide_up(numel, width); }
-  SPOOL_DEVICE Pack<T, width> load(const T* matrix, int64_t thread) const {
-    return load_pack<width>(matrix + thread * width, 1, pack_count<width>(numel - thread * width));
+  SPOOL_DEVICE Pack<T, width> load(const S* matrix, int64_t thread) const {
+    return convert_pack<T>(
+        load_pack<width>(matrix + thread * width, 1, pack_count<width>(numel - thread * width)));
   }
   /// Stores `element(place in the pack, column)` throughout the pack.
   template <class Element>
-  SPOOL_DEVICE void fill(T* matrix, int64_t thread, const Element& element) const {
+  SPOOL_DEVICE void fill(S* matrix, int64_t thread, const Element& element) const {
     Pack<T, width> pack;
     int64_t column = columns(thread * width).remainder;
     SPOOL_UNROLL
@@ -204,17 +209,18 @@ struct MatrixPacks {
       pack[i] = element(i, column);
       if (++column == columns.divisor()) column = 0;
     }
-    store_pack(matrix + thread * width, 1, pack_count<width>(numel - thread * width), pack);
+    store_pack(matrix + thread * width, 1, pack_count<width>(numel - thread * width),
+               convert_pack<S>(pack));
   }
 
   int64_t numel;
   Divider columns;
 };
 
-template <class T>
+template <class S, class T = Compute<S>>
 struct BatchNormForward {
-  ForwardOperands<T> o;
-  MatrixPacks<T> packs;
+  ForwardOperands<S> o;
+  MatrixPacks<S> packs;
 
   SPOOL_DEVICE void operator()(int64_t thread) const {
     const auto x = packs.load(o.x, thread);
@@ -224,10 +230,10 @@ struct BatchNormForward {
   }
 };
 
-template <class T>
+template <class S, class T = Compute<S>>
 struct BatchNormBackward {
-  BackwardOperands<T> o;
-  MatrixPacks<T> packs;
+  BackwardOperands<S> o;
+  MatrixPacks<S> packs;
   /// Null unless the statistics were the batch's own.
   const Flow<T>* means;
 
@@ -250,46 +256,47 @@ constexpr Lines columns_of(int64_t rows, int64_t columns) { return {columns, row
 }  // namespace
 
 void run(Job& job, const kernel::LayerNorm& norm, const Operands& operands) {
-  dispatch_real(operands.in().dtype, [&]<class T>() {
+  dispatch_floating(operands.in().dtype, [&]<class S>() {
     if (norm.direction == kernel::Direction::forward) {
-      const ForwardOperands<T> o(operands, norm.eps);
-      launch_teams(job, o.rows, layout_for({o.rows, o.columns}), LayerNormForward<T>{o});
+      const ForwardOperands<S> o(operands, norm.eps);
+      launch_teams(job, o.rows, layout_for({o.rows, o.columns}), LayerNormForward<S>{o});
       return;
     }
-    const BackwardOperands<T> o(operands);
+    const BackwardOperands<S> o(operands);
     if (o.grad_x != nullptr) {
-      launch_teams(job, o.rows, layout_for({o.rows, o.columns}), LayerNormBackward<T>{o});
+      launch_teams(job, o.rows, layout_for({o.rows, o.columns}), LayerNormBackward<S>{o});
     }
     if (o.wants_parameters()) {
-      reduce_lines(job, columns_of(o.rows, o.columns), ParameterGradients<T>{o, true, nullptr});
+      reduce_lines(job, columns_of(o.rows, o.columns), ParameterGradients<S>{o, true, nullptr});
     }
   });
 }
 
 void run(Job& job, const kernel::BatchNorm& norm, const Operands& operands) {
-  dispatch_real(operands.in().dtype, [&]<class T>() {
+  dispatch_floating(operands.in().dtype, [&]<class S>() {
+    using T = Compute<S>;
     if (norm.direction == kernel::Direction::forward) {
-      const ForwardOperands<T> o(operands, norm.eps);
+      const ForwardOperands<S> o(operands, norm.eps);
       if (norm.training) {
         reduce_lines(job, columns_of(o.rows, o.columns),
-                     BatchStatistics<T>{o, norm.momentum, output_or_null<T>(operands, 3),
+                     BatchStatistics<S>{o, norm.momentum, output_or_null<T>(operands, 3),
                                         output_or_null<T>(operands, 4)});
       } else {
         launch_threads(job, o.columns,
-                       RunningStatistics<T>{o, operands.in(3).as<T>(), operands.in(4).as<T>()});
+                       RunningStatistics<S>{o, operands.in(3).as<T>(), operands.in(4).as<T>()});
       }
-      const MatrixPacks<T> packs(o.rows, o.columns);
-      launch_threads(job, packs.thread_count(), BatchNormForward<T>{o, packs});
+      const MatrixPacks<S> packs(o.rows, o.columns);
+      launch_threads(job, packs.thread_count(), BatchNormForward<S>{o, packs});
       return;
     }
-    const BackwardOperands<T> o(operands);
+    const BackwardOperands<S> o(operands);
     auto* means = norm.training && o.grad_x != nullptr ? job.scratch<Flow<T>>(o.columns) : nullptr;
     if (means != nullptr || o.wants_parameters()) {
-      reduce_lines(job, columns_of(o.rows, o.columns), ParameterGradients<T>{o, false, means});
+      reduce_lines(job, columns_of(o.rows, o.columns), ParameterGradients<S>{o, false, means});
     }
     if (o.grad_x != nullptr) {
-      const MatrixPacks<T> packs(o.rows, o.columns);
-      launch_threads(job, packs.thread_count(), BatchNormBackward<T>{o, packs, means});
+      const MatrixPacks<S> packs(o.rows, o.columns);
+      launch_threads(job, packs.thread_count(), BatchNormBackward<S>{o, packs, means});
     }
   });
 }

@@ -1,4 +1,5 @@
-// kernel::Softmax and kernel::CrossEntropy: a team for each line.
+// kernel::Softmax and kernel::CrossEntropy: a team for each line. Lines are stored as S and
+// computed as T.
 
 #include <spool/backends/cuda/lines.h>
 #include <spool/backends/kernels/softmax.h>
@@ -22,26 +23,27 @@ SPOOL_DEVICE Exponentials<T> exponentials_of(Line& line) {
   return {largest, static_cast<T>(line.sum([&](T x) { return std::exp(x - largest); }))};
 }
 
-template <class T>
+template <class S, class T = Compute<S>>
 struct SoftmaxForward {
   MiddleAxis axis;
   bool log;
-  T* out;
-  const T* in;
+  S* out;
+  const S* in;
 
   SPOOL_DEVICE void operator()(int64_t index, const Team& team) const {
     const int64_t start = axis.start_of(index);
-    HeldLine line(team, axis.length(), [&](int64_t i) { return in[start + i * axis.step()]; });
+    HeldLine line(team, axis.length(),
+                  [&](int64_t i) { return widen(in[start + i * axis.step()]); });
     const Exponentials<T> all = exponentials_of<T>(line);
     const T scale = log ? std::log(all.sum) : 1 / all.sum;
     line.each([&](int64_t i, T x) {
       const T shifted = x - all.largest;
-      out[start + i * axis.step()] = log ? shifted - scale : std::exp(shifted) * scale;
+      out[start + i * axis.step()] = convert<S>(log ? shifted - scale : std::exp(shifted) * scale);
     });
   }
 };
 
-template <class T>
+template <class S, class T = Compute<S>>
 struct SoftmaxBackward {
   struct Element {
     T grad;
@@ -50,52 +52,60 @@ struct SoftmaxBackward {
 
   MiddleAxis axis;
   bool log;
-  T* out;
-  const T* grad;
-  const T* y;
+  S* out;
+  const S* grad;
+  const S* y;
 
   SPOOL_DEVICE void operator()(int64_t index, const Team& team) const {
     const int64_t start = axis.start_of(index);
     const auto at = [&](int64_t i) { return start + i * axis.step(); };
-    HeldLine line(team, axis.length(), [&](int64_t i) { return Element{grad[at(i)], y[at(i)]}; });
-    const auto sum =
-        static_cast<T>(line.sum([&](Element e) { return log ? e.grad : e.grad * e.y; }));
+    HeldLine line(team, axis.length(), [&](int64_t i) {
+      return Element{widen(grad[at(i)]), widen(y[at(i)])};
+    });
+    auto sum = static_cast<T>(line.sum([&](Element e) { return log ? e.grad : e.grad * e.y; }));
+    if constexpr (!std::is_same_v<S, T>) {
+      const double total = line.sum([&](Element e) { return log ? std::exp(e.y) : e.y; });
+      if (total > 0) sum /= static_cast<T>(total);
+    }
     line.each([&](int64_t i, Element e) {
-      out[at(i)] = log ? e.grad - std::exp(e.y) * sum : e.y * (e.grad - sum);
+      out[at(i)] = convert<S>(log ? e.grad - std::exp(e.y) * sum : e.y * (e.grad - sum));
     });
   }
 };
 
 /// Writes each row's loss, or if `grad` is given the gradient of its logits.
-template <class T>
+template <class S, class T = Compute<S>>
 struct CrossEntropyRows {
   int64_t classes;
   int64_t ignore_index;
-  const T* logits;
+  const S* logits;
   const int64_t* targets;
   Reporter reporter;
-  T* out = nullptr;
+  T* losses = nullptr;
+  S* grad_logits = nullptr;
   const T* grad = nullptr;
   int64_t grad_step = 0;
   const T* count = nullptr;
 
   SPOOL_DEVICE void operator()(int64_t row, const Team& team) const {
-    const T* x = logits + row * classes;
+    const S* x = logits + row * classes;
     const int64_t target = targets[row];
     const bool counts = target != ignore_index && target >= 0 && target < classes;
-    HeldLine line(team, classes, [&](int64_t i) { return x[i]; });
+    HeldLine line(team, classes, [&](int64_t i) { return widen(x[i]); });
     const Exponentials<T> all = exponentials_of<T>(line);
     if (!counts && target != ignore_index && team.leads()) {
       report(reporter, Fault::Kind::target, target, classes);
     }
     if (grad == nullptr) {
-      if (team.leads()) out[row] = counts ? std::log(all.sum) - (x[target] - all.largest) : 0;
+      if (team.leads())
+        losses[row] = counts ? std::log(all.sum) - (widen(x[target]) - all.largest) : 0;
       return;
     }
     const T scale = grad[row * grad_step] / (count != nullptr ? *count : 1);
     line.each([&](int64_t i, T logit) {
       const T probability = std::exp(logit - all.largest) / all.sum;
-      out[row * classes + i] = counts ? (probability - (i == target ? 1 : 0)) * scale : 0;
+      grad_logits[row * classes + i] =
+          convert<S>(counts ? (probability - (i == target ? 1 : 0)) * scale : 0);
     });
   }
 };
@@ -132,14 +142,14 @@ struct LossTotal {
 void run(Job& job, const kernel::Softmax& softmax, const Operands& operands) {
   const MiddleAxis axis(softmax.outer, softmax.length, softmax.inner);
   const TeamLayout layout = layout_for(axis.lines());
-  dispatch_real(operands.out().dtype, [&]<class T>() {
-    T* out = operands.out().as<T>();
-    const T* in = operands.in().as<T>();
+  dispatch_floating(operands.out().dtype, [&]<class S>() {
+    S* out = operands.out().as<S>();
+    const S* in = operands.in().as<S>();
     if (softmax.pass == kernel::Softmax::Pass::forward) {
-      launch_teams(job, axis.lines().count, layout, SoftmaxForward<T>{axis, softmax.log, out, in});
+      launch_teams(job, axis.lines().count, layout, SoftmaxForward<S>{axis, softmax.log, out, in});
     } else {
       launch_teams(job, axis.lines().count, layout,
-                   SoftmaxBackward<T>{axis, softmax.log, out, in, operands.in(1).as<T>()});
+                   SoftmaxBackward<S>{axis, softmax.log, out, in, operands.in(1).as<S>()});
     }
   });
 }
@@ -152,21 +162,24 @@ void run(Job& job, const kernel::CrossEntropy& entropy, const Operands& operands
   const bool is_forward = entropy.pass == kernel::CrossEntropy::Pass::forward;
   const bool is_mean = entropy.reduction == Reduction::mean;
   const bool reduces = entropy.reduction != Reduction::none;
-  dispatch_real(logits.dtype, [&]<class T>() {
-    T* out = operands.out().as<T>();
-    CrossEntropyRows<T> kernel = {rows.length, entropy.ignore_index, logits.as<T>(), targets,
+  dispatch_floating(logits.dtype, [&]<class S>() {
+    using T = Compute<S>;
+    CrossEntropyRows<S> kernel = {rows.length, entropy.ignore_index, logits.as<S>(), targets,
                                   job.reporter()};
-    kernel.out = is_forward && reduces ? job.scratch<T>(rows.count) : out;
-    if (!is_forward) {
+    if (is_forward) {
+      kernel.losses = reduces ? job.scratch<T>(rows.count) : operands.out().as<T>();
+    } else {
+      kernel.grad_logits = operands.out().as<S>();
       kernel.grad = operands.in(2).as<T>();
       kernel.grad_step = reduces ? 0 : 1;
       kernel.count = is_mean ? operands.in(3).as<T>() : nullptr;
     }
     launch_teams(job, rows.count, layout_for(rows), kernel);
     if (is_forward && reduces) {
-      reduce_lines(job, {1, rows.count},
-                   LossTotal<T>{kernel.out, targets, entropy.ignore_index, out,
-                                is_mean ? operands.out(1).as<T>() : nullptr});
+      reduce_lines(
+          job, {1, rows.count},
+          LossTotal<T>{kernel.losses, targets, entropy.ignore_index, operands.out().as<T>(),
+                       is_mean ? operands.out(1).as<T>() : nullptr});
     }
   });
 }
