@@ -125,6 +125,7 @@ class Engine {
     const int threads = get_num_threads();
     Lock lock(mutex_);
     cores_ = threads;
+    program_core_ = cpu::current_core();
     graph_.add(launch, threads, issuer);
     // One more than it has added, so that the queue shrinks and the op still returns at once.
     for (int helped = 0; helped < 2; ++helped) {
@@ -228,13 +229,14 @@ class Engine {
   }
 
   /// Starts the next task of a lane on this thread, and returns when it has finished.
-  void run(Lock& lock, Lane lane) {
+  void run(Lock& lock, Lane lane, int avoided_core = -1) {
     Task& task = graph_.take(lane);
     ++running(lane);
     call_threads();
     std::exception_ptr error;
     if (!task.failure) {
       lock.unlock();
+      if (cpu::current_core() == avoided_core) const cpu::OffThisCore moved(pthread_self());
       try {
         const cpu::ThreadLimit limit(task.threads);
         task.launch.run();
@@ -263,7 +265,7 @@ class Engine {
     if (workers.idle > 0) return workers.signal.wake_one();
     if (workers.size >= most) return;
     try {
-      std::thread([this, role] { work(role); }).detach();
+      cpu::start_worker([this, role] { work(role); });
     } catch (const std::system_error&) {
       return;  // whoever waits for the task will run it
     }
@@ -272,7 +274,6 @@ class Engine {
   }
 
   void work(Role role) {
-    cpu::adopt_process_affinity();
 #ifdef SCHED_BATCH
     // A worker that wakes must not push aside the thread that issues.
     const sched_param no_priority = {};
@@ -283,7 +284,7 @@ class Engine {
     while (true) {
       if (const std::optional<Lane> lane = lane_for(role)) {
         --workers.idle;
-        run(lock, *lane);
+        run(lock, *lane, cores_ > 1 ? program_core_ : -1);
         ++workers.idle;
         continue;
       }
@@ -297,6 +298,7 @@ class Engine {
   bool has_spare_core() { return cores_ > 1 && running(Lane::team) == 0; }
 
   void help_or_wait(Lock& lock) {
+    program_core_ = cpu::current_core();
     if (waiter_may_start_single()) return run(lock, Lane::single);
     call_threads();
     for (const Role role : {Role::cpu_worker, Role::gpu_feeder}) {
@@ -346,6 +348,8 @@ class Engine {
   Threads* const threads_ = new Threads;
   /// The thread count when work was last issued.
   int cores_ = 1;
+  /// Where a thread that issues or waits was last seen.
+  int program_core_ = -1;
 };
 
 SPOOL_THREAD_LOCAL bool is_in_scope = false;

@@ -26,6 +26,22 @@ std::optional<int> quota_of(const std::string& folder) {
 }
 
 #ifdef __linux__
+bool are_equal(const cpu_set_t& a, const cpu_set_t& b) { return CPU_EQUAL(&a, &b); }
+
+// These two are empty on a machine with more cores than a cpu_set_t holds.
+
+cpu_set_t mask_of(pthread_t thread) {
+  cpu_set_t mask = {};
+  pthread_getaffinity_np(thread, sizeof mask, &mask);
+  return mask;
+}
+
+cpu_set_t mask_of_main_thread() {
+  cpu_set_t mask = {};
+  sched_getaffinity(getpid(), sizeof mask, &mask);
+  return mask;
+}
+
 cpu_set_t mask_of_place(int place) {
   std::vector<int> cores(omp_get_place_num_procs(place));
   omp_get_place_proc_ids(place, cores.data());
@@ -36,12 +52,10 @@ cpu_set_t mask_of_place(int place) {
 
 /// The main thread's mask. Under OMP_PROC_BIND, OpenMP has narrowed that to the first of its
 /// places, which together are what the process was given.
-std::optional<cpu_set_t> process_mask() {
-  cpu_set_t mask = {};
-  if (sched_getaffinity(getpid(), sizeof mask, &mask) != 0) return std::nullopt;
+cpu_set_t process_mask() {
+  cpu_set_t mask = mask_of_main_thread();
   if (omp_get_proc_bind() == omp_proc_bind_false || omp_get_num_places() == 0) return mask;
-  const cpu_set_t first = mask_of_place(0);
-  if (!CPU_EQUAL(&mask, &first)) return mask;
+  if (!are_equal(mask, mask_of_place(0))) return mask;
   for (int place = 1; place < omp_get_num_places(); ++place) {
     const cpu_set_t more = mask_of_place(place);
     CPU_OR(&mask, &mask, &more);
@@ -74,17 +88,47 @@ std::optional<int> cpu_quota(const std::string& membership, const std::string& m
 int usable_cores() {
   auto cores = static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
 #ifdef __linux__
-  if (const std::optional<cpu_set_t> mask = process_mask()) cores = CPU_COUNT(&*mask);
+  if (const cpu_set_t mask = process_mask(); CPU_COUNT(&mask) > 0) cores = CPU_COUNT(&mask);
 #endif
   return std::min(cores, cpu_quota().value_or(cores));
 }
 
-void adopt_process_affinity() {
 #ifdef __linux__
-  if (const std::optional<cpu_set_t> mask = process_mask()) {
-    sched_setaffinity(0, sizeof *mask, &*mask);
+int current_core() { return sched_getcpu(); }
+
+OffThisCore::OffThisCore(pthread_t thread)
+    : thread_(thread),
+      main_threads_(mask_of_main_thread()),
+      allowed_(mask_of(thread)),
+      narrowed_(allowed_) {
+  CPU_CLR(current_core(), &narrowed_);
+  is_narrowed_ = CPU_COUNT(&narrowed_) > 0 && !are_equal(narrowed_, allowed_) &&
+                 pthread_setaffinity_np(thread, sizeof narrowed_, &narrowed_) == 0;
+}
+
+OffThisCore::~OffThisCore() {
+  // Whoever has meanwhile pinned the thread, or the whole process, has the last word.
+  if (is_narrowed_ && are_equal(mask_of_main_thread(), main_threads_) &&
+      are_equal(mask_of(thread_), narrowed_)) {
+    pthread_setaffinity_np(thread_, sizeof allowed_, &allowed_);
   }
+}
+#else
+int current_core() { return -1; }
+OffThisCore::OffThisCore(pthread_t) {}
+OffThisCore::~OffThisCore() = default;
 #endif
+
+pthread_t start_worker(std::function<void()> body) {
+  std::thread worker(std::move(body));
+  const pthread_t handle = worker.native_handle();
+#ifdef __linux__
+  const cpu_set_t mask = process_mask();
+  pthread_setaffinity_np(handle, sizeof mask, &mask);
+#endif
+  { const OffThisCore elsewhere(handle); }
+  worker.detach();
+  return handle;
 }
 
 }  // namespace spool::detail::cpu

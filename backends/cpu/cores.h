@@ -2,6 +2,10 @@
 
 // Which cores the process may use, as its affinity mask and its container say.
 
+#include <pthread.h>
+#include <sched.h>
+
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -15,7 +19,31 @@ int usable_cores();
 std::optional<int> cpu_quota(const std::string& membership = "/proc/self/cgroup",
                              const std::string& mount = "/sys/fs/cgroup");
 
-/// Gives a new thread the process's affinity mask in place of its creator's, which may be one core.
-void adopt_process_affinity();
+/// The core that this thread is on, or -1 if the system does not say.
+int current_core();
+
+/// Keeps `thread` off the calling thread's core for the length of the scope, which should be
+/// microseconds. A scheduler may start or wake a worker on its caller's core, and leave the two to
+/// take turns there for milliseconds. A mask that was set from outside is never widened.
+class OffThisCore {
+ public:
+  [[nodiscard]] explicit OffThisCore(pthread_t thread);
+  ~OffThisCore();
+  OffThisCore(const OffThisCore&) = delete;
+  OffThisCore& operator=(const OffThisCore&) = delete;
+
+ private:
+#ifdef __linux__
+  pthread_t thread_;
+  cpu_set_t main_threads_;
+  cpu_set_t allowed_;
+  cpu_set_t narrowed_;
+  bool is_narrowed_;
+#endif
+};
+
+/// Starts a detached thread, with the process's affinity mask and not its creator's, which may be
+/// one core. Throws std::system_error if the system has no thread to give.
+pthread_t start_worker(std::function<void()> body);
 
 }  // namespace spool::detail::cpu

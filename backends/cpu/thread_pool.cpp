@@ -32,12 +32,17 @@ enum class State { idle, offered, running };
 /// Where the caller and one worker meet.
 class alignas(cache_line) Slot {
  public:
-  void set(State state) {
-    state_ = state;
+  void offer(const Loop& offered) {
+    loop = offered;
+    state_ = State::offered;
     if (sleepers_ == 0) return;
-    // Locking orders this after the sleeper's last look at the state.
-    { const std::lock_guard lock(mutex_); }
-    changed_.notify_all();
+    const OffThisCore elsewhere(worker);
+    wake();
+  }
+
+  void finish() {
+    state_ = State::idle;
+    if (sleepers_ > 0) wake();
   }
 
   /// Both sides may try to take an offer, and one succeeds.
@@ -68,10 +73,17 @@ class alignas(cache_line) Slot {
 
   /// How many of this slot's tasks have been started.
   std::atomic<int> started{0};
+  pthread_t worker = {};
   /// On the state's cache line, so that one miss brings both.
   alignas(cache_line) Loop loop = {};
 
  private:
+  void wake() {
+    // Locking orders this after the sleeper's last look at the state.
+    { const std::lock_guard lock(mutex_); }
+    changed_.notify_all();
+  }
+
   std::atomic<State> state_{State::idle};
   std::atomic<int> sleepers_{0};
   std::mutex mutex_;
@@ -89,10 +101,7 @@ class Pool {
     for (int i = 0; loop.tasks_each > 1 && i < loop.threads; ++i) {
       slots_[i]->started.store(0, std::memory_order_relaxed);
     }
-    for (int i = 1; i < loop.threads; ++i) {
-      slots_[i]->loop = loop;
-      slots_[i]->set(State::offered);
-    }
+    for (int i = 1; i < loop.threads; ++i) slots_[i]->offer(loop);
     work(loop, 0);
     for (int i = 1; i < loop.threads; ++i) {
       if (slots_[i]->take_offer(State::idle)) work(loop, i);
@@ -109,7 +118,8 @@ class Pool {
     try {
       for (; slot_count_ < count; ++slot_count_) {
         slots_[slot_count_] = std::make_unique<Slot>();
-        if (slot_count_ > 0) std::thread(&Pool::serve, this, slot_count_).detach();
+        if (slot_count_ == 0) continue;
+        slots_[slot_count_]->worker = start_worker([this, number = slot_count_] { serve(number); });
       }
     } catch (const std::system_error&) {
       return false;
@@ -118,13 +128,12 @@ class Pool {
   }
 
   void serve(int number) {
-    adopt_process_affinity();
     Slot& slot = *slots_[number];
     for (;;) {
       slot.wait_for(State::offered);
       if (!slot.take_offer(State::running)) continue;
       work(slot.loop, number);
-      slot.set(State::idle);
+      slot.finish();
     }
   }
 

@@ -1,5 +1,6 @@
 // Times the asynchronous engine, and prints each figure beside its target.
 
+#include <spool/backends/cpu/cores.h>
 #include <spool/spool.h>
 
 #include <algorithm>
@@ -72,6 +73,7 @@ void time_chains(const char* name, const sp::Tensor& start,
     };
     return seconds_for([&] {
       std::thread other(chain);
+      { const sp::detail::cpu::OffThisCore elsewhere(other.native_handle()); }
       chain();
       other.join();
     });

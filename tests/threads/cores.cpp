@@ -61,6 +61,15 @@ std::vector<int> cores_of_worker() {
   return cores;
 }
 
+void wait_until_others_sleep() {
+  for (const pid_t thread : all_threads()) {
+    const std::string path = "/proc/self/task/" + std::to_string(thread) + "/stat";
+    for (std::string id, name, state; thread != gettid() && state != "S";) {
+      std::ifstream(path) >> id >> name >> state;
+    }
+  }
+}
+
 /// The quota that a made-up /proc/self/cgroup and /sys/fs/cgroup give, or 0.
 int quota_from(const std::string& membership, const std::map<std::string, std::string>& files) {
   const fs::path root = fs::temp_directory_path() / ("spool-cgroup-" + std::to_string(getpid()));
@@ -84,6 +93,7 @@ TEST_CASE("threads that are pinned from outside stay pinned") {
     CHECK(holds_in_child([&] {
       set_num_threads(2);
       cores_of_worker();
+      wait_until_others_sleep();
       for (const pid_t thread : all_threads()) pin(thread, core);
       const bool worker_stays = cores_of_worker() == std::vector{core};
       conv2d(ones({4, 32, 16, 16}), ones({32, 32, 3, 3}));
@@ -91,6 +101,22 @@ TEST_CASE("threads that are pinned from outside stay pinned") {
       return worker_stays && std::all_of(threads.begin(), threads.end(), [&](pid_t thread) {
                return cores_of(thread) == std::vector{core};
              });
+    }));
+  }
+}
+
+TEST_CASE("a worker that alone is pinned stays pinned, and one that is not keeps every core") {
+  for (const int core : cores_of(0)) {
+    CHECK(holds_in_child([&] {
+      set_num_threads(2);
+      const std::vector<int> at_first = cores_of_worker();
+      wait_until_others_sleep();
+      if (cores_of_worker() != at_first) return false;
+      wait_until_others_sleep();
+      for (const pid_t thread : all_threads()) {
+        if (thread != gettid()) pin(thread, core);
+      }
+      return cores_of_worker() == std::vector{core};
     }));
   }
 }
