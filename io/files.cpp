@@ -1,3 +1,4 @@
+#include <spool/io/extensions.h>
 #include <spool/io/files.h>
 #include <spool/io/formats.h>
 #include <spool/io/text.h>
@@ -68,6 +69,8 @@ void write(Sink& sink, const TensorMap& tensors, FileFormat format) {
 
 void save(const std::string& path, const TensorMap& tensors) {
   check_local_path(path, "serialize(tensors)");
+  check_extension(path, {".safetensors", ".npy", ".npz"},
+                  "save tensors as .safetensors, .npy or .npz, and a table with write_csv");
   AtomicFile file(path);
   write(file, tensors,
         has_extension(path, ".npy")   ? FileFormat::npy

@@ -13,7 +13,8 @@ namespace spool {
 enum class FileFormat : uint8_t { safetensors, npy, npz };
 
 /// Writes a tensor, a list or a map as .npy or .npz by the extension, and otherwise as
-/// safetensors. Whatever goes wrong, the path holds the whole old file or the whole new one.
+/// safetensors. Another format's extension, such as .pt, is an error. Whatever goes wrong, the path
+/// holds the whole old file or the whole new one.
 void save(const std::string& path, const TensorMap& tensors);
 /// Reads safetensors, .npy, .npz, IDX (gzipped or not) or MXNet's format, told apart by content.
 TensorMap load(const std::string& path);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <spool/io/formats.h>
 #include <spool/io/text.h>
+#include <spool/io/zip_names.h>
 #include <spool/tensor/fail.h>
 #include <unistd.h>
 #include <zip.h>
@@ -59,7 +60,8 @@ class Member final : public Source {
   std::unique_ptr<zip_file_t, Releaser<zip_fclose>> file_;
 };
 
-TensorMap read_members(const std::string& name, zip_t* archive, uint64_t archive_size) {
+TensorMap read_members(const std::string& name, zip_t* archive, uint64_t archive_size,
+                       const ReadAt& read_at) {
   const auto count = static_cast<uint64_t>(zip_get_num_entries(archive, 0));
   if (count > max_tensors) {
     fail("{}: it has {} arrays, and spool reads at most {} from a file", name, count, max_tensors);
@@ -84,6 +86,7 @@ TensorMap read_members(const std::string& name, zip_t* archive, uint64_t archive
     Member member(fmt::format("{}: {}", name, shown(path)), archive, status);
     insert_loaded(tensors, member, path.substr(0, path.size() - suffix.size()), read_npy(member));
   }
+  check_zip_names(name, archive_size, read_at);
   return tensors;
 }
 
@@ -161,7 +164,9 @@ TensorMap read_npz(const FileSource& file) {
     zip_error_set(&error, code, errno);
     refuse_archive(file.name(), zip_error_strerror(&error));
   }
-  return read_members(file.name(), archive.get(), *file.size());
+  return read_members(
+      file.name(), archive.get(), *file.size(),
+      [&](int64_t offset, char* target, int64_t count) { file.read_at(offset, target, count); });
 }
 
 TensorMap read_npz(const std::string& name, std::string_view bytes) {
@@ -169,7 +174,9 @@ TensorMap read_npz(const std::string& name, std::string_view bytes) {
   const Archive archive = open_archive(
       zip_source_buffer_create(bytes.data(), bytes.size(), 0, &error), ZIP_RDONLY, error);
   if (!archive) refuse_archive(name, zip_error_strerror(&error));
-  return read_members(name, archive.get(), bytes.size());
+  return read_members(
+      name, archive.get(), bytes.size(),
+      [&](int64_t offset, char* target, int64_t count) { bytes.copy(target, count, offset); });
 }
 
 void write_npz(Sink& sink, const TensorMap& tensors) {

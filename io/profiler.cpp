@@ -1,5 +1,6 @@
 #include <spool/backends/engine.h>
 #include <spool/backends/recording.h>
+#include <spool/io/extensions.h>
 #include <spool/io/profiler.h>
 #include <spool/io/sink.h>
 #include <spool/tensor/fail.h>
@@ -86,6 +87,7 @@ std::string Profiler::table() const {
 }
 
 void Profiler::save_trace(const std::string& path) const {
+  detail::io::check_extension(path, {".json", ".txt"}, "save a trace as .json");
   const Recording recording = settled(*recording_, true);
   // One event at a time, since a tree of them all would take ten times the memory of their text.
   std::string text = fmt::format(R"({{"otherData":{{"dropped_events":{}}},"traceEvents":[)",

@@ -43,8 +43,9 @@ class HeaderReader {
 
   bool start_object(std::size_t) { return ++depth_ <= 2 || unexpected("an object"); }
   bool start_array(std::size_t) {
-    if (depth_++ != 2 || in_metadata_) return unexpected("a list");
-    if (key_ != "shape" && key_ != "data_offsets") return unexpected("a list");
+    if (depth_++ != 2 || in_metadata_ || (key_ != "shape" && key_ != "data_offsets")) {
+      return unexpected("a list");
+    }
     list_ = &(key_ == "shape" ? entries.back().shape : entries.back().offsets).emplace();
     return true;
   }
@@ -52,8 +53,11 @@ class HeaderReader {
   bool end_array() { return --depth_ >= 0; }
 
   bool key(const std::string& key) {
+    if (depth_ > 2) return true;
     key_ = key;
-    if (depth_ > 1) return true;
+    in_unknown_field_ =
+        depth_ == 2 && !in_metadata_ && key != "dtype" && key != "shape" && key != "data_offsets";
+    if (depth_ == 2) return true;
     in_metadata_ = key == metadata_key;
     if (!in_metadata_) entries.push_back({key, "tensor " + shown(key)});
     if (entries.size() > max_tensors) {
@@ -74,7 +78,8 @@ class HeaderReader {
          entries.back().what, shown(value));
   }
   bool number_unsigned(uint64_t value) {
-    if (depth_ != 3 || value > INT64_MAX) return unexpected(std::to_string(value));
+    if (in_unknown_field_ || depth_ != 3 || value > INT64_MAX)
+      return unexpected(std::to_string(value));
     append_size(*list_, static_cast<int64_t>(value), source_, entries.back().what);
     return true;
   }
@@ -89,7 +94,9 @@ class HeaderReader {
   }
 
  private:
+  /// The format lets a tensor's entry have further fields, which may hold anything.
   bool unexpected(std::string_view what) const {
+    if (in_unknown_field_) return true;
     fail("{}: the safetensors header may not have {} under {}; the file is damaged", source_.name(),
          what, shown(key_));
   }
@@ -98,6 +105,7 @@ class HeaderReader {
   std::map<std::string, std::string>& metadata_;
   int depth_ = 0;
   bool in_metadata_ = false;
+  bool in_unknown_field_ = false;
   std::string key_;
   Shape* list_ = nullptr;
 };

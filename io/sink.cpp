@@ -1,6 +1,5 @@
 #include <fcntl.h>
 #include <spool/io/sink.h>
-#include <spool/io/text.h>
 #include <spool/tensor/fail.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -98,11 +97,6 @@ void AtomicFile::write_at(int64_t offset, std::string_view bytes) {
 
 void AtomicFile::refuse() const {
   fail("{}: cannot write it: {}; nothing was changed", name(), std::strerror(errno));
-}
-
-bool has_extension(std::string_view path, std::string_view extension) {
-  return path.size() >= extension.size() &&
-         equals_ignoring_case(path.substr(path.size() - extension.size()), extension);
 }
 
 }  // namespace spool::detail::io

@@ -62,7 +62,4 @@ class AtomicFile final : public Sink {
   int descriptor_ = -1;
 };
 
-/// Whether `path` ends in `extension`, in any case.
-bool has_extension(std::string_view path, std::string_view extension);
-
 }  // namespace spool::detail::io

@@ -42,6 +42,12 @@ class GzipSource final : public Source {
       }
       if (between_members_) {
         if (stream_.avail_in == 0) break;
+        // Tapes and block devices pad a file with zeros, which gzip itself passes over.
+        if (*stream_.next_in == 0) {
+          ++stream_.next_in;
+          --stream_.avail_in;
+          continue;
+        }
         inflateReset(&stream_);
       }
       const int status = inflate(&stream_, Z_NO_FLUSH);

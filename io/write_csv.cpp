@@ -2,6 +2,7 @@
 #include <spool/io/column_data.h>
 #include <spool/io/csv.h>
 #include <spool/io/csv_scanner.h>
+#include <spool/io/extensions.h>
 #include <spool/io/sink.h>
 #include <spool/io/source.h>
 
@@ -69,9 +70,8 @@ void write_rows(const Table& table, const WriteCsvOptions& options,
 
 void write_csv(const std::string& path, const Table& table, const WriteCsvOptions& options) {
   check_local_path(path, "write_csv(stream, table)");
-  if (has_extension(path, ".gz")) {
-    fail("{}: write_csv does not compress; write a .csv and run gzip on it", path);
-  }
+  check_extension(path, {".csv", ".tsv", ".txt"},
+                  "write_csv does not compress or convert, so write a .csv");
   AtomicFile file(path);
   write_rows(table, options, [&](std::string_view text) { file.write(text); });
   file.commit();

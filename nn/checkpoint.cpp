@@ -1,3 +1,4 @@
+#include <spool/io/extensions.h>
 #include <spool/io/files.h>
 #include <spool/nn/checkpoint.h>
 #include <spool/ops/creation.h>
@@ -72,9 +73,7 @@ CheckpointPart::CheckpointPart(std::string part_name, int64_t& counter)
 
 void save_checkpoint(const std::string& path, ModuleRef model,
                      const std::vector<CheckpointPart>& parts) {
-  if (path.ends_with(".npy") || path.ends_with(".npz")) {
-    fail("save_checkpoint: {} names a NumPy file, but a checkpoint is safetensors", path);
-  }
+  detail::io::check_extension(path, {".safetensors"}, "save a checkpoint as .safetensors");
   TensorMap file = state_dict(model);
   file.metadata()[version_key] = version;
   for (const CheckpointPart& part : with_default_generator("save_checkpoint", parts)) {

@@ -158,6 +158,25 @@ TEST_CASE("what cannot be saved is refused") {
   CHECK_REFUSED(sp::load(folder.path("")), "folder");
 }
 
+TEST_CASE("an extension that names another format is refused, and nothing is written") {
+  const sp::Tensor x = sp::ones({1});
+  const Folder folder;
+  for (const char* name : {"x.png", "x.CSV", "x.pt", "x.Pth", "x.pkl", "x.json", "x.txt", "x.h5",
+                           "x.onnx", "x.npy.gz", "x.mat", "x.pth.tar"}) {
+    CHECK_REFUSED(sp::save(folder.path(name), x), name, "another format", ".safetensors");
+  }
+  for (const char* name : {"t.xlsx", "t.csv.GZ", "t.npy"}) {
+    CHECK_REFUSED(sp::write_csv(folder.path(name), sp::Table({{"a", x}})), name, "write a .csv");
+  }
+  CHECK(folder.file_count() == 0);
+  for (const char* name : {"x", "x.bin", "x.ckpt", "x.params", "x.pt.1", "script"}) {
+    sp::save(folder.path(name), x);
+    CHECK(folder.read(name) == sp::serialize(x));
+  }
+  sp::save(folder.path("x.NPY"), x);
+  CHECK(folder.read("x.NPY") == sp::serialize(x, FileFormat::npy));
+}
+
 TEST_CASE("a failed or killed save leaves the old file whole") {
   const sp::Tensor large = sp::tensor(Numbers(4096, 1));
   for (const std::string name : {"w.safetensors", "w.npy", "w.npz"}) {
@@ -227,6 +246,65 @@ TEST_CASE("npz") {
   CHECK_REFUSED(sp::deserialize(flipped), "CRC");
   bytes.replace(bytes.rfind(".npy"), 4, ".pkl");
   CHECK_REFUSED(sp::deserialize(bytes), "0.pkl", "safetensors");
+}
+
+TEST_CASE("an npz whose directory and header name a member differently is refused") {
+  const std::string bytes =
+      sp::serialize({{"a", sp::ones({2})}, {"b", sp::ones({3})}}, FileFormat::npz);
+  for (const std::size_t name : {bytes.find("b.npy"), bytes.rfind("b.npy")}) {
+    std::string renamed = bytes;
+    renamed[name] = 'c';
+    CHECK_REFUSED(sp::deserialize(renamed), "b.npy", "c.npy", "damaged");
+    CHECK_REFUSED(sp::load(Folder().write("x.npz", renamed)), "x.npz", "b.npy", "c.npy");
+  }
+}
+
+TEST_CASE("an npz may keep its sizes and offsets in zip64 records") {
+  const std::string small = sp::serialize(sp::tensor({1.5F}), FileFormat::npz);
+  const std::size_t start = small.find("PK\1\2");
+  std::string header = small.substr(start, 46);
+  uint32_t size = 0;
+  std::memcpy(&size, &header[20], sizeof size);
+  header.replace(20, 8, 8, '\xFF').replace(30, 2, pack(uint16_t{28})).replace(42, 4, 4, '\xFF');
+  header += "0.npy" + pack(uint16_t{1}, uint16_t{24}, uint64_t{size}, uint64_t{size}, uint64_t{0});
+  std::string bytes = small.substr(0, start) + header;
+  const uint64_t end = bytes.size();
+  const uint64_t one = 1;
+  bytes += "PK\6\6" + pack(uint64_t{44}, uint16_t{45}, uint16_t{45}, 0, 0, one, one, end - start,
+                           uint64_t{start});
+  bytes += "PK\6\7" + pack(0, end, 1) + "PK\5\6" + pack(0, -1, -1, -1, uint16_t{2}) + "hi";
+  CHECK(values(only_tensor(bytes)) == Numbers{1.5});
+  bytes[bytes.find("0.npy")] = '1';
+  CHECK_REFUSED(only_tensor(bytes), "0.npy", "1.npy");
+}
+
+TEST_CASE("an unknown field of a safetensors entry is passed over") {
+  for (const std::string value :
+       {"1", "-1", "1.5", "null", "true", "\"F32\"", "[]", "[7,[8],\"x\"]", "{}",
+        R"({"dtype":"F32","shape":[9],"a":{"data_offsets":[3,4]}})"}) {
+    const std::string field = "\"note\":" + value;
+    const sp::TensorMap loaded = sp::deserialize(
+        safetensors(R"({"a":{)" + field + R"(,"dtype":"U8","shape":[1],"data_offsets":[0,1]},)" +
+                        R"("b":{"dtype":"U8","shape":[1],"data_offsets":[1,2],)" + field +
+                        R"(},"__metadata__":{"k":"v"}})",
+                    "\1\2"));
+    CHECK(loaded.names() == Texts{"a", "b"});
+    CHECK(values(loaded.at("a")) == Numbers{1});
+    CHECK(values(loaded.at("b")) == Numbers{2});
+    CHECK(loaded.metadata().at("k") == "v");
+  }
+  CHECK_REFUSED(sp::deserialize(safetensors(R"({"a":{"note":1},"b":1})", "")), "may not have 1");
+  CHECK_REFUSED(sp::deserialize(safetensors(R"({"a":{"note":1,"shape":{}}})", "")), "an object");
+}
+
+TEST_CASE("zeros may follow gzip data, and nothing else may") {
+  const std::string bytes = gzip("\0\0\x08\1\0\0\0\1\7"s);
+  for (const std::size_t count : {1, 512, 200'000}) {
+    const std::string zeros(count, '\0');
+    CHECK(values(only_tensor(bytes + zeros)) == Numbers{7});
+    CHECK(summary(read(gzip("a\n1\n") + zeros + gzip("2\n") + zeros)) == "a integer 1|2");
+    CHECK_REFUSED(only_tensor(bytes + zeros + "junk"), "gzip data is damaged");
+  }
 }
 
 TEST_CASE("safetensors") {
