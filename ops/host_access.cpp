@@ -60,6 +60,14 @@ void* Tensor::data_ptr() const { return detail::wait_for(*this).data; }
 
 void* Tensor::typed_data(DType wanted) const {
   check_dtype("data_ptr", *this, wanted);
+  // A typed pointer gets indexed, and an op such as conv2d chooses its result's layout itself.
+  if (!is_contiguous()) {
+    fail(
+        "data_ptr: the tensor of shape {} has strides {}, so it is not row-major; call "
+        "contiguous() first, index it through an accessor, or use the untyped data_ptr() with "
+        "strides()",
+        shape(), strides());
+  }
   return data_ptr();
 }
 

@@ -77,6 +77,19 @@ TEST_CASE("two blobs over one array count as overlapping") {
   CHECK(data == expected);
 }
 
+TEST_CASE("a typed pointer needs a row-major tensor") {
+  const Tensor x = sp::arange(6.0).reshape({2, 3});
+  const Tensor convolved = sp::conv2d(sp::ones({1, 2, 4, 4}), sp::ones({3, 2, 1, 1}));
+  for (const Tensor& other : {x.t(), x.select(1, 0), x[0].expand({2, 3}), convolved}) {
+    for (const char* remedy : {"contiguous()", "accessor", "untyped data_ptr()"}) {
+      CHECK_THROWS_WITH_AS(other.data_ptr<float>(), Contains(remedy), sp::Error);
+    }
+  }
+  CHECK(x.t().data_ptr() == x.data_ptr<float>());
+  CHECK(x.t().contiguous().data_ptr<float>()[1] == 3);
+  CHECK(x[1].unsqueeze(0).t().data_ptr<float>()[1] == 4);
+}
+
 TEST_CASE("an accessor reads and writes any layout") {
   const Tensor x = sp::arange(6.0).reshape({2, 3});
   const Tensor transposed = x.t();
