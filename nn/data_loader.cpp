@@ -1,13 +1,14 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/nn/data_loader.h>
 #include <spool/ops/creation.h>
+#include <spool/ops/generator.h>
 #include <spool/ops/shaping.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
-#include <exception>
+#include <future>
 #include <limits>
 #include <mutex>
 #include <thread>
@@ -31,9 +32,7 @@ class Prefetcher {
   using Maker = std::function<std::vector<Tensor>(int64_t batch)>;
 
   Prefetcher(Maker make, int64_t first, int64_t last, int64_t depth)
-      : thread_([=, this, make = std::move(make), device = default_device()] {
-          work(make, first, last, depth, device);
-        }) {}
+      : thread_([=, this, make = std::move(make)] { work(make, first, last, depth); }) {}
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
   ~Prefetcher() {
@@ -44,15 +43,23 @@ class Prefetcher {
   /// Throws what making this batch threw.
   std::vector<Tensor> take() {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return !ready_.empty() || error_; });
-    if (ready_.empty()) std::rethrow_exception(error_);
-    std::vector<Tensor> batch = std::move(ready_.front());
+    changed_.wait(lock, [&] { return !ready_.empty(); });
+    Outcome batch = std::move(ready_.front());
     ready_.pop_front();
     changed_.notify_all();
-    return batch;
+    return batch.get();
   }
 
  private:
+  /// A batch, or what making it threw.
+  using Outcome = std::future<std::vector<Tensor>>;
+
+  static Outcome outcome_of(const Maker& make, int64_t position) {
+    std::packaged_task<std::vector<Tensor>(int64_t)> task(make);
+    task(position);
+    return task.get_future();
+  }
+
   template <class Change>
   void update(const Change& change) {
     const std::lock_guard lock(mutex_);
@@ -66,22 +73,16 @@ class Prefetcher {
     return !stopping_;
   }
 
-  void work(const Maker& make, int64_t first, int64_t last, int64_t depth, Device device) {
-    try {
-      const DeviceScope scope(device);
-      for (int64_t position = first; position < last && wait_for_room(depth); ++position) {
-        std::vector<Tensor> batch = make(position);
-        update([&] { ready_.push_back(std::move(batch)); });
-      }
-    } catch (...) {
-      update([&] { error_ = std::current_exception(); });
+  void work(const Maker& make, int64_t first, int64_t last, int64_t depth) {
+    for (int64_t position = first; position < last && wait_for_room(depth); ++position) {
+      Outcome batch = outcome_of(make, position);
+      update([&] { ready_.push_back(std::move(batch)); });
     }
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::vector<Tensor>> ready_;
-  std::exception_ptr error_;
+  std::deque<Outcome> ready_;
   bool stopping_ = false;
   std::thread thread_;
 };
@@ -89,7 +90,7 @@ class Prefetcher {
 }  // namespace
 
 struct Batches::State {
-  State(int64_t sample_count, bool draws, const nn::DataLoaderOptions& loader_options)
+  State(int64_t sample_count, bool has_dataset, const nn::DataLoaderOptions& loader_options)
       : options(loader_options), samples(sample_count) {
     if (options.batch_size < 1 || options.prefetch < 0 || samples < 0) {
       fail(
@@ -99,7 +100,7 @@ struct Batches::State {
     }
     if (options.seed) {
       seed = *options.seed;
-    } else if (options.shuffle || draws) {
+    } else if (options.shuffle || has_dataset) {
       seed = randint(0, std::numeric_limits<int64_t>::max(), {}, {.device = Device::cpu()})
                  .item<uint64_t>();
     }
@@ -115,14 +116,15 @@ struct Batches::State {
     order = Tensor();
     epoch = new_epoch;
     position = new_position;
+    resuming = false;
   }
 
   std::vector<Tensor> stack_samples(const Tensor& indices) const {
     const uint64_t epoch_seed = derive_seed(seed, epoch);
     std::vector<std::vector<Tensor>> fields;
     for (const int64_t index : indices.to_vector<int64_t>()) {
-      Generator generator(derive_seed(epoch_seed, index));
-      const std::vector<Tensor> sample = get(index, generator);
+      const GeneratorScope scope(derive_seed(epoch_seed, index));
+      const std::vector<Tensor> sample = get(index);
       fields.resize(sample.size());
       for (size_t i = 0; i < sample.size(); ++i) {
         if (!fields[i].empty() && fields[i][0].shape() != sample[i].shape()) {
@@ -167,20 +169,18 @@ struct Batches::State {
       Generator generator(derive_seed(seed, epoch));
       order = randperm(samples, generator, {.device = Device::cpu()});
     }
-    if (options.prefetch == 0) return make(position);
-    if (!prefetcher) {
-      const auto maker = [this, recording = is_grad_enabled()](int64_t batch_position) {
+    if (options.prefetch > 0 && !prefetcher) {
+      const auto maker = [this, recording = is_grad_enabled(),
+                          device = default_device()](int64_t batch_position) {
         const GradMode mode(recording);
+        const DeviceScope scope(device);
         return make(batch_position);
       };
       prefetcher = std::make_unique<Prefetcher>(maker, position, size(), options.prefetch);
     }
-    try {
-      return prefetcher->take();
-    } catch (...) {
-      prefetcher.reset();  // so that the next call tries this batch again
-      throw;
-    }
+    // The position moves first, so that a batch that throws is not tried again.
+    const int64_t taken = position++;
+    return prefetcher ? prefetcher->take() : make(taken);
   }
 
   nn::DataLoaderOptions options;
@@ -192,7 +192,7 @@ struct Batches::State {
 
   uint64_t seed = 0;
   int64_t epoch = 0;
-  /// The batches of this epoch that were handed out.
+  /// The batches of this epoch that were handed out, or that threw.
   int64_t position = 0;
   /// Whether the next loop finishes this epoch rather than starting another.
   bool resuming = false;
@@ -201,7 +201,8 @@ struct Batches::State {
   std::unique_ptr<Prefetcher> prefetcher;
 };
 
-Batches::Batches(std::vector<Tensor> tensors, const nn::DataLoaderOptions& options) {
+Batches::Batches(std::vector<Tensor> tensors, const nn::DataLoaderOptions& options)
+    : state_("DataLoader") {
   for (const Tensor& tensor : tensors) {
     if (tensor.ndim() == 0 || tensor.size(0) != tensors[0].size(0)) {
       fail("DataLoader: each tensor needs a row for each sample, but two are {} and {}",
@@ -212,8 +213,8 @@ Batches::Batches(std::vector<Tensor> tensors, const nn::DataLoaderOptions& optio
   state_->tensors = std::move(tensors);
 }
 
-Batches::Batches(int64_t samples, Getter get, bool draws, const nn::DataLoaderOptions& options)
-    : state_(std::make_unique<State>(samples, draws, options)) {
+Batches::Batches(int64_t samples, Getter get, const nn::DataLoaderOptions& options)
+    : state_("DataLoader", std::make_unique<State>(samples, true, options)) {
   state_->get = std::move(get);
 }
 
@@ -234,14 +235,14 @@ void Batches::begin_epoch() {
 }
 
 bool Batches::take(Tensor* batch) {
-  state_->resuming = false;
   if (state_->position >= size()) {
     state_->move_to(state_->epoch + 1, 0);
     return false;
   }
-  std::vector<Tensor> fields = state_->next();
-  std::move(fields.begin(), fields.end(), batch);
-  ++state_->position;
+  // An exception ends the caller's loop, and a new epoch might never get past that batch.
+  state_->resuming = true;
+  std::ranges::move(state_->next(), batch);
+  state_->resuming = false;
   return true;
 }
 
@@ -249,7 +250,9 @@ void Batches::take_endlessly(Tensor* batch) {
   if (size() == 0) {
     fail("DataLoader: {} samples make no batch of {}", state_->samples, state_->options.batch_size);
   }
-  if (!take(batch)) take(batch);
+  if (state_->position >= size()) state_->move_to(state_->epoch + 1, 0);
+  state_->resuming = false;
+  std::ranges::move(state_->next(), batch);
 }
 
 TensorMap Batches::state_dict() const {

@@ -2,6 +2,7 @@
 
 #include <spool/io/tensor_map.h>
 #include <spool/ops/random.h>
+#include <spool/tensor/moved_from.h>
 
 #include <array>
 #include <cstddef>
@@ -20,7 +21,7 @@ struct DataLoaderOptions {
   bool shuffle = false;
   /// Leaves out a last batch that is short.
   bool drop_last = false;
-  /// Unset, it is drawn from the default generator if the loader needs one.
+  /// Unset, it is drawn from the default generator, unless the loader reads tensors in order.
   std::optional<uint64_t> seed = {};
   /// How many batches a thread makes ahead. With 0 there is no thread.
   int64_t prefetch = 0;
@@ -47,21 +48,21 @@ class Batches {
   void load_state_dict(const TensorMap& state);
 
  protected:
-  using Getter = std::function<std::vector<Tensor>(int64_t index, Generator& generator)>;
+  using Getter = std::function<std::vector<Tensor>(int64_t index)>;
 
   Batches(std::vector<Tensor> tensors, const nn::DataLoaderOptions& options);
-  Batches(int64_t samples, Getter get, bool draws, const nn::DataLoaderOptions& options);
+  Batches(int64_t samples, Getter get, const nn::DataLoaderOptions& options);
 
   /// Cuts every batch into `shards` runs, the longer ones first, and makes only that of `shard`.
   void keep_shard(int64_t shard, int64_t shards);
   void begin_epoch();
-  /// Fills `batch`, or ends the epoch and returns false.
+  /// Fills `batch`, or ends the epoch and returns false. A batch that throws counts as taken.
   bool take(Tensor* batch);
   void take_endlessly(Tensor* batch);
 
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  CheckedPointer<std::unique_ptr<State>> state_;
 };
 
 template <class Dataset>
@@ -75,9 +76,9 @@ concept HasSamples = DrawingDataset<Dataset> || requires(Dataset& dataset) {
 };
 
 template <HasSamples Dataset>
-auto sample_of(Dataset& dataset, int64_t index, Generator& generator) {
+auto sample_of(Dataset& dataset, int64_t index) {
   if constexpr (DrawingDataset<Dataset>) {
-    return dataset.get(index, generator);
+    return dataset.get(index, default_generator());
   } else {
     return dataset.get(index);
   }
@@ -87,14 +88,16 @@ auto sample_of(Dataset& dataset, int64_t index, Generator& generator) {
 
 namespace spool::nn {
 
-/// A type with `size()` and `get(index)`, which returns an array, pair or tuple of tensors. For
-/// random changes that repeat and resume exactly, define `get(index, Generator&)` instead.
+/// A type with `size()` and `get(index)` or `get(index, Generator&)`, which returns an array, pair
+/// or tuple of tensors. Inside `get` the default generator, which is also the one that is passed,
+/// is seeded for that sample and epoch, so random changes repeat and resume exactly.
 template <class D>
 concept Dataset = detail::HasSamples<D> && requires(D& dataset) {
   dataset.size();
 };
 
-/// Batches of N tensors: `for (auto [X, y] : loader)`. Each loop is a new epoch.
+/// Batches of N tensors: `for (auto [X, y] : loader)`. Each loop is a new epoch, unless the
+/// last one ended at a batch that threw: it then goes on after that batch.
 template <std::size_t N = 2>
 class DataLoader : public detail::Batches {
  public:
@@ -111,15 +114,15 @@ class DataLoader : public detail::Batches {
   explicit DataLoader(const std::shared_ptr<D>& dataset, const DataLoaderOptions& options = {})
       : Batches(
             static_cast<int64_t>(dataset->size()),
-            [dataset](int64_t index, Generator& generator) {
+            [dataset](int64_t index) {
               return std::apply(
                   [](const auto&... fields) {
                     static_assert(sizeof...(fields) == N, "a sample must have N tensors");
                     return std::vector<Tensor>{fields...};
                   },
-                  detail::sample_of(*dataset, index, generator));
+                  detail::sample_of(*dataset, index));
             },
-            detail::DrawingDataset<D>, options) {}
+            options) {}
 
   /// The next batch, running on from one epoch into another.
   Batch next() {
@@ -150,10 +153,10 @@ class DataLoader : public detail::Batches {
 };
 
 template <Dataset D>
-DataLoader(D, const DataLoaderOptions& = {}) -> DataLoader<
-    std::tuple_size_v<decltype(detail::sample_of(std::declval<D&>(), 0, default_generator()))>>;
+DataLoader(D, const DataLoaderOptions& = {})
+    -> DataLoader<std::tuple_size_v<decltype(detail::sample_of(std::declval<D&>(), 0))>>;
 template <Dataset D>
-DataLoader(const std::shared_ptr<D>&, const DataLoaderOptions& = {}) -> DataLoader<
-    std::tuple_size_v<decltype(detail::sample_of(std::declval<D&>(), 0, default_generator()))>>;
+DataLoader(const std::shared_ptr<D>&, const DataLoaderOptions& = {})
+    -> DataLoader<std::tuple_size_v<decltype(detail::sample_of(std::declval<D&>(), 0))>>;
 
 }  // namespace spool::nn

@@ -2,10 +2,11 @@
 
 #include <spool/backends/philox.h>
 #include <spool/ops/creation.h>
-#include <spool/ops/random.h>
+#include <spool/ops/generator.h>
 #include <spool/ops/support.h>
 
 #include <random>
+#include <utility>
 #include <vector>
 
 namespace spool {
@@ -21,7 +22,15 @@ uint64_t fresh_seed() {
   return philox::joined(device(), device());
 }
 
+/// Set inside a GeneratorScope.
+thread_local std::optional<Generator> scoped_generator;
+
 }  // namespace
+
+GeneratorScope::GeneratorScope(uint64_t seed)
+    : outer_(std::exchange(scoped_generator, Generator(seed))) {}
+
+GeneratorScope::~GeneratorScope() { scoped_generator = outer_; }
 
 uint64_t detail::take_blocks(Generator& generator, uint64_t count) {
   return generator.position_.fetch_add(count);
@@ -57,7 +66,7 @@ void Generator::set_state(const Tensor& state) {
 
 Generator& default_generator() {
   static Generator generator(fresh_seed());
-  return generator;
+  return scoped_generator ? *scoped_generator : generator;
 }
 
 void manual_seed(uint64_t seed) { default_generator().manual_seed(seed); }

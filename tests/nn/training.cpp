@@ -124,7 +124,78 @@ TEST_CASE("a dataset runs on the loader's thread, and its error comes with its b
   CHECK(loader.next()[0].item<bool>());
   CHECK(loader.next()[0].item<bool>());
   CHECK_THROWS_WITH(loader.next(), "sample 2 is unreadable");
-  CHECK_THROWS_WITH(loader.next(), "sample 2 is unreadable");
+  CHECK(loader.next()[0].item<bool>());
+}
+
+TEST_CASE("a batch that throws is passed over, also by the saved position") {
+  struct Faulty {
+    int64_t bad;
+    int64_t size() const { return 8; }
+    std::array<Tensor, 1> get(int64_t index) const {
+      if (index == bad) throw Error("unreadable");
+      return {tensor(index)};
+    }
+  };
+  for (const int64_t prefetch : {0, 1, 3}) {
+    const nn::DataLoaderOptions options = {.batch_size = 2, .prefetch = prefetch};
+    nn::DataLoader loader(Faulty{5}, options);
+    for (const int64_t epoch : {0, 1}) {
+      CHECK(loader.next()[0].to_vector<int64_t>() == Ids{0, 1});
+      loader.next();
+      CHECK_THROWS_WITH(loader.next(), "unreadable");
+      nn::DataLoader resumed(Faulty{5}, options);
+      resumed.load_state_dict(loader.state_dict());
+      CHECK(one_epoch(resumed) == Ids{6, 7});
+      CHECK(loader.next()[0].to_vector<int64_t>() == Ids{6, 7});
+      CHECK(loader.epoch() == epoch);
+    }
+
+    for (const auto& [bad, rest] : {std::pair{0, Ids{2, 3, 4, 5, 6, 7}}, {5, {6, 7}}, {7, {}}}) {
+      nn::DataLoader looped(Faulty{bad}, options);
+      for (const int64_t epoch : {0, 1}) {
+        CHECK_THROWS_WITH(one_epoch(looped), "unreadable");
+        CHECK(looped.epoch() == epoch);
+        CHECK(one_epoch(looped) == rest);
+      }
+    }
+  }
+}
+
+TEST_CASE("a dataset that draws from the default generator repeats and resumes") {
+  struct Noise {
+    int64_t size() const { return 20; }
+    std::array<Tensor, 1> get(int64_t /*index*/) const { return {randint(1 << 30, {})}; }
+  };
+  const auto run = [](uint64_t seed, int64_t prefetch) {
+    manual_seed(seed);
+    nn::DataLoader loader(Noise(), {.prefetch = prefetch});
+    Ids draws;
+    for (int step = 0; step < 40; ++step) {
+      draws.push_back(loader.next()[0].item<int64_t>());
+      draws.push_back(randint(1 << 30, {}).item<int64_t>());
+    }
+    return draws;
+  };
+  const Ids draws = run(0, 0);
+  CHECK(tensor(draws).unique().numel() == 80);
+  CHECK(run(0, 4) == draws);
+  CHECK(run(1, 4)[0] != draws[0]);
+
+  nn::DataLoader loader(Noise(), {.prefetch = 4});
+  nn::DataLoader resumed(Noise(), {.prefetch = 2});
+  loader.next();
+  resumed.load_state_dict(loader.state_dict());
+  CHECK(equal(resumed.next()[0], loader.next()[0]));
+}
+
+TEST_CASE("a checkpoint is not saved under another format's extension") {
+  for (const char* extension : {".pt", ".PTH", ".npz", ".NPY"}) {
+    TemporaryFile file;
+    file.path += extension;
+    CHECK_THROWS_WITH_AS(nn::save_checkpoint(file.path, nn::Linear(1, 1)),
+                         Contains("save a checkpoint as .safetensors"), Error);
+    CHECK(!std::filesystem::exists(file.path));
+  }
 }
 
 TEST_CASE("a run resumes bit for bit in a new process") {
