@@ -98,6 +98,12 @@ Column::Column(std::string name, const std::vector<std::string>& values) : name_
   });
 }
 
+Column Column::rename(std::string name) const {
+  Column renamed = *this;
+  renamed.name_ = std::move(name);
+  return renamed;
+}
+
 ColumnType Column::type() const { return data_->type; }
 int64_t Column::size() const { return data_->size; }
 int64_t Column::missing_count() const { return data_->missing; }

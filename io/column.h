@@ -1,5 +1,6 @@
 #pragma once
 
+#include <spool/tensor/moved_from.h>
 #include <spool/tensor/tensor.h>
 
 #include <cstdint>
@@ -81,17 +82,17 @@ class Column {
   /// A bool tensor of the rows of a text column that hold `value`.
   Tensor eq(const std::string& value) const;
   Column fillna(const FillValue& value) const;
-  Column rename(std::string name) const { return {std::move(name), data_}; }
+  Column rename(std::string name) const;
 
  private:
   friend const detail::ColumnData& detail::data_of(const Column& column);
   friend Column detail::column_of(std::string name, std::shared_ptr<const detail::ColumnData> data);
 
   Column(std::string name, std::shared_ptr<const detail::ColumnData> data)
-      : name_(std::move(name)), data_(std::move(data)) {}
+      : name_(std::move(name)), data_("Column", std::move(data)) {}
 
   std::string name_;
-  std::shared_ptr<const detail::ColumnData> data_;
+  detail::CheckedPointer<std::shared_ptr<const detail::ColumnData>> data_{"Column"};
 };
 
 namespace detail {

@@ -2,6 +2,7 @@
 
 #include <spool/io/csv.h>
 #include <spool/io/table.h>
+#include <spool/tensor/moved_from.h>
 
 #include <cstdint>
 #include <iosfwd>
@@ -83,9 +84,10 @@ class Preprocessor {
  private:
   friend Preprocessor detail::preprocessor_of(std::shared_ptr<detail::Fitted> fitted);
 
-  explicit Preprocessor(std::shared_ptr<detail::Fitted> fitted) : fitted_(std::move(fitted)) {}
+  explicit Preprocessor(std::shared_ptr<detail::Fitted> fitted)
+      : fitted_("Preprocessor", std::move(fitted)) {}
 
-  std::shared_ptr<detail::Fitted> fitted_;
+  detail::CheckedPointer<std::shared_ptr<detail::Fitted>> fitted_;
 };
 
 /// Prints `describe()`.

@@ -4,6 +4,7 @@
 #include <spool/ops/normalization.h>
 #include <spool/ops/products.h>
 #include <spool/ops/random.h>
+#include <spool/tensor/moved_from.h>
 
 namespace spool::detail {
 
@@ -34,6 +35,11 @@ void BatchNormBase::visit(nn::Visitor& v) {
 }
 
 Tensor BatchNormBase::normalize(const Tensor& x) const {
+  // Each tensor is optional, so without them the op would go on with the batch's statistics.
+  const bool had_tensors = options.affine || options.track_running_stats;
+  if (had_tensors && !weight.defined() && !bias.defined() && !running_mean.defined()) {
+    refuse_moved_from("BatchNorm");
+  }
   const bool tracks = training && running_mean.defined();
   double momentum = options.momentum.value_or(0);
   if (tracks && !options.momentum) momentum = 1 / (num_batches_tracked.item<double>() + 1);

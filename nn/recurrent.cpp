@@ -4,6 +4,7 @@
 #include <spool/ops/products.h>
 #include <spool/ops/random.h>
 #include <spool/ops/shaping.h>
+#include <spool/tensor/moved_from.h>
 
 namespace spool::detail {
 
@@ -54,6 +55,7 @@ Tensor Recurrent::first_state(const Tensor& given, const Tensor& steps, bool bat
 
 nn::LSTMResult Recurrent::run(Cell cell, bool with_c, const Tensor& x,
                               const nn::LSTMState& state) const {
+  if (weights.empty()) refuse_moved_from(name_);
   const bool batched = x.ndim() == 3;
   if ((!batched && x.ndim() != 2) || x.size(-1) != input_size_) {
     fail("{}: the input must be [{}, {}] or [L, {}], but it is {}", name_,
