@@ -1,8 +1,11 @@
 #pragma once
 
 // GPT-2's byte-pair encoding, from its merges.txt. Tokens 0 to 255 are single bytes, and each merge
-// makes the next one. Words are cut as GPT-2 cuts ASCII; every other character counts as a letter.
+// makes the next one. Words are cut by Unicode's classes, which the standard library lacks, so a
+// character outside ASCII and the ranges below is refused.
 
+#include <algorithm>
+#include <bit>
 #include <fstream>
 #include <map>
 #include <regex>
@@ -46,11 +49,14 @@ class Tokenizer {
 
   std::vector<int64_t> encode(const std::string& text) const {
     static const std::regex words(
-        R"('(s|t|re|ve|m|ll|d)| ?[^\s[:digit:][:punct:]]+| ?[0-9]+| ?[[:punct:]]+|\s+(?!\S)|\s+)");
+        R"('(s|t|re|ve|m|ll|d)| ?[a-zA-Z]+| ?[0-9]+| ?[^\sa-zA-Z0-9]+|\s+(?!\S)|\s+)");
+    const std::string ascii = as_ascii(text);
     std::vector<int64_t> tokens;
-    for (std::sregex_iterator word(text.begin(), text.end(), words), end; word != end; ++word) {
+    for (std::sregex_iterator word(ascii.begin(), ascii.end(), words), end; word != end; ++word) {
       std::vector<int64_t> pieces;
-      for (const unsigned char byte : word->str()) pieces.push_back(byte_tokens_[byte]);
+      for (const unsigned char byte : text.substr(word->position(), word->length())) {
+        pieces.push_back(byte_tokens_[byte]);
+      }
       while (merge_first(pieces)) {
       }
       tokens.insert(tokens.end(), pieces.begin(), pieces.end());
@@ -61,6 +67,48 @@ class Tokenizer {
   std::string decode(int64_t token) const { return token == end_of_text ? "\n" : texts_.at(token); }
 
  private:
+  /// An ASCII character that is cut as the code point is, or 0 if its class is not known here.
+  static char stand_in_for(char32_t code) {
+    using Range = std::pair<char32_t, char32_t>;
+    // Latin, Greek, Cyrillic, kana, Han and Hangul.
+    constexpr Range letters[] = {
+        {0xC0, 0xD6},     {0xD8, 0xF6},     {0xF8, 0x2AF},    {0x388, 0x38A},   {0x38E, 0x3A1},
+        {0x3A3, 0x3F5},   {0x400, 0x481},   {0x1E00, 0x1EFF}, {0x3041, 0x3096}, {0x30A1, 0x30FA},
+        {0x30FC, 0x30FF}, {0x4E00, 0x9FA5}, {0xAC00, 0xD7A3}};
+    // Punctuation, currencies, arrows, mathematics and emoji.
+    constexpr Range symbols[] = {
+        {0xA1, 0xA9},     {0xAB, 0xB1},     {0xBB, 0xBB},      {0xBF, 0xBF},     {0xD7, 0xD7},
+        {0xF7, 0xF7},     {0x2010, 0x2027}, {0x20A0, 0x20BF},  {0x2190, 0x23FF}, {0x2500, 0x2775},
+        {0x3001, 0x3003}, {0xFF01, 0xFF0F}, {0x1F300, 0x1F6D7}};
+    const auto holds = [&](const Range& range) {
+      return range.first <= code && code <= range.second;
+    };
+    if (std::ranges::any_of(letters, holds)) return 'x';
+    return std::ranges::any_of(symbols, holds) ? '!' : 0;
+  }
+
+  /// UTF-8 `text` with a stand-in for each byte outside ASCII, so that its words keep their places.
+  static std::string as_ascii(std::string text) {
+    for (size_t at = 0; at < text.size(); ++at) {
+      const auto lead = static_cast<unsigned char>(text[at]);
+      const size_t length = std::countl_one(lead);
+      if (length == 0) continue;
+      char32_t code = lead & (0x7F >> length);
+      size_t read = 1;
+      for (; read < length && (text[at + read] & 0xC0) == 0x80; ++read) {
+        code = code << 6 | (text[at + read] & 0x3F);
+      }
+      const char stand_in = read == length ? stand_in_for(code) : '\0';
+      if (stand_in == 0) {
+        throw std::runtime_error("this tokenizer does not know how GPT-2 cuts \"" +
+                                 text.substr(at, read) + "\", at byte " + std::to_string(at) +
+                                 " of the prompt; leave it out");
+      }
+      text.replace(at, length, length, stand_in);
+    }
+    return text;
+  }
+
   /// Applies the earliest merge that fits, if any does.
   bool merge_first(std::vector<int64_t>& pieces) const {
     int64_t best = end_of_text;

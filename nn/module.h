@@ -39,7 +39,8 @@ struct IncompatibleKeys {
 };
 
 /// Copies `state` into the module's tensors, which keep their identity, dtype and device. A tied
-/// weight needs only one of its keys. An error lists every fault, and leaves the module unchanged.
+/// weight needs only one of its keys, and several must agree. An error lists every fault, and
+/// leaves the module unchanged.
 IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
                                  const LoadOptions& options = {});
 

@@ -1,9 +1,11 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/nn/inventory.h>
 #include <spool/nn/module.h>
+#include <spool/ops/elementwise.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/storage.h>
 
+#include <unordered_map>
 #include <unordered_set>
 
 namespace spool::nn {
@@ -43,6 +45,13 @@ std::string listing(const char* title, const std::vector<std::string>& items) {
   return text;
 }
 
+/// Whether either source would leave the same values in `target`.
+bool load_alike(const Tensor& target, const Tensor& first, const Tensor& second) {
+  const Tensor a = first.detach().type_as(target);
+  const Tensor b = second.detach().type_as(target);
+  return ((a == b) | (isnan(a) & isnan(b))).all().item<bool>();
+}
+
 }  // namespace
 
 TensorMap state_dict(ModuleRef module) {
@@ -58,17 +67,24 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
   const std::vector<Member> members = members_of(module);
   TensorMap unused = renamed(state, options.rename);
   std::vector<std::pair<Tensor, Tensor>> copies;
-  std::unordered_set<const void*> found;
+  std::unordered_map<const void*, TensorMap::value_type> found;
   std::vector<std::string> misshapen;
+  std::vector<std::string> differing;
   for (const Member& member : members) {
     if (!member.is_saved || !unused.contains(member.key)) continue;
     const Tensor source = unused.at(member.key);
     unused.erase(member.key);
-    found.insert(identity(member.tensor));
-    copies.emplace_back(member.tensor, source);
+    const auto [first, is_new] = found.try_emplace(identity(member.tensor), member.key, source);
+    const auto& [first_key, first_source] = first->second;
     if (source.shape() != member.tensor.shape()) {
       misshapen.push_back(format_message("{} is {} in the state and {} in the module", member.key,
                                          source.shape(), member.tensor.shape()));
+    } else if (is_new) {
+      copies.emplace_back(member.tensor, source);
+    } else if (first_source.shape() == source.shape() &&
+               !load_alike(member.tensor, first_source, source)) {
+      differing.push_back(
+          fmt::format("{} and {} (erase one, or untie them)", first_key, member.key));
     }
   }
 
@@ -80,9 +96,10 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
   }
   const std::string key_faults =
       listing("missing", keys.missing_keys) + listing("unexpected", keys.unexpected_keys);
-  if (!misshapen.empty() || (options.strict && !key_faults.empty())) {
-    fail("load_state_dict: the state does not fit the module, which is unchanged{}{}{}", key_faults,
-         listing("misshapen", misshapen),
+  if (!misshapen.empty() || !differing.empty() || (options.strict && !key_faults.empty())) {
+    fail("load_state_dict: the state does not fit the module, which is unchanged{}{}{}{}",
+         key_faults, listing("misshapen", misshapen),
+         listing("tied, but with different values", differing),
          key_faults.empty() ? "" : "\nSet .rename for keys that moved, or .strict = false");
   }
 

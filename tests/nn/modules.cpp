@@ -64,6 +64,23 @@ TEST_CASE("a tied weight is one parameter with two keys") {
   CHECK(equal(net.head.weight, state.at("table.weight")));
 }
 
+TEST_CASE("the keys of a tied weight must agree") {
+  const Net net;
+  const Net before = nn::clone(net);
+  TensorMap state = nn::state_dict(Net());
+  state["head.weight"] = state["table.weight"] + 1;
+  for (const bool strict : {true, false}) {
+    CHECK_THROWS_WITH_AS(nn::load_state_dict(net, state, {.strict = strict}),
+                         Contains("different values: table.weight and head.weight"), Error);
+  }
+  CHECK(same_state(nn::state_dict(net), nn::state_dict(before)));
+
+  state["table.weight"][0] = NAN;
+  state["head.weight"] = state["table.weight"].to(float64);
+  nn::load_state_dict(net, state);
+  CHECK(allclose(net.head.weight, state["table.weight"], {.equal_nan = true}));
+}
+
 TEST_CASE("a copy shares its weights and a clone does not") {
   const Net net;
   net.scale.requires_grad_(false);
