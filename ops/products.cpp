@@ -1,13 +1,13 @@
 #include <spool/autograd/parts.h>
-#include <spool/backends/kernels/matmul.h>
-#include <spool/backends/tf32.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/launch_product.h>
 #include <spool/ops/products.h>
 #include <spool/ops/reductions.h>
 #include <spool/ops/support.h>
 #include <spool/ops/views.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace spool {
@@ -16,201 +16,118 @@ using namespace detail;
 
 namespace {
 
-using kernel::MatrixLayout;
-
-/// A tensor of two or more axes, or its transpose. A rule would otherwise make a view for each.
-struct Factor {
-  const Tensor& tensor;
-  bool transposed = false;
-
-  Factor t() const { return {tensor, !transposed}; }
-};
-
-/// The last two axes of a factor.
-struct Grid {
-  explicit Grid(const Factor& x) {
-    const View& view = impl_of(x.tensor);
-    const int64_t* sizes = view.shape.end() - 2;
-    const int64_t* strides = view.strides.end() - 2;
-    const int first = x.transposed ? 1 : 0;
-    rows = sizes[first];
-    columns = sizes[1 - first];
-    down = strides[first];
-    along = strides[1 - first];
-  }
-
-  bool has_packed_rows() const {
-    return (columns == 1 || along == 1) && (rows == 1 || down >= columns);
-  }
-  /// Whether a BLAS could read one such matrix where it lies.
-  bool is_usable() const {
-    return has_packed_rows() || ((rows == 1 || down == 1) && columns > 1 && along >= rows);
-  }
-  MatrixLayout layout() const {
-    return has_packed_rows() ? MatrixLayout{false, rows == 1 ? columns : down}
-                             : MatrixLayout{true, along};
-  }
-
-  int64_t rows, columns, down, along;
-};
-
-Shape batch_shape(const Tensor& x) {
-  Shape batch;
-  for (int64_t axis = 0; axis + 2 < x.ndim(); ++axis) batch.push_back(shape_of(x)[axis]);
-  return batch;
-}
-
-/// The one stride that walks the matrices of `x` as broadcast to `batch`, or -1 if there is none.
-int64_t batch_stride(const View& x, const Shape& batch) {
-  int64_t stride = 0;
-  int64_t count = 1;
-  for (int64_t back = 1; back <= batch.size(); ++back) {
-    const int64_t size = batch[batch.size() - back];
-    if (size == 1) continue;
-    const int64_t axis = x.ndim() - 2 - back;
-    const int64_t here = axis >= 0 && x.shape[axis] != 1 ? x.strides[axis] : 0;
-    if (count == 1) stride = here;
-    if (here != stride * count) return -1;
-    count *= size;
-  }
-  return stride;
-}
-
-/// Fills `layout` if a BLAS could read `x` where it lies.
-bool find_layout(const Factor& x, const Shape& batch, MatrixLayout& layout) {
-  const Grid grid(x);
-  layout = grid.layout();
-  layout.batch_stride = batch_stride(impl_of(x.tensor), batch);
-  return grid.is_usable() && layout.batch_stride >= 0;
-}
-
-/// A copy of `x` that does have a layout. It repeats matrices only if the batch needs that.
-Tensor packed(const char* op, const Factor& x, const Shape& batch, MatrixLayout& layout) {
-  const Tensor& source = x.tensor;
-  Shape shape = shape_of(source);
-  const int64_t count = checked_numel(op, batch_shape(source));
-  if (count != 1 && count != checked_numel(op, batch)) {
-    shape = batch;
-    shape.push_back(source.size(-2));
-    shape.push_back(source.size(-1));
-  }
-  Tensor copy = allocate(op, shape, source.dtype(), source.device());
-  launch_copy(op, copy, source);
-  find_layout({copy, x.transposed}, batch, layout);
-  return copy;
-}
-
-/// Where one b serves a batch whose rows lie evenly, the batch is one tall product.
-void fold_batch(kernel::Matmul& kernel) {
-  MatrixLayout& a = kernel.a;
-  if (kernel.b.batch_stride != 0 || a.transposed) return;
-  if (kernel.m == 1 && a.batch_stride >= kernel.k) a.leading = a.batch_stride;
-  if (a.batch_stride != kernel.m * a.leading) return;
-  kernel.m *= std::exchange(kernel.batch, 1);
-  a.batch_stride = 0;
-}
-
-[[gnu::noinline]] Tensor launch_batch(const char* op, kernel::Matmul kernel, const Factor& a,
-                                      const Factor& b, const Tensor& bias) {
-  const Shape batch = broadcast_shapes(op, batch_shape(a.tensor), batch_shape(b.tensor));
-  kernel.batch = checked_numel(op, batch);
-  Shape shape = batch;
-  shape.push_back(kernel.m);
-  shape.push_back(kernel.n);
-  Tensor out = allocate(op, shape, a.tensor.dtype(), a.tensor.device());
-  if (out.numel() == 0) return out;
-  if (kernel.k == 0) {
-    bias.defined() ? launch_copy(op, out, bias) : launch_fill(op, out, 0);
-    return out;
-  }
-
-  Tensor a_copy;
-  Tensor b_copy;
-  if (!find_layout(a, batch, kernel.a)) a_copy = packed(op, a, batch, kernel.a);
-  if (!find_layout(b, batch, kernel.b)) b_copy = packed(op, b, batch, kernel.b);
-  if (kernel.batch > 1) fold_batch(kernel);
-  launch(op, kernel, {out},
-         {a_copy.defined() ? a_copy : a.tensor, b_copy.defined() ? b_copy : b.tensor, bias});
-  return out;
-}
-
-kernel::Matmul kernel_for(const Factor& a, const Factor& b) {
-  const Grid left(a);
-  const Grid right(b);
-  return {.m = left.rows,
-          .n = right.columns,
-          .k = left.columns,
-          .a = left.layout(),
-          .b = right.layout(),
-          .tf32 = allow_tf32()};
-}
-
-/// Whether this is one matrix, not empty, that a BLAS could read where it lies.
-bool is_plain(const Factor& x) {
-  return x.tensor.ndim() == 2 && x.tensor.numel() != 0 && Grid(x).is_usable();
-}
-
-Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
-  const kernel::Matmul kernel = kernel_for(a, b);
-  // Two plain matrices skip the work on batch shapes, which would outweigh a small product.
-  if (!is_plain(a) || !is_plain(b)) return launch_batch(op, kernel, a, b, bias);
-  Tensor out = allocate(op, {kernel.m, kernel.n}, a.tensor.dtype(), a.tensor.device());
-  launch(op, kernel, {out}, {a.tensor, b.tensor, bias});
-  return out;
-}
-
 Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias = {});
 
-/// How an operand entered a product, and whether its memory is column-major.
-struct Orientation {
-  explicit Orientation(const Factor& x) : transposed(x.transposed) {
+/// A bit for each of some axes, counted from the end so that it fits operands that broadcast.
+struct AxisSet {
+  void insert(int64_t axis) { bits |= uint32_t{1} << (-1 - axis); }
+  bool contains(int64_t axis) const { return (bits >> (-1 - axis) & 1) != 0; }
+  bool empty() const { return bits == 0; }
+
+  uint32_t bits = 0;
+};
+
+/// What the rule has to know of an operand, which it may not have saved.
+struct OperandLayout {
+  explicit OperandLayout(const Factor& x) : transposed(x.transposed) {
     const View& view = impl_of(x.tensor);
-    column_major = view.strides[view.ndim() - 2] == 1 && view.strides.back() > 1;
+    ndim = static_cast<int8_t>(view.ndim());
+    column_major = view.strides[ndim - 2] == 1 && view.strides.back() > 1;
+    for (int64_t axis = -ndim; axis < -2; ++axis) {
+      if (view.shape[ndim + axis] != 1) batch_axes.insert(axis);
+    }
   }
+
+  /// Those that it is not broadcast along.
+  AxisSet batch_axes;
+  int8_t ndim;
   bool transposed;
   bool column_major;
 };
 
 /// Gives `left` times `right` as an operand's gradient, in that operand's own layout: a weight can
 /// then keep it, and an optimiser read it, without a copy.
-void give_product(Step& step, size_t input, Orientation operand, const char* op, const Factor& left,
-                  const Factor& right) {
+void give_product(Step& step, size_t input, OperandLayout operand, const char* op,
+                  const Factor& left, const Factor& right) {
   const bool is_swapped = operand.transposed != operand.column_major;
   const Factor a = is_swapped ? right.t() : left;
   const Factor b = is_swapped ? left.t() : right;
   // A weight that is used again and again, as in a recurrent network, needs no pass to add up.
   const Tensor* total = private_gradient_so_far(step, input);
-  if (total != nullptr && is_plain(a) && is_plain(b) && is_plain({*total}) &&
-      total->dtype() >= float32 && Grid({*total, operand.column_major}).has_packed_rows()) {
-    kernel::Matmul kernel = kernel_for(a, b);
-    kernel.accumulates = true;
-    return launch(op, kernel, {*total}, {a.tensor, b.tensor});
-  }
+  if (total != nullptr && launch_product_into(op, {*total, operand.column_major}, a, b)) return;
   Tensor result = product(op, a, b);
   step.give(input, operand.column_major ? mT(std::exchange(result, {})) : std::move(result));
 }
 
-Tensor stacked_rows(const Tensor& x) { return flatten(x, 0, -2); }
+/// The matrices of `x` stacked by rows along the `summed` axes, in at most `ndim` axes.
+Tensor stacked_rows(const Factor& x, AxisSet summed, int64_t ndim) {
+  const int64_t own = x.tensor.ndim();
+  Dims order;
+  Shape shape;
+  for (int64_t axis = -own; axis < -2; ++axis) {
+    if (!summed.contains(axis)) order.push_back(axis);
+    if (axis >= -ndim) shape.push_back(summed.contains(axis) ? 1 : x.tensor.size(axis));
+  }
+  shape.push_back(x.rows());
+  for (int64_t axis = -own; axis < -2; ++axis) {
+    if (!summed.contains(axis)) continue;
+    order.push_back(axis);
+    shape.back() *= x.tensor.size(axis);
+  }
+  shape.push_back(x.columns());
+  order.push_back(x.transposed ? -1 : -2);
+  order.push_back(x.transposed ? -2 : -1);
+  return reshape(std::ranges::is_sorted(order) ? x.tensor : permute(x.tensor, order), shape);
+}
+
+/// Gives an operand its gradient, from the result's and the `other` operand. Where the operand was
+/// broadcast, that is a sum of products, which is taken as one deep product.
+void give_gradient(Step& step, size_t input, OperandLayout operand, const char* op,
+                   const Tensor& result_grad, const Factor& other) {
+  // With both as [depth, size], the gradient of a is grad' other, and that of b is other' grad.
+  const auto give = [&](const Factor& grad, const Factor& factor) {
+    input == 0 ? give_product(step, input, operand, op, grad.t(), factor)
+               : give_product(step, input, operand, op, factor.t(), grad);
+  };
+  const bool grad_is_transposed = input == 0;
+  AxisSet summed;
+  for (int64_t axis = -result_grad.ndim(); axis < -2; ++axis) {
+    if (result_grad.size(axis) != 1 && !operand.batch_axes.contains(axis)) summed.insert(axis);
+  }
+  if (summed.empty()) return give({result_grad, grad_is_transposed}, other);
+
+  Tensor grad = result_grad;
+  Tensor factor = is_recording({other.tensor}) ? other.tensor : unexpanded(other.tensor);
+  for (int64_t axis = -grad.ndim(); axis < -2; ++axis) {
+    if (!summed.contains(axis) || (axis >= -factor.ndim() && factor.size(axis) != 1)) continue;
+    // The other operand is the same all along this axis, so it can be taken out of the sum.
+    grad = sum(to(grad, compute_type(grad.dtype())), axis, true);
+    factor = to(factor, grad.dtype());
+  }
+  const Factor first = {grad, grad_is_transposed};
+  const Factor second = {factor, other.transposed};
+  // Stacking copies a transposed factor, which may cost more than the separate products that the
+  // pass would sum. But in half precision each of those would be rounded.
+  const bool products_are_smaller =
+      grad.numel() / std::max<int64_t>(first.rows(), 1) * second.columns() <=
+      grad.numel() + factor.numel();
+  if (products_are_smaller && (first.transposed || second.transposed) && !is_half(grad.dtype())) {
+    return give(first, second);
+  }
+  give({stacked_rows(first, summed, operand.ndim)}, {stacked_rows(second, summed, operand.ndim)});
+}
 
 /// The differentiable product of checked operands. `bias` is contiguous, with one element a column.
 Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
   Tensor out = launch_product(op, a, b, bias);
   if (!is_recording({a.tensor, b.tensor, bias})) return out;
 
-  // The gradient of a b that a batch shares is one deep product, and not a sum of many.
-  const bool shares_b = b.tensor.ndim() == 2 && a.tensor.ndim() > 2 && !a.transposed;
-  auto rule = [op, shares_b, left = Orientation(a), right = Orientation(b)](Step& step) {
-    const Tensor& a = step.saved(0);
-    const Tensor& b = step.saved(1);
+  auto rule = [op, left = OperandLayout(a), right = OperandLayout(b)](Step& step) {
     Tensor grad = step.take_grad();
     // That of a sum arrives broadcast, and is better copied once than for each product.
-    if (!Grid(Factor{grad}).is_usable()) grad = contiguous(grad);
-    if (step.wants(0)) give_product(step, 0, left, op, {grad}, {b, !right.transposed});
-    if (step.wants(1) && shares_b) {
-      give_product(step, 1, right, op, {stacked_rows(a), true}, {stacked_rows(grad)});
-    } else if (step.wants(1)) {
-      give_product(step, 1, right, op, {a, !left.transposed}, {grad});
-    }
+    if (!has_blas_layout(grad)) grad = contiguous(grad);
+    if (step.wants(0)) give_gradient(step, 0, left, op, grad, {step.saved(1), !right.transposed});
+    if (step.wants(1)) give_gradient(step, 1, right, op, grad, {step.saved(0), left.transposed});
     step.give(2, std::move(grad));
   };
   return record_one(op, out, {a.tensor, b.tensor, bias},
