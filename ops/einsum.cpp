@@ -1,5 +1,6 @@
 // Products over any axes. Each comes down to one batched matmul between permuted operands.
 
+#include <spool/ops/contraction_order.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise.h>
 #include <spool/ops/products.h>
@@ -8,7 +9,6 @@
 #include <spool/ops/views.h>
 
 #include <algorithm>
-#include <bitset>
 #include <string>
 #include <utility>
 #include <vector>
@@ -21,9 +21,7 @@ namespace {
 
 /// A letter's code, or for an axis under "...", its distance from the last of them.
 using Label = int64_t;
-using Labels = std::vector<Label>;
-constexpr size_t label_count = 128;
-using LabelSet = std::bitset<label_count>;
+using Labels = Dims;
 static_assert(max_ndim < 'A');
 
 /// A tensor with a label for each axis.
@@ -61,8 +59,8 @@ Labels only(const Labels& labels, const LabelSet& kept) {
 }
 
 Labels joined(Labels first, const Labels& second, const Labels& third) {
-  first.insert(first.end(), second.begin(), second.end());
-  first.insert(first.end(), third.begin(), third.end());
+  for (const Label label : second) first.push_back(label);
+  for (const Label label : third) first.push_back(label);
   return first;
 }
 
@@ -104,14 +102,15 @@ void check_alike(const char* op, const Tensor& a, const Tensor& b) {
 
 /// The letters of one operand or of the result, and where among them "..." stood.
 struct Subscripts {
-  Labels letters;
+  std::string letters;
   int64_t ellipsis = -1;
 
-  int64_t count() const { return static_cast<int64_t>(letters.size()); }
+  int64_t count() const { return std::ssize(letters); }
   Labels with_ellipsis_of(int64_t axes) const {
-    Labels labels = letters;
+    Labels labels;
+    for (const char letter : letters) labels.push_back(letter);
     for (Label label = 0; ellipsis >= 0 && label < axes; ++label) {
-      labels.insert(labels.begin() + ellipsis, label);
+      labels.insert(ellipsis, label);
     }
     return labels;
   }
@@ -162,7 +161,7 @@ Labels parse_output(std::string_view equation, size_t arrow, const std::vector<T
   Subscripts output = {.letters = {}, .ellipsis = 0};
   if (arrow == std::string_view::npos) {
     for (Label letter = 'A'; letter <= 'z'; ++letter) {
-      if (uses[letter] == 1) output.letters.push_back(letter);
+      if (uses[letter] == 1) output.letters.push_back(static_cast<char>(letter));
     }
   } else {
     output = parse_subscripts(equation.substr(arrow + 2), equation);
@@ -182,7 +181,7 @@ std::string name_of(Label label) {
 
 /// Replaces each pair of axes with one label by their diagonal.
 void take_diagonals(Term& term) {
-  for (auto axis = static_cast<int64_t>(term.labels.size()) - 1; axis > 0; --axis) {
+  for (int64_t axis = term.labels.size() - 1; axis > 0; --axis) {
     const Label label = term.labels[axis];
     const int64_t first = term.axis_of(label);
     if (first == axis) continue;
@@ -191,13 +190,14 @@ void take_diagonals(Term& term) {
            term.tensor.size(first), term.tensor.size(axis));
     }
     term.tensor = movedim(diagonal(term.tensor, 0, first, axis), -1, first);
-    term.labels.erase(term.labels.begin() + axis);
+    term.labels.erase(axis);
   }
 }
 
 /// Drops each axis of size 1 whose label is longer in another term, which is how it broadcasts.
-void drop_broadcast_axes(std::vector<Term>& terms) {
-  std::vector<int64_t> sizes(label_count, 1);
+LabelSizes drop_broadcast_axes(std::vector<Term>& terms) {
+  LabelSizes sizes;
+  sizes.fill(1);
   for (const Term& term : terms) {
     for (const Label label : term.labels) {
       const int64_t size = term.tensor.size(term.axis_of(label));
@@ -209,12 +209,35 @@ void drop_broadcast_axes(std::vector<Term>& terms) {
     }
   }
   for (Term& term : terms) {
-    for (auto axis = static_cast<int64_t>(term.labels.size()) - 1; axis >= 0; --axis) {
+    for (int64_t axis = term.labels.size() - 1; axis >= 0; --axis) {
       if (term.tensor.size(axis) == sizes[term.labels[axis]]) continue;
       term.tensor = squeeze(term.tensor, axis);
-      term.labels.erase(term.labels.begin() + axis);
+      term.labels.erase(axis);
     }
   }
+  return sizes;
+}
+
+/// Whether a product of these terms takes more than one step, and so has intermediate results.
+bool has_intermediates(const std::vector<LabelSet>& terms, const LabelSet& output) {
+  return terms.size() > 2 || (terms.size() == 2 && ((terms[0] ^ terms[1]) & ~output).any());
+}
+
+/// The product of all the terms, summed over the labels that are not in `output`.
+Term evaluate(const char* op, std::vector<Term> terms, const LabelSet& output) {
+  const LabelSizes sizes = drop_broadcast_axes(terms);
+  std::vector<LabelSet> labels;
+  labels.reserve(terms.size());
+  for (const Term& term : terms) labels.push_back(set_of(term.labels));
+  const DType dtype = terms[0].tensor.dtype();
+  if (is_half(dtype) && has_intermediates(labels, output)) {
+    for (Term& term : terms) term.tensor = to(term.tensor, float32);
+  }
+  for (const auto& [first, second, kept] : contraction_order(labels, output, sizes)) {
+    terms[first] = contract(op, terms[first], std::exchange(terms[second], {}), kept);
+  }
+  const Term result = summed(terms[0], output);
+  return {to(result.tensor, dtype), result.labels};
 }
 
 }  // namespace
@@ -227,15 +250,7 @@ Tensor einsum(std::string_view equation, TensorList operands) {
     check_alike("einsum", operands[0], term.tensor);
     take_diagonals(term);
   }
-  drop_broadcast_axes(terms);
-
-  Term result = terms[0];
-  for (size_t i = 1; i < terms.size(); ++i) {
-    LabelSet needed = set_of(output);
-    for (size_t later = i + 1; later < terms.size(); ++later) needed |= set_of(terms[later].labels);
-    result = contract("einsum", result, terms[i], needed);
-  }
-  return summed(result, set_of(output)).in_order(output);
+  return evaluate("einsum", std::move(terms), set_of(output)).in_order(output);
 }
 
 Tensor tensordot(const Tensor& a, const Tensor& b, const Dims& dims_a, const Dims& dims_b) {
@@ -262,9 +277,7 @@ Tensor tensordot(const Tensor& a, const Tensor& b, const Dims& dims_a, const Dim
     right.labels[wrap_axis("tensordot", dims_b[i], b.ndim())] = label;
     paired.set(label);
   }
-  std::vector<Term> terms = {left, right};
-  drop_broadcast_axes(terms);
-  return contract("tensordot", terms[0], terms[1], ~paired).tensor;
+  return evaluate("tensordot", {left, right}, ~paired).tensor;
 }
 
 Tensor tensordot(const Tensor& a, const Tensor& b, int64_t dims) {

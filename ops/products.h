@@ -36,8 +36,8 @@ Tensor tensordot(const Tensor& a, const Tensor& b, const Dims& dims_a, const Dim
 
 /// Sums products as Einstein's notation says: `einsum("bij,bjk->bik", {a, b})`. A letter that
 /// repeats in one operand takes a diagonal, and `...` stands for axes that broadcast. Without `->`
-/// the result has those axes and then the letters that occur once, sorted. Operands are multiplied
-/// from left to right.
+/// the result has those axes and then the letters that occur once, sorted. It chooses the order
+/// of the products, and keeps the intermediates of half operands in float32.
 Tensor einsum(std::string_view equation, TensorList operands);
 
 }  // namespace spool
