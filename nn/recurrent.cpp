@@ -1,6 +1,7 @@
 #include <spool/nn/new_parameter.h>
 #include <spool/nn/recurrent.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/products.h>
 #include <spool/ops/random.h>
 #include <spool/ops/shaping.h>
@@ -81,10 +82,10 @@ nn::LSTMResult Recurrent::run(Cell cell, bool with_c, const Tensor& x,
       for (int64_t step = 0; step < length; ++step) {
         const int64_t t = direction == 0 ? step : length - 1 - step;
         current = cell(weights[i], inputs[t], current);
-        outputs[t] = current.h;
+        outputs[t] = to(current.h, steps.dtype());
       }
-      h[i] = current.h;
-      c[i] = current.c;
+      h[i] = outputs[direction == 0 ? length - 1 : 0];
+      if (with_c) c[i] = to(current.c, steps.dtype());
       passes.push_back(stack(outputs));
     }
     steps = passes.size() == 1 ? passes[0] : cat(passes, 2);
@@ -109,9 +110,13 @@ LSTMState elman_cell(const RNNWeights& w, const Tensor& input, const LSTMState& 
   return {activation(linear(state.h, w.weight_hh, w.bias_hh) + input)};
 }
 
+// A GRU's h and an LSTM's c are running sums, so for halves they and the gates are float32.
+using detail::in_float32;
+
 LSTMState gru_cell(const RNNWeights& w, const Tensor& input, const LSTMState& state) {
-  const std::vector<Tensor> x = input.chunk(3, 1);
-  const std::vector<Tensor> h = linear(state.h, w.weight_hh, w.bias_hh).chunk(3, 1);
+  const std::vector<Tensor> x = in_float32(input).chunk(3, 1);
+  const Tensor hidden = detail::holds_halves(input) ? to(state.h, input.dtype()) : state.h;
+  const std::vector<Tensor> h = linear(hidden, w.weight_hh, w.bias_hh).chunk(3, 1);
   const Tensor reset = sigmoid(x[0] + h[0]);
   const Tensor update = sigmoid(x[1] + h[1]);
   const Tensor candidate = tanh(x[2] + reset * h[2]);
@@ -119,9 +124,10 @@ LSTMState gru_cell(const RNNWeights& w, const Tensor& input, const LSTMState& st
 }
 
 LSTMState lstm_cell(const RNNWeights& w, const Tensor& input, const LSTMState& state) {
-  const std::vector<Tensor> gates = (linear(state.h, w.weight_hh, w.bias_hh) + input).chunk(4, 1);
+  const std::vector<Tensor> gates =
+      (linear(state.h, w.weight_hh, w.bias_hh) + in_float32(input)).chunk(4, 1);
   const Tensor c = sigmoid(gates[1]) * state.c + sigmoid(gates[0]) * tanh(gates[2]);
-  return {sigmoid(gates[3]) * tanh(c), c};
+  return {to(sigmoid(gates[3]) * tanh(c), input.dtype()), c};
 }
 
 }  // namespace
