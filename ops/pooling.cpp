@@ -73,8 +73,7 @@ ValuesAndIndices forward(const Plan& plan, const Tensor& x) {
 
 ValuesAndIndices pool(Plan plan, const Tensor& images) {
   plan.channels_last = images.stride(1) == 1 && images.size(1) > 1;
-  const DType wide = images.is_floating_point() ? compute_type(images.dtype()) : int64;
-  auto [y, positions] = forward(plan, images.to(wide));
+  auto [y, positions] = forward(plan, images.is_floating_point() ? images : images.to(int64));
   return {y.to(images.dtype()), std::move(positions)};
 }
 

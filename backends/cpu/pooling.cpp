@@ -5,6 +5,8 @@
 #include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/parallel.h>
 #include <spool/backends/cpu/pooling_spans.h>
+#include <spool/backends/cpu/staged.h>
+#include <spool/tensor/dispatch.h>
 
 #include <algorithm>
 #include <cmath>
@@ -272,22 +274,64 @@ void max_backward(const Operands& operands) {
   });
 }
 
+/// Some of the images of `all`, whose elements lie at `data`.
+template <class T>
+View some_images(const View& all, int64_t count, const T* data) {
+  View some = all;
+  some.data = reinterpret_cast<std::byte*>(const_cast<T*>(data));
+  some.dtype = dtype_of<T>;
+  some.numel = all.numel / all.shape[0] * count;
+  some.shape[0] = count;
+  return some;
+}
+
+/// Calls `pool(operands)` on a few images at a time, widened to float32.
+template <class Pool>
+void pool_halves(const Operands& operands, const Pool& pool) {
+  const View& source = operands.in();
+  const View& target = operands.out();
+  const int64_t source_size = source.numel / source.shape[0];
+  const int64_t target_size = target.numel / target.shape[0];
+  const int64_t step = grain_for(source_size + target_size);
+  parallel_for(source.shape[0], step, [&](int64_t begin, int64_t end) {
+    const Staged<float> sources(source, {step * source_size});
+    const Staged<float> targets(target, {step * target_size});
+    for (int64_t image = begin; image < end; image += step) {
+      const int64_t count = std::min(step, end - image);
+      const View in =
+          some_images(source, count, sources.load(image * source_size, count * source_size));
+      const View out = some_images(target, count, targets.target(image * target_size));
+      View positions;
+      const auto part_of = [&](const View& all) {
+        positions = some_images(all, count, all.as<int32_t>() + image * (all.numel / all.shape[0]));
+        return &positions;
+      };
+      const View* outputs[] = {&out, operands.has_out(1) ? part_of(operands.out(1)) : nullptr};
+      const View* inputs[] = {&in, operands.has_in(1) ? part_of(operands.in(1)) : nullptr};
+      pool(Operands{operands.op, outputs, 2, inputs, 2});
+      targets.store(image * target_size, count * target_size);
+    }
+  });
+}
+
 }  // namespace
 
 void run(const kernel::Pooling& kernel, const Operands& operands) {
+  const DType dtype = operands.in().dtype;
   if (kernel.backward && kernel.kind == kernel::Pooling::Kind::max) {
-    (operands.in().dtype == float32 ? max_backward<float> : max_backward<double>)(operands);
-    return;
+    if (is_half(dtype)) return pool_halves(operands, max_backward<float>);
+    return (dtype == float32 ? max_backward<float> : max_backward<double>)(operands);
   }
   const Shape& x = (kernel.backward ? operands.out() : operands.in()).shape;
   const Shape& y = (kernel.backward ? operands.in() : operands.out()).shape;
   const PoolingAxis rows(kernel, kernel.height, x[1], y[1]);
   const PoolingAxis columns(kernel, kernel.width, x[2], y[2]);
-  if (is_floating_point(operands.in().dtype)) {
-    HWY_DYNAMIC_DISPATCH(pool_floats)(kernel, operands, rows, columns);
-  } else {
-    HWY_STATIC_DISPATCH(pool_others)(kernel, operands, rows, columns);
-  }
+  const auto pool = [&](const Operands& floats) {
+    HWY_DYNAMIC_DISPATCH(pool_floats)(kernel, floats, rows, columns);
+  };
+  if (is_half(dtype)) return pool_halves(operands, pool);
+  if (is_floating_point(dtype)) return pool(operands);
+  HWY_STATIC_DISPATCH(pool_others)(kernel, operands, rows, columns);
 }
 
 }  // namespace spool::detail::cpu

@@ -129,22 +129,13 @@ constexpr decltype(auto) dispatch_size(DType dtype, Visitor&& visitor) {
   // clang-format on
 }
 
-/// The same with float or double, for the kernels that take nothing else.
-template <class Visitor>
-void dispatch_real(DType dtype, Visitor&& visitor) {
-  if (dtype == float64) {
-    visitor.template operator()<double>();
-  } else {
-    visitor.template operator()<float>();
-  }
-}
-
-/// The same with any floating type.
+/// The same with the C++ type of a floating dtype, for the kernels that take nothing else.
 template <class Visitor>
 void dispatch_floating(DType dtype, Visitor&& visitor) {
   if (dtype == float16) return visitor.template operator()<Float16>();
   if (dtype == bfloat16) return visitor.template operator()<BFloat16>();
-  dispatch_real(dtype, visitor);
+  if (dtype == float32) return visitor.template operator()<float>();
+  visitor.template operator()<double>();
 }
 
 /// The elements of an optional operand, or null.

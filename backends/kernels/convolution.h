@@ -38,7 +38,8 @@ struct Convolution {
 };
 
 /// Reduces windows of `x`, which is [N, H, W, C], to `y`, which is [N, OH, OW, C]. Every operand is
-/// contiguous and has elements. The dtype is float32 or float64, or for a forward max also int64.
+/// contiguous and has elements. The dtype is floating, or for a forward max also int64. Halves are
+/// summed in float32.
 ///
 ///   forward   outputs: y, positions (max only, optional)    inputs: x
 ///   backward  outputs: grad_x, overwritten                  inputs: grad_y, positions (max only)

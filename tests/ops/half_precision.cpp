@@ -254,6 +254,36 @@ TEST_CASE("halves: softmax and the norms agree with float64") {
   }
 }
 
+TEST_CASE("halves: pooling agrees with float64") {
+  for (const DType dtype : halves) {
+    for (const Tensor& x :
+         {normal({23, 31, 9, 8}, dtype), normal({3, 40, 41, 5}, dtype).movedim(3, 1)}) {
+      INFO(dtype, " ", x.shape());
+      check_against_float64([](const Tensors& t) { return max_pool2d(t[0], 5, {.stride = 1}); },
+                            {x});
+      check_against_float64([](const Tensors& t) { return avg_pool2d(t[0], 5, {.stride = 1}); },
+                            {x});
+      check_against_float64([](const Tensors& t) { return adaptive_avg_pool2d(t[0], 2); }, {x});
+    }
+  }
+}
+
+TEST_CASE("halves: the state of an LSTM or a GRU is summed in float32") {
+  const Tensor x = zeros({600, 1}, on(bfloat16));
+  const auto with_gates = [](auto layer, const Tensor& bias) {
+    nn::to(layer, test_device());
+    nn::to(layer, bfloat16);
+    for (const Tensor& parameter : nn::parameters(layer)) parameter.detach().zero_();
+    layer.weights[0].bias_ih.detach().copy_(bias);
+    return layer;
+  };
+  // With every gate open, c counts the steps.
+  CHECK(with_gates(nn::LSTM(1, 1), full({4}, 30))(x).state.c.item<double>() == 600);
+  // Each step closes sigmoid(-7) of the gap to 1.
+  const double h = with_gates(nn::GRU(1, 1), tensor({0, 7, 30}))(x).state.item<double>();
+  CHECK(h == doctest::Approx(1 - std::pow(1 + std::exp(-7), -600)).epsilon(0.002));
+}
+
 TEST_CASE("attention agrees with float64 for halves, and for heads of any width") {
   for (const DType dtype : {float16, bfloat16, float32}) {
     for (const Shape& sizes : {Shape{37, 70, 20, 5}, Shape{70, 33, 32, 16}, Shape{2, 9, 8, 8}}) {

@@ -79,15 +79,16 @@ class PooledAxis {
   Divider input_, output_, by_stride_, by_dilation_;
 };
 
-template <class T>
+/// Elements are stored as S and computed as T.
+template <class S, class T = Compute<S>>
 struct PoolingKernel {
   PooledAxis height, width;
   Divider channels;
   bool is_max;
   bool backward;
   int64_t divisor;
-  T* out;
-  const T* in;
+  S* out;
+  const S* in;
   int32_t* positions;
 
   SPOOL_DEVICE void operator()(int64_t i) const {
@@ -97,9 +98,9 @@ struct PoolingKernel {
     const int64_t image_pixels = backward ? height.output().divisor() * width.output().divisor()
                                           : height.input().divisor() * width.input().divisor();
     const int64_t start = row.quotient * image_pixels * channels.divisor() + channel.remainder;
-    out[i] = backward
-                 ? gradient(start, row.remainder, column.remainder)
-                 : pool(i, start, height.window(row.remainder), width.window(column.remainder));
+    out[i] = convert<S>(
+        backward ? gradient(start, row.remainder, column.remainder)
+                 : pool(i, start, height.window(row.remainder), width.window(column.remainder)));
   }
 
   SPOOL_DEVICE T divisor_for(const PooledAxis::Window& rows,
@@ -116,7 +117,7 @@ struct PoolingKernel {
       SPOOL_ROLLED
       for (int64_t w = columns.taps.begin; w < columns.taps.end; w += width.step()) {
         const int64_t pixel = h * width.input().divisor() + w;
-        const T x = in[start + pixel * channels.divisor()];
+        const T x = widen(in[start + pixel * channels.divisor()]);
         if (!is_max) {
           sum += static_cast<double>(x);
         } else if (position < 0 || x > best || x != x) {  // NOLINT(misc-redundant-expression)
@@ -138,13 +139,13 @@ struct PoolingKernel {
       for (int64_t ow = over_columns.begin; ow < over_columns.end; ++ow) {
         const int64_t at = start + (oh * width.output().divisor() + ow) * channels.divisor();
         if (is_max) {
-          if (positions[at] == h * width.input().divisor() + w) sum += in[at];
+          if (positions[at] == h * width.input().divisor() + w) sum += widen(in[at]);
           continue;
         }
         const PooledAxis::Window rows = height.window(oh);
         const PooledAxis::Window columns = width.window(ow);
         if (height.has_tap(rows, h) && width.has_tap(columns, w)) {
-          sum += in[at] / divisor_for(rows, columns);
+          sum += widen(in[at]) / divisor_for(rows, columns);
         }
       }
     }
@@ -177,7 +178,7 @@ void run(Job& job, const kernel::Pooling& pooling, const Operands& operands) {
   if (out.dtype == int64) {
     launch.operator()<int64_t>();
   } else {
-    dispatch_real(out.dtype, launch);
+    dispatch_floating(out.dtype, launch);
   }
 }
 
