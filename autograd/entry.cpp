@@ -31,6 +31,7 @@ void GradOwner::destroy() noexcept {
   {
     const std::lock_guard lock(slot->mutex);
     slot->is_wanted = false;
+    slot->tensor = nullptr;
     dropped = std::move(slot->grad);
   }
   delete this;

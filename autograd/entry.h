@@ -31,6 +31,15 @@ struct GradSlot {
   bool is_wanted = true;
   /// While it lives, the error of a pass that would add to `grad`: see hand_over.h.
   std::weak_ptr<const std::string> refusal;
+
+  // With these a DataParallel keeps its ranks equal.
+  /// The tensor, for as long as it lives.
+  TensorImpl* tensor = nullptr;
+  /// An optimiser that updates the tensor, and its storage's version after the last update.
+  std::weak_ptr<const void> optimizer;
+  uint64_t stepped_version = 0;
+  /// While it lives, `grad` is one rank's only, and an optimiser refuses it.
+  std::weak_ptr<const void> unsent;
 };
 
 /// A tensor's hold on its slot. It empties the slot as the tensor dies, because a gradient made

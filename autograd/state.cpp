@@ -15,6 +15,7 @@ namespace {
 const std::shared_ptr<GradSlot>& slot_of(TensorImpl& impl) {
   if (!impl.grad_owner) {
     impl.grad_owner = Ref<GradOwner>::adopt(new GradOwner);
+    impl.grad_owner->slot->tensor = &impl;
     impl.grad_owner->slot->strides = dense_strides_like(impl.shape, impl.strides);
   }
   return impl.grad_owner->slot;

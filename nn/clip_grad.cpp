@@ -1,10 +1,12 @@
-#include <spool/nn/optim.h>
+#include <spool/nn/optim_core.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
 #include <spool/ops/reductions.h>
 #include <spool/ops/shaping.h>
 #include <spool/ops/support.h>
+
+#include <set>
 
 namespace spool::optim {
 
@@ -20,16 +22,22 @@ Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm, do
   const NoGrad no_grad;
   std::vector<Tensor> grads;
   std::vector<Tensor> norms;
+  std::set<const TensorImpl*> seen;
   for (const Tensor& parameter : parameters) {
+    check_gradient_is_complete("clip_grad_norm", parameter);
     const Tensor grad = parameter.grad();
-    if (!grad.defined() || grad.numel() == 0) continue;
+    if (!grad.defined() || grad.numel() == 0 || !seen.insert(&impl_of(parameter)).second) continue;
     grads.push_back(grad);
     norms.push_back(to(norm(to(grad, compute_type(grad.dtype())), norm_type), grads[0].device()));
   }
   if (grads.empty()) return zeros({});
   Tensor total = norm(stack(norms), norm_type);
   const Tensor factor = clamp_max(max_norm / (total + 1e-6), 1);
-  for (const Tensor& grad : grads) mul_(grad, to(factor, grad.device()));
+  for (const Tensor& grad : grads) {
+    // With no axes the factor would be rounded to a half gradient's dtype, perhaps to 0.
+    const Tensor wide = to(factor, grad.device(), compute_type(grad.dtype()));
+    mul_(grad, is_half(grad.dtype()) ? wide.expand(grad.shape()) : wide);
+  }
   return total;
 }
 

@@ -3,16 +3,25 @@
 // Optimisers, with PyTorch's formulas and defaults. Each updates a parameter in one fused pass.
 
 #include <spool/io/tensor_map.h>
+#include <spool/tensor/moved_from.h>
 #include <spool/tensor/tensor.h>
 
-#include <array>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
 namespace spool::detail {
-struct Recipe;
+
+class OptimizerCore;
+
+/// The fields of `Options`, each of which may be left unnamed.
+template <class Options>
+struct SomeOptions;
+
 }  // namespace spool::detail
 
 namespace spool::optim {
@@ -29,39 +38,27 @@ class Optimizer {
   /// Makes each parameter's gradient undefined.
   void zero_grad();
 
-  size_t num_groups() const { return groups_.size(); }
+  size_t num_groups() const;
   /// The learning rate of one group of parameters.
   double lr(size_t group = 0) const;
-  /// Sets the learning rate of every group, or of one.
+  /// Sets the learning rate of every group, or of one. Schedules go on from the new rate.
   void set_lr(double lr);
   void set_lr(size_t group, double lr);
 
-  /// The options of each group and the state of each parameter, which is shared and not copied.
+  /// The options of each group and the state of each parameter. Later steps do not change it.
   TensorMap state_dict() const;
   /// Goes on exactly as the optimiser that gave `state` would. If it throws, nothing has changed.
   void load_state_dict(const TensorMap& state);
 
  protected:
-  Optimizer() = default;
-  void add_group(const std::vector<Tensor>& parameters);
-  size_t checked_group(size_t group) const;
+  explicit Optimizer(std::shared_ptr<detail::OptimizerCore> core)
+      : core_("Optimizer", std::move(core)) {}
+  detail::OptimizerCore& core() const;
 
  private:
-  struct Slot {
-    Tensor parameter;
-    int64_t steps = 0;
-    std::array<Tensor, 3> states = {};
-  };
+  friend class LRScheduler;
 
-  virtual const char* name() const = 0;
-  /// A group's options as numbers, the learning rate first.
-  virtual std::vector<double> settings(size_t group) const = 0;
-  virtual void set_settings(size_t group, const std::vector<double>& values) = 0;
-  virtual detail::Recipe recipe_from(const std::vector<double>& settings) const = 0;
-  virtual detail::Recipe recipe(size_t group, int64_t step) const = 0;
-  void update(size_t group, Slot& slot);
-
-  std::vector<std::vector<Slot>> groups_;
+  detail::CheckedPointer<std::shared_ptr<detail::OptimizerCore>> core_;
 };
 
 /// An optimiser whose groups of parameters each have their own `Options`.
@@ -71,19 +68,27 @@ class OptimizerWith : public Optimizer {
   /// The parameters are floating leaves, each listed once. They make group 0.
   explicit OptimizerWith(const std::vector<Tensor>& parameters, const Options& options = {});
 
-  /// Adds more parameters, with options of their own.
-  void add_param_group(const std::vector<Tensor>& parameters, const Options& options);
-  const Options& options(size_t group = 0) const { return options_[checked_group(group)]; }
-  void set_options(size_t group, const Options& options);
+  /// Adds more parameters. An option that is not named, as in `{.weight_decay = 0}`, is that of the
+  /// constructor.
+  void add_param_group(const std::vector<Tensor>& parameters,
+                       const detail::SomeOptions<Options>& named = {});
+  const Options& options(size_t group = 0) const;
+  /// Changes the options that are named.
+  void set_options(size_t group, const detail::SomeOptions<Options>& named);
+
+  // A whole struct names every option. These are templates so that braces never choose them.
+  template <std::derived_from<Options> Whole>
+  void add_param_group(const std::vector<Tensor>& parameters, const Whole& options) {
+    add_group(parameters, options);
+  }
+  template <std::derived_from<Options> Whole>
+  void set_options(size_t group, const Whole& options) {
+    replace_options(group, options);
+  }
 
  private:
-  const char* name() const override;
-  std::vector<double> settings(size_t group) const override;
-  void set_settings(size_t group, const std::vector<double>& values) override;
-  detail::Recipe recipe_from(const std::vector<double>& settings) const override;
-  detail::Recipe recipe(size_t group, int64_t step) const override;
-
-  std::vector<Options> options_;
+  void add_group(const std::vector<Tensor>& parameters, const Options& options);
+  void replace_options(size_t group, const Options& options);
 };
 
 struct SGDOptions {
@@ -154,3 +159,44 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm,
                        double norm_type = 2);
 
 }  // namespace spool::optim
+
+namespace spool::detail {
+
+/// An optional pair that `{0.9, 0.95}` initialises, which `std::optional` does not allow.
+struct SomeBetas : std::optional<std::pair<double, double>> {
+  SomeBetas() = default;
+  SomeBetas(const value_type& betas) : optional(betas) {}
+  SomeBetas(double first, double second) : optional(value_type(first, second)) {}
+};
+
+template <>
+struct SomeOptions<optim::SGDOptions> {
+  std::optional<double> lr = {}, momentum = {}, dampening = {}, weight_decay = {};
+  std::optional<bool> nesterov = {};
+};
+template <>
+struct SomeOptions<optim::AdagradOptions> {
+  std::optional<double> lr = {}, lr_decay = {}, weight_decay = {}, initial_accumulator_value = {},
+                        eps = {};
+};
+template <>
+struct SomeOptions<optim::RMSpropOptions> {
+  std::optional<double> lr = {}, alpha = {}, eps = {}, weight_decay = {}, momentum = {};
+  std::optional<bool> centered = {};
+};
+template <>
+struct SomeOptions<optim::AdadeltaOptions> {
+  std::optional<double> lr = {}, rho = {}, eps = {}, weight_decay = {};
+};
+template <class Options>
+concept AdamLike =
+    std::same_as<Options, optim::AdamOptions> || std::same_as<Options, optim::AdamWOptions>;
+template <AdamLike Options>
+struct SomeOptions<Options> {
+  std::optional<double> lr = {};
+  SomeBetas betas = {};
+  std::optional<double> eps = {}, weight_decay = {};
+  std::optional<bool> amsgrad = {};
+};
+
+}  // namespace spool::detail

@@ -1,21 +1,21 @@
 // What is particular to each optimiser: its options, and the kernel that they come to.
 
 #include <spool/nn/optim.h>
-#include <spool/nn/recipe.h>
+#include <spool/nn/optim_core.h>
 #include <spool/tensor/fail.h>
 
 #include <cmath>
+#include <tuple>
 #include <type_traits>
 #include <variant>
 
 namespace spool::optim {
 
-using detail::fail;
-using detail::Recipe;
+using namespace detail;
 
 namespace {
 
-using Method = detail::kernel::OptimizerStep::Method;
+using Method = kernel::OptimizerStep::Method;
 
 enum class Range { from_zero, up_to_one, below_one };
 
@@ -62,9 +62,6 @@ Description describe(AdadeltaOptions& o) {
   return {"Adadelta", {{"lr", &o.lr}, {"rho", &o.rho, Range::up_to_one}, {"eps", &o.eps},
                        {"weight_decay", &o.weight_decay}}};
 }
-
-template <class Options>
-concept AdamLike = std::is_same_v<Options, AdamOptions> || std::is_same_v<Options, AdamWOptions>;
 
 template <AdamLike Options>
 Description describe(Options& o) {
@@ -175,51 +172,110 @@ Options from_settings(const std::vector<double>& values) {
   return checked(options);
 }
 
+/// `options` with those that are named in their place. A structured binding fails to compile if the
+/// two structs differ in length.
+template <class Options>
+Options overridden(Options options, const SomeOptions<Options>& named) {
+  const auto fields = [](auto& all) {
+    if constexpr (std::is_same_v<Options, AdadeltaOptions>) {
+      auto& [a, b, c, d] = all;
+      return std::tie(a, b, c, d);
+    } else if constexpr (std::is_same_v<Options, RMSpropOptions>) {
+      auto& [a, b, c, d, e, f] = all;
+      return std::tie(a, b, c, d, e, f);
+    } else {
+      auto& [a, b, c, d, e] = all;
+      return std::tie(a, b, c, d, e);
+    }
+  };
+  const auto override_each = [&](auto&... field) {
+    std::apply([&](const auto&... given) { ((field = given.value_or(field)), ...); },
+               fields(named));
+  };
+  std::apply(override_each, fields(options));
+  return options;
+}
+
+template <class Options>
+struct Core final : OptimizerCore {
+  explicit Core(const Options& given) : defaults(given) {}
+
+  const char* name() const override { return name_of<Options>(); }
+  double& lr(size_t group) override { return options[group].lr; }
+  double* momentum([[maybe_unused]] size_t group) override {
+    if constexpr (AdamLike<Options>) {
+      return &options[group].betas.first;
+    } else if constexpr (requires { defaults.momentum; }) {
+      return &options[group].momentum;
+    } else {
+      return nullptr;
+    }
+  }
+  std::vector<double> settings(size_t group) const override { return to_settings(options[group]); }
+  void set_settings(size_t group, const std::vector<double>& values) override {
+    options[group] = from_settings<Options>(values);
+  }
+  Recipe recipe_from(const std::vector<double>& values) const override {
+    return recipe_for(from_settings<Options>(values), 1);
+  }
+  Recipe recipe(size_t group, int64_t step) const override {
+    return recipe_for(options[group], step);
+  }
+
+  /// The constructor's, which a later group inherits.
+  Options defaults;
+  std::vector<Options> options;
+};
+
+template <class Options>
+Core<Options>& typed(OptimizerCore& core) {
+  return static_cast<Core<Options>&>(core);
+}
+
 }  // namespace
 
 template <class Options>
-OptimizerWith<Options>::OptimizerWith(const std::vector<Tensor>& parameters,
-                                      const Options& options) {
+OptimizerWith<Options>::OptimizerWith(const std::vector<Tensor>& parameters, const Options& options)
+    : Optimizer(std::make_shared<Core<Options>>(options)) {
   if (parameters.empty()) fail("{}: the list of parameters is empty", name_of<Options>());
-  add_param_group(parameters, options);
+  add_group(parameters, options);
 }
 
 template <class Options>
 void OptimizerWith<Options>::add_param_group(const std::vector<Tensor>& parameters,
-                                             const Options& options) {
-  const Options valid = checked(options);
-  add_group(parameters);
-  options_.push_back(valid);
+                                             const SomeOptions<Options>& named) {
+  add_group(parameters, overridden(typed<Options>(core()).defaults, named));
 }
 
 template <class Options>
-void OptimizerWith<Options>::set_options(size_t group, const Options& options) {
-  options_[checked_group(group)] = checked(options);
+void OptimizerWith<Options>::add_group(const std::vector<Tensor>& parameters,
+                                       const Options& options) {
+  Core<Options>& own = typed<Options>(core());
+  own.options.push_back(checked(options));
+  try {
+    own.add_group(parameters);
+  } catch (...) {
+    own.options.pop_back();
+    throw;
+  }
 }
 
 template <class Options>
-const char* OptimizerWith<Options>::name() const {
-  return name_of<Options>();
+const Options& OptimizerWith<Options>::options(size_t group) const {
+  Core<Options>& own = typed<Options>(core());
+  return own.options[own.checked_group(group)];
 }
 
 template <class Options>
-std::vector<double> OptimizerWith<Options>::settings(size_t group) const {
-  return to_settings(options(group));
+void OptimizerWith<Options>::set_options(size_t group, const SomeOptions<Options>& named) {
+  replace_options(group, overridden(options(group), named));
 }
 
 template <class Options>
-void OptimizerWith<Options>::set_settings(size_t group, const std::vector<double>& values) {
-  options_[checked_group(group)] = from_settings<Options>(values);
-}
-
-template <class Options>
-Recipe OptimizerWith<Options>::recipe_from(const std::vector<double>& settings) const {
-  return recipe_for(from_settings<Options>(settings), 1);
-}
-
-template <class Options>
-Recipe OptimizerWith<Options>::recipe(size_t group, int64_t step) const {
-  return recipe_for(options_[group], step);
+void OptimizerWith<Options>::replace_options(size_t group, const Options& options) {
+  Core<Options>& own = typed<Options>(core());
+  const Options old = std::exchange(own.options[own.checked_group(group)], checked(options));
+  if (options.lr != old.lr) set_lr(group, options.lr);
 }
 
 template class OptimizerWith<SGDOptions>;

@@ -78,16 +78,18 @@ void update_halves(const kernel::OptimizerStep& step, const Operands& operands, 
   constexpr int64_t tile = 512;
   const Converter widen = converter(float32, operands.out().dtype);
   const Converter narrow = converter(operands.out().dtype, float32);
-  const int used = 1 + kernel::state_count(step.method);
   float grad[tile];
-  float tiles[max_written][tile];
-  float* const written[max_written] = {tiles[0], tiles[1], tiles[2], tiles[3]};
+  float parameter[tile];
   for (int64_t start = begin; start < end; start += tile) {
     const int64_t count = std::min(tile, end - start);
+    float* written[max_written] = {parameter};
+    for (int i = 1; i < max_written; ++i) {
+      written[i] = operands.has_out(i) ? operands.out(i).as<float>() + start : parameter;
+    }
     widen(grad, operands.in().as<uint16_t>() + start, count);
-    for (int i = 0; i < used; ++i) widen(tiles[i], operands.out(i).as<uint16_t>() + start, count);
+    widen(parameter, operands.out().as<uint16_t>() + start, count);
     HWY_DYNAMIC_DISPATCH(update_floats)(step, written, grad, count);
-    for (int i = 0; i < used; ++i) narrow(operands.out(i).as<uint16_t>() + start, tiles[i], count);
+    narrow(operands.out().as<uint16_t>() + start, parameter, count);
   }
 }
 

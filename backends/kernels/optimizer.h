@@ -8,7 +8,8 @@ namespace spool::detail::kernel {
 ///
 /// out(0) is the parameter and out(1)... are the method's `state_count` states; all are read and
 /// written. in(0) is the gradient. All are dense with one layout, so they are walked as flat
-/// arrays, and have one floating dtype. Halves are computed in float32.
+/// arrays. The gradient has the parameter's floating dtype, and the states its compute type:
+/// float32 for a half, which cannot hold the square of a small gradient.
 struct OptimizerStep {
   /// Beside each are its states, by PyTorch's names.
   enum class Method : uint8_t {

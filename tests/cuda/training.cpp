@@ -60,7 +60,7 @@ Tensor train(Net& net, Optimizer optimizer, const Data& data, Device device, int
 
 template <class Optimizer, class Options>
 void check_optimizer(const Options& options) {
-  for (const DType dtype : {bfloat16, float32, float64}) {
+  for (const DType dtype : {float16, bfloat16, float32, float64}) {
     const auto step_thrice = [&](const Tensors& x) {
       const Tensor parameter = x[0].requires_grad_(true);
       Optimizer optimizer({parameter}, options);

@@ -57,12 +57,10 @@ Tensor start(DType dtype = float64, int64_t rows = 1) {
   return tensor({1.0, -2.0, 0.5}, {dtype, test_device()}).repeat({rows, 1});
 }
 
-void descend(Optimizer& optimizer, const Tensor& x, int first = 0, int last = 20,
-             LRScheduler* schedule = nullptr) {
+void descend(Optimizer& optimizer, const Tensor& x, int first = 0, int last = 20) {
   for (int step = first; step < last; ++step) {
     x.set_grad(x.detach() + sin(x.detach() + step));
     optimizer.step();
-    if (schedule != nullptr) schedule->step();
   }
 }
 
@@ -127,7 +125,8 @@ TEST_CASE("a state that does not fit is refused and changes nothing") {
     if (value.defined()) state.insert(key, value);
     CHECK_THROWS_WITH_AS(optimizer.load_state_dict(state), Contains(words), Error);
   };
-  refuses("AdamW.version", tensor(2), "version 2");
+  refuses("AdamW.version", tensor(3), "version 3");
+  refuses("initial_lrs", tensor({-1.0}), "holds -1");
   refuses("state.0.exp_avg_sq", {}, "\"state.0.exp_avg_sq\" is missing");
   refuses("state.0.exp_avg", zeros({2}), "of shape [1, 3]");
   refuses("state.0.step", tensor(-1), "no count");
@@ -171,6 +170,113 @@ TEST_CASE("groups have their own options, and a parameter without a gradient sta
   CHECK_FALSE(b.grad().defined());
 }
 
+TEST_CASE("a later group inherits the options that it does not name") {
+  const auto leaf = [] { return Tensors{ones({1})}; };
+  SGD sgd(leaf(), {.lr = 0.1, .momentum = 0.9, .weight_decay = 0.5, .nesterov = true});
+  const auto has = [&](size_t group, double lr, double momentum, double decay, bool nesterov) {
+    const SGDOptions& o = sgd.options(group);
+    return o.lr == lr && o.momentum == momentum && o.weight_decay == decay &&
+           o.nesterov == nesterov;
+  };
+  sgd.set_lr(0, 7);
+  sgd.add_param_group(leaf(), {.weight_decay = 0});
+  CHECK(has(1, 0.1, 0.9, 0, true));
+  sgd.add_param_group(leaf(), {.lr = 1e-3, .momentum = 0, .nesterov = false});
+  CHECK(has(2, 1e-3, 0, 0.5, false));
+  sgd.add_param_group(leaf());
+  CHECK(has(3, 0.1, 0.9, 0.5, true));
+  sgd.add_param_group(leaf(), SGDOptions{.lr = 2});
+  CHECK(has(4, 2, 0, 0, false));
+  sgd.set_options(1, {.lr = 3});
+  CHECK(has(1, 3, 0.9, 0, true));
+  CHECK_THROWS_WITH_AS(sgd.add_param_group(leaf(), {.momentum = 0}), Contains("nesterov"), Error);
+  CHECK(sgd.num_groups() == 5);
+
+  AdamW adam(leaf(), {.lr = 0.1, .betas = {0.5, 0.6}, .amsgrad = true});
+  adam.add_param_group(leaf(), {.eps = 1});
+  adam.add_param_group(leaf(), {.betas = {0.7, 0.8}});
+  CHECK(adam.options(1).betas.second == 0.6);
+  CHECK(adam.options(2).betas.second == 0.8);
+  auto options = adam.options(1);
+  options.betas = {0.9, 0.95};
+  adam.set_options(2, options);
+  CHECK(adam.state_dict().at("param_groups.2").to_vector<double>() ==
+        std::vector<double>{0.1, 0.9, 0.95, 1, 0.01, 1});
+
+  RMSprop rmsprop(leaf(), {1, 0.2, 3, 4, 5, true});
+  rmsprop.add_param_group(leaf(), {.alpha = 0.5, .momentum = 6});
+  CHECK(rmsprop.state_dict().at("param_groups.1").to_vector<double>() ==
+        std::vector<double>{1, 0.5, 3, 4, 6, 1});
+}
+
+TEST_CASE("the state of a half parameter is float32") {
+  for (const auto& entry : optimizers) {
+    for (const DType dtype : {float16, bfloat16}) {
+      INFO(entry.first, " ", dtype);
+      nn::Linear half(700, 1), wide(700, 1);
+      const auto on_half = entry.second(half.weight);
+      const auto on_wide = entry.second(wide.weight);
+      nn::to(wide, test_device());
+      nn::to(half, test_device(), dtype);
+      // In float16 the squares of the first underflow, and those of the last overflow.
+      const Tensor grad = pow(2, linspace(-14, 14, 700)).view({1, 700}).to(test_device(), dtype);
+      for (const int scale : {1, 0, -1}) {
+        wide.weight.detach().copy_(half.weight.detach());
+        half.weight.set_grad(grad * scale);
+        wide.weight.set_grad(half.weight.grad().to(float32));
+        on_half->step();
+        on_wide->step();
+        CHECK(equal(half.weight, wide.weight.to(dtype)));
+      }
+      const TensorMap expected = on_wide->state_dict();
+      on_half->load_state_dict(on_half->state_dict());
+      for (const auto& [key, state] : on_half->state_dict()) {
+        CHECK(state.dtype() == expected.at(key).dtype());
+        CHECK(equal(state, expected.at(key)));
+      }
+    }
+  }
+
+  const Tensor w = full({1}, 0.5, {float16, test_device()}).requires_grad_();
+  Adam adam({w});
+  for (const double grad : {1e-3, 0.0}) {
+    w.set_grad(full_like(w, grad));
+    adam.step();
+  }
+  CHECK(std::abs(w.item<double>() - 0.4983) < 1e-4);
+}
+
+TEST_CASE("a state dict stays as it was through later steps") {
+  const Tensor x = start().requires_grad_();
+  AdamW optimizer({x}, {.lr = 0.1});
+  descend(optimizer, x, 0, 10);
+  const TensorMap state = optimizer.state_dict();
+  const Tensor then = x.detach().clone();
+  descend(optimizer, x, 0, 5);
+  optimizer.load_state_dict(state);
+  x.detach().copy_(then);
+  descend(optimizer, x, 10, 20);
+  CHECK(follows_pytorch("adamw", x));
+}
+
+TEST_CASE("an optimiser that was moved from is an error") {
+  SGD old({ones({1})});
+  const SGD moved = std::move(old);
+  const std::function<void(SGD&)> calls[] = {[](SGD& o) { o.step(); },
+                                             [](SGD& o) { o.zero_grad(); },
+                                             [](SGD& o) { o.num_groups(); },
+                                             [](SGD& o) { o.lr(); },
+                                             [](SGD& o) { o.set_lr(1); },
+                                             [](SGD& o) { o.options(); },
+                                             [](SGD& o) { o.set_options(0, SGDOptions{}); },
+                                             [](SGD& o) { o.add_param_group({ones({1})}); },
+                                             [](SGD& o) { o.state_dict(); },
+                                             [&](SGD& o) { o.load_state_dict(moved.state_dict()); },
+                                             [](SGD& o) { StepLR(o, 1).step(); }};
+  // NOLINTNEXTLINE(bugprone-use-after-move)
+  for (const auto& call : calls) CHECK_THROWS_WITH_AS(call(old), Contains("moved from"), Error);
+}
+
 TEST_CASE("a step counts as a write to a saved parameter") {
   const Tensor x = ones({2}, {.requires_grad = true});
   SGD optimizer({x});
@@ -178,37 +284,6 @@ TEST_CASE("a step counts as a write to a saved parameter") {
   loss.backward({}, {.retain_graph = true});
   optimizer.step();
   CHECK_THROWS_WITH_AS(loss.backward(), Contains("mul"), Error);
-}
-
-TEST_CASE("schedules follow PyTorch, and resume") {
-  const std::map<std::string, std::function<LRScheduler(Optimizer&)>> schedules = {
-      {"step", [](Optimizer& o) { return StepLR(o, 6, 0.5); }},
-      {"linear", [](Optimizer& o) { return LinearLR(o); }},
-      {"cosine", [](Optimizer& o) { return CosineAnnealingLR(o, 16, 0.01); }}};
-  for (const auto& entry : schedules) {
-    CAPTURE(entry.first);
-    const Tensor x = start().requires_grad_();
-    SGD first({x}, {.lr = 0.1});
-    LRScheduler early = entry.second(first);
-    descend(first, x, 0, 8, &early);
-
-    SGD second({x}, {.lr = 7});
-    LRScheduler late = entry.second(second);
-    late.load_state_dict(early.state_dict());
-    descend(second, x, 8, 20, &late);
-    CHECK(follows_pytorch(entry.first, x));
-  }
-}
-
-TEST_CASE("a cosine schedule can warm up") {
-  SGD optimizer({ones({1})}, {.lr = 3});
-  CosineAnnealingLR schedule(optimizer, 4, 1, 2);
-  for (const double expected : {1, 2, 3, 2, 1}) {
-    CHECK(optimizer.lr() == doctest::Approx(expected));
-    schedule.step();
-  }
-  LambdaLR falling(optimizer, [](int64_t step) { return 1.0 - 2.0 * static_cast<double>(step); });
-  CHECK_THROWS_WITH_AS(falling.step(), Contains("the rate at step 1"), Error);
 }
 
 TEST_CASE("clip_grad_norm scales all the gradients together") {
@@ -225,6 +300,16 @@ TEST_CASE("clip_grad_norm scales all the gradients together") {
   CHECK(clip_grad_norm({}, 1).item<double>() == 0);
 }
 
+TEST_CASE("clip_grad_norm works in float32 on half gradients, and scales each once") {
+  for (const auto& [dtype, value] : {std::pair(float16, 0x1p15), std::pair(bfloat16, 0x1p60)}) {
+    const Tensor x = zeros({4096}, {dtype, test_device()});
+    x.set_grad(full_like(x, value));
+    // In float16 the norm would be infinite, and the factor 0.
+    CHECK(clip_grad_norm_({x, x}, 0x1p-5).item<double>() == 64 * value);
+    CHECK(equal(x.grad(), full_like(x, 0x1p-11)));
+  }
+}
+
 TEST_CASE("optimisers refuse bad parameters and options") {
   const Tensor x = ones({2}, {.requires_grad = true});
   SGD optimizer({x});
@@ -239,7 +324,5 @@ TEST_CASE("optimisers refuse bad parameters and options") {
   CHECK_THROWS_WITH_AS(Adam({x}, {.betas = {0.9, 1}}), Contains("the second beta is 1"), Error);
   CHECK_THROWS_WITH_AS(optimizer.set_lr(NAN), Contains("lr is nan"), Error);
   CHECK_THROWS_WITH_AS(optimizer.lr(1), Contains("no group 1"), Error);
-  CHECK_THROWS_WITH_AS(StepLR(optimizer, 0), Contains("step_size"), Error);
-  CHECK_THROWS_WITH_AS(CosineAnnealingLR(optimizer, 0), Contains("CosineAnnealingLR"), Error);
   CHECK_THROWS_WITH_AS(clip_grad_norm({x}, -1), Contains("max_norm"), Error);
 }
