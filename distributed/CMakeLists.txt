@@ -7,7 +7,8 @@ if(NOT MPI_CXX_FOUND)
   return()
 endif()
 
-add_library(spool_distributed collectives.cpp data_parallel.cpp job.cpp transfers.cpp)
+add_library(spool_distributed collectives.cpp data_loader.cpp data_parallel.cpp fingerprint.cpp
+  held_gradients.cpp job.cpp shared_leaves.cpp transfers.cpp weight_check.cpp)
 add_library(spool::distributed ALIAS spool_distributed)
 target_link_libraries(spool_distributed
   PUBLIC spool::spool

@@ -1,5 +1,5 @@
 #include <spool/autograd/grad_mode.h>
-#include <spool/distributed/data_loader.h>
+#include <spool/distributed/shared_leaves.h>
 #include <spool/distributed/transfers.h>
 #include <spool/tensor/fail.h>
 
@@ -40,8 +40,11 @@ Tensor all_reduce(const Tensor& tensor, ReduceOp op) {
     fail("all_reduce: {} cannot hold an average; convert it with to(), or use sum", tensor.dtype());
   }
   Tensor buffer = packed_copy(tensor, reduction_dtype(tensor.dtype()));
+  const bool is_done = op == ReduceOp::sum && SharedLeaves::is_summed_gradient(tensor);
   const Collective collective(
-      "all_reduce", {describe(tensor), fmt::format("ReduceOp::{}", names[static_cast<int>(op)])});
+      "all_reduce", {describe(tensor) + (is_done ? ", which DataParallel has summed" : ""),
+                     fmt::format("ReduceOp::{}", names[static_cast<int>(op)])});
+  if (is_done) return tensor;
   Transfers transfers;
   transfers.start_all_reduce(buffer, op);
   transfers.finish();
@@ -82,15 +85,3 @@ std::vector<Tensor> all_gather(const Tensor& tensor) {
 void barrier() { const Collective collective("barrier", {}); }
 
 }  // namespace spool::distributed
-
-void spool::detail::align_loaders(Batches& loader) {
-  const TensorMap state = loader.state_dict();
-  std::vector<std::string> terms;
-  for (const char* key : {"samples", "batch_size", "shuffle"}) {
-    terms.push_back(fmt::format("{} = {}", key, state.at(key).item<int64_t>()));
-  }
-  terms.push_back(fmt::format("{} batches", loader.size()));
-  { const Collective collective("DataLoader", terms); }
-  distributed::broadcast(state.at("seed"), 0);
-  loader.load_state_dict(state);
-}

@@ -3,16 +3,33 @@
 #include <spool/distributed/collectives.h>
 #include <spool/nn/data_loader.h>
 
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
 namespace spool::detail {
-/// Checks that the ranks' loaders match, and gives each the seed of rank 0.
-void align_loaders(Batches& loader);
+
+using SampleReader = std::function<std::vector<Tensor>(int64_t index)>;
+
+/// Checks that the ranks' loaders match, and gives each the seed of rank 0. Returns its number.
+uint64_t align_loaders(Batches& loader);
+/// Throws on all ranks unless they hold the same tensors.
+void check_same_data(const std::vector<Tensor>& tensors);
+/// The same for a few of a dataset's `samples`, each of which has `fields` tensors.
+void check_same_data(int64_t samples, size_t fields, const SampleReader& read);
+/// Lets the next pass of a DataParallel check that the ranks' loaders stand at the same batch.
+void note_drawn_batch(uint64_t number, const Batches& loader);
+
 }  // namespace spool::detail
 
 namespace spool::distributed {
 
 /// An nn::DataLoader that yields this rank's shard of each batch. `batch_size` counts the samples
 /// of all ranks together, and none is repeated or dropped, so a shard may be short or empty.
-/// Making one is a collective.
+/// Making one is a collective, which checks that the ranks hold the same data in the same order.
 template <std::size_t N = 2>
 class DataLoader : public nn::DataLoader<N> {
  public:
@@ -20,20 +37,51 @@ class DataLoader : public nn::DataLoader<N> {
   explicit DataLoader(const Tensor (&tensors)[N], const nn::DataLoaderOptions& options = {})
       : nn::DataLoader<N>(tensors, options) {
     join();
+    detail::check_same_data({tensors, tensors + N});
   }
-  /// Over a dataset, or a shared pointer to one. A rank reads only the samples of its shard.
-  template <class D>
-  requires std::is_constructible_v<nn::DataLoader<N>, D, nn::DataLoaderOptions>
+  /// Over a dataset. After that check, a rank reads only the samples of its shard.
+  template <nn::Dataset D>
   explicit DataLoader(D dataset, const nn::DataLoaderOptions& options = {})
-      : nn::DataLoader<N>(std::move(dataset), options) {
+      : DataLoader(std::make_shared<D>(std::move(dataset)), options) {}
+  template <nn::Dataset D>
+  explicit DataLoader(const std::shared_ptr<D>& dataset, const nn::DataLoaderOptions& options = {})
+      : nn::DataLoader<N>(dataset, options) {
     join();
+    // `get` may count or draw, so the check reads a copy where one is sure to be harmless.
+    if constexpr (std::is_trivially_copy_constructible_v<D>) {
+      check_samples(*std::make_unique<D>(std::as_const(*dataset)));
+    } else {
+      check_samples(*dataset);
+    }
+  }
+
+  typename nn::DataLoader<N>::Batch next() {
+    auto batch = nn::DataLoader<N>::next();
+    detail::note_drawn_batch(number_, *this);
+    return batch;
+  }
+  typename nn::DataLoader<N>::Iterator begin() {
+    auto first = nn::DataLoader<N>::begin();
+    detail::note_drawn_batch(number_, *this);
+    return first;
   }
 
  private:
   void join() {
-    detail::align_loaders(*this);
+    number_ = detail::align_loaders(*this);
     this->keep_shard(get_rank(), get_world_size());
   }
+
+  template <class D>
+  static void check_samples(D& dataset) {
+    const auto read = [&](int64_t index) {
+      return std::apply([](const auto&... fields) { return std::vector<Tensor>{fields...}; },
+                        detail::sample_of(dataset, index));
+    };
+    detail::check_same_data(static_cast<int64_t>(dataset.size()), N, read);
+  }
+
+  uint64_t number_ = 0;
 };
 
 template <class D>

@@ -1,15 +1,20 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/autograd/gradient_math.h>
 #include <spool/autograd/hand_over.h>
+#include <spool/distributed/buckets.h>
 #include <spool/distributed/data_parallel.h>
-#include <spool/distributed/transfers.h>
+#include <spool/distributed/fingerprint.h>
+#include <spool/distributed/held_gradients.h>
+#include <spool/distributed/shared_leaves.h>
+#include <spool/distributed/weight_check.h>
 #include <spool/nn/inventory.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/layout.h>
 
+#include <algorithm>
 #include <cmath>
-#include <map>
 #include <utility>
 
 namespace spool::distributed {
@@ -21,20 +26,6 @@ using namespace detail;
 std::string term_for(const Member& member) {
   return fmt::format("\"{}\" as {}{}", member.key, describe(member.tensor),
                      member.is_parameter && !member.tensor.requires_grad() ? ", frozen" : "");
-}
-
-/// Runs the part of a collective for which the other ranks wait: see Note [No hangs].
-template <class Work>
-void complete_or_stop(const char* op, const Work& work) {
-  try {
-    work();
-  } catch (const std::exception& error) {
-    if (job().size == 1) throw;
-    stop_job(fmt::format("{} cannot be completed: {}", op, error.what()));
-  } catch (...) {
-    if (job().size == 1) throw;
-    stop_job(fmt::format("{} cannot be completed: something threw", op));
-  }
 }
 
 /// Gives every rank the values of rank 0.
@@ -55,84 +46,6 @@ void broadcast_all(const std::vector<Tensor>& tensors, Transfers& transfers) {
   }
 }
 
-GradSlot& slot_of(const Tensor& parameter) { return *impl_of(parameter).entry->outputs()[0].slot; }
-
-/// Sums each parameter's gradient over the ranks. The last parameters fill the first bucket, since
-/// backward usually reaches them first.
-class Buckets {
- public:
-  Buckets(const std::vector<Tensor>& parameters, double cap_bytes, Transfers& transfers)
-      : parameters_(parameters), places_(parameters.size()), transfers_(transfers) {
-    for (size_t index = parameters.size(); index-- > 0;) {
-      const DType dtype = reduction_dtype(parameters[index].dtype());
-      if (buckets_.empty() || buckets_.back().dtype != dtype ||
-          static_cast<double>(buckets_.back().size * element_size(dtype)) >= cap_bytes) {
-        buckets_.push_back({dtype});
-      }
-      Bucket& bucket = buckets_.back();
-      places_[index] = {buckets_.size() - 1, bucket.size};
-      bucket.size += parameters[index].numel() + 1;
-      ++bucket.missing;
-    }
-  }
-
-  /// Takes this rank's gradient, which may be undefined, and sends what can now be sent.
-  void put(size_t index, const Tensor& grad) {
-    Bucket& bucket = buckets_[places_[index].bucket];
-    if (!bucket.buffer.defined()) bucket.buffer = host_buffer({bucket.size}, bucket.dtype);
-    if (grad.defined()) {
-      values(index).copy_(grad);
-    } else {
-      values(index).zero_();
-    }
-    givers(index).fill_(grad.defined() ? 1 : 0);
-    --bucket.missing;
-    // A full bucket waits for those before it, since ranks may fill them in different orders.
-    const size_t sent_before = sent_;
-    for (; sent_ < buckets_.size() && buckets_[sent_].missing == 0; ++sent_) {
-      transfers_.start_all_reduce(buckets_[sent_].buffer, ReduceOp::sum);
-    }
-    if (sent_ > sent_before && sent_ < buckets_.size()) transfers_.continue_in_background();
-  }
-
-  /// Once the transfers are finished, the sum. It is undefined if no rank had a gradient.
-  Tensor sum(size_t index) const {
-    if (givers(index).item<double>() == 0) return {};
-    return values(index).to(parameters_[index].device(), parameters_[index].dtype());
-  }
-
- private:
-  struct Bucket {
-    DType dtype;
-    int64_t size = 0;
-    int64_t missing = 0;
-    Tensor buffer = {};
-  };
-  struct Place {
-    size_t bucket;
-    int64_t offset;
-  };
-
-  Tensor values(size_t index) const {
-    const Tensor& parameter = parameters_[index];
-    const Place& place = places_[index];
-    return buckets_[place.bucket]
-        .buffer.narrow(0, place.offset, parameter.numel())
-        .view(parameter.shape());
-  }
-  /// The element after the values counts the ranks that had a gradient.
-  Tensor givers(size_t index) const {
-    const Place& place = places_[index];
-    return buckets_[place.bucket].buffer.select(0, place.offset + parameters_[index].numel());
-  }
-
-  const std::vector<Tensor>& parameters_;
-  std::vector<Place> places_;
-  std::vector<Bucket> buckets_;
-  size_t sent_ = 0;
-  Transfers& transfers_;
-};
-
 void check_arguments(const char* op, const Tensor& loss, double samples,
                      const BackwardOptions& options) {
   if (!std::isfinite(samples) || samples < 0) {
@@ -151,33 +64,44 @@ void check_arguments(const char* op, const Tensor& loss, double samples,
   }
 }
 
-/// This rank's part in the mean loss of the whole batch.
-struct Share {
-  double mean_loss = 0;
-  /// The derivative of the mean by this rank's loss. Undefined if there is no pass to run here.
-  Tensor seed = {};
+/// What each rank tells the others before a pass, in one exchange.
+struct Report {
+  double samples;
+  double total_loss;
+  uint64_t has_tape;
+  uint64_t outside_leaves;
+  uint64_t weights;
+  DrawnBatch batch;
 };
 
-Share find_share(const char* op, const Collective& collective, const Tensor& loss, double samples) {
-  const bool has_tape = samples > 0 && loss.requires_grad();
-  const std::vector<double> all = collective.gather(
-      {samples, samples > 0 ? samples * loss.item<double>() : 0, has_tape ? 1.0 : 0.0});
-  double total_samples = 0;
-  double total_loss = 0;
-  double tapes = 0;
-  for (size_t i = 0; i < all.size(); i += 3) {
-    total_samples += all[i];
-    total_loss += all[i + 1];
-    tapes += all[i + 2];
+/// The sums of the samples and of the losses.
+std::pair<double, double> totals_of(const char* op, const std::vector<Report>& reports) {
+  double samples = 0;
+  double loss = 0;
+  for (const Report& report : reports) {
+    samples += report.samples;
+    loss += report.total_loss;
   }
-  if (total_samples > 0 && tapes == 0) {
+  if (samples > 0 && std::ranges::none_of(reports, &Report::has_tape)) {
     fail(
         "{}: no rank's loss requires grad; compute it outside NoGrad, from parameters that are "
         "not frozen",
         op);
   }
-  return {total_loss / total_samples,
-          has_tape ? full_like(loss, samples / total_samples) : Tensor()};
+  return {samples, loss};
+}
+
+void check_same_batch(const char* op, const std::vector<Report>& reports) {
+  const DrawnBatch& first = reports[0].batch;
+  for (size_t rank = 1; rank < reports.size(); ++rank) {
+    const DrawnBatch& other = reports[rank].batch;
+    if (other.loader != first.loader || other == first) continue;
+    fail(
+        "{}: the DataLoader of rank 0 is at batch {} of epoch {} with seed {}, but that of rank {} "
+        "at batch {} of epoch {} with seed {}; every rank must draw the same batches and load the "
+        "same state",
+        op, first.position, first.epoch, first.seed, rank, other.position, other.epoch, other.seed);
+  }
 }
 
 }  // namespace
@@ -185,90 +109,133 @@ Share find_share(const char* op, const Collective& collective, const Tensor& los
 struct DataParallel::State {
   /// The module as it is now: parameters may be frozen or thawed, and buffers rebound, at any time.
   struct Inventory {
+    std::vector<Member> parameters;
     std::vector<Tensor> trained;
-    std::vector<std::string> trained_keys;
     /// What is broadcast.
     std::vector<Tensor> copied;
     std::vector<std::string> terms;
   };
 
   Inventory take_inventory(bool copies_parameters, bool copies_buffers) const {
-    Inventory inventory{{},
-                        {},
-                        {},
-                        {fmt::format("bucket_cap_mb = {}", options.bucket_cap_mb),
-                         fmt::format("broadcast_buffers = {}", options.broadcast_buffers)}};
-    for (const Member& member : members_of(module)) {
+    Inventory inventory;
+    inventory.terms = {fmt::format("bucket_cap_mb = {}", options.bucket_cap_mb),
+                       fmt::format("broadcast_buffers = {}", options.broadcast_buffers)};
+    for (Member& member : members_of(module)) {
       const bool is_copied = member.is_parameter ? copies_parameters : copies_buffers;
       if (member.is_repeat || !(member.is_parameter || is_copied)) continue;
       inventory.terms.push_back(term_for(member));
       if (is_copied) inventory.copied.push_back(member.tensor);
-      if (member.is_parameter && member.tensor.requires_grad() && member.tensor.is_leaf()) {
+      if (!member.is_parameter) continue;
+      if (member.tensor.requires_grad() && member.tensor.is_leaf()) {
         inventory.trained.push_back(member.tensor);
-        inventory.trained_keys.push_back(member.key);
-        slot_of(member.tensor).refusal = refusal;
+        grad_slot_of(member.tensor).refusal = refusal;
       }
+      inventory.parameters.push_back(std::move(member));
     }
     return inventory;
   }
 
   double run_pass(const char* op, const Tensor& loss, double samples,
                   const BackwardOptions& pass_options, bool sends);
+  void send(std::vector<Tensor> leaves, const std::vector<Tensor>& copied,
+            const auto& run_backward);
 
   nn::ModuleRef module;
   DataParallelOptions options;
-  /// By key, this rank's part of the gradients that `accumulate` held back.
-  std::map<std::string, Tensor> held = {};
+  HeldGradients held = {};
+  SharedLeaves shared = {};
+  WeightCheck weights = {};
   std::shared_ptr<const std::string> refusal = std::make_shared<const std::string>(
       "backward: this pass reaches a parameter of a DataParallel, whose gradient would not be "
       "averaged; call that wrapper's backward(loss, samples), or freeze its module for this pass");
 };
 
+/// Sums over the ranks what `run_backward` gives for `leaves`, with the gradients held back.
+void DataParallel::State::send(std::vector<Tensor> leaves, const std::vector<Tensor>& copied,
+                               const auto& run_backward) {
+  const size_t reached = leaves.size();
+  held.append_missing(leaves);
+  Transfers transfers;
+  Buckets buckets(leaves, options.bucket_cap_mb * (1 << 20), transfers);
+  const auto put = [&](size_t index, const Tensor& grad) {
+    buckets.put(index, grad, held.find(leaves[index]));
+  };
+  for (size_t index = leaves.size(); index-- > reached;) put(index, {});
+  run_backward(put);
+  broadcast_all(copied, transfers);
+  transfers.finish();
+  for (size_t index = 0; index < leaves.size(); ++index) {
+    Tensor sum = buckets.sum(index);
+    if (!sum.defined()) continue;
+    const Tensor own = held.find(leaves[index]);
+    if (!own.defined()) {
+      deposit(grad_slot_of(leaves[index]), std::move(sum));
+    } else if (is_dense(impl_of(own))) {
+      own.copy_(sum);
+    } else {
+      leaves[index].set_grad(sum.clone());
+    }
+  }
+}
+
 double DataParallel::State::run_pass(const char* op, const Tensor& loss, double samples,
                                      const BackwardOptions& pass_options, bool sends) {
   check_arguments(op, loss, samples, pass_options);
-  if (samples > 0) loss.wait_to_read();
-  const Inventory inventory = take_inventory(false, sends && options.broadcast_buffers);
-  const std::vector<Tensor>& parameters = inventory.trained;
-  const Collective collective(op, inventory.terms);
-  const Share share = find_share(op, collective, loss, samples);
+  const bool is_alone = job().size == 1;
+  const bool has_tape = samples > 0 && loss.requires_grad();
+  Inventory inventory = take_inventory(false, sends && options.broadcast_buffers);
+  const Report own{samples,
+                   samples > 0 ? samples * loss.item<double>() : 0,
+                   has_tape,
+                   is_alone ? 0 : shared.find_outside(loss, samples),
+                   is_alone || !sends ? 0 : weights.measure(inventory.parameters),
+                   take_drawn_batch()};
 
   const NoGrad no_grad;
-  Transfers transfers;
-  complete_or_stop(op, [&] {
-    const bool uses_buckets = sends && job().size > 1;
-    Buckets buckets(parameters, options.bucket_cap_mb * (1 << 20), transfers);
-    std::map<std::string, Tensor> earlier = std::exchange(held, {});
-    std::vector<Tensor> grads(parameters.size());
-    const auto receive = [&](size_t index, Tensor grad) {
-      grads[index] = std::move(earlier[inventory.trained_keys[index]]);
-      if (grad.defined()) add_gradient(grads[index], std::move(grad));
-      if (uses_buckets) buckets.put(index, std::exchange(grads[index], {}));
-    };
-    if (share.seed.defined()) {
-      backward_handing_over(loss, share.seed, pass_options.retain_graph.value_or(false), parameters,
-                            receive);
-    } else {
-      for (size_t index = parameters.size(); index-- > 0;) receive(index, {});
+  const Collective collective(op, inventory.terms);
+  const std::vector<Report> reports = collective.gather(std::vector{own});
+  const auto [total_samples, total_loss] = totals_of(op, reports);
+  if (std::ranges::count(reports, own.weights, &Report::weights) != job().size) {
+    for (const Tensor& drifted : weights.find_drift(op, collective)) {
+      inventory.copied.push_back(drifted);
     }
+  }
+  check_same_batch(op, reports);
+  std::vector<Tensor> leaves = shared.match(
+      op, collective, std::ranges::max(reports, {}, &Report::outside_leaves).outside_leaves);
+  leaves.insert(leaves.end(), inventory.trained.begin(), inventory.trained.end());
 
-    broadcast_all(inventory.copied, transfers);
-    transfers.finish();
-    for (size_t index = 0; index < parameters.size(); ++index) {
-      Tensor grad = uses_buckets ? buckets.sum(index) : std::move(grads[index]);
-      if (!grad.defined()) continue;
-      if (sends) {
-        deposit(slot_of(parameters[index]), std::move(grad));
-      } else {
-        held[inventory.trained_keys[index]] = std::move(grad);
+  const double share = samples / total_samples;
+  const auto run_backward = [&](const GradientReceiver& receive) {
+    if (has_tape) {
+      backward_handing_over(loss, full_like(loss, share), pass_options.retain_graph.value_or(false),
+                            leaves, receive);
+    } else {
+      for (size_t index = leaves.size(); index-- > 0;) receive(index, {});
+    }
+  };
+  complete_or_stop(op, [&] {
+    if (sends && !is_alone) return send(leaves, inventory.copied, run_backward);
+    // Kept until the pass is over, so that an error in it leaves each grad() as it was.
+    std::vector<Tensor> grads(leaves.size());
+    run_backward([&](size_t index, Tensor grad) { grads[index] = std::move(grad); });
+    for (size_t index = 0; index < leaves.size(); ++index) {
+      if (!sends) {
+        held.add(leaves[index], std::move(grads[index]));
+      } else if (grads[index].defined()) {
+        deposit(grad_slot_of(leaves[index]), std::move(grads[index]));
       }
     }
   });
-  return share.mean_loss;
+  if (sends) {
+    held.forget();
+    shared.note_summed_gradients();
+  }
+  return total_loss / total_samples;
 }
 
 DataParallel::DataParallel(const DataParallelOptions& options, nn::ModuleRef module)
-    : state_(new State{module, options}) {
+    : state_("DataParallel", std::unique_ptr<State>(new State{module, options})) {
   if (!(options.bucket_cap_mb >= 0)) {
     fail("DataParallel: bucket_cap_mb is {}; give 0 or more", options.bucket_cap_mb);
   }
@@ -276,6 +243,7 @@ DataParallel::DataParallel(const DataParallelOptions& options, nn::ModuleRef mod
   const Collective collective("DataParallel", inventory.terms);
   Transfers transfers;
   complete_or_stop("DataParallel", [&] { broadcast_all(inventory.copied, transfers); });
+  state_->weights.start();
 }
 
 DataParallel::DataParallel(DataParallel&&) noexcept = default;
@@ -291,6 +259,6 @@ double DataParallel::accumulate(const Tensor& loss, double samples,
   return state_->run_pass("DataParallel::accumulate", loss, samples, options, false);
 }
 
-void DataParallel::zero_grad() { state_->held.clear(); }
+void DataParallel::zero_grad() { state_->held.drop(); }
 
 }  // namespace spool::distributed

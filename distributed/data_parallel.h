@@ -1,6 +1,7 @@
 #pragma once
 
 #include <spool/nn/visitor.h>
+#include <spool/tensor/moved_from.h>
 
 #include <memory>
 
@@ -15,7 +16,8 @@ struct DataParallelOptions {
 
 /// Keeps the ranks' copies of a module equal while each trains on its shard of a batch. It borrows
 /// the module. While it lives, a plain `loss.backward()` that reaches a parameter is an Error,
-/// since the copies would drift apart. The constructor and both passes are collectives.
+/// since the copies would drift apart, and so is a `backward` that finds them apart. The
+/// constructor and both passes are collectives.
 class DataParallel {
  public:
   /// Gives every rank the parameters and buffers of rank 0.
@@ -28,19 +30,20 @@ class DataParallel {
 
   /// Takes the mean `loss` of this rank's `samples`, and does what `backward` on the mean loss of
   /// all ranks' samples would do in one process. It returns that mean. With 0 samples, `loss` is
-  /// not looked at and may be undefined. A leaf outside the module gets only this rank's part.
+  /// not looked at and may be undefined. A leaf outside the module that all ranks share is
+  /// treated as a parameter, and an input gets this rank's part.
   double backward(const Tensor& loss, double samples, const BackwardOptions& options = {});
-  /// The same, but sends no gradient: each is held back, and reaches `grad()` with those of the
-  /// next `backward`.
+  /// The same, but sends nothing: each `grad()` stays this rank's own until the next `backward`,
+  /// and an optimiser refuses to step meanwhile.
   double accumulate(const Tensor& loss, double samples, const BackwardOptions& options = {});
-  /// Drops what `accumulate` holds on this rank, which an optimiser's `zero_grad` cannot see.
+  /// Takes out of each `grad()` what `accumulate` has added since the last `backward`.
   void zero_grad();
 
  private:
   DataParallel(const DataParallelOptions& options, nn::ModuleRef module);
 
   struct State;
-  std::unique_ptr<State> state_;
+  detail::CheckedPointer<std::unique_ptr<State>> state_;
 };
 
 }  // namespace spool::distributed

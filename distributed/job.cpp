@@ -10,6 +10,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <functional>
 #include <thread>
 
@@ -55,13 +56,17 @@ void wait_patiently(MPI_Request request) {
   }
 }
 
+void gather_into(const void* own, size_t size, void* all) {
+  const int bytes = static_cast<int>(size);
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Iallgather(own, bytes, MPI_BYTE, all, bytes, MPI_BYTE, this_job.ranks, &request);
+  wait_patiently(request);
+}
+
 template <class T>
 std::vector<T> gather_all(const T* values, size_t count) {
   std::vector<T> all(count * this_job.size);
-  const int bytes = static_cast<int>(count * sizeof(T));
-  MPI_Request request = MPI_REQUEST_NULL;
-  MPI_Iallgather(values, bytes, MPI_BYTE, all.data(), bytes, MPI_BYTE, this_job.ranks, &request);
-  wait_patiently(request);
+  gather_into(values, count * sizeof(T), all.data());
   return all;
 }
 
@@ -122,11 +127,35 @@ void agree(const char* op, const std::vector<std::string>& terms) {
        describe_difference(intents));
 }
 
+/// By the number of a DataParallel, the fingerprint of its last weights, or 0. It is never
+/// destroyed, since it is read as the program ends.
+std::vector<uint64_t>& last_weights() {
+  static auto* const fingerprints = new std::vector<uint64_t>;
+  return *fingerprints;
+}
+
+void compare_last_weights() {
+  std::vector<uint64_t>& own = last_weights();
+  const size_t count = own.size();
+  own.resize(std::ranges::max(gather_all(&count, 1)));
+  if (own.empty()) return;
+  const std::vector<uint64_t> all = gather_all(own.data(), own.size());
+  for (size_t i = 0; i < all.size(); ++i) {
+    const uint64_t mine = own[i % own.size()];
+    if (mine == 0 || all[i] == 0 || all[i] == mine) continue;
+    stop_job(fmt::format(
+        "the last step of a DataParallel's module left other weights on rank {}; every rank must "
+        "make the same steps, with the same options and clipping",
+        i / own.size()));
+  }
+}
+
 /// MPI calls this as MPI_Finalize begins, whoever called that.
 int announce_end(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*extra*/) {
   if (const char* op = op_under_way.load()) stop_job(fmt::format("it ended during {}", op));
   std::fflush(nullptr);
   agree(ending, {});
+  compare_last_weights();
   MPI_Comm_free(&this_job.ranks);
   has_left = true;
   return MPI_SUCCESS;
@@ -198,6 +227,12 @@ void stop_job(std::string_view reason) {
   std::_Exit(EXIT_FAILURE);
 }
 
+void compare_at_end(uint64_t number, uint64_t fingerprint) {
+  std::vector<uint64_t>& all = last_weights();
+  if (all.size() <= number) all.resize(number + 1);
+  all[number] = fingerprint;
+}
+
 Collective::Collective(const char* op, const std::vector<std::string>& terms) {
   const bool is_alone = job().size == 1;
   if (has_left) fail("{}: MPI has ended; call it before main returns, and before MPI_Finalize", op);
@@ -215,8 +250,10 @@ Collective::Collective(const char* op, const std::vector<std::string>& terms) {
 
 Collective::~Collective() { op_under_way = nullptr; }
 
-std::vector<double> Collective::gather(const std::vector<double>& values) const {
-  return this_job.size == 1 ? values : gather_all(values.data(), values.size());
+void Collective::gather_bytes(const void* own, size_t bytes, void* all) {
+  if (bytes == 0) return;
+  if (this_job.size > 1) return gather_into(own, bytes, all);
+  std::memcpy(all, own, bytes);
 }
 
 }  // namespace spool::detail

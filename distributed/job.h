@@ -10,6 +10,9 @@
 
 #include <mpi.h>
 
+#include <cstddef>
+#include <cstdint>
+#include <exception>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -31,6 +34,24 @@ const Job& job();
 /// Prints the reason and ends every rank.
 [[noreturn]] void stop_job(std::string_view reason);
 
+/// Runs the part of a collective for which the other ranks wait: see Note [No hangs].
+template <class Work>
+void complete_or_stop(const char* op, const Work& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    if (job().size == 1) throw;
+    stop_job(std::string(op) + " cannot be completed: " + error.what());
+  } catch (...) {
+    if (job().size == 1) throw;
+    stop_job(std::string(op) + " cannot be completed: something threw");
+  }
+}
+
+/// Stops the job as the program ends, if another rank gave another `fingerprint` for the weights of
+/// the DataParallel with this `number`.
+void compare_at_end(uint64_t number, uint64_t fingerprint);
+
 /// A collective in progress: see Note [No hangs]. There is at most one.
 class Collective {
  public:
@@ -40,8 +61,16 @@ class Collective {
   Collective& operator=(const Collective&) = delete;
   ~Collective();
 
-  /// Every rank's `values`, one after another.
-  std::vector<double> gather(const std::vector<double>& values) const;
+  /// Every rank's `values`, one after another. Each must give as many.
+  template <class T>
+  std::vector<T> gather(const std::vector<T>& values) const {
+    std::vector<T> all(values.size() * job().size);
+    gather_bytes(values.data(), values.size() * sizeof(T), all.data());
+    return all;
+  }
+
+ private:
+  static void gather_bytes(const void* own, size_t bytes, void* all);
 };
 
 }  // namespace spool::detail

@@ -46,6 +46,8 @@ add_ending(exits_in_backward "rank 1 stops the job: it ended during DataParallel
 add_ending(returns_early "${left} barrier" [1-9])
 add_ending(returns_at_once "${left} barrier" [1-9])
 add_ending(own_mpi_returns_early "${left} barrier" [1-9])
+add_ending(last_step_differs "the last step of a DataParallel.s module left other weights" [1-9])
+add_ending(loads_after_training "trained" 0)
 add_ending(own_mpi "the sum is 3" 0)
 add_ending(starts_a_program "the child is 1 of 1" 0)
 

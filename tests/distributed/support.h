@@ -8,6 +8,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace sp = spool;
 namespace dist = spool::distributed;
@@ -24,4 +25,20 @@ inline void check_refused(const std::string& words, const std::function<void()>&
     message = error.what();
   }
   CHECK_MESSAGE(message.find(words) != std::string::npos, message);
+}
+
+inline void check_same_on_all_ranks(const std::vector<sp::Tensor>& tensors) {
+  for (const sp::Tensor& tensor : tensors) {
+    for (const sp::Tensor& other : dist::all_gather(tensor.detach()))
+      CHECK(sp::equal(other, tensor));
+  }
+}
+
+struct Tensors {
+  std::vector<sp::Tensor> list;
+  void visit(sp::nn::Visitor& v) { v("list", list); }
+};
+
+inline sp::Tensor parameter(const sp::Shape& shape, sp::DType dtype = sp::float32) {
+  return sp::ones(shape, {.dtype = dtype, .requires_grad = true});
 }

@@ -37,13 +37,6 @@ struct Net {
   }
 };
 
-void check_same_on_all_ranks(const std::vector<sp::Tensor>& tensors) {
-  for (const sp::Tensor& tensor : tensors) {
-    for (const sp::Tensor& other : dist::all_gather(tensor.detach()))
-      CHECK(sp::equal(other, tensor));
-  }
-}
-
 struct Recipe {
   sp::DType dtype = sp::float64;
   double tolerance = 1e-12;
@@ -105,15 +98,6 @@ void check_training(const Recipe& recipe) {
   CHECK((alone.first.weight - start).abs().max().item<double>() > 0.08);
   CHECK(!net.unused.weight.grad().defined());
   check_same_on_all_ranks(nn::parameters(net));
-}
-
-struct Tensors {
-  std::vector<sp::Tensor> list;
-  void visit(nn::Visitor& v) { v("list", list); }
-};
-
-sp::Tensor parameter(const sp::Shape& shape, sp::DType dtype = sp::float32) {
-  return sp::ones(shape, {.dtype = dtype, .requires_grad = true});
 }
 
 }  // namespace
@@ -187,14 +171,14 @@ TEST_CASE("a parameter that is read through views and written windows") {
 TEST_CASE("hooks, retained graphs and leaves outside the module") {
   Tensors module{{parameter({})}};
   const sp::Tensor w = module.list[0];
-  const sp::Tensor input = parameter({});
+  const sp::Tensor shared = parameter({});
   dist::DataParallel parallel(module);
   w.register_hook([](const sp::Tensor& grad) { return 10 * grad; });
-  const sp::Tensor loss = w * input;
+  const sp::Tensor loss = w * shared;
   parallel.backward(loss, 1, {.retain_graph = true});
   parallel.backward(loss, 1);
   CHECK(w.grad().item<double>() == doctest::Approx(20));
-  CHECK(input.grad().item<double>() * ranks() == doctest::Approx(2));
+  CHECK(shared.grad().item<double>() == doctest::Approx(2));
 }
 
 TEST_CASE("buffers follow rank 0") {
@@ -248,15 +232,6 @@ TEST_CASE("bad arguments of DataParallel") {
   check_refused("create_graph", [&] { parallel.backward(w.sum(), 2, {.create_graph = true}); });
   check_refused("no rank's loss requires grad", [&] { parallel.backward(sp::ones({}), 2); });
   CHECK(!w.grad().defined());
-}
-
-TEST_CASE("zero_grad drops the gradients that were held back") {
-  Tensors net{{parameter({2})}};
-  dist::DataParallel parallel(net);
-  parallel.accumulate((100 * net.list[0]).sum(), 1);
-  parallel.zero_grad();
-  parallel.backward((3 * net.list[0]).sum(), 1);
-  CHECK(sp::allclose(net.list[0].grad(), sp::full({2}, 3.0)));
 }
 
 TEST_CASE("modules that differ between ranks") {

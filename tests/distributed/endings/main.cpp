@@ -4,6 +4,8 @@
 #include <spool/autograd/hooks.h>
 #include <spool/distributed/distributed.h>
 #include <spool/nn/layers.h>
+#include <spool/nn/module.h>
+#include <spool/nn/optim.h>
 #include <spool/ops/creation.h>
 
 #include <chrono>
@@ -35,6 +37,18 @@ void train(const Fault& in_forward, const Fault& in_backward) {
     if (is_faulty && in_backward) x.register_hook([&](const sp::Tensor&) { in_backward(); });
     parallel.backward(net(x).mean(), 4);
   }
+}
+
+/// One step, after which rank 1 has other weights: by its rate, or by its own choice.
+void end_apart(bool by_rate) {
+  sp::nn::Linear net(3, 2);
+  dist::DataParallel parallel(net);
+  const bool is_odd = dist::get_rank() == 1;
+  sp::optim::SGD optimizer(sp::nn::parameters(net), {.lr = is_odd && by_rate ? 0.2 : 0.1});
+  parallel.backward(net(sp::ones({4, 3})).mean(), 4);
+  optimizer.step();
+  if (is_odd && !by_rate) sp::nn::load_state_dict(net, sp::nn::state_dict(sp::nn::Linear(3, 2)));
+  std::puts("trained");
 }
 
 void run_with_own_mpi(bool leaves_early) {
@@ -70,6 +84,8 @@ int main(int argc, char** argv) {
     std::this_thread::sleep_for(std::chrono::milliseconds(500));
     dist::barrier();
   }
+  if (ending == "last_step_differs") end_apart(true);
+  if (ending == "loads_after_training") end_apart(false);
   if (ending == "starts_a_program") start_a_program(argv[0]);
   if (ending == "child") std::printf("the child is 1 of %" PRId64 "\n", dist::get_world_size());
   if (ending.starts_with("own_mpi")) run_with_own_mpi(ending != "own_mpi");

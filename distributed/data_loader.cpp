@@ -1,0 +1,140 @@
+// What the ranks' loaders must agree on. Each cuts its shard by index, so the shards make up a
+// batch only if an index means the same sample on every rank.
+
+#include <spool/distributed/data_loader.h>
+#include <spool/distributed/fingerprint.h>
+#include <spool/distributed/job.h>
+#include <spool/ops/generator.h>
+#include <spool/tensor/fail.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace spool::detail {
+namespace {
+
+constexpr const char* op = "DataLoader";
+constexpr const char* remedy =
+    "every rank must hold all the data in the same order, so sort lists of files, and seed a "
+    "shuffle or split alike on all";
+
+thread_local DrawnBatch drawn_batch;
+
+/// The `i`th of `count` positions that are spread from 0 to `size` - 1.
+int64_t spread(int64_t i, int64_t count, int64_t size) {
+  if (count == 1) return 0;
+  return (size - 1) / (count - 1) * i + (size - 1) % (count - 1) * i / (count - 1);
+}
+
+/// Of all rows, in runs that bound the memory. Of a larger tensor it reads about a GiB.
+uint64_t fingerprint_rows(const Tensor& x) {
+  constexpr int64_t run_bytes = 1 << 20;
+  constexpr int64_t most_runs = 1024;
+  if (x.numel() == 0) return fingerprint(x);
+  const int64_t rows = x.size(0);
+  const int64_t run = std::max<int64_t>(run_bytes / (x.numel() / rows * x.element_size()), 1);
+  const int64_t runs = (rows + run - 1) / run;
+  const int64_t count = std::min(runs, most_runs);
+  uint64_t hash = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t first = spread(i, count, runs) * run;
+    hash = mix(hash, fingerprint(x.detach().narrow(0, first, std::min(run, rows - first))));
+  }
+  return hash;
+}
+
+/// Of each tensor of a sample, read with the same random draws on every rank.
+std::vector<uint64_t> fingerprint_sample(const SampleReader& read, int64_t index, size_t fields) {
+  std::vector<uint64_t> hashes;
+  const GeneratorScope scope(index);
+  try {
+    for (const Tensor& field : read(index)) hashes.push_back(fingerprint(field));
+  } catch (...) {
+    // The error belongs to the batch that holds this sample.
+    hashes.assign(fields, 0);
+  }
+  return hashes;
+}
+
+/// The first rank whose value at `index` differs from that of rank 0, or 0. A value of 0 is
+/// unknown.
+size_t first_to_differ(const std::vector<uint64_t>& all, size_t index) {
+  const size_t count = all.size() / job().size;
+  for (size_t i = index; i < all.size() && all[index] != 0; i += count) {
+    if (all[i] != 0 && all[i] != all[index]) return i / count;
+  }
+  return 0;
+}
+
+std::vector<uint64_t> gather(const std::vector<uint64_t>& own) {
+  return Collective(op, {fmt::format("{} fingerprints of its data", own.size())}).gather(own);
+}
+
+}  // namespace
+
+uint64_t align_loaders(Batches& loader) {
+  const TensorMap state = loader.state_dict();
+  std::vector<std::string> terms;
+  for (const char* key : {"samples", "batch_size", "shuffle"}) {
+    terms.push_back(fmt::format("{} = {}", key, state.at(key).item<int64_t>()));
+  }
+  terms.push_back(fmt::format("{} batches", loader.size()));
+  { const Collective collective(op, terms); }
+  distributed::broadcast(state.at("seed"), 0);
+  loader.load_state_dict(state);
+  static uint64_t count = 0;
+  return ++count;
+}
+
+void check_same_data(const std::vector<Tensor>& tensors) {
+  if (job().size == 1) return;
+  std::vector<uint64_t> own;
+  for (const Tensor& tensor : tensors) own.push_back(fingerprint_rows(tensor));
+  const std::vector<uint64_t> all = gather(own);
+  for (size_t field = 0; field < own.size(); ++field) {
+    if (const size_t rank = first_to_differ(all, field)) {
+      fail("{}: tensor {} differs between rank 0 and rank {}; {}", op, field, rank, remedy);
+    }
+  }
+}
+
+void check_same_data(int64_t samples, size_t fields, const SampleReader& read) {
+  constexpr int64_t most_probes = 32;
+  constexpr int most_rereads = 32;
+  if (job().size == 1) return;
+  const int64_t probes = std::min(samples, most_probes);
+  std::vector<uint64_t> own;
+  for (int64_t i = 0; i < probes; ++i) {
+    for (const uint64_t hash : fingerprint_sample(read, spread(i, probes, samples), fields)) {
+      own.push_back(hash);
+    }
+  }
+  const std::vector<uint64_t> all = gather(own);
+
+  for (size_t field = 0; field < fields; ++field) {
+    size_t place = field;
+    while (place < own.size() && first_to_differ(all, place) == 0) place += fields;
+    if (place >= own.size()) continue;
+    // A dataset may alter a tensor at random by its own means. That one says nothing of the order.
+    const int64_t index = spread(static_cast<int64_t>(place / fields), probes, samples);
+    bool varies = false;
+    for (int i = 0; i < most_rereads && !varies; ++i) {
+      varies = fingerprint_sample(read, index, fields)[field] != own[place];
+    }
+    if (std::ranges::max(gather({varies})) == 0) {
+      fail("{}: tensor {} of sample {} differs between rank 0 and rank {}; {}", op, field, index,
+           first_to_differ(all, place), remedy);
+    }
+  }
+}
+
+void note_drawn_batch(uint64_t number, const Batches& loader) {
+  if (job().size == 1) return;
+  const TensorMap state = loader.state_dict();
+  const auto read = [&](const char* key) { return state.at(key).item<int64_t>(); };
+  drawn_batch = {number, read("seed"), read("epoch"), read("position")};
+}
+
+DrawnBatch take_drawn_batch() { return std::exchange(drawn_batch, {}); }
+
+}  // namespace spool::detail

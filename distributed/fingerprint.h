@@ -1,0 +1,35 @@
+#pragma once
+
+// Small values by which ranks find out that they hold different things.
+
+#include <spool/tensor/tensor.h>
+
+#include <bit>
+#include <cstdint>
+
+namespace spool::detail {
+
+/// Extends a hash by `word`. Two hashes that differ, or two words, give results that differ.
+inline uint64_t mix(uint64_t hash, uint64_t word) {
+  return std::rotl((hash ^ word) * 0x9E3779B97F4A7C15, 29);
+}
+
+/// A hash of the dtype, the shape and the elements' bits, whatever the layout and device. It is
+/// never 0.
+uint64_t fingerprint(const Tensor& x);
+
+/// Where a distributed::DataLoader stood when it began a loop or gave a batch by `next`.
+struct DrawnBatch {
+  /// Loaders are numbered from 1 in the order in which they are made; 0 is none.
+  uint64_t loader = 0;
+  int64_t seed = 0;
+  int64_t epoch = 0;
+  int64_t position = 0;
+
+  bool operator==(const DrawnBatch&) const = default;
+};
+
+/// This thread's latest since the last call.
+DrawnBatch take_drawn_batch();
+
+}  // namespace spool::detail

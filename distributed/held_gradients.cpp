@@ -1,0 +1,68 @@
+#include <spool/autograd/gradient_math.h>
+#include <spool/distributed/held_gradients.h>
+#include <spool/distributed/job.h>
+#include <spool/ops/elementwise.h>
+#include <spool/tensor/make.h>
+
+#include <utility>
+
+namespace spool::detail {
+
+Sighting::Sighting(const Tensor& x)
+    : seen_(x), version_(x.defined() ? impl_of(x).storage->version() : 0) {}
+
+bool Sighting::still_holds(const Tensor& x) const {
+  return seen_.defined() && x.defined() && same_storage(x, seen_) &&
+         impl_of(x).data == impl_of(seen_).data && impl_of(x).storage->version() == version_;
+}
+
+void HeldGradients::add(const Tensor& leaf, Tensor part) {
+  const auto [place, is_new] = index_of_.emplace(&impl_of(leaf), held_.size());
+  if (is_new) held_.push_back({leaf});
+  Held& held = held_[place->second];
+  if (const Tensor grad = leaf.grad(); !held.after.still_holds(grad)) {
+    held.before = grad.defined() ? grad.clone() : grad;
+  }
+  GradSlot& slot = grad_slot_of(leaf);
+  if (part.defined()) {
+    deposit(slot, job().size == 1 ? std::move(part) : std::move(part) * job().size);
+  }
+  held.after = Sighting(leaf.grad());
+  if (!mark_) mark_ = std::make_shared<char>();
+  slot.unsent = mark_;
+}
+
+void HeldGradients::append_missing(std::vector<Tensor>& leaves) const {
+  if (held_.empty()) return;
+  std::vector<bool> is_listed(held_.size());
+  for (const Tensor& leaf : leaves) {
+    const auto place = index_of_.find(&impl_of(leaf));
+    if (place != index_of_.end()) is_listed[place->second] = true;
+  }
+  for (size_t index = 0; index < held_.size(); ++index) {
+    if (!is_listed[index]) leaves.push_back(held_[index].leaf);
+  }
+}
+
+Tensor HeldGradients::find(const Tensor& leaf) const {
+  return index_of_.contains(&impl_of(leaf)) ? leaf.grad() : Tensor();
+}
+
+void HeldGradients::drop() {
+  if (!std::exchange(mark_, nullptr)) return;
+  // The list stays, since it must be the same on a rank that dropped nothing.
+  for (Held& held : held_) {
+    const Tensor grad = held.leaf.grad();
+    const bool is_untouched = std::exchange(held.after, {}).still_holds(grad);
+    const Tensor before = std::exchange(held.before, {});
+    held.leaf.set_grad(is_untouched ? before : Tensor());
+  }
+}
+
+void HeldGradients::forget() {
+  held_.clear();
+  index_of_.clear();
+  mark_.reset();
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,137 @@
+#include <spool/autograd/history.h>
+#include <spool/distributed/fingerprint.h>
+#include <spool/distributed/shared_leaves.h>
+#include <spool/tensor/fail.h>
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+
+namespace spool::detail {
+namespace {
+
+using Slots = std::vector<std::weak_ptr<GradSlot>>;
+
+constinit std::weak_ptr<std::vector<Sighting>> latest_sums;
+
+/// Undefined if the leaf is gone or frozen, or is a parameter of a DataParallel.
+Tensor outside_leaf(GradSlot& slot) {
+  const std::lock_guard lock(slot.mutex);
+  if (slot.tensor == nullptr || !slot.is_wanted || !slot.refusal.expired()) return {};
+  return handle_to(Ref<TensorImpl>::share(slot.tensor));
+}
+
+Tensor outside_leaf(const std::weak_ptr<GradSlot>& weak) {
+  const std::shared_ptr<GradSlot> slot = weak.lock();
+  Tensor leaf = slot ? outside_leaf(*slot) : Tensor();
+  return leaf.defined() && leaf.is_leaf() ? leaf : Tensor();
+}
+
+Slots outside_leaves_of(const Tensor& loss) {
+  Slots leaves;
+  if (!loss.defined() || !loss.requires_grad()) return leaves;
+  std::vector<Entry*> unvisited{current(loss).entry.get()};
+  std::unordered_set<const Entry*> seen;
+  while (!unvisited.empty()) {
+    Entry& entry = *unvisited.back();
+    unvisited.pop_back();
+    const Tensor leaf = entry.is_leaf() ? outside_leaf(*entry.outputs()[0].slot) : Tensor();
+    if (leaf.defined() && leaf.is_leaf()) leaves.emplace_back(impl_of(leaf).grad_owner->slot);
+    for (const Edge& edge : entry.edges()) {
+      if (edge.entry && seen.insert(edge.entry.get()).second) unvisited.push_back(edge.entry.get());
+    }
+  }
+  return leaves;
+}
+
+/// Whether one axis, or the first few together, count the `samples`.
+bool has_sample_axis(const Tensor& leaf, double samples) {
+  double leading = 1;
+  return leaf.numel() != 1 && std::ranges::any_of(leaf.shape(), [&](int64_t length) {
+           leading *= static_cast<double>(length);
+           return static_cast<double>(length) == samples || leading == samples;
+         });
+}
+
+}  // namespace
+
+size_t SharedLeaves::find_outside(const Tensor& loss, double samples) {
+  std::erase_if(known_, [](const auto& slot) { return !outside_leaf(slot).defined(); });
+  outside_.clear();
+  descriptions_.clear();
+  std::map<const GradSlot*, size_t> index_of;
+  const auto describe = [&](const std::weak_ptr<GradSlot>& slot, bool is_known) -> Description& {
+    const auto [place, is_new] = index_of.emplace(slot.lock().get(), outside_.size());
+    if (is_new) {
+      const Tensor leaf = outside_leaf(slot);
+      outside_.push_back(slot);
+      descriptions_.push_back({fingerprint(leaf), leaf.numel(),
+                               !is_known && has_sample_axis(leaf, samples),
+                               is_known || !place->first->optimizer.expired()});
+    }
+    return descriptions_[place->second];
+  };
+  for (const auto& slot : known_) describe(slot, true);
+  for (const auto& slot : outside_leaves_of(loss)) describe(slot, false).is_used = true;
+  return outside_.size();
+}
+
+std::vector<Tensor> SharedLeaves::match(const char* op, const Collective& collective, size_t most) {
+  descriptions_.resize(most);
+  const std::vector<Description> all = collective.gather(descriptions_);
+
+  // The nth leaf with some values on one rank is the nth with those values on another.
+  std::map<std::pair<uint64_t, int>, std::vector<size_t>> matches;
+  std::map<uint64_t, int> met;
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (i % most == 0) met.clear();
+    if (const uint64_t values = all[i].fingerprint; values != 0) {
+      matches[{values, met[values]++}].push_back(i);
+    }
+  }
+
+  std::map<size_t, size_t> own_by_first;
+  for (const auto& [values, places] : matches) {
+    const auto any = [&, &list = places](const auto& holds) {
+      return std::ranges::any_of(list, [&](size_t i) { return holds(all[i]); });
+    };
+    const bool is_on_all = std::ssize(places) == job().size;
+    const bool may_be_input = !any([](const Description& leaf) { return !leaf.has_sample_axis; });
+    const bool is_trained =
+        any([](const Description& leaf) { return leaf.is_trained && leaf.is_used; });
+    if (is_on_all && !may_be_input) {
+      own_by_first[places[0]] = places[job().rank] % most;
+    } else if (is_trained && (is_on_all || !may_be_input)) {
+      fail(
+          "{}: rank {} trains a leaf of {} elements that is outside the module, and {}; name a "
+          "shared one in the module's visit, and take the gradient of a rank's own with grad()",
+          op, places[0] / most, all[places[0]].numel,
+          is_on_all ? "it may be shared or have a part for each sample"
+                    : "not every rank uses one with the same values");
+    }
+  }
+
+  known_.clear();
+  std::vector<Tensor> shared;
+  for (const auto& [first, own] : own_by_first) {
+    known_.push_back(outside_[own]);
+    shared.push_back(outside_leaf(outside_[own]));
+  }
+  return shared;
+}
+
+void SharedLeaves::note_summed_gradients() {
+  summed_ = std::make_shared<std::vector<Sighting>>();
+  for (const auto& slot : known_) {
+    if (const Tensor leaf = outside_leaf(slot); leaf.defined()) summed_->emplace_back(leaf.grad());
+  }
+  latest_sums = summed_;
+}
+
+bool SharedLeaves::is_summed_gradient(const Tensor& x) {
+  const auto sums = latest_sums.lock();
+  return sums &&
+         std::ranges::any_of(*sums, [&](const Sighting& sum) { return sum.still_holds(x); });
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+// Leaves that a loss depends on, but that are no parameters of the module.
+//
+// An input is its rank's own, and keeps that rank's gradient. A shared value, such as a learned
+// temperature, needs the sum over the ranks. A leaf is shared if every rank has one with the same
+// values, unless it has an axis of samples on every rank, as a batch of zeros has.
+
+#include <spool/distributed/held_gradients.h>
+#include <spool/distributed/job.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+namespace spool::detail {
+
+class SharedLeaves {
+ public:
+  /// Finds this rank's leaves outside the module, and returns how many there are.
+  size_t find_outside(const Tensor& loss, double samples);
+  /// Those of them that are shared, in one order on all ranks. `most` is the highest count of any
+  /// rank. It throws on all ranks if a leaf is being trained and is not the same on all.
+  std::vector<Tensor> match(const char* op, const Collective& collective, size_t most);
+
+  /// Notes that the shared leaves' gradients are now the sums over the ranks.
+  void note_summed_gradients();
+  /// Whether `x` is such a sum from the latest pass, which must not be summed again.
+  static bool is_summed_gradient(const Tensor& x);
+
+ private:
+  /// What a rank says of one leaf.
+  struct Description {
+    /// 0 in the padding of a rank that has fewer.
+    uint64_t fingerprint = 0;
+    int64_t numel = 0;
+    bool has_sample_axis = false;
+    /// An optimiser has it, or it was shared in an earlier pass.
+    bool is_trained = false;
+    bool is_used = false;
+  };
+
+  /// From `find_outside` until `match`. They are not owned, so an input is freed as usual.
+  std::vector<std::weak_ptr<GradSlot>> outside_;
+  std::vector<Description> descriptions_;
+  /// Those found to be shared so far. A rank whose shard is empty has no graph to find them in.
+  std::vector<std::weak_ptr<GradSlot>> known_;
+  std::shared_ptr<std::vector<Sighting>> summed_;
+};
+
+}  // namespace spool::detail
