@@ -4,6 +4,7 @@
 #include <spool/tensor/allocator.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/fork.h>
+#include <spool/tensor/guarded_memory.h>
 #include <spool/tensor/pool.h>
 #include <sys/mman.h>
 
@@ -23,9 +24,12 @@ constexpr size_t most_cached_blocks = 1024;
 
 constexpr int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) & -unit; }
 
+/// A sanitizer and the guards both need blocks that are exact and not reused.
+bool caches_blocks() { return caches_memory && !guards_memory(); }
+
 /// Eight sizes to each doubling, so that at most an eighth of a block is waste.
 int64_t block_size(int64_t bytes) {
-  if (!caches_memory) return bytes;
+  if (!caches_blocks()) return bytes;
   const auto eighth = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
   return round_up(bytes, std::max<int64_t>(eighth, 64));
 }
@@ -34,6 +38,7 @@ int64_t block_size(int64_t bytes) {
 bool is_mapped(int64_t size) { return caches_memory && size >= 32 * page; }
 
 std::byte* take_from_system(int64_t size) {
+  if (guards_memory()) return allocate_guarded(size);
   void* block = nullptr;
   if (!is_mapped(size)) {
     return posix_memalign(&block, 64, size) == 0 ? static_cast<std::byte*>(block) : nullptr;
@@ -55,7 +60,9 @@ std::byte* take_from_system(int64_t size) {
 }
 
 void return_to_system(std::byte* block, int64_t size) {
-  if (is_mapped(size)) {
+  if (guards_memory()) {
+    release_guarded(block, size);
+  } else if (is_mapped(size)) {
     munmap(block, size);
   } else {
     std::free(block);
@@ -84,7 +91,7 @@ class HostAllocator final : public Allocator {
     const int64_t size = block_size(bytes);
     const std::lock_guard lock(allocator_mutex);
     stats_.allocated_bytes -= size;
-    if (!caches_memory || size > most_cached_bytes) return return_to_system(block, size);
+    if (!caches_blocks() || size > most_cached_bytes) return return_to_system(block, size);
     cache_.push_back({block, size});
     stats_.cached_bytes += size;
     shrink_cache_to(most_cached_bytes);

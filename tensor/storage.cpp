@@ -1,3 +1,4 @@
+#include <spool/tensor/guarded_memory.h>
 #include <spool/tensor/pool.h>
 #include <spool/tensor/storage.h>
 
@@ -9,7 +10,8 @@ namespace {
 /// The header and the elements in one pooled block.
 class alignas(pool::granule) SmallStorage final : public Storage {
  public:
-  static constexpr int64_t largest = 4096;
+  /// Guards are the host allocator's. Until this is initialised it is 0, which is safe too.
+  static inline const int64_t largest = guards_memory() ? -1 : 4096;
 
   static Storage* make(int64_t bytes) {
     return new (pool::allocate(sizeof(SmallStorage) + bytes)) SmallStorage(bytes);

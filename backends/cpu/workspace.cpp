@@ -1,5 +1,6 @@
 #include <spool/backends/cpu/prefetch.h>
 #include <spool/backends/cpu/workspace.h>
+#include <spool/tensor/guarded_memory.h>
 #include <spool/tensor/pool.h>
 
 #include <new>
@@ -14,7 +15,11 @@ SPOOL_THREAD_LOCAL void* block = nullptr;
 SPOOL_THREAD_LOCAL size_t capacity = 0;
 
 void release() {
-  ::operator delete(block, alignment);
+  if (!guards_memory()) {
+    ::operator delete(block, alignment);
+  } else if (block != nullptr) {
+    release_guarded(static_cast<std::byte*>(block), static_cast<int64_t>(capacity));
+  }
   block = nullptr;
   capacity = 0;
 }
@@ -26,10 +31,13 @@ struct Owner {
 }  // namespace
 
 void* thread_workspace(size_t bytes) {
-  if (bytes <= capacity) return block;
+  // A guard must follow the bytes that were asked for.
+  if (bytes <= capacity && !guards_memory()) return block;
   thread_local const Owner owner;
   release();
-  block = ::operator new(bytes, alignment);
+  block = guards_memory() ? allocate_guarded(static_cast<int64_t>(bytes))
+                          : ::operator new(bytes, alignment, std::nothrow);
+  if (block == nullptr) throw std::bad_alloc();
   capacity = bytes;
   return block;
 }
