@@ -1,4 +1,4 @@
-# ./run onednn3 [CTEST OPTIONS]. ONEDNN_PREFIX may name an installation to use.
+# ./run onednn3 [CTEST OPTIONS | soak [DURATION] [SEED]]. ONEDNN_PREFIX may name an installation.
 # shellcheck shell=bash
 
 refuse_onednn() {
@@ -56,6 +56,10 @@ run_onednn3() {
     -DSPOOL_BUILD_TUTORIALS=OFF -DSPOOL_BUILD_EXAMPLES=OFF
   compile "$folder" spool
   require_one_openmp "$folder/libspool.so"
+  if [[ ${1:-} == soak ]]; then
+    soak "$folder" "${@:2}"
+    return
+  fi
   # The package test links a program of its own, and installing drops paths into the build tree.
   LDFLAGS=-Wl,--allow-shlib-undefined LD_LIBRARY_PATH=$folder/onednn/lib run_tests "$folder" "$@"
 }

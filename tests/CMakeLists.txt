@@ -11,7 +11,10 @@ target_link_libraries(spool_test_support PUBLIC spool::spool doctest::doctest fm
   Threads::Threads ZLIB::ZLIB)
 spool_set_warnings(spool_test_support)
 # These loops touch every element that the op table checks.
-set_source_files_properties(support/array.cpp support/op_table.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(support/op_table.cpp support/random_call.cpp support/row_data.cpp
+  PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(support/array.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(support/references.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 # One precompiled header serves every test program.
 file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
@@ -33,15 +36,16 @@ function(spool_add_tests folder)
   add_test(NAME ${folder} COMMAND test_${folder} ${filter})
 endfunction()
 
-# Another run of test_<folder>, with one setting in its environment. It is skipped on a machine that
-# lacks what the setting asks for.
-function(spool_add_variant folder variant setting)
+# Another run of test_<folder>, with a list of settings in its environment. It is skipped on a
+# machine that lacks what they ask for.
+function(spool_add_variant folder variant settings)
   # Under the sanitizers one run of each program is all that CI has time for.
   if(SPOOL_SANITIZE)
     return()
   endif()
   add_test(NAME ${folder}_${variant} COMMAND test_${folder} ${ARGN})
-  set_tests_properties(${folder}_${variant} PROPERTIES ENVIRONMENT "${setting}" SKIP_RETURN_CODE 77)
+  set_tests_properties(${folder}_${variant} PROPERTIES ENVIRONMENT "${settings}"
+    SKIP_RETURN_CODE 77)
 endfunction()
 
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)

@@ -24,19 +24,22 @@ if(TARGET spool_cuda)
   spool_add_variant(cuda absent CUDA_VISIBLE_DEVICES=-1 --no-skip "--test-case=without a GPU*")
 endif()
 
-# Runs test_<folder> on the emulation. AddressSanitizer needs blocks that are exact and not reused.
-function(spool_add_emulated folder)
-  add_test(NAME ${folder}_emulated COMMAND test_${folder} ${ARGN})
+# Runs test_<folder> on the emulation, where `name` is the folder and perhaps "_" and a variant.
+# AddressSanitizer needs blocks that are exact and not reused.
+function(spool_add_emulated name)
+  string(REGEX REPLACE "_.*" "" folder ${name})
+  add_test(NAME ${name}_emulated COMMAND test_${folder} ${ARGN})
   set(settings SPOOL_TEST_DEVICE=cuda SPOOL_CUDA_LIBRARY=$<TARGET_FILE:spool_cuda_emulation>)
   if(SPOOL_SANITIZE)
     list(APPEND settings SPOOL_CUDA_NO_CACHE=1)
   endif()
-  set_tests_properties(${folder}_emulated PROPERTIES ENVIRONMENT "${settings}")
+  set_tests_properties(${name}_emulated PROPERTIES ENVIRONMENT "${settings}")
 endfunction()
 
 spool_add_emulated(cuda)
 # These two would take minutes on the host.
 spool_add_emulated(ops "--test-case-exclude=*2^31*,large float32 convolutions*")
+spool_add_emulated(ops_differential --differential=1)
 spool_add_emulated(autograd "--test-case=random programs*,fault:*"
   "--test-case-exclude=*2^31*,*deep*")
 spool_add_emulated(nn)

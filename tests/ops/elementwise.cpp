@@ -152,12 +152,12 @@ double log_of_sum(double a, double b) {
 }  // namespace
 
 #define UNARY(name, formula, ...)                                                       \
-  TEST_CASE(#name) {                                                                    \
+  OP_ROWS(#name) {                                                                      \
     check_unary({spool::name, name##_, name##_out},                                     \
                 [](double x) -> double { return formula; } __VA_OPT__(, ) __VA_ARGS__); \
   }
 #define BINARY(name, formula, ...)                                                                 \
-  TEST_CASE(#name) {                                                                               \
+  OP_ROWS(#name) {                                                                                 \
     check_binary({spool::name, name##_, name##_out},                                               \
                  [](double a, double b) -> double { return formula; } __VA_OPT__(, ) __VA_ARGS__); \
   }
@@ -232,7 +232,14 @@ BINARY(bitwise_left_shift,  bits(a) << bits(b),   {integer_dtypes, same_dtype, {
 BINARY(bitwise_right_shift, bits(a) >> bits(b),   {integer_dtypes, same_dtype, {{-99, 99}, {0, 6}}})
 // clang-format on
 
-TEST_CASE("gelu") {
+TEST_CASE("the gradient of fmod counts the divisors that its result took away") {
+  // In float32 0.1 is a little more than a tenth, but 1 / 0.1 rounds to 10.
+  const Tensor divisor = tensor({0.1, -0.1}, {.device = test_device(), .requires_grad = true});
+  fmod(1, divisor).sum().backward();
+  CHECK(divisor.grad().to_vector<int>() == std::vector{-9, 9});
+}
+
+OP_ROWS("gelu") {
   const Traits traits = {.dtypes = floating_dtypes, .ulps = 8, .magnitude = 1};
   const auto check_form = [&](GeluApproximation approximation, double (*gate)(double)) {
     Row row = elementwise_row([=](const double* x) { return x[0] * (1 + gate(x[0])) / 2; }, traits);
@@ -246,24 +253,24 @@ TEST_CASE("gelu") {
   });
 }
 
-TEST_CASE("leaky_relu") {
+OP_ROWS("leaky_relu") {
   check_unary({[](Tensor x) { return leaky_relu(std::move(x), 0.2); }},
               [](double x) { return x > 0 ? x : 0.2 * x; }, {.dtypes = floating_dtypes});
 }
 
-TEST_CASE("elu") {
+OP_ROWS("elu") {
   check_unary({[](Tensor x) { return elu(std::move(x), 1.5); }},
               [](double x) { return x > 0 ? x : 1.5 * std::expm1(x); },
               {.dtypes = floating_dtypes});
 }
 
-TEST_CASE("softplus") {
+OP_ROWS("softplus") {
   check_unary({[](Tensor x) { return softplus(std::move(x), 2, 4); }},
               [](double x) { return 2 * x > 4 ? x : std::log1p(std::exp(2 * x)) / 2; },
               {.dtypes = floating_dtypes});
 }
 
-TEST_CASE("nan_to_num") {
+OP_ROWS("nan_to_num") {
   check_unary(
       {[](Tensor x) {
         return nan_to_num(std::move(x), {7, 8, -9});
@@ -273,7 +280,7 @@ TEST_CASE("nan_to_num") {
                                             : x; }, exact());
 }
 
-TEST_CASE("clamp") {
+OP_ROWS("clamp") {
   check_unary(
       {[](Tensor x) { return clamp(std::move(x), 1, 2); },
        [](const Tensor& x) { return clamp_(x, 1, 2); }},
@@ -290,7 +297,7 @@ TEST_CASE("clamp") {
   check_row(row);
 }
 
-TEST_CASE("lerp") {
+OP_ROWS("lerp") {
   check_row(
       {.op = [](Tensors x) { return lerp(std::move(x[0]), std::move(x[1]), std::move(x[2])); },
        .reference =
@@ -304,7 +311,7 @@ TEST_CASE("lerp") {
        .in_place = [](const Tensors& x) { return lerp_(x[0], x[1], x[2]); }});
 }
 
-TEST_CASE("where") {
+OP_ROWS("where") {
   check_row({.op = [](Tensors x) { return where(x[2], std::move(x[0]), std::move(x[1])); },
              .reference =
                  [](const Arrays& x) {
@@ -319,7 +326,7 @@ TEST_CASE("where") {
                        const Tensors& x) { return where_out(out, x[2], x[0], x[1]); }});
 }
 
-TEST_CASE("masked_fill") {
+OP_ROWS("masked_fill") {
   check_row({.op = [](const Tensors& x) { return masked_fill(x[0], x[1], x[2]); },
              .reference =
                  [](const Arrays& x) {
@@ -333,7 +340,7 @@ TEST_CASE("masked_fill") {
              .in_place = [](const Tensors& x) { return masked_fill_(x[0], x[1], x[2]); }});
 }
 
-TEST_CASE("isclose") {
+OP_ROWS("isclose") {
   Row row = elementwise_row(
       [](const double* x) {
         return x[0] == x[1] ||
@@ -346,7 +353,29 @@ TEST_CASE("isclose") {
   check_row(row);
 }
 
-TEST_CASE("operands of two dtypes promote") {
+OP_ROWS("operands that broadcast at random") {
+  const auto draw = [](Sampler& sampler) {
+    const Shape shape = sampler.shape(sampler.integer(1, 5));
+    const bool chooses = sampler.chance(0.25);
+    Row row = elementwise_row(
+        [=](const double* x) { return !chooses    ? x[0] * x[1]
+                                      : x[2] != 0 ? x[0]
+                                                  : x[1]; }, exact());
+    row.op = [=](Tensors x) {
+      return chooses ? where(x[2], std::move(x[0]), std::move(x[1]))
+                     : std::move(x[0]) * std::move(x[1]);
+    };
+    Sample sample(chooses ? 3 : 2);
+    for (Shape& each : sample) each = sampler.chance(0.4) ? shape : sampler.broadcast_from(shape);
+    row.samples = {sample};
+    row.inputs = {{}, {}, mask};
+    row.options = chooses ? "where" : "mul";
+    return row;
+  };
+  check_drawn_rows(draw, 4);
+}
+
+OP_ROWS("operands of two dtypes promote") {
   for (const DType other : all_dtypes) {
     CAPTURE(other);
     check_row({.op = [](Tensors x) { return std::move(x[0]) * std::move(x[1]); },

@@ -1,10 +1,12 @@
 #include <doctest/doctest.h>
 #include <spool/spool.h>
+#include <spool/tensor/fail.h>
 
 #include "tests/support/op_table.h"
 
 using namespace spool;
 using namespace spool::test;
+using detail::format_message;
 using doctest::Contains;
 
 namespace {
@@ -23,9 +25,115 @@ Array scattered(const Arrays& x, int64_t dim, bool accumulate) {
   for_each_index(x[1].shape, [&](const Shape& from) {
     Shape to = from;
     to[dim] = whole(x[1].at(from));
-    result.at(to) = stored_as(x[0].dtype, (accumulate ? result.at(to) : 0) + x[2].at(from));
+    result.at(to) = (accumulate ? result.at(to) : 0) + x[2].at(from);
   });
   return result;
+}
+
+Array gathered(const Arrays& x, int64_t dim) {
+  return generate(x[1].shape, [&](Shape index) {
+    index[dim] = whole(x[1].at(index));
+    return x[0].at(index);
+  });
+}
+
+Array selected(const Arrays& x, int64_t dim) {
+  Shape shape = x[0].shape;
+  shape[dim] = x[1].numel();
+  return generate(shape, [&](Shape index) {
+    index[dim] = whole(x[1].values[index[dim]]);
+    return x[0].at(index);
+  });
+}
+
+Array added(Arrays x, int64_t dim) {
+  x[1] = generate(x[2].shape, [&](const Shape& index) { return x[1].values[index[dim]]; });
+  return scattered(x, dim, true);
+}
+
+Array embedded(const Arrays& x) {
+  Array rows = selected(x, 0);
+  rows.shape = x[1].shape;
+  rows.shape.push_back(x[0].size(1));
+  return rows;
+}
+
+/// A table and what is taken from it or put in it, whose shapes differ along `dim`. Either may be
+/// far the longer, so that positions repeat thousands of times or not at all.
+struct DrawnIndexing {
+  DrawnIndexing(Sampler& sampler, int64_t rank, int64_t axis)
+      : dim(axis), table(sampler.shape(rank)), part(table) {
+    (sampler.chance(0.6) ? table : part)[dim] = sampler.size(1, table[dim]);
+  }
+  DrawnIndexing(Sampler& sampler, int64_t rank)
+      : DrawnIndexing(sampler, rank, sampler.integer(0, rank - 1)) {}
+
+  /// A row that lacks only its op and reference. Input 1 is the index.
+  Row row(const char* op, const Sample& sample, Sampler& sampler) const {
+    return {
+        .samples = {sample},
+        .inputs = {{}, {0, static_cast<double>(table[dim] - 1), sampler.one_of({int64, int32})}},
+        .options = format_message("{}, dim {}", op, dim)};
+  }
+
+  int64_t dim;
+  Shape table;
+  Shape part;
+};
+
+Row taking_row(Sampler& sampler) {
+  const DrawnIndexing at(sampler, sampler.integer(1, 4));
+  const int64_t dim = at.dim;
+  const bool gathers = sampler.chance(0.4);
+  const bool subscripts = !gathers && sampler.chance(0.4);
+  Row row = at.row(gathers      ? "gather"
+                   : subscripts ? "x[ids]"
+                                : "index_select",
+                   {at.table, gathers ? at.part : at.part[dim]}, sampler);
+  row.op = [=](const Tensors& x) {
+    if (!subscripts) return gathers ? gather(x[0], dim, x[1]) : index_select(x[0], dim, x[1]);
+    std::vector<Index> indices(dim, Slice());
+    indices.emplace_back(x[1]);
+    return x[0][indices];
+  };
+  row.reference = [=](const Arrays& x) { return gathers ? gathered(x, dim) : selected(x, dim); };
+  row.ulps = 0;
+  return row;
+}
+
+Row adding_row(Sampler& sampler) {
+  const DrawnIndexing at(sampler, sampler.integer(1, 4));
+  const int64_t dim = at.dim;
+  const bool scatters = sampler.chance(0.4);
+  const bool puts = !scatters && sampler.chance(0.4);
+  Row row = at.row(scatters ? "scatter_add"
+                   : puts   ? "index_put_"
+                            : "index_add",
+                   {at.table, scatters ? at.part : at.part[dim], at.part}, sampler);
+  row.in_place = [=](const Tensors& x) {
+    if (!puts) return (scatters ? scatter_add_ : index_add_)(x[0], dim, x[1], x[2]);
+    std::vector<Index> indices(dim, Slice());
+    indices.emplace_back(x[1]);
+    return x[0].index_put_(indices, x[2], true);
+  };
+  row.op = [=, in_place = row.in_place](const Tensors& x) {
+    if (puts) return in_place({x[0].clone(), x[1], x[2]});
+    return (scatters ? scatter_add : index_add)(x[0], dim, x[1], x[2]);
+  };
+  row.reference = [=](const Arrays& x) {
+    return scatters ? scattered(x, dim, true) : added(x, dim);
+  };
+  return row;
+}
+
+Row embedding_row(Sampler& sampler) {
+  const DrawnIndexing at(sampler, 2, 0);
+  Row row =
+      at.row("embedding", {at.table, sampler.shape(sampler.integer(1, 2), at.part[0])}, sampler);
+  row.op = [](const Tensors& x) { return embedding(x[1], x[0]); };
+  row.reference = embedded;
+  row.ulps = 0;
+  return row;
 }
 
 Tensor on_device(const detail::Literal& values) {
@@ -34,33 +142,20 @@ Tensor on_device(const detail::Literal& values) {
 
 }  // namespace
 
-TEST_CASE("index_select and index_add") {
+OP_ROWS("index_select and index_add") {
   for (const int64_t dim : {0, 1}) {
-    const auto selected = [=](const Arrays& x) {
-      Shape shape = x[0].shape;
-      shape[dim] = x[1].numel();
-      return generate(shape, [&](Shape index) {
-        index[dim] = whole(x[1].values[index[dim]]);
-        return x[0].at(index);
-      });
-    };
     check_row({.op = [=](const Tensors& x) { return x[0].index_select(dim, x[1]); },
-               .reference = selected,
+               .reference = [=](const Arrays& x) { return selected(x, dim); },
                .samples = {{{3, 4}, {5}}, {{3, 3, 2}, {}}, {{3, 3}, {0}}, {{3, 3, 0}, {2}}},
                .large = {{{131, 129}, {257}}},
                .inputs = {{}, {.low = 0, .high = 2, .dtype = int32}},
                .ulps = 0});
 
-    const auto added = [=](Arrays x) {
-      x[1] = generate(x[2].shape, [&](const Shape& index) { return x[1].values[index[dim]]; });
-      return scattered(x, dim, true);
-    };
     check_row({.op = [=](const Tensors& x) { return index_add(x[0], dim, x[1], x[2]); },
-               .reference = added,
+               .reference = [=](const Arrays& x) { return added(x, dim); },
                .samples = {{{4, 4}, {4}, {4, 4}}, {{3, 3, 19}, {3}, {3, 3, 19}}},
                .large = {{{4, 4, 2053}, {4}, {4, 4, 2053}}},
                .inputs = {{}, positions},
-               .half_ulps = 8,
                .in_place = [=](const Tensors& x) { return x[0].index_add_(dim, x[1], x[2]); }});
   }
 }
@@ -109,32 +204,27 @@ TEST_CASE("columns are selected and summed like rows, wherever the threads' rang
   }
 }
 
-TEST_CASE("gather and scatter_add") {
+OP_ROWS("gather and scatter_add") {
   for (const int64_t dim : {0, 1}) {
-    const auto gathered = [=](const Arrays& x) {
-      return generate(x[1].shape, [&](Shape index) {
-        index[dim] = whole(x[1].at(index));
-        return x[0].at(index);
-      });
-    };
     check_row({.op = [=](const Tensors& x) { return x[0].gather(dim, x[1]); },
-               .reference = gathered,
+               .reference = [=](const Arrays& x) { return gathered(x, dim); },
                .samples = {{{3, 4}, {3, 4}}, {{4, 3, 2}, {2, 1, 2}}, {{3, 3}, {0, 2}}},
                .large = {{{131, 257}, {131, 255}}},
                .inputs = {{}, positions},
-               .ulps = 0});
+               .ulps = 0,
+               .resizable = false});
     check_row(
         {.op = [=](const Tensors& x) { return scatter_add(x[0], dim, x[1], x[2]); },
          .reference = [=](const Arrays& x) { return scattered(x, dim, true); },
          .samples = {{{3, 4}, {3, 4}, {3, 4}}, {{4, 3}, {2, 2}, {3, 5}}, {{3, 3}, {0, 2}, {1, 2}}},
          .large = {{{3, 3, 4001}, {3, 3, 4001}, {3, 3, 4001}}},
          .inputs = {{}, positions},
-         .half_ulps = 8,
-         .in_place = [=](const Tensors& x) { return x[0].scatter_add_(dim, x[1], x[2]); }});
+         .in_place = [=](const Tensors& x) { return x[0].scatter_add_(dim, x[1], x[2]); },
+         .resizable = false});
   }
 }
 
-TEST_CASE("scatter") {
+OP_ROWS("scatter") {
   const auto make_distinct = [](Arrays& x) {
     x[1].values =
         generate(x[1].shape, [](const Shape& at) { return (at[0] + 2 * at[1]) % 3; }).values;
@@ -146,9 +236,16 @@ TEST_CASE("scatter") {
              .inputs = {{}, positions},
              .prepare = make_distinct,
              .ulps = 0,
-             .in_place = [](const Tensors& x) { return x[0].scatter_(1, x[1], x[2]); }});
+             .in_place = [](const Tensors& x) { return x[0].scatter_(1, x[1], x[2]); },
+             .resizable = false});
   CHECK(scatter(on_device({1, 2, 3}), 0, on_device({2, 0}), 9).to_vector<int>() == Ints{9, 2, 9});
   CHECK(scatter(tensor({1, 2}), 0, tensor({0, 0}), tensor({7, 8})).to_vector<int>() == Ints{8, 2});
+}
+
+OP_ROWS("taking and adding by random indices") {
+  check_drawn_rows(taking_row, 4);
+  check_drawn_rows(adding_row, 4);
+  check_drawn_rows(embedding_row, 2);
 }
 
 TEST_CASE("scatter reads a source and an index that are its target as they were before") {
@@ -156,8 +253,8 @@ TEST_CASE("scatter reads a source and an index that are its target as they were 
   CHECK(x.scatter_(0, x, x).to_vector<int>() == Ints{0, 1, 2});
 }
 
-TEST_CASE("masked_select and nonzero") {
-  const auto selected = [](const Arrays& x) {
+OP_ROWS("masked_select and nonzero") {
+  const auto masked = [](const Arrays& x) {
     const Array values = map_elements(x, [](const double* each) { return each[0]; });
     Line chosen;
     for_each_index(values.shape, [&](const Shape& index) {
@@ -166,7 +263,7 @@ TEST_CASE("masked_select and nonzero") {
     return Array{chosen.size(), chosen};
   };
   check_row({.op = [](const Tensors& x) { return masked_select(x[0], x[1]); },
-             .reference = selected,
+             .reference = masked,
              .samples = {{{}, {}}, {{5, 9}, {5, 9}}, {{4}, {3, 4}}, {{3, 4}, {3, 1}}, {{0}, {0}}},
              .large = {{{100003}, {100003}}},
              .inputs = {{}, mask},
@@ -194,7 +291,18 @@ TEST_CASE("masked_select and nonzero") {
   CHECK(nonzero(sparse).to_vector<int>() == Ints{0, 3, 299, 1000});
 }
 
-TEST_CASE("one_hot") {
+OP_ROWS("one_hot") {
+  check_row({.op = [](const Tensors& x) { return one_hot(x[0], 4); },
+             .reference =
+                 [](Arrays x) {
+                   x[0].shape.push_back(1);
+                   return map_elements({x[0], {4, {0, 1, 2, 3}}},
+                                       [](const double* v) { return v[0] == v[1]; });
+                 },
+             .samples = {{{}}, {{3, 5}}},
+             .dtypes = integer_dtypes,
+             .result = always_int64,
+             .inputs = {{0, 3}}});
   CHECK(equal(one_hot(on_device({2, 0})), on_device({{0, 0, 1}, {1, 0, 0}})));
   CHECK(equal(one_hot(on_device(1), 3), on_device({0, 1, 0})));
   CHECK(one_hot(zeros({0}, {int64}), 3).shape() == Shape{0, 3});
@@ -203,18 +311,9 @@ TEST_CASE("one_hot") {
   CHECK_THROWS_WITH_AS(one_hot(zeros({0}, {int64})), Contains("num_classes"), Error);
 }
 
-TEST_CASE("embedding") {
-  const auto rows = [](const Arrays& x) {
-    Shape shape = x[1].shape;
-    shape.push_back(x[0].size(1));
-    return generate(shape, [&](Shape index) {
-      const int64_t column = index.back();
-      index.erase(index.size() - 1);
-      return x[0].at({whole(x[1].at(index)), column});
-    });
-  };
+OP_ROWS("embedding") {
   check_row({.op = [](const Tensors& x) { return embedding(x[1], x[0]); },
-             .reference = rows,
+             .reference = embedded,
              .samples = {{{3, 2}, {}}, {{4, 3}, {2, 3}}, {{3, 2}, {2, 0}}},
              .inputs = {{}, positions},
              .ulps = 0});

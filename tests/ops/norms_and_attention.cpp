@@ -1,14 +1,17 @@
 #include <doctest/doctest.h>
 #include <spool/spool.h>
+#include <spool/tensor/fail.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
 #include "tests/support/op_table.h"
+#include "tests/support/references.h"
 
 using namespace spool;
 using namespace spool::test;
+using detail::format_message;
 using doctest::Contains;
 
 namespace {
@@ -34,47 +37,113 @@ Array along_channels(Array vector, const Array& x) {
   return vector;
 }
 
-/// A fourth input is a mask: bool, or added to the scores.
-Array attention_reference(const Arrays& in, bool causal) {
-  const Array& q = in[0];
-  Shape shape = q.shape;
-  shape.back() = in[1].size(-2);
-  const int64_t rows = q.ndim() - 2;
-  const Array scores = generate(shape, [&](const Shape& i) -> double {
-    const bool masks = in.size() > 3 && in[3].dtype == bool_;
-    if ((causal && i.back() > i[rows]) || (masks && in[3].at(i) == 0)) return -INFINITY;
-    Shape query = i;
-    Shape key = i;
-    key[rows] = i.back();
-    double sum = 0;
-    for (int64_t e = 0; e < q.size(-1); ++e) {
-      query.back() = key.back() = e;
-      sum += q.at(query) * in[1].at(key);
-    }
-    return sum / std::sqrt(q.size(-1)) + (in.size() > 3 && !masks ? in[3].at(i) : 0);
-  });
-  const Array weights = map_lines(scores, rows + 1, [](Line line) {
-    for (double& score : line) score = std::exp(score);
-    const double sum = std::accumulate(line.begin(), line.end(), 0.0);
-    for (double& weight : line) weight = sum == 0 ? 0 : weight / sum;
-    return line;
-  });
-  shape.back() = in[2].size(-1);
-  return generate(shape, [&](const Shape& i) {
-    Shape weight = i;
-    Shape value = i;
-    double sum = 0;
-    for (int64_t key = 0; key < in[1].size(-2); ++key) {
-      weight.back() = value[rows] = key;
-      sum += weights.at(weight) * in[2].at(value);
-    }
-    return sum;
-  });
+/// Input `i`, or `otherwise` for an op that was not given it.
+Array input_or(const Arrays& x, size_t i, double otherwise) {
+  return i < x.size() ? x[i] : filled({}, otherwise);
+}
+
+Tensor input_or_none(const Tensors& x, size_t i) { return i < x.size() ? x[i] : Tensor(); }
+
+/// Adds the shapes of a weight and a bias, of a weight alone, or of neither.
+Sample with_affine(Sample sample, const Shape& shape, Sampler& sampler) {
+  sample.insert(sample.end(), sampler.one_of({0, 1, 2, 2, 2}), shape);
+  return sample;
+}
+
+Dims all_but_channels(const Array& x) {
+  Dims axes = {0};
+  for (int64_t axis = 2; axis < x.ndim(); ++axis) axes.push_back(axis);
+  return axes;
+}
+
+Row layer_norm_row(Sampler& sampler) {
+  const Shape shape = sampler.shape();
+  Shape features;
+  Dims axes;
+  for (int64_t back = shape.size() > 1 && sampler.chance(0.25) ? 2 : 1; back > 0; --back) {
+    features.push_back(shape[shape.size() - back]);
+    axes.push_back(-back);
+  }
+  return {.op =
+              [=](const Tensors& x) {
+                return layer_norm(x[0], features, input_or_none(x, 1), input_or_none(x, 2), eps);
+              },
+          .reference =
+              [=](const Arrays& x) {
+                return map_elements(
+                    {x[0], reduce_over(x[0], axes, true, average),
+                     reduce_over(x[0], axes, true, variance), input_or(x, 1, 1), input_or(x, 2, 0)},
+                    normalized);
+              },
+          .samples = {with_affine({shape}, features, sampler)},
+          .dtypes = floating_dtypes,
+          .options = format_message("normalized_shape {}", features)};
+}
+
+Row batch_norm_row(Sampler& sampler) {
+  Shape shape = sampler.shape(sampler.one_of({2, 3, 4, 4, 4, 5}));
+  if (count_of(shape) == shape[1]) shape[0] = 2;
+  const bool training = sampler.chance(0.7);
+  return {.op =
+              [=](const Tensors& x) {
+                return batch_norm(x[0], x[1].clone(), x[2].clone(), input_or_none(x, 3),
+                                  input_or_none(x, 4), {training, 0.1, eps});
+              },
+          .reference =
+              [=](const Arrays& x) {
+                Arrays operands = {x[0], x[1], x[2], input_or(x, 3, 1), input_or(x, 4, 0)};
+                for (size_t i = 1; i < 5; ++i) operands[i] = along_channels(operands[i], x[0]);
+                if (training) {
+                  operands[1] = reduce_over(x[0], all_but_channels(x[0]), true, average);
+                  operands[2] = reduce_over(x[0], all_but_channels(x[0]), true, variance);
+                }
+                return map_elements(operands, normalized);
+              },
+          .samples = {with_affine({shape, shape[1], shape[1]}, shape[1], sampler)},
+          .dtypes = floating_dtypes,
+          .inputs = {{}, {.differentiable = false}, {.low = 0.5, .differentiable = false}},
+          .options = format_message("training {}", training)};
+}
+
+Row attention_row(Sampler& sampler) {
+  const int64_t features = sampler.chance(0.6) ? 8 * sampler.size(1, 16) : sampler.size(1, 130);
+  const int64_t values = sampler.chance(0.7) ? features : sampler.size(1, 130);
+  const int64_t scores = std::max<int64_t>(sampler.elements() / 2, 4);
+  const int64_t longest = std::min<int64_t>(scores / 16 + 2, 700);
+  const int64_t queries = sampler.size(sampler.chance(0.8) ? 4 : 1, longest);
+  const int64_t keys = sampler.chance(0.4) ? queries : sampler.size(1, longest);
+  const int64_t largest =
+      std::max({queries, keys}) * std::max({features, values, std::min(queries, keys)});
+  const Shape batch = sampler.shape(sampler.one_of({0, 1, 2, 2, 2, 3}), scores / largest + 1);
+  const Shape key_batch = sampler.chance(0.2) ? sampler.broadcast_from(batch) : batch;
+  const auto matrices = [](Shape shape, int64_t rows, int64_t columns) {
+    shape.push_back(rows);
+    shape.push_back(columns);
+    return shape;
+  };
+  Sample sample = {matrices(batch, queries, features), matrices(key_batch, keys, features),
+                   matrices(key_batch, keys, values)};
+  if (sampler.chance(0.5)) sample.push_back(sampler.broadcast_from(matrices(batch, queries, keys)));
+  const Input mask = sampler.one_of({Input{0, 1, bool_}, Input{}, Input{.differentiable = false}});
+  const bool causal = sampler.chance(0.4);
+  const std::optional<double> scale = sampler.chance(0.2) ? std::optional(0.125) : std::nullopt;
+  return {
+      .op =
+          [=](const Tensors& x) {
+            return scaled_dot_product_attention(x[0], x[1], x[2],
+                                                {input_or_none(x, 3), 0, causal, scale});
+          },
+      .reference = [=](const Arrays& x) { return attention_reference(x, causal, scale); },
+      .samples = {sample},
+      .dtypes = floating_dtypes,
+      .inputs = {{-2, 2}, {-2, 2}, {}, mask},
+      .options = format_message("is_causal {}, scale {}, a bool mask {}", causal,
+                                scale.value_or(1 / std::sqrt(features)), mask.dtype.has_value())};
 }
 
 }  // namespace
 
-TEST_CASE("layer_norm") {
+OP_ROWS("layer_norm") {
   check_row({.op = [](const Tensors& x) { return layer_norm(x[0], x[1].shape(), x[1], x[2], eps); },
              .reference =
                  [](const Arrays& x) {
@@ -93,14 +162,14 @@ TEST_CASE("layer_norm") {
              .magnitude = 4});
 }
 
-TEST_CASE("batch_norm") {
+OP_ROWS("batch_norm") {
   check_row({.op =
                  [](const Tensors& x) {
                    return batch_norm(x[0], {}, {}, x[1], x[2], {true, 0, eps});
                  },
              .reference =
                  [](const Arrays& x) {
-                   const Dims axes = x[0].ndim() == 2 ? Dims{0} : Dims{0, 2, 3};
+                   const Dims axes = all_but_channels(x[0]);
                    return map_elements({x[0], reduce_over(x[0], axes, true, average),
                                         reduce_over(x[0], axes, true, variance),
                                         along_channels(x[1], x[0]), along_channels(x[2], x[0])},
@@ -129,6 +198,38 @@ TEST_CASE("batch_norm") {
        .magnitude = 4});
 }
 
+OP_ROWS("the norms with random options") {
+  check_drawn_rows(layer_norm_row, 3);
+  check_drawn_rows(batch_norm_row, 3);
+}
+
+OP_ROWS("batch_norm's running statistics") {
+  check_drawn_rows([](Sampler& sampler) -> Row {
+    Shape shape = sampler.shape(sampler.integer(2, 4));
+    if (count_of(shape) == shape[1]) shape[0] = 2;
+    const auto count = static_cast<double>(count_of(shape)) / static_cast<double>(shape[1]);
+    return {.op =
+                [](const Tensors& x) {
+                  const Tensor running = x[1].clone();
+                  batch_norm(x[0], running[0], running[1], {}, {}, {true, 0.25});
+                  return running;
+                },
+            .reference =
+                [=](const Arrays& x) {
+                  const Array means = reduce_over(x[0], all_but_channels(x[0]), false, average);
+                  const Array spreads = reduce_over(x[0], all_but_channels(x[0]), false, variance);
+                  return generate(x[1].shape, [&](const Shape& i) {
+                    const double batch =
+                        i[0] == 0 ? means.at(i) : spreads.at(i) * count / (count - 1);
+                    return 0.75 * x[1].at(i) + 0.25 * batch;
+                  });
+                },
+            .samples = {{shape, {2, shape[1]}}},
+            .dtypes = floating_dtypes,
+            .derivatives = 0};
+  });
+}
+
 TEST_CASE("the norms are accurate far from zero, and keep NaN to its own row or channel") {
   Tensor x = (arange(20000, {.device = test_device()}).view({-1, 2}) % 4).to(float32) + 1e6;
   x[{7, 1}] = NAN;
@@ -148,7 +249,7 @@ TEST_CASE("batch_norm updates running statistics of any layout and dtype") {
   }
 }
 
-TEST_CASE("scaled_dot_product_attention") {
+OP_ROWS("scaled_dot_product_attention") {
   for (const bool causal : {false, true}) {
     check_row({.op =
                    [=](const Tensors& x) {
@@ -177,6 +278,8 @@ TEST_CASE("scaled_dot_product_attention") {
                .ulps = 32});
   }
 }
+
+OP_ROWS("attention with random options") { check_drawn_rows(attention_row, 6); }
 
 TEST_CASE("fused attention agrees with float64 on wide heads and under a huge mask") {
   manual_seed(0);

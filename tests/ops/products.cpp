@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 #include <spool/spool.h>
+#include <spool/tensor/fail.h>
 
 #include <algorithm>
 #include <cmath>
@@ -7,9 +8,11 @@
 #include <string>
 
 #include "tests/support/op_table.h"
+#include "tests/support/references.h"
 
 using namespace spool;
 using namespace spool::test;
+using detail::format_message;
 using doctest::Contains;
 
 namespace {
@@ -43,16 +46,10 @@ Array einstein(const Arrays& x, const std::vector<std::string>& inputs, const st
   return result;
 }
 
-Array matmul_reference(const Arrays& x) {
-  const auto batch = [](int64_t ndim) {
-    return std::string("abc").substr(5 - std::max<int64_t>(ndim, 2));
-  };
-  const int64_t left = x[0].ndim();
-  const int64_t right = x[1].ndim();
-  const std::string row = left > 1 ? "i" : "";
-  const std::string column = right > 1 ? "j" : "";
-  return einstein({x[0], x[1]}, {batch(left) + row + "k", batch(right) + "k" + column},
-                  batch(std::max(left, right)) + row + column);
+Array product_of(const Arrays& x) { return matmul_reference(x[0], x[1]); }
+
+Array transposed(const Array& x) {
+  return generate({x.size(1), x.size(0)}, [&](const Shape& i) { return x.at({i[1], i[0]}); });
 }
 
 Array plus(const Array& a, const Array& b, double a_scale = 1, double b_scale = 1) {
@@ -90,12 +87,91 @@ void check_product(int64_t m, int64_t n, int64_t k) {
   }
 }
 
+/// The m, n and k of a product whose matrices have at most about `elements` each.
+Shape draw_sides(Sampler& sampler, int64_t elements) {
+  // Which kernel runs depends on which sides are short, so each is short about as often as not.
+  const int64_t even = std::llround(std::sqrt(elements));
+  Shape sides = {1, 1, 1};
+  int64_t longest = 1;
+  const int64_t least = sampler.chance(0.3) ? even * 3 / 4 + 1 : 1;
+  for (const int64_t which : sampler.permutation(3)) {
+    const int64_t most = std::min(elements / longest, least > 1 ? even : elements);
+    sides[which] = least == 1 && sampler.chance(0.3)
+                       ? sampler.size(1, std::min<int64_t>(most, 16))
+                       : sampler.size(std::max(least, most / 64), most);
+    longest = std::max(longest, sides[which]);
+  }
+  return sides;
+}
+
+Shape matrices(Shape batch, int64_t rows, int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+Row matmul_row(Sampler& sampler) {
+  const Shape batch = sampler.shape(sampler.one_of({0, 0, 0, 1, 1, 2}), sampler.size(1, 300));
+  const Shape sides = draw_sides(sampler, sampler.elements() / count_of(batch) + 1);
+  Sample sample = {matrices(batch, sides[0], sides[2]), matrices(batch, sides[2], sides[1])};
+  if (sampler.chance(0.5)) {
+    sample = {matrices(sampler.broadcast_from(batch), sides[0], sides[2]),
+              matrices(sampler.broadcast_from(batch), sides[2], sides[1])};
+  }
+  if (sampler.chance(0.1)) sample[sampler.integer(0, 1)] = sides[2];
+  return {.op = [](const Tensors& x) { return matmul(x[0], x[1]); },
+          .reference = product_of,
+          .samples = {sample},
+          .dtypes = numeric_dtypes,
+          .out = [](const Tensor& out, const Tensors& x) { return matmul_out(out, x[0], x[1]); }};
+}
+
+Row linear_row(Sampler& sampler) {
+  const Shape sides = draw_sides(sampler, sampler.elements());
+  Shape input = sampler.chance(0.7) ? Shape(sides[0]) : sampler.shape(2, sides[0]);
+  input.push_back(sides[2]);
+  return {.op = [](const Tensors& x) { return linear(x[0], x[1], x[2]); },
+          .reference =
+              [](const Arrays& x) { return plus(matmul_reference(x[0], transposed(x[1])), x[2]); },
+          .samples = {{input, {sides[1], sides[2]}, sides[1]}},
+          .dtypes = numeric_dtypes};
+}
+
+Row einsum_row(Sampler& sampler) {
+  const Shape sizes = sampler.shape(sampler.integer(2, 5), sampler.elements() / 8 + 1);
+  const auto some_letters = [&](double share) {
+    std::string letters;
+    for (const int64_t axis : sampler.permutation(sizes.size())) {
+      if (sampler.chance(share)) letters += static_cast<char>('a' + axis);
+    }
+    return letters;
+  };
+  std::vector<std::string> inputs(sampler.integer(1, 4));
+  Sample sample;
+  std::string equation;
+  for (std::string& letters : inputs) {
+    letters = some_letters(0.6);
+    equation += (sample.empty() ? "" : ",") + letters;
+    Shape& shape = sample.emplace_back();
+    for (const char letter : letters) shape.push_back(sizes[letter - 'a']);
+  }
+  std::string output = some_letters(0.5);
+  std::erase_if(output, [&](char letter) { return equation.find(letter) == std::string::npos; });
+  equation += "->" + output;
+  // Halves are left out, since their intermediate products are rounded.
+  return {.op = [=](const Tensors& x) { return einsum(equation, x); },
+          .reference = [=](const Arrays& x) { return einstein(x, inputs, output); },
+          .samples = {sample},
+          .dtypes = {int64, float32, float64},
+          .options = equation};
+}
+
 }  // namespace
 
-TEST_CASE("matmul") {
+OP_ROWS("matmul") {
   check_row(
       {.op = [](const Tensors& x) { return matmul(x[0], x[1]); },
-       .reference = matmul_reference,
+       .reference = product_of,
        .samples = {{{3, 4}, {4, 5}},
                    {{4}, {4}},
                    {{4}, {4, 3}},
@@ -119,27 +195,26 @@ TEST_CASE("matmul") {
        .out = [](const Tensor& out, const Tensors& x) { return matmul_out(out, x[0], x[1]); }});
 }
 
-TEST_CASE("linear") {
-  check_row({.op = [](const Tensors& x) { return linear(x[0], x[1], x[2]); },
-             .reference =
-                 [](const Arrays& x) {
-                   return plus(matmul_reference({x[0], einstein({x[1]}, {"ij"}, "ji")}), x[2]);
-                 },
-             .samples = {{{3, 4}, {5, 4}, {5}},
-                         {{4}, {2, 4}, {2}},
-                         {{2, 3, 4}, {2, 4}, {2}},
-                         {{3, 4}, {1, 4}, {1}},
-                         {{3, 2}, {2, 2}, {3, 1}},
-                         {{3, 0}, {2, 0}, {2}},
-                         {{0, 3}, {2, 3}, {2}}},
-             .dtypes = numeric_dtypes,
-             .magnitude = 32});
+OP_ROWS("linear") {
+  check_row(
+      {.op = [](const Tensors& x) { return linear(x[0], x[1], x[2]); },
+       .reference =
+           [](const Arrays& x) { return plus(matmul_reference(x[0], transposed(x[1])), x[2]); },
+       .samples = {{{3, 4}, {5, 4}, {5}},
+                   {{4}, {2, 4}, {2}},
+                   {{2, 3, 4}, {2, 4}, {2}},
+                   {{3, 4}, {1, 4}, {1}},
+                   {{3, 2}, {2, 2}, {3, 1}},
+                   {{3, 0}, {2, 0}, {2}},
+                   {{0, 3}, {2, 3}, {2}}},
+       .dtypes = numeric_dtypes,
+       .magnitude = 32});
 }
 
-TEST_CASE("dot, mv, mm, bmm and outer") {
+OP_ROWS("dot, mv, mm, bmm and outer") {
   const auto row = [](Tensor (*op)(const Tensor&, const Tensor&), const Sample& sample) {
     return Row{.op = [op](const Tensors& x) { return op(x[0], x[1]); },
-               .reference = matmul_reference,
+               .reference = product_of,
                .samples = {sample},
                .dtypes = numeric_dtypes,
                .magnitude = 32};
@@ -153,20 +228,19 @@ TEST_CASE("dot, mv, mm, bmm and outer") {
   check_row(pairs);
 }
 
-TEST_CASE("addmm") {
+OP_ROWS("addmm") {
   for (const int beta : {0, 1, 2}) {
     const int alpha = beta == 1 ? 1 : 3;
-    check_row(
-        {.op = [=](const Tensors& x) { return addmm(x[2], x[0], x[1], beta, alpha); },
-         .reference = [=](const Arrays& x) { return plus(matmul_reference(x), x[2], alpha, beta); },
-         .samples = {{{3, 4}, {4, 2}, {2}}, {{3, 4}, {4, 2}, {3, 2}}, {{2, 0}, {0, 2}, {}}},
-         .dtypes = {int32, float32, float64},
-         .magnitude = 32});
+    check_row({.op = [=](const Tensors& x) { return addmm(x[2], x[0], x[1], beta, alpha); },
+               .reference = [=](const Arrays& x) { return plus(product_of(x), x[2], alpha, beta); },
+               .samples = {{{3, 4}, {4, 2}, {2}}, {{3, 4}, {4, 2}, {3, 2}}, {{2, 0}, {0, 2}, {}}},
+               .dtypes = {int32, float32, float64},
+               .magnitude = 32});
   }
   CHECK(equal(addmm(full({1}, NAN), ones({1, 2}), ones({2, 1}), 0), tensor({{2.0}})));
 }
 
-TEST_CASE("einsum") {
+OP_ROWS("einsum") {
   struct Case {
     const char* equation;
     Sample shapes;
@@ -197,7 +271,7 @@ TEST_CASE("einsum") {
   }
 }
 
-TEST_CASE("tensordot") {
+OP_ROWS("tensordot") {
   check_row({.op = [](const Tensors& x) { return tensordot(x[0], x[1]); },
              .reference =
                  [](const Arrays& x) {
@@ -218,6 +292,13 @@ TEST_CASE("tensordot") {
              .dtypes = {int64, float32, float64},
              .magnitude = 32});
 }
+
+OP_ROWS("matmul and linear at random sizes") {
+  check_drawn_rows(matmul_row, 10);
+  check_drawn_rows(linear_row, 5);
+}
+
+OP_ROWS("einsum of random equations") { check_drawn_rows(einsum_row, 3); }
 
 TEST_CASE("matmul is exact on each side of every tile") {
   for (int64_t m = 1; m <= 15; ++m) check_product(m, 5 * m - 4, 3 + 2 * m);

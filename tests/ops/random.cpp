@@ -208,7 +208,7 @@ TEST_CASE("multinomial follows its weights") {
                {0, 3.0 / 40 + 1.0 / 8, 0, 3.0 / 56 + 3.0 / 8, 1.0 / 14 + 0.3, 0});
 }
 
-TEST_CASE("dropout") {
+OP_ROWS("dropout") {
   const auto dropped = [](const Tensor& x) {
     Generator generator(8);
     return dropout(x, 0.75, true, generator);

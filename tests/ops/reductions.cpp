@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 #include <spool/spool.h>
+#include <spool/tensor/fail.h>
 
 #include <algorithm>
 #include <cmath>
@@ -7,9 +8,11 @@
 #include <numeric>
 
 #include "tests/support/op_table.h"
+#include "tests/support/references.h"
 
 using namespace spool;
 using namespace spool::test;
+using detail::format_message;
 using doctest::Contains;
 
 namespace {
@@ -28,8 +31,24 @@ constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 // Rounding follows the size of the partial sums, which may be far above that of the result.
 const Row sums = {.result = integers_to_int64, .special_values = true, .magnitude = 16};
 
-/// Rows for the last axis, the first, and two that are not neighbours, with the rest as in `row`.
+/// Rows over random axes of random shapes, with the rest as in `row`.
+void check_drawn_reduction(const Reduction& op, const Reference& reference, Row row) {
+  check_drawn_rows([&](Sampler& sampler) {
+    const Shape shape = sampler.shape();
+    std::vector<int64_t> dims = sampler.permutation(shape.size());
+    dims.resize(sampler.size(1, shape.size()));
+    const bool keepdim = sampler.chance(0.5);
+    row.op = [=](const Tensors& x) { return op(x[0], dims, keepdim); };
+    row.reference = [=](const Arrays& x) { return reduce_over(x[0], dims, keepdim, reference); };
+    row.samples = {{shape}};
+    row.options = format_message("dims {}, keepdim {}", Dims(dims), keepdim);
+    return row;
+  });
+}
+
+/// The same, and rows for the last axis, the first, and two that are not neighbours.
 void check_reduction(const Reduction& op, const Reference& reference, Row row, bool takes_empty) {
+  check_drawn_reduction(op, reference, row);
   const auto check = [&](const Dims& dims, bool keepdim, const std::vector<Sample>& samples,
                          const std::vector<Sample>& large) {
     CAPTURE(dims);
@@ -90,9 +109,16 @@ Array noise(const Shape& shape, DType dtype) {
   return x;
 }
 
+/// Factors near ±1, whose product stays in range however many they are.
+void bring_near_one(Arrays& x) {
+  const double spread = 0.3 / std::sqrt(x[0].numel());
+  for (double& value : x[0].values)
+    value = std::copysign(1 + spread * (std::abs(value) - 1.5), value);
+}
+
 }  // namespace
 
-TEST_CASE("sum and mean") {
+OP_ROWS("sum and mean") {
   check_reduction(REDUCTION(sum), total, sums, true);
   check_reduction(REDUCTION(mean), average, {.dtypes = floating_dtypes}, true);
   check_row({.op = [](const Tensors& x) { return x[0].sum(); },
@@ -109,7 +135,7 @@ TEST_CASE("sum and mean") {
              .out = [](const Tensor& out, const Tensors& x) { return mean_out(out, x[0], 1); }});
 }
 
-TEST_CASE("prod") {
+OP_ROWS("prod") {
   const auto product = [](const Line& x) {
     return std::accumulate(x.begin(), x.end(), 1.0, std::multiplies());
   };
@@ -123,12 +149,15 @@ TEST_CASE("prod") {
                  },
              .samples = {{{1, 1}}, {{2, 3, 3}}, {{0, 2, 3}}},
              .result = integers_to_int64,
-             .special_values = true});
+             .special_values = true,
+             .resizable = false});
+  check_drawn_reduction(REDUCTION(prod), product,
+                        {.dtypes = floating_dtypes, .prepare = bring_near_one});
   CHECK(gradient({2, 0, 5}, [](const Tensor& x) { return x.prod(); }) == Doubles{0, 10, 0});
   CHECK(gradient({0, 0, 5}, [](const Tensor& x) { return x.prod(); }) == Doubles{0, 0, 0});
 }
 
-TEST_CASE("amax, amin, argmax and argmin") {
+OP_ROWS("amax, amin, argmax and argmin") {
   const Row values = {.special_values = true, .ulps = 0};
   const Row positions = {.result = always_int64, .special_values = true, .derivatives = 0};
   check_reduction(
@@ -158,7 +187,23 @@ TEST_CASE("ties share the gradient of amax, and max along an axis picks the firs
   CHECK(equal(indices, tensor({{1}, {0}})));
 }
 
-TEST_CASE("median") {
+OP_ROWS("max and min along a random axis") {
+  check_drawn_rows([](Sampler& sampler) -> Row {
+    const Shape shape = sampler.shape();
+    const int64_t dim = sampler.dim(shape.size());
+    const bool largest = sampler.chance(0.5);
+    const auto extreme = [=](const Line& x) { return x[first_extreme(x, largest ? 1 : -1)]; };
+    return {
+        .op = [=](const Tensors& x) { return (largest ? x[0].max(dim) : x[0].min(dim)).values; },
+        .reference = [=](const Arrays& x) { return reduce_over(x[0], dim, false, extreme); },
+        .samples = {{shape}},
+        .special_values = true,
+        .ulps = 0,
+        .options = format_message("{}, dim {}", largest ? "max" : "min", dim)};
+  });
+}
+
+OP_ROWS("median") {
   const auto middle = [](Line x) {
     if (numbers_of(x).size() < x.size()) return not_a_number;
     std::sort(x.begin(), x.end());
@@ -173,7 +218,7 @@ TEST_CASE("median") {
   CHECK(std::isnan(zeros({0}).median().item<double>()));
 }
 
-TEST_CASE("all, any and count_nonzero") {
+OP_ROWS("all, any and count_nonzero") {
   const auto count = [](const Line& x) {
     return total_of(x, [](double each) { return each != 0; });
   };
@@ -190,7 +235,7 @@ TEST_CASE("all, any and count_nonzero") {
   check_reduction(REDUCTION(count_nonzero), count, row, true);
 }
 
-TEST_CASE("var and std") {
+OP_ROWS("var and std") {
   const Row row = {.dtypes = floating_dtypes, .special_values = true, .ulps = 64};
   check_reduction(
       [](const Tensor& x, const Dims& dims, bool keepdim) {
@@ -219,7 +264,7 @@ TEST_CASE("var survives a large mean and an outlier, and is exactly 0 for a cons
   CHECK(gradient({0.1, 0.1, 0.1}, [](const Tensor& x) { return x.std(); }) == Doubles{0, 0, 0});
 }
 
-TEST_CASE("norm") {
+OP_ROWS("norm") {
   for (const double p : {2.0, 1.0, 0.0, 3.5, -1.0, inf, -inf}) {
     CAPTURE(p);
     const auto reference = [p](Line x) {
@@ -233,12 +278,17 @@ TEST_CASE("norm") {
                .samples = {{{2, 11}}, {{2, 3, 9}}},
                .dtypes = floating_dtypes,
                .inputs = {{.nonzero = true}}});
+    if (p == 1 || p == 2) {
+      check_drawn_reduction(
+          [p](const Tensor& x, const Dims& dims, bool keepdim) { return x.norm(p, dims, keepdim); },
+          reference, {.dtypes = floating_dtypes});
+    }
     CHECK(gradient({0, 0}, [p](const Tensor& x) { return x.norm(p); }) == Doubles{0, 0});
   }
   CHECK(tensor({3e30, 4e30}).norm().item<double>() == doctest::Approx(5e30));
 }
 
-TEST_CASE("logsumexp") {
+OP_ROWS("logsumexp") {
   const auto reference = [](const Line& x) {
     return std::log(total_of(x, [](double each) { return std::exp(each); }));
   };
@@ -250,7 +300,7 @@ TEST_CASE("logsumexp") {
   CHECK(gradient({-inf, 1}, [](const Tensor& x) { return x.logsumexp(); }) == Doubles{0, 1});
 }
 
-TEST_CASE("nansum and nanmean") {
+OP_ROWS("nansum and nanmean") {
   check_reduction(
       REDUCTION(nansum), [](const Line& x) { return total(numbers_of(x)); }, sums, true);
   check_reduction(
@@ -260,7 +310,7 @@ TEST_CASE("nansum and nanmean") {
         Doubles{0.5, 0, 0.5});
 }
 
-TEST_CASE("cumsum and cumprod") {
+OP_ROWS("cumsum and cumprod") {
   for (const int64_t dim : {0, -1}) {
     const auto running = [dim](const auto& combine) {
       return [=](const Arrays& x) {
@@ -282,13 +332,36 @@ TEST_CASE("cumsum and cumprod") {
                .reference = running(std::multiplies()),
                .samples = {{{1}}, {{3, 5}}, {{2, 2, 4}}, {{0, 2}}},
                .result = integers_to_int64,
-               .special_values = true});
+               .special_values = true,
+               .resizable = false});
   }
   CHECK(gradient({2, 0, 5, 0}, [](const Tensor& x) { return x.cumprod(0); }) ==
         Doubles{1, 12, 0, 0});
 }
 
-TEST_CASE("diff") {
+OP_ROWS("cumsum and cumprod along a random axis") {
+  const auto draw = [](Sampler& sampler) -> Row {
+    const Shape shape = sampler.shape();
+    const int64_t dim = sampler.dim(shape.size());
+    const bool multiplies = sampler.chance(0.25);
+    const auto running = [=](Line line) {
+      std::partial_sum(line.begin(), line.end(), line.begin(),
+                       [=](double a, double b) { return multiplies ? a * b : a + b; });
+      return line;
+    };
+    return {
+        .op = [=](const Tensors& x) { return multiplies ? x[0].cumprod(dim) : x[0].cumsum(dim); },
+        .reference = [=](const Arrays& x) { return map_lines(x[0], dim, running); },
+        .samples = {{shape}},
+        .dtypes = multiplies ? floating_dtypes : all_dtypes,
+        .result = integers_to_int64,
+        .prepare = multiplies ? bring_near_one : nullptr,
+        .options = format_message("{}, dim {}", multiplies ? "cumprod" : "cumsum", dim)};
+  };
+  check_drawn_rows(draw, 2);
+}
+
+OP_ROWS("diff") {
   const auto twice = [](const Line& x) {
     Line result;
     for (size_t i = 2; i < x.size(); ++i) result.push_back(x[i] - 2 * x[i - 1] + x[i - 2]);
@@ -390,6 +463,25 @@ TEST_CASE("reductions refuse bad arguments") {
   CHECK_THROWS_WITH_AS(x.to(int64).var(), Contains("var:"), Error);
   CHECK_THROWS_WITH_AS(sum_out(ones({2}), x, 0), Contains("sum_out:"), Error);
   CHECK_THROWS_WITH_AS(diff(x, -1), Contains("diff: n is -1"), Error);
+}
+
+OP_ROWS("cdist at random sizes") {
+  const auto draw = [](Sampler& sampler) -> Row {
+    const Shape batch = sampler.shape(sampler.one_of({0, 0, 1, 2}), sampler.size(1, 12));
+    const Shape sides = sampler.shape(3, sampler.elements() / count_of(batch) + 1);
+    Sample sample = {sampler.broadcast_from(batch), sampler.broadcast_from(batch)};
+    for (const int which : {0, 1}) {
+      sample[which].push_back(sides[which]);
+      sample[which].push_back(sides[2]);
+    }
+    const double p = sampler.one_of({2.0, 2.0, 2.0, 1.0, 3.0, 0.0, inf});
+    return {.op = [=](const Tensors& x) { return cdist(x[0], x[1], p); },
+            .reference = [=](const Arrays& x) { return cdist_reference(x[0], x[1], p); },
+            .samples = {sample},
+            .dtypes = floating_dtypes,
+            .options = format_message("p {}", p)};
+  };
+  check_drawn_rows(draw, 2);
 }
 
 TEST_CASE("cdist") {

@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 #include <spool/spool.h>
+#include <spool/tensor/fail.h>
 
 #include <algorithm>
 #include <numeric>
@@ -8,6 +9,7 @@
 
 using namespace spool;
 using namespace spool::test;
+using detail::format_message;
 using doctest::Contains;
 
 namespace {
@@ -52,7 +54,7 @@ Line padded(const Line& line, int64_t before, int64_t after, PadMode mode) {
 
 }  // namespace
 
-TEST_CASE("cat") {
+OP_ROWS("cat") {
   check_row({.op = [](const Tensors& x) { return cat(x); },
              .reference = [](const Arrays& x) { return cat_reference(x, 0); },
              .samples = {{{3}}, {{2}, {1}, {4}}, {{2, 3}, {0, 3}, {1, 3}}, {{2, 0}, {1, 0}}},
@@ -67,7 +69,25 @@ TEST_CASE("cat") {
              .out = [](const Tensor& out, const Tensors& x) { return cat_out(out, x, 1); }});
 }
 
-TEST_CASE("stack") {
+OP_ROWS("cat of random pieces") {
+  check_drawn_rows([](Sampler& sampler) -> Row {
+    Sample pieces(sampler.size(2, 9));
+    const Shape shape = sampler.shape(sampler.integer(1, 4), sampler.elements() / 2);
+    const int64_t dim = sampler.integer(0, shape.size() - 1);
+    for (Shape& piece : pieces) {
+      piece = shape;
+      piece[dim] = sampler.size(1, shape[dim]);
+    }
+    return {.op = [=](const Tensors& x) { return cat(x, dim); },
+            .reference = [=](const Arrays& x) { return cat_reference(x, dim); },
+            .samples = {pieces},
+            .ulps = 0,
+            .out = [=](const Tensor& out, const Tensors& x) { return cat_out(out, x, dim); },
+            .options = format_message("dim {}", dim)};
+  });
+}
+
+OP_ROWS("stack") {
   for (const int64_t dim : {0, -1}) {
     check_row({.op = [=](const Tensors& x) { return stack(x, dim); },
                .reference =
@@ -95,7 +115,7 @@ TEST_CASE("cat keeps channels-last images so") {
   CHECK(cat({image, image.contiguous()}, 1).is_contiguous());
 }
 
-TEST_CASE("repeat and tile") {
+OP_ROWS("repeat and tile") {
   for (const Shape& counts : {Shape{2, 1, 2}, Shape{1, 1, 1}, Shape{1, 0, 2}}) {
     check_row({.op = [&](const Tensors& x) { return repeat(x[0], counts); },
                .reference = [&](const Arrays& x) { return tile_reference(x[0], counts); },
@@ -109,7 +129,7 @@ TEST_CASE("repeat and tile") {
              .ulps = 0});
 }
 
-TEST_CASE("repeat_interleave") {
+OP_ROWS("repeat_interleave") {
   const auto interleaved = [](const Array& x, const std::vector<int64_t>& counts) {
     return map_lines(x, -1, [&](const Line& line) {
       Line result;
@@ -130,10 +150,11 @@ TEST_CASE("repeat_interleave") {
                  },
              .reference = [&](const Arrays& x) { return interleaved(x[0], counts); },
              .samples = {{{3}}, {{2, 3}}, {{0, 3}}},
-             .ulps = 0});
+             .ulps = 0,
+             .resizable = false});
 }
 
-TEST_CASE("flip") {
+OP_ROWS("flip") {
   const auto backward = [](const Line& line) { return Line(line.rbegin(), line.rend()); };
   check_row(
       {.op =
@@ -147,7 +168,7 @@ TEST_CASE("flip") {
        .ulps = 0});
 }
 
-TEST_CASE("roll") {
+OP_ROWS("roll") {
   const auto by = [](int64_t shift) {
     return [shift](Line line) {
       if (!line.empty())
@@ -173,7 +194,7 @@ TEST_CASE("roll") {
              .ulps = 0});
 }
 
-TEST_CASE("pad") {
+OP_ROWS("pad") {
   using enum PadMode;
   for (const PadMode mode : {constant, reflect, replicate, circular}) {
     CAPTURE(mode);
@@ -195,7 +216,33 @@ TEST_CASE("pad") {
   }
 }
 
-TEST_CASE("tril and triu") {
+OP_ROWS("pad by random counts") {
+  check_drawn_rows([](Sampler& sampler) -> Row {
+    const Shape shape = sampler.shape(sampler.integer(1, 4), sampler.elements() / 2);
+    const auto mode = static_cast<PadMode>(sampler.integer(0, 3));
+    Shape counts;
+    for (int64_t back = 1, axes = sampler.size(1, shape.size()); back <= axes; ++back) {
+      const int64_t most = shape[shape.size() - back] - (mode == PadMode::reflect ? 1 : 0);
+      for (int side = 0; side < 2; ++side) counts.push_back(sampler.size(1, most / 2 + 1) - 1);
+    }
+    return {
+        .op = [=](const Tensors& x) { return pad(x[0], counts, mode, mode == PadMode::constant); },
+        .reference =
+            [=](Arrays x) {
+              for (int64_t i = 0; i < counts.size(); i += 2) {
+                x[0] = map_lines(x[0], -1 - i / 2, [&](const Line& line) {
+                  return padded(line, counts[i], counts[i + 1], mode);
+                });
+              }
+              return x[0];
+            },
+        .samples = {{shape}},
+        .ulps = 0,
+        .options = format_message("padding {}, mode {}", counts, static_cast<int>(mode))};
+  });
+}
+
+OP_ROWS("tril and triu") {
   for (const int64_t diagonal : Shape{0, 1, -2, INT64_MAX, INT64_MIN}) {
     for (const bool lower : {true, false}) {
       check_row(
@@ -216,7 +263,7 @@ TEST_CASE("tril and triu") {
   }
 }
 
-TEST_CASE("diag") {
+OP_ROWS("diag") {
   check_row({.op = [](const Tensors& x) { return diag(x[0], -1); },
              .reference =
                  [](const Arrays& x) {
@@ -226,7 +273,8 @@ TEST_CASE("diag") {
                    });
                  },
              .samples = {{{3}}, {{1}}, {{0}}},
-             .ulps = 0});
+             .ulps = 0,
+             .resizable = false});
   check_row({.op = [](const Tensors& x) { return diag(x[0], 1); },
              .reference =
                  [](const Arrays& x) {
@@ -238,7 +286,7 @@ TEST_CASE("diag") {
              .ulps = 0});
 }
 
-TEST_CASE("trace") {
+OP_ROWS("trace") {
   check_row({.op = [](const Tensors& x) { return trace(x[0]); },
              .reference =
                  [](const Arrays& x) {
@@ -251,7 +299,7 @@ TEST_CASE("trace") {
              .result = integers_to_int64});
 }
 
-TEST_CASE("meshgrid") {
+OP_ROWS("meshgrid") {
   check_row({.op = [](const Tensors& x) { return stack(meshgrid(x, MeshgridIndexing::xy)); },
              .reference =
                  [](const Arrays& x) {

@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 #include <spool/spool.h>
+#include <spool/tensor/fail.h>
 
 #include <cmath>
 
@@ -7,6 +8,7 @@
 
 using namespace spool;
 using namespace spool::test;
+using detail::format_message;
 using doctest::Contains;
 
 namespace {
@@ -80,13 +82,57 @@ Row elementwise_loss(const std::function<Tensor(Tensors)>& op, Reduction reducti
                 return reduced(losses, reduction, static_cast<double>(losses.numel()));
               },
           .samples = {{{3, 4}, {3, 4}}, {{}, {}}, {{0}, {0}}},
-          .dtypes = wide_floats,
+          .dtypes = floating_dtypes,
           .magnitude = 4};
+}
+
+Row softmax_row(Sampler& sampler) {
+  const Shape shape = sampler.shape();
+  const int64_t dim = sampler.chance(0.4) ? -1 : sampler.dim(shape.size());
+  const bool log = sampler.chance(0.5);
+  return {.op = [=](const Tensors& x) { return log ? log_softmax(x[0], dim) : softmax(x[0], dim); },
+          .reference = [=](const Arrays& x) { return softmax_reference(x[0], dim, log); },
+          .samples = {{shape}},
+          .dtypes = floating_dtypes,
+          .special_values = true,
+          .magnitude = log ? 1 : 1e-30,
+          .options = format_message("dim {}, log {}", dim, log)};
+}
+
+Row class_loss_row(Sampler& sampler) {
+  Shape shape = sampler.shape(sampler.one_of({2, 2, 2, 3, 4}));
+  shape[1] = std::max<int64_t>(shape[1], 2);
+  Shape targets = shape;
+  targets.erase(1);
+  Sample sample = {shape, targets};
+  if (sampler.chance(0.25)) sample.emplace_back(shape[1]);
+  const Reduction reduction = reductions[sampler.integer(0, 2)];
+  const bool takes_logits = sampler.chance(0.8);
+  const double smoothing = takes_logits && sampler.chance(0.25) ? 0.25 : 0;
+  return {.op =
+              [=](const Tensors& x) {
+                const Tensor weight = x.size() > 2 ? x[2] : Tensor();
+                return takes_logits
+                           ? cross_entropy(x[0], x[1], {weight, ignored, reduction, smoothing})
+                           : nll_loss(x[0], x[1], {weight, ignored, reduction});
+              },
+          .reference =
+              [=](const Arrays& x) {
+                return class_loss(takes_logits ? log_probabilities_of(x[0]) : x[0], x, reduction,
+                                  smoothing);
+              },
+          .samples = {sample},
+          .dtypes = floating_dtypes,
+          .inputs = {{}, {0, static_cast<double>(shape[1] - 1), int64}, class_weights},
+          .prepare = count_first_target,
+          .options = format_message("{}, reduction {}, label_smoothing {}",
+                                    takes_logits ? "cross_entropy" : "nll_loss",
+                                    static_cast<int>(reduction), smoothing)};
 }
 
 }  // namespace
 
-TEST_CASE("softmax and log_softmax") {
+OP_ROWS("softmax and log_softmax") {
   for (const bool log : {false, true}) {
     for (const int64_t dim : {-1, 0}) {
       CAPTURE(log);
@@ -109,6 +155,8 @@ TEST_CASE("softmax and log_softmax") {
              .dtypes = wide_floats});
 }
 
+OP_ROWS("softmax and log_softmax along a random axis") { check_drawn_rows(softmax_row, 4); }
+
 TEST_CASE("softmax stays on the tape") {
   const Tensor x = tensor({0.0, std::log(3.0)}, {.requires_grad = true});
   softmax(x, 0)[0].backward();
@@ -130,7 +178,7 @@ TEST_CASE("softmax of a long line sums to one") {
   CHECK(columns.sum().item<double>() == doctest::Approx(5).epsilon(1e-6));
 }
 
-TEST_CASE("cross_entropy against class indices") {
+OP_ROWS("cross_entropy against class indices") {
   for (const Reduction reduction : reductions) {
     for (const double smoothing : {0.0, 0.25}) {
       check_row({.op =
@@ -155,7 +203,7 @@ TEST_CASE("cross_entropy against class indices") {
   }
 }
 
-TEST_CASE("cross_entropy and nll_loss with weights") {
+OP_ROWS("cross_entropy and nll_loss with weights") {
   for (const Reduction reduction : reductions) {
     Row row = {.op =
                    [=](const Tensors& x) {
@@ -177,7 +225,9 @@ TEST_CASE("cross_entropy and nll_loss with weights") {
   }
 }
 
-TEST_CASE("cross_entropy against probabilities") {
+OP_ROWS("cross_entropy and nll_loss with random options") { check_drawn_rows(class_loss_row, 3); }
+
+OP_ROWS("cross_entropy against probabilities") {
   check_row({.op =
                  [](const Tensors& x) {
                    return cross_entropy(x[0], x[1], {.weight = x[2], .label_smoothing = 0.3});
@@ -191,7 +241,8 @@ TEST_CASE("cross_entropy against probabilities") {
                  },
              .samples = {{{4, 3}, {4, 3}, {3}}, {{3}, {3}, {3}}},
              .dtypes = wide_floats,
-             .inputs = {{}, probabilities, class_weights}});
+             .inputs = {{}, probabilities, class_weights},
+             .resizable = false});
 }
 
 TEST_CASE("cross_entropy passes over whatever an ignored row holds") {
@@ -208,7 +259,7 @@ TEST_CASE("cross_entropy passes over whatever an ignored row holds") {
   }
 }
 
-TEST_CASE("mse_loss, l1_loss and huber_loss") {
+OP_ROWS("mse_loss, l1_loss and huber_loss") {
   for (const Reduction how : reductions) {
     check_row(elementwise_loss([=](const Tensors& x) { return mse_loss(x[0], x[1], how); }, how,
                                [](const double* v) { return (v[0] - v[1]) * (v[0] - v[1]); }));
@@ -223,7 +274,7 @@ TEST_CASE("mse_loss, l1_loss and huber_loss") {
   }
 }
 
-TEST_CASE("binary_cross_entropy_with_logits") {
+OP_ROWS("binary_cross_entropy_with_logits") {
   for (const Reduction how : reductions) {
     Row row = elementwise_loss(
         [=](const Tensors& x) {

@@ -1,14 +1,17 @@
 #include <doctest/doctest.h>
 #include <spool/spool.h>
+#include <spool/tensor/fail.h>
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "tests/support/op_table.h"
 
 using namespace spool;
 using namespace spool::test;
+using detail::format_message;
 using doctest::Contains;
 
 namespace {
@@ -38,7 +41,7 @@ Tensor on_device(const detail::Literal& values) {
 
 }  // namespace
 
-TEST_CASE("sort and argsort") {
+OP_ROWS("sort and argsort") {
   for (const bool descending : {false, true}) {
     const int64_t dim = descending ? 0 : -1;
     check_row({.op = [=](const Tensors& x) { return x[0].sort(dim, descending).values; },
@@ -74,7 +77,7 @@ TEST_CASE("sort keeps equal elements in order, and takes the two zeros as equal"
         Ints{1, 2, 0});
 }
 
-TEST_CASE("topk") {
+OP_ROWS("topk") {
   for (const bool largest : {true, false}) {
     const auto first_three = [=](Line (*order)(const Line&, bool)) {
       return [=](const Arrays& x) {
@@ -106,7 +109,48 @@ TEST_CASE("topk") {
   CHECK_THROWS_WITH_AS(ones({2, 3}).topk(4), Contains("topk: k is 4"), Error);
 }
 
-TEST_CASE("unique") {
+OP_ROWS("sort and topk along a random axis") {
+  const auto draw = [](Sampler& sampler) -> Row {
+    const Shape shape = sampler.shape(sampler.integer(1, 3), sampler.elements() / 4 + 1);
+    const int64_t dim = sampler.integer(0, shape.size() - 1);
+    const bool sorts = sampler.chance(0.5);
+    const int64_t k = sorts ? shape[dim] : sampler.size(1, shape[dim]);
+    const bool descending = sampler.chance(0.5);
+    const bool indices = sampler.chance(0.5);
+    const auto first_k = [=](const Line& line) {
+      Line all = (indices ? positions_in_order : values_in_order)(line, descending);
+      all.resize(k);
+      return all;
+    };
+    return {.op =
+                [=](const Tensors& x) {
+                  const auto both =
+                      sorts ? sort(x[0], dim, descending) : topk(x[0], k, {dim, descending});
+                  return indices ? both.indices : both.values;
+                },
+            .reference = [=](const Arrays& x) { return map_lines(x[0], dim, first_k); },
+            .samples = {{shape}},
+            .result = indices ? always_int64 : same_dtype,
+            .inputs = {sampler.chance(0.5) ? Input{-3000, 3000} : Input{}},
+            .special_values = true,
+            .ulps = 0,
+            .options = format_message("{}, k {}, dim {}, descending {}, indices {}",
+                                      sorts ? "sort" : "topk", k, dim, descending, indices)};
+  };
+  check_drawn_rows(draw, 2);
+}
+
+OP_ROWS("unique") {
+  check_row({.op = [](const Tensors& x) { return unique(x[0]); },
+             .reference =
+                 [](const Arrays& x) {
+                   const std::set<double> distinct(x[0].values.begin(), x[0].values.end());
+                   return Array{distinct.size(), Line(distinct.begin(), distinct.end())};
+                 },
+             .samples = {{{1}}, {{0}}, {{9, 7}}},
+             .inputs = {{-99, 99}},
+             .ulps = 0,
+             .derivatives = 0});
   const Tensor x = on_device({{3, 1, 3}, {7, 3, 1}});
   CHECK(unique(x).to_vector<int>() == Ints{1, 3, 7});
   const auto [values, inverse, counts] = unique_all(x);
@@ -118,7 +162,7 @@ TEST_CASE("unique") {
   CHECK(unique_all(zeros({0, 2})).inverse_indices.shape() == Shape{0, 2});
 }
 
-TEST_CASE("searchsorted") {
+OP_ROWS("searchsorted") {
   for (const bool right : {false, true}) {
     const auto reference = [=](const Arrays& x) {
       return generate(x[1].shape, [&](Shape index) {
@@ -150,7 +194,18 @@ TEST_CASE("searchsorted") {
   CHECK_THROWS_WITH_AS(searchsorted(ones({2, 3}), ones({3, 3})), Contains("searchsorted:"), Error);
 }
 
-TEST_CASE("bincount") {
+OP_ROWS("bincount") {
+  check_row({.op = [](const Tensors& x) { return bincount(x[0], x[1], 20); },
+             .reference =
+                 [](const Arrays& x) {
+                   Array bins = filled(20, 0);
+                   for (int64_t i = 0; i < x[0].numel(); ++i)
+                     bins.values[static_cast<size_t>(x[0].values[i])] += x[1].values[i];
+                   return bins;
+                 },
+             .samples = {{{1}, {1}}, {{37}, {37}}},
+             .dtypes = {float32, float64},
+             .inputs = {{0, 19, int64}}});
   const Tensor x = on_device({1, 3, 1});
   CHECK(bincount(x).to_vector<int>() == Ints{0, 2, 0, 1});
   CHECK(bincount(x.to(uint8), {}, 5).to_vector<int>() == Ints{0, 2, 0, 1, 0});

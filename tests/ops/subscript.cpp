@@ -43,7 +43,7 @@ void check_write(Row row, const std::function<void(Tensors&)>& write) {
 
 }  // namespace
 
-TEST_CASE("x[rows]") {
+OP_ROWS("x[rows]") {
   for (const DType index_dtype : {int64, int32}) {
     check_row({.op = [](const Tensors& x) { return x[0][x[1]]; },
                .reference =
@@ -54,11 +54,12 @@ TEST_CASE("x[rows]") {
                .samples = {{{3}, {7}}, {{3, 2, 4}, {5}}, {{3, 2}, {0}}, {{3, 0}, {2}}},
                .large = {{{3, 37}, {1001}}},
                .inputs = {{}, positions(3, index_dtype)},
-               .ulps = 0});
+               .ulps = 0,
+               .resizable = false});
   }
 }
 
-TEST_CASE("index tensors that stand together keep their place") {
+OP_ROWS("index tensors that stand together keep their place") {
   check_row({.op =
                  [](const Tensors& x) {
                    return x[0][{Slice(), x[1], x[2]}];
@@ -71,10 +72,11 @@ TEST_CASE("index tensors that stand together keep their place") {
                  },
              .samples = {{{2, 3, 4}, {2, 1}, {5}}},
              .inputs = {{}, positions(3), positions(4)},
-             .ulps = 0});
+             .ulps = 0,
+             .resizable = false});
 }
 
-TEST_CASE("an index tensor and an integer that a slice parts come first, as in NumPy") {
+OP_ROWS("an index tensor and an integer that a slice parts come first, as in NumPy") {
   check_row({.op =
                  [](const Tensors& x) {
                    return x[0][{1, Slice(), x[1]}];
@@ -87,10 +89,11 @@ TEST_CASE("an index tensor and an integer that a slice parts come first, as in N
                  },
              .samples = {{{2, 3, 4}, {5}}},
              .inputs = {{}, positions(4)},
-             .ulps = 0});
+             .ulps = 0,
+             .resizable = false});
 }
 
-TEST_CASE("x[mask]") {
+OP_ROWS("x[mask]") {
   check_row({.op = [](const Tensors& x) { return x[0][x[1]]; },
              .reference =
                  [](const Arrays& x) {
@@ -109,7 +112,7 @@ TEST_CASE("x[mask]") {
              .ulps = 0});
 }
 
-TEST_CASE("x[rows] = values") {
+OP_ROWS("x[rows] = values") {
   check_write({.reference =
                    [](Arrays x) {
                      for_each_index(selected_shape(x), [&](const Shape& i) {
@@ -124,11 +127,12 @@ TEST_CASE("x[rows] = values") {
                    [](Arrays& x) {
                      x[1].values = {-1, 0};
                    },
-               .ulps = 0},
+               .ulps = 0,
+               .resizable = false},
               [](Tensors& x) { x[0][x[1]] = x[2]; });
 }
 
-TEST_CASE("index_put_ that accumulates") {
+OP_ROWS("index_put_ that accumulates") {
   check_write({.reference =
                    [](Arrays x) {
                      for_each_index(selected_shape(x), [&](const Shape& i) {
@@ -140,11 +144,11 @@ TEST_CASE("index_put_ that accumulates") {
                .large = {{{3, 7001}, {5}, {5, 7001}}},
                .inputs = {{}, positions(3)},
                .magnitude = 10,
-               .half_ulps = 2},
+               .resizable = false},
               [](Tensors& x) { x[0].index_put_({x[1]}, x[2], true); });
 }
 
-TEST_CASE("x[mask] = value and x[mask] *= value") {
+OP_ROWS("x[mask] = value and x[mask] *= value") {
   for (const bool multiply : {false, true}) {
     check_write({.reference =
                      [=](const Arrays& x) {

@@ -23,7 +23,8 @@ void check_view(Tensor (*view)(const Tensor&), const Shape& shape, Shape (*sourc
                  },
              .samples = {{box}},
              .dtypes = {bool_, int16, float32, float64},
-             .ulps = 0});
+             .ulps = 0,
+             .resizable = false});
   if (!writable) return;
   const auto write = [=](const Tensors& x) {
     view(x[0]).mul_(x[1]);
@@ -41,7 +42,8 @@ void check_view(Tensor (*view)(const Tensor&), const Shape& shape, Shape (*sourc
              .samples = {{box, shape.empty() ? Shape() : Shape(shape.back())}},
              .dtypes = {int16, float32, float64},
              .ulps = 0,
-             .in_place = write});
+             .in_place = write,
+             .resizable = false});
 }
 
 /// A row for an op that gives the same elements in the same order.
@@ -53,7 +55,8 @@ void check_reshape(Tensor (*op)(const Tensor&), const Shape& from, const Shape& 
                  },
              .samples = {{from}},
              .dtypes = {bool_, int16, float32, float64},
-             .ulps = 0});
+             .ulps = 0,
+             .resizable = false});
 }
 
 }  // namespace
@@ -61,7 +64,7 @@ void check_reshape(Tensor (*op)(const Tensor&), const Shape& from, const Shape& 
 #define OF_X(expression) [](const Tensor& x) -> Tensor { return expression; }
 #define FROM(...) []([[maybe_unused]] const Shape& i) { return Shape{__VA_ARGS__}; }
 
-TEST_CASE("reshape and its kin") {
+OP_ROWS("reshape and its kin") {
   check_reshape(OF_X(x.reshape({-1, 6})), box, {10, 6});
   check_reshape(OF_X(x.reshape({})), {1, 1}, {});
   check_reshape(OF_X(x.reshape({5, 0})), {0, 3}, {5, 0});
@@ -74,7 +77,7 @@ TEST_CASE("reshape and its kin") {
   check_reshape(OF_X(x.unsqueeze(-2)), box, {3, 4, 1, 5});
 }
 
-TEST_CASE("views that move axes") {
+OP_ROWS("views that move axes") {
   check_view(OF_X(x.transpose(0, -1)), {5, 4, 3}, FROM(i[2], i[1], i[0]));
   check_view(OF_X(x.mT()), {3, 5, 4}, FROM(i[0], i[2], i[1]));
   check_view(OF_X(x[1].t()), {5, 4}, FROM(1, i[1], i[0]));
@@ -82,7 +85,7 @@ TEST_CASE("views that move axes") {
   check_view(OF_X(x.movedim(-1, 0)), {5, 3, 4}, FROM(i[1], i[2], i[0]));
 }
 
-TEST_CASE("views of a part") {
+OP_ROWS("views of a part") {
   check_view(OF_X(x.narrow(1, 1, 2)), {3, 2, 5}, FROM(i[0], i[1] + 1, i[2]));
   check_view(OF_X(x.narrow(2, 5, 0)), {3, 4, 0}, FROM(0, 0, 0));
   check_view(OF_X(x.select(-1, -2)), {3, 4}, FROM(i[0], i[1], 3));
@@ -95,14 +98,14 @@ TEST_CASE("views of a part") {
   check_view(OF_X(x.unbind(1)[2]), {3, 5}, FROM(i[0], 2, i[1]));
 }
 
-TEST_CASE("views that repeat elements") {
+OP_ROWS("views that repeat elements") {
   check_view(OF_X(x.narrow(1, 2, 1).expand({2, -1, 3, 5})), {2, 3, 3, 5}, FROM(i[1], 2, i[3]),
              false);
   check_view(OF_X(x[0][0].broadcast_to({2, 5})), {2, 5}, FROM(0, 0, i[1]), false);
   check_view(OF_X(x.unfold(1, 3, 1)), {3, 2, 5, 3}, FROM(i[0], i[1] + i[3], i[2]), false);
 }
 
-TEST_CASE("indexing by integers and slices") {
+OP_ROWS("indexing by integers and slices") {
   check_view(OF_X((x[{-1, 2, 0}])), {}, FROM(2, 2, 0));
   check_view(OF_X(x[Slice(1, 99)]), {2, 4, 5}, FROM(i[0] + 1, i[1], i[2]));
   check_view(OF_X((x[{Slice(), 1, Slice(1, none, 2)}])), {3, 2}, FROM(i[0], 1, 1 + 2 * i[1]));

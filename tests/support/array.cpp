@@ -14,12 +14,6 @@ namespace spool::test {
 
 namespace {
 
-int64_t count_of(const Shape& shape) {
-  int64_t count = 1;
-  for (const int64_t size : shape) count *= size;
-  return count;
-}
-
 Shape row_major_strides(const Shape& shape) {
   Shape strides = shape;
   int64_t stride = 1;
@@ -65,6 +59,8 @@ std::pair<detail::Window, int64_t> arrange(const Array& x, Layout layout) {
   if (layout == Layout::transposed) std::reverse(fastest_first.begin(), fastest_first.end());
   if (layout == Layout::channels_last && x.ndim() > 2)
     std::rotate(fastest_first.begin(), fastest_first.end() - 2, fastest_first.end() - 1);
+  if (layout == Layout::column_major && x.ndim() > 1) std::swap(fastest_first[0], fastest_first[1]);
+  if (layout == Layout::interleaved && x.ndim() > 2) std::swap(fastest_first[1], fastest_first[2]);
 
   const int64_t margin = layout == Layout::offset ? 3 : 0;
   detail::Window window{x.shape, x.shape, margin};
@@ -95,6 +91,15 @@ T narrowed(double value) {
   }
 }
 
+template <class T>
+double stored(double value) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return static_cast<double>(narrowed<T>(value));
+  } else {
+    return static_cast<double>(static_cast<float>(narrowed<T>(value)));
+  }
+}
+
 }  // namespace
 
 int64_t Array::position(const Shape& index) const {
@@ -105,6 +110,12 @@ int64_t Array::position(const Shape& index) const {
   for (int64_t axis = 0; axis < axes; ++axis)
     flat = flat * sizes[axis] + (sizes[axis] == 1 ? 0 : steps[axis]);
   return flat;
+}
+
+int64_t count_of(const Shape& shape) {
+  int64_t count = 1;
+  for (const int64_t size : shape) count *= size;
+  return count;
 }
 
 void for_each_index(const Shape& shape, const std::function<void(const Shape&)>& visit) {
@@ -180,12 +191,12 @@ Array map_lines(const Array& x, int64_t dim, const std::function<Line(Line)>& tr
 }
 
 double stored_as(DType dtype, double value) {
-  return detail::dispatch(dtype, [&]<class T>() {
-    if constexpr (std::is_arithmetic_v<T>) {
-      return static_cast<double>(narrowed<T>(value));
-    } else {
-      return static_cast<double>(static_cast<float>(narrowed<T>(value)));
-    }
+  return detail::dispatch(dtype, [&]<class T>() { return stored<T>(value); });
+}
+
+void store_as(DType dtype, Line& values) {
+  detail::dispatch(dtype, [&]<class T>() {
+    for (double& value : values) value = stored<T>(value);
   });
 }
 
@@ -197,8 +208,9 @@ double epsilon_of(DType dtype) {
 }
 
 std::string to_string(Layout layout) {
-  constexpr const char* names[] = {"contiguous", "transposed", "channels-last", "offset",
-                                   "stepped",    "reversed",   "broadcast"};
+  constexpr const char* names[] = {"contiguous",   "transposed",  "channels-last",
+                                   "offset",       "stepped",     "reversed",
+                                   "column-major", "interleaved", "broadcast"};
   return names[static_cast<int>(layout)];
 }
 
@@ -229,7 +241,8 @@ std::string difference(const Array& got, const Array& expected, Tolerance tolera
     const double a = got.values[i];
     const double b = expected.values[i];
     if (a == b || (std::isnan(a) && std::isnan(b))) continue;
-    const double allowed = tolerance.relative * std::max(std::abs(b), tolerance.magnitude);
+    const double allowed =
+        tolerance.relative * std::max(std::abs(b), tolerance.magnitude) + tolerance.absolute;
     if (std::isfinite(b) && std::abs(a - b) <= allowed) continue;
     if (wrong++ == 0) first = i;
   }

@@ -31,6 +31,7 @@ using Arrays = std::vector<Array>;
 using Tensors = std::vector<Tensor>;
 using Line = std::vector<double>;
 
+int64_t count_of(const Shape& shape);
 /// Calls `visit` with each index of `shape`, in row-major order.
 void for_each_index(const Shape& shape, const std::function<void(const Shape&)>& visit);
 Array filled(const Shape& shape, double value);
@@ -46,6 +47,7 @@ Array map_lines(const Array& x, int64_t dim, const std::function<Line(Line)>& tr
 
 /// What `dtype` would store: floating types round, and integer types truncate and wrap.
 double stored_as(DType dtype, double value);
+void store_as(DType dtype, Line& values);
 /// The gap between 1 and the next value of `dtype`; 0 unless it is floating.
 double epsilon_of(DType dtype);
 
@@ -61,6 +63,10 @@ enum class Layout {
   stepped,
   /// Every stride is negative.
   reversed,
+  /// The last two axes have changed places.
+  column_major,
+  /// The two axes before the last have, as when heads are split from the features.
+  interleaved,
   /// Stride 0 on each axis along which the values do not change.
   broadcast
 };
@@ -76,10 +82,11 @@ Placed place(const Array& x, Layout layout);
 Tensor to_tensor(const Array& x, Layout layout = Layout::contiguous);
 Array to_array(const Tensor& x);
 
-/// An element may be off by `relative` * max(|the expected value|, `magnitude`).
+/// An element may be off by `relative` * max(|the expected value|, `magnitude`) + `absolute`.
 struct Tolerance {
   double relative = 0;
   double magnitude = 0;
+  double absolute = 0;
 };
 /// Empty if the shapes and values agree, NaN with NaN; otherwise it says where they first do not.
 std::string difference(const Array& got, const Array& expected, Tolerance tolerance = {});

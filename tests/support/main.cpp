@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "tests/support/device.h"
+#include "tests/support/differential.h"
 
 namespace {
 
@@ -49,5 +50,5 @@ int main(int argc, char** argv) {
     if (spool::get_num_threads() == 1) spool::set_num_threads(2);
     async.emplace();
   }
-  return doctest::Context(argc, argv).run();
+  return spool::test::run_tests(argc, argv);
 }

@@ -9,6 +9,9 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "tests/support/differential.h"
+#include "tests/support/row_data.h"
+
 namespace spool::test {
 
 namespace {
@@ -44,32 +47,6 @@ Tensors to_tensors(const Arrays& arrays, Layouts layouts) {
   return tensors;
 }
 
-double draw(const Input& input, DType dtype, Random& random) {
-  if (dtype == bool_) return input.nonzero ? 1 : static_cast<double>(random.integer(0, 1));
-  if (is_floating_point(dtype)) {
-    const double value = random.uniform(input.low, input.high);
-    return input.nonzero && std::abs(value) < 0.5 ? value + std::copysign(0.5, value) : value;
-  }
-  const auto low = static_cast<int64_t>(std::ceil(std::max(input.low, dtype == uint8 ? 0 : -1e15)));
-  const int64_t value = random.integer(low, std::max(low, static_cast<int64_t>(input.high)));
-  return input.nonzero && value == 0 ? 1 : static_cast<double>(value);
-}
-
-void add_special_values(Array& x, Random& random) {
-  constexpr double special[] = {NAN, INFINITY, -INFINITY, 0.0, -0.0, 1, -1};
-  for (double& value : x.values) {
-    if (random.integer(0, 1) == 0) value = special[random.integer(0, std::size(special) - 1)];
-  }
-}
-
-/// Makes the values constant along one axis, so that it can have a stride of 0.
-void repeat_along(Array& x, int64_t axis) {
-  x.values = generate(x.shape, [&](Shape index) {
-               index[axis] = 0;
-               return x.at(index);
-             }).values;
-}
-
 double largest_of(const Array& x) {
   double largest = 0;
   for (const double value : x.values) {
@@ -77,8 +54,6 @@ double largest_of(const Array& x) {
   }
   return largest;
 }
-
-enum class Values { ordinary, special, repeating };
 
 /// The checks of one row on one sample.
 class SampleCheck {
@@ -113,11 +88,10 @@ class SampleCheck {
   /// Takes the recorded float64 pass, which finite differences check, as the standard for the rest.
   void check_gradients_agree(DType dtype) {
     const Arrays inputs = draw_inputs(dtype, Values::ordinary);
-    Arrays precise = inputs;
+    const Arrays precise = in_float64(row_, inputs);
     std::vector<size_t> variables;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (!input_at(i).dtype) precise[i].dtype = float64;
-      if (is_variable(i)) variables.push_back(i);
+      if (is_variable(row_, i)) variables.push_back(i);
     }
     if (variables.empty()) return;
     Array seed;
@@ -173,14 +147,10 @@ class SampleCheck {
   }
 
  private:
-  Input input_at(size_t i) const { return i < row_.inputs.size() ? row_.inputs[i] : Input{}; }
-
-  bool is_variable(size_t i) const { return input_at(i).differentiable && !input_at(i).dtype; }
-
   Tensors require_grad(const Tensors& tensors) const {
     Tensors leaves;
     for (size_t i = 0; i < tensors.size(); ++i) {
-      if (is_variable(i)) leaves.push_back(tensors[i].requires_grad_());
+      if (is_variable(row_, i)) leaves.push_back(tensors[i].requires_grad_());
     }
     return leaves;
   }
@@ -195,23 +165,7 @@ class SampleCheck {
   }
 
   Arrays draw_inputs(DType dtype, Values kind) {
-    Arrays inputs;
-    for (size_t i = 0; i < sample_.size(); ++i) {
-      const Input input = input_at(i);
-      Array x = filled(sample_[i], 0);
-      x.dtype = input.dtype.value_or(dtype);
-      for (double& value : x.values) value = stored_as(x.dtype, draw(input, x.dtype, random_));
-      if (kind == Values::special && is_floating_point(x.dtype)) add_special_values(x, random_);
-      if (kind == Values::repeating && x.ndim() > 0)
-        repeat_along(x, random_.integer(0, x.ndim() - 1));
-      inputs.push_back(std::move(x));
-    }
-    if (!row_.prepare) return inputs;
-    row_.prepare(inputs);
-    for (Array& x : inputs) {
-      for (double& value : x.values) value = stored_as(x.dtype, value);
-    }
-    return inputs;
+    return test::draw_inputs(row_, sample_, dtype, kind, random_);
   }
 
   Tolerance tolerance_for(DType dtype) const {
@@ -243,9 +197,7 @@ class SampleCheck {
 
   void check_forms(DType dtype, Values kind, const std::vector<Layouts>& all_layouts) {
     const Arrays inputs = draw_inputs(dtype, kind);
-    Array expected = row_.reference(inputs);
-    expected.dtype = row_.result(dtype);
-    for (double& value : expected.values) value = stored_as(expected.dtype, value);
+    const Array expected = expected_result(row_, inputs, dtype);
     const bool fits_first =
         !inputs.empty() && inputs[0].shape == expected.shape && inputs[0].dtype == expected.dtype;
 
@@ -316,10 +268,6 @@ class SampleCheck {
   Random random_{1};
 };
 
-bool contains(const DTypes& dtypes, DType dtype) {
-  return std::find(dtypes.begin(), dtypes.end(), dtype) != dtypes.end();
-}
-
 /// A dtype for each way through the kernels: the two floating ones, a staged one and an integer.
 DTypes dtypes_for_large_samples(const DTypes& dtypes) {
   DTypes chosen;
@@ -332,15 +280,17 @@ DTypes dtypes_for_large_samples(const DTypes& dtypes) {
 }  // namespace
 
 void check_row(const Row& row) {
+  require_op_rows();
+  REQUIRE(row.samples.size() + row.large.size() > 0);
+  if (is_differential_run()) return check_resized_samples(row);
+
   // A variant leaves out what cannot differ from the plain run: the rules are the same for each
   // instruction set and under the sanitizers, and lending does not depend on the size.
   const bool isa_variant = std::getenv("SPOOL_CPU_ISA") != nullptr || is_sanitized;
   const bool lending_variant = std::getenv("SPOOL_BUFFER_LENDING") != nullptr;
-  const bool differentiable = row.derivatives > 0 && contains(row.dtypes, float64) &&
-                              is_floating_point(row.result(float64));
+  const bool differentiable = is_differentiable(row);
   const DType usual = contains(row.dtypes, float32) ? float32 : float64;
 
-  REQUIRE(row.samples.size() + row.large.size() > 0);
   int failures = 0;
   for (const Sample& sample : row.samples) {
     SampleCheck check(row, sample, false, failures);

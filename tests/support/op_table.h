@@ -3,7 +3,7 @@
 // The op table. A row names an op, its sample shapes and a plain reference. To add one, put a test
 // case in a file of tests/ops (fields in the order of `Row`; most have a default):
 //
-//   TEST_CASE("sum along the last axis") {
+//   OP_ROWS("sum along the last axis") {
 //     check_row({.op = [](const Tensors& x) { return sum(x[0], -1); },
 //                .reference = [](const Arrays& x) { return reduce_over(x[0], -1, false, total); },
 //                .samples = {{{7}}, {{3, 5}}, {{2, 0}}},   // each is a shape for each input
@@ -19,18 +19,30 @@
 // - on every sample, that the gradient does not depend on the dtype, the layout, create_graph, the
 //   in-place form, or which other inputs require grad.
 //
+// The differential test (differential.h) also calls every row at random sizes. An op that has
+// options, or whose shapes depend on each other, adds `check_drawn_rows` to have those drawn too.
+//
 // An op with several results takes a row for each; a loop over an op's arguments makes more rows.
 // `-tc='sum*'` runs one. The environment picks the variant, and CTest runs each:
 // SPOOL_CPU_ISA=avx512|avx2|sse4|portable, SPOOL_BUFFER_LENDING=0, SPOOL_TEST_DEVICE=cuda.
 
+#include <doctest/doctest.h>
+
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tests/support/array.h"
 #include "tests/support/device.h"
+#include "tests/support/sampler.h"
+
+/// A test case that holds rows. The differential test runs only these.
+#define OP_ROWS(name) TEST_CASE(name* doctest::test_suite(spool::test::op_table_suite))
 
 namespace spool::test {
+
+inline constexpr const char* op_table_suite = "op table";
 
 using DTypes = std::vector<DType>;
 inline const DTypes floating_dtypes = {float16, bfloat16, float32, float64};
@@ -90,9 +102,18 @@ struct Row {
   std::function<Tensor(const Tensor& out, const Tensors&)> out = {};
   /// The highest order of derivative to check: 0, 1 or 2.
   int derivatives = 2;
+  /// Whether the row still holds when each size above 1 in a sample is replaced, equal sizes by
+  /// equal ones. No size falls below the lesser of 5 and what it was.
+  bool resizable = true;
+  /// The options of a drawn row, for the report of a failure.
+  std::string options = {};
 };
 
 /// Runs every check that follows from the row, inside the current test case.
 void check_row(const Row& row);
+
+/// Checks random calls, each of a fresh row from `draw` that has one sample. `weight` multiplies
+/// their number, for an op with many paths. Outside the differential test they are few and small.
+void check_drawn_rows(const std::function<Row(Sampler&)>& draw, int weight = 1);
 
 }  // namespace spool::test
