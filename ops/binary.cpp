@@ -37,6 +37,15 @@ Tensor pow_exponent_rule(Tensor grad, V v) {
   return std::move(grad) * (v.result * log(where((base == 0) & (v.b >= 0), 1, base)));
 }
 
+Tensor fmod_divisor_rule(Tensor grad, V v) {
+  // trunc(a / b) could round up to the next integer, and so disagree with the result.
+  const Tensor a = as_tensor(v.a, grad).detach();
+  const Tensor b = as_tensor(v.b, grad).detach();
+  const Tensor ratio = a / b;
+  const Tensor quotient = copysign(floor_divide(abs(a), abs(b)), ratio);
+  return -std::move(grad) * where(isinf(ratio), ratio, quotient);
+}
+
 /// The gradient of `mine` in a maximum: none where it loses, and half on a tie.
 Tensor share(const Tensor& grad, const Tensor& loses, const Tensor& ties) {
   return where(loses, 0, where(ties, grad * 0.5, grad));
@@ -74,7 +83,7 @@ constexpr Pointwise pow_op = pointwise<f::Pow>("pow", same,
 constexpr Pointwise remainder_op = pointwise<f::Remainder>("remainder", numeric, passes,
     SPOOL_RULE(wide_both, -std::move(g) * floor_divide(v.a, v.b)));
 constexpr Pointwise fmod_op = pointwise<f::Fmod>("fmod", numeric, passes,
-    SPOOL_RULE(wide_both, -std::move(g) * trunc(v.a / v.b)));
+    {wide_both, fmod_divisor_rule});
 constexpr Pointwise floor_divide_op = pointwise<f::FloorDivide>("floor_divide", numeric, is_flat, is_flat);
 constexpr Pointwise maximum_op = pointwise<f::Maximum>("maximum", same,
     SPOOL_RULE(uses_both, share(g, v.a < v.b, v.a == v.b)),
