@@ -1,6 +1,5 @@
 #include <spool/backends/cpu/kernels.h>
 #include <spool/backends/engine.h>
-#include <spool/backends/formulas.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/backends/launch.h>
 #include <spool/backends/nan_guard.h>
@@ -9,7 +8,6 @@
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
 
-#include <cstring>
 #include <vector>
 
 namespace spool::detail {
@@ -55,17 +53,6 @@ bool clashes(const TensorImpl& input, const TensorImpl& output, Aliasing aliasin
   return copy;
 }
 
-[[gnu::noinline]] void start_guarded(KernelStarter start, Backend& backend, const void* kernel,
-                                     const Operands& operands, TensorList outputs,
-                                     TensorList inputs) {
-  const bool had_nan = contains_nan(inputs);
-  start_watched(start, backend, kernel, operands);
-  if (!had_nan && contains_nan(outputs)) {
-    fail("{}: made a NaN from values that held none, which DetectNan refuses; check its inputs",
-         operands.op);
-  }
-}
-
 void transfer(const char* op, const Tensor& target, const Tensor& source) {
   if (target.numel() == 0) return;
   const View* output = &impl_of(target);
@@ -83,15 +70,7 @@ const View& wait_on_host(const Tensor& x, engine::Access access) {
   return impl_of(x);
 }
 
-/// The guard would otherwise check its own check.
-struct NanGuardPause {
-  const bool was_on = std::exchange(launches_refuse_nan, false);
-  ~NanGuardPause() { launches_refuse_nan = was_on; }
-};
-
 }  // namespace
-
-SPOOL_THREAD_LOCAL bool launches_refuse_nan = false;
 
 std::pair<intptr_t, intptr_t> addresses_of(const View& view) {
   const Reach reach = reach_of(view.shape, view.strides);
@@ -248,19 +227,5 @@ void launch_fill(const char* op, const Tensor& target, const Scalar& value) {
 
 const View& wait_for(const Tensor& x) { return wait_on_host(x, engine::Access::update); }
 const View& wait_for_values(const Tensor& x) { return wait_on_host(x, engine::Access::read); }
-
-bool contains_nan(TensorList tensors) {
-  constexpr const char* op = "DetectNan";
-  const NanGuardPause pause;
-  for (const Tensor& x : tensors) {
-    if (!x.defined() || !x.is_floating_point() || x.numel() == 0) continue;
-    const Tensor flags = allocate(op, x.shape(), bool_, x.device());
-    const Tensor on_host = allocate(op, x.shape(), bool_, Device::cpu());
-    launch(op, kernel::Map{formula::id<formula::IsNan>, compute_type(x.dtype())}, {flags}, {x});
-    launch_copy(op, on_host, flags);
-    if (std::memchr(wait_for(on_host).data, 1, x.numel()) != nullptr) return true;
-  }
-  return false;
-}
 
 }  // namespace spool::detail

@@ -82,6 +82,19 @@ bool overwrites(const Kernel& launched) {
                    Softmax, LayerNorm, Convolution, Pooling>;
 }
 
+template <class Kernel>
+size_t first_updated_output(const Kernel& launched) {
+  using namespace kernel;
+  if constexpr (requires { launched.accumulates; }) {
+    if (launched.accumulates) return 0;
+  }
+  if constexpr (is_one_of<Kernel, BatchNorm>) {
+    constexpr size_t running_mean = 3;
+    if (launched.direction == Direction::forward) return running_mean;
+  }
+  return is_one_of<Kernel, Scatter, OptimizerStep> ? 0 : SIZE_MAX;
+}
+
 /// An element that a view broadcasts counts once.
 int64_t bytes_touched(const Operands& operands, int64_t extent) {
   int64_t bytes = 0;
@@ -117,6 +130,7 @@ class Inspector final : public Backend {
     launch_.on_gpu = is_one_of<Kernel, kernel::Transfer> || !first_output(operands).device.is_cpu();
     launch_.wants_team = cost_of(kernel, operands) >= 2 * cpu::parallel_grain;
     launch_.overwrites = overwrites(kernel);
+    launch_.first_updated_output = first_updated_output(kernel);
     if (launch_.label.op == nullptr) return;
     launch_.issued = profile_clock();
     launch_.bytes = bytes_touched(operands, extent_of<Kernel>(operands));
@@ -141,8 +155,8 @@ void Launch::run() const {
               output.device});
 }
 
-void start_watched(KernelStarter start, Backend& backend, const void* kernel,
-                   const Operands& operands) {
+Launch inspect(KernelStarter start, Backend& backend, const void* kernel,
+               const Operands& operands) {
   Launch launch = {.start = start,
                    .backend = &backend,
                    .kernel = kernel,
@@ -150,7 +164,12 @@ void start_watched(KernelStarter start, Backend& backend, const void* kernel,
                    .label = take_label(operands.op)};
   Inspector inspector(launch);
   start(inspector, kernel, operands);
-  engine::issue(launch);
+  return launch;
+}
+
+void start_watched(KernelStarter start, Backend& backend, const void* kernel,
+                   const Operands& operands) {
+  engine::issue(inspect(start, backend, kernel, operands));
 }
 
 }  // namespace spool::detail

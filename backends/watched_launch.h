@@ -31,6 +31,8 @@ struct Launch {
   bool wants_team = false;
   /// Whether it sets every element of its outputs without reading them.
   bool overwrites = false;
+  /// The outputs from this one on are inputs too.
+  size_t first_updated_output = SIZE_MAX;
 
   ProfileLabel label = {};
   int64_t issued = 0;
@@ -39,6 +41,8 @@ struct Launch {
   /// Runs it on this thread, and times it if it has a label.
   void run() const;
 };
+
+Launch inspect(KernelStarter start, Backend& backend, const void* kernel, const Operands& operands);
 
 /// Queues the kernel inside an AsyncScope, and otherwise runs it after the queued work that it
 /// depends on.

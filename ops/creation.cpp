@@ -1,4 +1,5 @@
 #include <spool/backends/kernels/elementwise.h>
+#include <spool/backends/nan_guard.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/support.h>
 
@@ -25,6 +26,12 @@ Tensor allocate_like_for(const Tensor& x, const TensorOptions& options) {
 
 Tensor filled(const char* op, Tensor x, const Scalar& value, const TensorOptions& options) {
   launch_fill(op, x, value);
+  return finish_creation(std::move(x), options);
+}
+
+Tensor uninitialised(Tensor x, const TensorOptions& options) {
+  // DetectNan would take a NaN that an earlier tensor left in the memory for one of the user's.
+  if (launches_refuse_nan) launch_fill("empty", x, 0);
   return finish_creation(std::move(x), options);
 }
 
@@ -129,7 +136,7 @@ Tensor tensor(const Literal& values, const TensorOptions& options) {
 }
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
-  return finish_creation(allocate_for("empty", shape, options), options);
+  return uninitialised(allocate_for("empty", shape, options), options);
 }
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) {
@@ -145,7 +152,7 @@ Tensor full(const Shape& shape, const Scalar& value, const TensorOptions& option
 }
 
 Tensor empty_like(const Tensor& x, const TensorOptions& options) {
-  return finish_creation(allocate_like_for(x, options), options);
+  return uninitialised(allocate_like_for(x, options), options);
 }
 
 Tensor zeros_like(const Tensor& x, const TensorOptions& options) {

@@ -1,5 +1,6 @@
 // What goes on between the brackets of X[...].
 
+#include <spool/backends/nan_guard.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
 #include <spool/ops/indexing.h>
@@ -194,6 +195,8 @@ Tensor read(const Tensor& x, Indices indices) {
     return subview(op, x, [&](Window& row) { select_in(op, row, 0, indices[0].position(), 0); });
   }
   if (!has_tensor(indices)) return basic_view(x, indices);
+  // This is a copy, and `x[isnan(x)] = 0` makes it before it writes.
+  const NanGuardPause pause;
   if (is_whole_mask(x, indices)) return masked_select(x, indices[0].tensor().to(x.device()));
   return Selection(x, indices).read();
 }

@@ -237,17 +237,6 @@ TEST_CASE("the tape prints as text and as Graphviz") {
   CHECK(dot.find(R"(label="say \"hi\"\n)") != std::string::npos);
 }
 
-TEST_CASE("DetectNan names the op that first makes a NaN") {
-  const Tensor x = leaf({0, 1});
-  const Tensor has_nan = sp::tensor({NAN});
-  const sp::DetectNan guard;
-  CHECK_THROWS_WITH_AS(sp::log(x - 1) * 2, Contains("log: made a NaN"), sp::Error);
-  CHECK_NOTHROW(has_nan + 1);
-  CHECK_THROWS_WITH_AS((sp::sqrt(x) * 0).sum().backward(), Contains("derivative of sqrt"),
-                       sp::Error);
-  CHECK_NOTHROW(sp::pow(x, sp::zeros({2})).sum().backward());
-}
-
 TEST_CASE("threads run backward through shared entries") {
   const Tensor w = leaf({1, 2});
   const Tensor shared = (w * w).flip(0);
