@@ -1,9 +1,12 @@
 #include <spool/autograd/backward.h>
 #include <spool/autograd/entry.h>
-#include <spool/autograd/gradient_math.h>
+#include <spool/autograd/exposure.h>
+#include <spool/autograd/gradient_guard.h>
+#include <spool/autograd/gradient_sum.h>
 #include <spool/autograd/hand_over.h>
 #include <spool/autograd/history.h>
 #include <spool/autograd/parts.h>
+#include <spool/autograd/view_tracer.h>
 #include <spool/backends/nan_guard.h>
 #include <spool/backends/recording.h>
 #include <spool/tensor/fail.h>
@@ -11,6 +14,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
@@ -33,15 +37,6 @@ struct Place {
   }
 };
 
-/// A `window` of the gradient for the far end of `edge`, when that is laid out with `strides`.
-struct Part {
-  const Edge* edge;
-  Shape strides;
-  Window window;
-};
-
-Output& output_at(const Edge& edge) { return edge.entry->outputs()[edge.output]; }
-
 /// Room for one entry's gradients or saved values, on the stack if there are few.
 class Slots {
  public:
@@ -56,13 +51,14 @@ class Slots {
 Tensor run_hooks(const Output& output, Tensor grad) {
   const BackwardLabel label("hook");
   std::unique_lock lock(output.hooks->mutex);
-  const auto hooks = output.hooks->list;
+  const std::vector hooks(output.hooks->list.begin(), output.hooks->list.end());
   lock.unlock();
   // A hook may write to its argument, which must not reach other gradients or the caller's seed.
   if (!hooks.empty() && !is_sole_owner(grad)) grad = grad.clone();
   for (const auto& hook : hooks) {
     Tensor replacement = (*hook)(grad);
-    if (replacement.defined()) grad = fit_gradient("a hook", std::move(replacement), output);
+    if (!replacement.defined()) continue;
+    grad = rounded(fit_gradient("a hook", std::move(replacement), output), output.dtype);
   }
   return grad;
 }
@@ -76,9 +72,7 @@ class Pass {
       : op_(op),
         retains_(retain_graph.value_or(create_graph)),
         mode_(create_graph),
-        // A rule may make a NaN and then mask it, so only what it gives is checked.
-        refuses_nan_(std::exchange(launches_refuse_nan, false)) {}
-  ~Pass() { launches_refuse_nan = refuses_nan_; }
+        guard_(launches_refuse_nan ? std::make_unique<GradientGuard>(op) : nullptr) {}
 
   void start_from(const Tensor& output, const Tensor& seed) {
     const TensorImpl& impl = current(output);
@@ -102,8 +96,9 @@ class Pass {
     const Output& target = impl.entry->outputs()[impl.output];
     const BackwardLabel label("seed");
     roots_.push_back(impl.entry);
-    add_gradient(pending_[{impl.entry.get(), impl.output}],
-                 seed.defined() ? fit_gradient(op_, seed, target) : constant_gradient(target, 1));
+    if (guard_) guard_->check_seed(seed);
+    pending_[{impl.entry.get(), impl.output}].add(
+        target, seed.defined() ? fit_gradient(op_, seed, target) : constant_gradient(target, 1));
   }
 
   /// Makes the pass collect these gradients, and replay only the entries that lead to them.
@@ -116,6 +111,7 @@ class Pass {
       }
       collected_[{impl.entry.get(), impl.output}];
       leads_to_input_[impl.entry.get()] = true;
+      if (impl.entry->kind() == Entry::Kind::view) tracer().stop_at(*impl.entry);
     }
     is_aimed_ = true;
     mark_paths();
@@ -134,10 +130,9 @@ class Pass {
       Entry& entry = *pending_.begin()->first.entry;
       Slots grads(entry.outputs().size());
       while (!pending_.empty() && pending_.begin()->first.entry == &entry) {
-        const Place place = pending_.begin()->first;
-        Tensor grad = std::move(pending_.begin()->second);
-        pending_.erase(pending_.begin());
-        grads.data()[place.output] = arrive(place, std::move(grad));
+        const auto next = pending_.begin();
+        grads.data()[next->first.output] = arrive(next->first, next->second);
+        pending_.erase(next);
       }
       const auto edges = entry.edges();
       if (std::any_of(edges.begin(), edges.end(), [&](const Edge& edge) { return wants(edge); })) {
@@ -149,73 +144,67 @@ class Pass {
   /// Takes a leaf's gradient out of the pass. It is undefined if there is none.
   Tensor withdraw(Entry& leaf) {
     const auto found = pending_.extract({&leaf, 0});
-    if (!found) return {};
-    const Output& output = leaf.outputs()[0];
-    return output.hooks ? run_hooks(output, std::move(found.mapped())) : std::move(found.mapped());
+    return found ? complete(found.key(), found.mapped(), false) : Tensor();
   }
 
   bool wants(const Edge& edge) const {
     return edge.entry && (!is_aimed_ || leads_to_input_.at(edge.entry.get()));
   }
 
-  /// The gradient gathered so far for the far end of `edge`.
-  Tensor& total_for(const Edge& edge) { return pending_[{edge.entry.get(), edge.output}]; }
-
-  /// Takes a part of a view to the view's source, unless something looks at the view's own
-  /// gradient. A view has a new entry after each write, and a whole gradient for each would cost
-  /// O(n^2).
-  Part in_source(Part part) const {
-    // Bounded, or each step of `x = x[Slice(1)]` in a loop would walk all those before it.
-    constexpr int max_depth = 4;
-    for (int depth = 0; depth < max_depth; ++depth) {
-      Entry& view = *part.edge->entry;
-      const auto* rule = view.rule_as<WindowRule>();
-      const Output& output = output_at(*part.edge);
-      if (rule == nullptr || output.hooks || output.slot || collected_.contains({&view, 0})) break;
-      const std::optional<Window> window = window_through(rule->window, part.strides, part.window);
-      if (!window) break;
-      part = {view.edges().data(), rule->strides, *window};
-    }
-    return part;
+  void give(const Entry& giver, const Edge& edge, Tensor grad) {
+    grad = fit_gradient(giver.name(), std::move(grad), edge.target());
+    if (guard_) guard_->check_given(grad);
+    sum_for(edge).add(edge.target(), std::move(grad));
   }
+
+  void give_part(const Edge& edge, const Shape& strides, const Window& window, const Tensor& grad) {
+    if (edge.entry->kind() != Entry::Kind::view) {
+      return sum_for(edge).add_to_window(edge.target(), strides, window, grad);
+    }
+    const Part part = tracer().to_source({&edge, strides, window});
+    sum_for(*part.edge).add_to_window(part.edge->target(), part.strides, part.window, grad);
+  }
+
+  static const Edge& edge_of(const Step& step, size_t input) { return step.entry_.edges()[input]; }
 
   static Tensor gradient_so_far(Step& step, size_t input) {
     Pass& pass = step.pass_;
-    const Edge& edge = step.entry_.edges()[input];
-    const Shape& shape = output_at(edge).shape;
-    const auto found = pass.pending_.find(Place{edge.entry.get(), edge.output});
-    const Shape strides = found == pass.pending_.end()
-                              ? contiguous_strides(shape)
-                              : dense_strides_like(shape, impl_of(found->second).strides);
-    const Part part = pass.in_source({&edge, strides, {shape, strides}});
-    Tensor& total = pass.total_for(*part.edge);
-    own_total(total, output_at(*part.edge), part.strides);
-    return view_window(total, part.window);
+    const Edge& edge = edge_of(step, input);
+    const Shape& shape = edge.target().shape;
+    const Tensor* total = pass.total_for(edge);
+    const Shape strides = total != nullptr ? dense_strides_like(shape, impl_of(*total).strides)
+                                           : contiguous_strides(shape);
+    Part part{&edge, strides, {shape, strides}};
+    if (edge.entry->kind() == Entry::Kind::view) part = pass.tracer().to_source(std::move(part));
+    return view_window(pass.sum_for(*part.edge).writable(part.edge->target(), part.strides),
+                       part.window);
   }
 
   static const Tensor* private_gradient_so_far(Step& step, size_t input) {
-    const Pass& pass = step.pass_;
-    if (grad_enabled || pass.checks_step_) return nullptr;
-    const Edge& edge = step.entry_.edges()[input];
-    const auto found = pass.pending_.find(Place{edge.entry.get(), edge.output});
-    if (found == pass.pending_.end() || !found->second.defined()) return nullptr;
-    return is_sole_owner(found->second) ? &found->second : nullptr;
-  }
-
-  void check_for_nan(const Entry& entry, const Tensor& grad) const {
-    if (!checks_step_ || !contains_nan({grad})) return;
-    fail("{}: the derivative of {} made a NaN, which DetectNan refuses; check that op's inputs",
-         op_, entry.name());
+    const Edge& edge = edge_of(step, input);
+    if (grad_enabled || step.pass_.guard_ || is_half(edge.target().dtype)) return nullptr;
+    const Tensor* total = step.pass_.total_for(edge);
+    return total != nullptr && is_sole_owner(*total) ? total : nullptr;
   }
 
  private:
+  GradientSum& sum_for(const Edge& edge) { return pending_[{edge.entry.get(), edge.output}]; }
+
+  /// Null if nothing has been given to the far end of `edge`.
+  const Tensor* total_for(const Edge& edge) const {
+    const auto found = pending_.find(Place{edge.entry.get(), edge.output});
+    return found != pending_.end() ? &found->second.so_far() : nullptr;
+  }
+
+  ViewTracer& tracer() { return tracer_ ? *tracer_ : tracer_.emplace(); }
+
   void mark_paths() {
     std::vector<Entry*> order;
     std::unordered_set<Entry*> seen;
     const auto meet = [&](Entry* entry) {
       if (seen.insert(entry).second) order.push_back(entry);
     };
-    for (const auto& [place, grad] : pending_) {
+    for (const auto& [place, sum] : pending_) {
       meet(place.entry);
       reached_.insert(place);
     }
@@ -236,27 +225,44 @@ class Pass {
     }
   }
 
-  /// Does what is due once an output's gradient is complete, and returns it for the entry's rule.
-  Tensor arrive(const Place& place, Tensor grad) {
+  /// Takes an output's whole gradient through its hooks.
+  Tensor complete(const Place& place, GradientSum& sum, bool may_stay_wide) {
     const Output& output = place.entry->outputs()[place.output];
-    if (output.hooks) grad = run_hooks(output, std::move(grad));
-    if (is_aimed_) {
-      if (const auto found = collected_.find(place); found != collected_.end())
-        found->second = grad;
-    } else if (output.slot) {
-      const BackwardLabel label("accumulate_grad");
-      if (const auto refusal = output.slot->refusal.lock()) throw Error(*refusal);
-      deposit(*output.slot, place.entry->is_leaf() ? std::exchange(grad, {}) : grad);
-    }
+    const bool has_hooks = static_cast<bool>(output.hooks);
+    Tensor grad = may_stay_wide && !has_hooks ? sum.take_unrounded() : sum.take_rounded(output);
+    if (guard_) guard_->check_sum(*place.entry, grad, output.dtype);
+    if (!has_hooks) return grad;
+    grad = run_hooks(output, std::move(grad));
+    if (guard_) guard_->check_hooked(*place.entry, grad);
     return grad;
+  }
+
+  /// Does what is due once an output's gradient is complete, and returns it for the entry's rule.
+  Tensor arrive(const Place& place, GradientSum& sum) {
+    const Output& output = place.entry->outputs()[place.output];
+    const bool only_moves = place.entry->kind() != Entry::Kind::op;
+    GradSlot* const slot = is_aimed_ ? nullptr : output.slot.get();
+    Tensor grad = complete(place, sum, only_moves || slot != nullptr);
+    if (is_aimed_) {
+      if (const auto found = collected_.find(place); found != collected_.end()) {
+        found->second = rounded(grad, output.dtype);
+      }
+    }
+    if (slot == nullptr) return grad;
+
+    const BackwardLabel label("accumulate_grad");
+    if (const auto refusal = slot->refusal.lock()) throw Error(*refusal);
+    deposit(*slot, place.entry->is_leaf() ? std::exchange(grad, {}) : grad);
+    if (guard_) guard_->check_deposited(*place.entry, *slot);
+    if (only_moves || !grad.defined()) return grad;
+    return rounded(std::move(grad), output.dtype);
   }
 
   void replay(Entry& entry, Tensor* grads) {
     const BackwardLabel label(entry.name());
+    if (guard_) guard_->begin_step(entry);
     Slots saved(entry.saved().size());
-    entry.unpack(saved.data(), retains_, grad_enabled);
-    checks_step_ =
-        refuses_nan_ && !contains_nan(std::vector(grads, grads + entry.outputs().size()));
+    entry.unpack(saved.data(), retains_, grad_enabled, exposure_);
     Step step(*this, entry, grads, saved.data());
     entry.replay(step);
   }
@@ -264,12 +270,15 @@ class Pass {
   const char* op_;
   bool retains_;
   GradMode mode_;
-  bool refuses_nan_;
-  bool checks_step_ = false;
+  /// Null outside DetectNan.
+  std::unique_ptr<GradientGuard> guard_;
+  ExposureCheck exposure_;
+  std::optional<ViewTracer> tracer_;
   /// A hook may drop the caller's last handle to the graph.
   std::vector<Ref<Entry>, pool::StdAllocator<Ref<Entry>>> roots_;
   /// Leaves sort last, so an error on the way leaves every `grad()` of theirs as it was.
-  std::map<Place, Tensor, std::less<>, pool::StdAllocator<std::pair<const Place, Tensor>>> pending_;
+  std::map<Place, GradientSum, std::less<>, pool::StdAllocator<std::pair<const Place, GradientSum>>>
+      pending_;
 
   bool is_aimed_ = false;
   std::map<Place, Tensor> collected_;
@@ -293,11 +302,7 @@ bool Step::wants(size_t input) const {
 }
 
 void Step::give(size_t input, Tensor grad) {
-  if (!grad.defined() || !wants(input)) return;
-  const Edge& edge = entry_.edges()[input];
-  grad = fit_gradient(entry_.name(), std::move(grad), output_at(edge));
-  pass_.check_for_nan(entry_, grad);
-  add_gradient(pass_.total_for(edge), std::move(grad));
+  if (grad.defined() && wants(input)) pass_.give(entry_, entry_.edges()[input], std::move(grad));
 }
 
 void Step::give_all(Tensor grad) {
@@ -316,10 +321,11 @@ void Step::give_all(std::vector<Tensor> grads) {
 }
 
 void Step::give_part(size_t input, const Shape& strides, const Window& window, const Tensor& grad) {
-  if (!wants(input)) return;
-  const Part part = pass_.in_source({&entry_.edges()[input], strides, window});
-  add_to_window(pass_.total_for(*part.edge), output_at(*part.edge), part.strides, part.window,
-                grad);
+  if (wants(input)) pass_.give_part(entry_.edges()[input], strides, window, grad);
+}
+
+const Shape& input_shape(const Step& step, size_t input) {
+  return Pass::edge_of(step, input).target().shape;
 }
 
 Tensor gradient_so_far(Step& step, size_t input) { return Pass::gradient_so_far(step, input); }

@@ -1,4 +1,5 @@
 #include <spool/autograd/entry.h>
+#include <spool/autograd/exposure.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
 
@@ -62,7 +63,8 @@ Ref<Entry> Entry::make(const char* name, TensorList outputs, size_t input_count,
   return Ref<Entry>::adopt(entry);
 }
 
-void Entry::join_tape() {
+void Entry::join_tape(Kind kind) {
+  kind_ = kind;
   // Inputs may come from other threads, which count for themselves.
   for (const Edge& edge : edges()) {
     if (edge.entry) last_sequence = std::max(last_sequence, edge.entry->sequence_);
@@ -70,7 +72,7 @@ void Entry::join_tape() {
   sequence_ = ++last_sequence;
 }
 
-void Entry::unpack(Tensor* values, bool retain, bool with_history) {
+void Entry::unpack(Tensor* values, bool retain, bool with_history, ExposureCheck& exposure) {
   if (saved_count_ == 0) return;
   const SpinLock lock(is_busy_);
   if (is_freed_) {
@@ -80,12 +82,21 @@ void Entry::unpack(Tensor* values, bool retain, bool with_history) {
         name_);
   }
   for (const SavedValue& value : saved()) {
-    if (!value.values.defined() || impl_of(value.values).storage->version() == value.version)
-      continue;
-    fail(
-        "backward: a tensor of shape {} that {} saved for its derivative was overwritten in place "
-        "afterwards; write to a clone() of it, or use the out-of-place op",
-        value.values.shape(), name_);
+    if (!value.values.defined()) continue;
+    const Storage& storage = *impl_of(value.values).storage;
+    if (storage.version() != value.version) {
+      fail(
+          "backward: a tensor of shape {} that {} saved for its derivative was overwritten in "
+          "place afterwards; write to a clone() of it, or use the out-of-place op",
+          value.values.shape(), name_);
+    }
+    if (storage.is_exposed() && exposure.has_changed(value.values, value.checksum)) {
+      fail(
+          "backward: a tensor of shape {} that {} saved for its derivative was overwritten "
+          "afterwards, through a pointer, an accessor or memory shared by from_blob or DLPack; "
+          "give the op a clone(), or write after backward",
+          value.values.shape(), name_);
+    }
   }
   for (SavedValue& value : saved()) {
     Tensor& unpacked = *values++;
@@ -101,6 +112,11 @@ void Entry::unpack(Tensor* values, bool retain, bool with_history) {
     if (!retain) value = {};
   }
   is_freed_ = !retain;
+}
+
+std::vector<SavedValue> Entry::copy_saved() {
+  const SpinLock lock(is_busy_);
+  return {saved().begin(), saved().end()};
 }
 
 // Freeing an entry releases those before it. They queue here, since recursion would overflow the

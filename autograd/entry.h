@@ -8,17 +8,48 @@
 
 #include <atomic>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace spool::detail {
+
+class ExposureCheck;
+struct Output;
+struct ViewRule;
 
 /// One output of an entry. With no entry, no gradient is needed.
 struct Edge {
   Ref<Entry> entry;
   int32_t output = 0;
+
+  Output& target() const;
+};
+
+/// A shared pointer that one thread may set while others read it. It is only ever set to one
+/// object, and setters take turns.
+template <class T>
+class Published {
+ public:
+  explicit operator bool() const { return get() != nullptr; }
+  T* get() const { return pointer_.load(std::memory_order_acquire); }
+  T& operator*() const { return *get(); }
+  T* operator->() const { return get(); }
+  const std::shared_ptr<T>& owner() const { return owner_; }
+
+  void publish(std::shared_ptr<T> object) {
+    owner_ = std::move(object);
+    pointer_.store(owner_.get(), std::memory_order_release);
+  }
+  /// The object stays alive for those who are reading it.
+  void withdraw() { pointer_.store(nullptr, std::memory_order_release); }
+
+ private:
+  std::atomic<T*> pointer_{nullptr};
+  std::shared_ptr<T> owner_;
 };
 
 /// Where a tensor's `grad()` is kept.
@@ -27,6 +58,7 @@ struct GradSlot {
   Tensor grad;
   /// A leaf's gradient is laid out as the leaf is, which lets an optimiser make one pass.
   Shape strides;
+  DType dtype = float32;
   /// False once the tensor is gone or no longer requires grad.
   bool is_wanted = true;
   /// While it lives, the error of a pass that would add to `grad`: see hand_over.h.
@@ -55,22 +87,25 @@ class GradOwner final : public Counted {
 
 struct Hooks {
   using Hook = std::function<Tensor(const Tensor&)>;
+  using List = std::list<std::shared_ptr<const Hook>>;
   std::mutex mutex;
-  std::vector<std::shared_ptr<const Hook>> list;
+  List list;
 };
 
 struct Output {
   Shape shape;
   Device device;
   DType dtype;
-  std::shared_ptr<GradSlot> slot = {};
-  std::shared_ptr<Hooks> hooks = {};
+  Published<GradSlot> slot = {};
+  Published<Hooks> hooks = {};
 };
 
 struct SavedValue {
   /// An alias with no history. The tensor itself could come to own this entry, and so leak it.
   Tensor values;
   uint64_t version = 0;
+  /// 0 unless the values were exposed: see Note [Exposed memory].
+  uint64_t checksum = 0;
   /// Its history then: `edge`, or this entry's output `own_output`.
   Edge edge;
   int32_t own_output = -1;
@@ -79,11 +114,15 @@ struct SavedValue {
 /// One recorded op, with its arrays and its rule in the same pooled block.
 class Entry final : public Counted {
  public:
+  /// The rules of views and writes only move a gradient. A view's derives from `ViewRule`.
+  enum class Kind : uint8_t { op, view, write };
+
   /// The edges and saved values start empty. A leaf has no rule.
   static Ref<Entry> make(const char* name, TensorList outputs, size_t input_count,
                          size_t saved_count, const RuleRef* rule);
 
   const char* name() const { return name_; }
+  Kind kind() const { return kind_; }
   bool is_leaf() const { return rule_type_ == nullptr; }
   /// Above that of every entry that an edge leads to. A leaf's is 0.
   uint64_t sequence() const { return sequence_; }
@@ -93,16 +132,14 @@ class Entry final : public Counted {
   bool is_freed() const { return is_freed_; }
 
   /// Takes the next sequence number, once the edges are set.
-  void join_tape();
+  void join_tape(Kind kind);
   /// Hands the saved values to a backward pass, and lets go of them unless they are to be retained.
   /// They come with their history if the pass is being recorded.
-  void unpack(Tensor* values, bool retain, bool with_history);
+  void unpack(Tensor* values, bool retain, bool with_history, ExposureCheck& exposure);
+  /// A copy of what is saved now, with no checks.
+  std::vector<SavedValue> copy_saved();
   void replay(Step& step) { rule_type_->run(rule(), step); }
-  /// Null if the rule is of another type.
-  template <class Rule>
-  const Rule* rule_as() {
-    return rule_type_ == &rule_type<Rule> ? static_cast<const Rule*>(rule()) : nullptr;
-  }
+  const ViewRule& view_rule() { return *static_cast<const ViewRule*>(rule()); }
 
  private:
   Entry() = default;
@@ -127,6 +164,9 @@ class Entry final : public Counted {
   /// Guards the saved values against passes on other threads.
   std::atomic<bool> is_busy_{false};
   bool is_freed_ = false;
+  Kind kind_ = Kind::op;
 };
+
+inline Output& Edge::target() const { return entry->outputs()[output]; }
 
 }  // namespace spool::detail

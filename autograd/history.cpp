@@ -1,4 +1,5 @@
 #include <spool/autograd/entry.h>
+#include <spool/autograd/exposure.h>
 #include <spool/autograd/gradient_math.h>
 #include <spool/autograd/history.h>
 #include <spool/autograd/parts.h>
@@ -18,7 +19,9 @@ Edge edge_of(const Tensor& x) {
 }
 
 SavedValue save_value(const Tensor& x, TensorList outputs) {
-  SavedValue value{alias(x), impl_of(x).storage->version(), {}};
+  Storage& storage = *impl_of(x).storage;
+  storage.mark_saved();
+  SavedValue value{alias(x), storage.version(), storage.is_exposed() ? checksum_of(x) : 0, {}};
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (&impl_of(outputs[i]) == &impl_of(x)) value.own_output = static_cast<int32_t>(i);
   }
@@ -27,20 +30,22 @@ SavedValue save_value(const Tensor& x, TensorList outputs) {
 }
 
 Ref<Entry> make_entry(const char* name, TensorList outputs, TensorList inputs, TensorList saved,
-                      RuleRef rule) {
+                      RuleRef rule, Entry::Kind kind = Entry::Kind::op) {
   Ref<Entry> entry = Entry::make(name, outputs, inputs.size(), saved.size(), &rule);
   for (size_t i = 0; i < inputs.size(); ++i) entry->edges()[i] = edge_of(inputs[i]);
   for (size_t i = 0; i < saved.size(); ++i) {
     if (saved[i].defined()) entry->saved()[i] = save_value(saved[i], outputs);
   }
-  entry->join_tape();
+  entry->join_tape(kind);
   return entry;
 }
 
 void set_history(TensorImpl& impl, Ref<Entry> entry, size_t output) {
   // retain_grad follows a tensor to its latest values.
   if (impl.grad_owner && impl.entry && entry) {
-    entry->outputs()[output].slot = std::move(impl.entry->outputs()[impl.output].slot);
+    Published<GradSlot>& slot = impl.entry->outputs()[impl.output].slot;
+    if (slot) entry->outputs()[output].slot.publish(slot.owner());
+    slot.withdraw();
   }
   impl.entry = std::move(entry);
   impl.output = static_cast<int32_t>(output);
@@ -123,10 +128,14 @@ std::vector<Tensor> record_many(const char* name, TensorList results, TensorList
   return outputs;
 }
 
+void record_view(const char* name, const Tensor& view, const Tensor& source, RuleRef rule) {
+  set_history(impl_of(view), make_entry(name, {view}, {source}, {}, rule, Entry::Kind::view), 0);
+}
+
 void record_window(const char* name, const Tensor& view, const Tensor& source, const Shape& strides,
                    const Window& window) {
-  WindowRule rule{strides, window};
-  append_entry(name, {view}, {source}, {}, RuleRef(rule));
+  WindowRule rule(strides, window);
+  record_view(name, view, source, RuleRef(rule));
 }
 
 Tensor view_window(const Tensor& source, const Window& window) {
@@ -193,7 +202,7 @@ bool begin_write(const char* op, const Tensor& target, TensorList sources) {
 
 void record_write(const char* op, const Tensor& target, TensorList inputs, TensorList saved,
                   RuleRef rule) {
-  Ref<Entry> written = make_entry(op, {target}, inputs, saved, rule);
+  Ref<Entry> written = make_entry(op, {target}, inputs, saved, rule, Entry::Kind::write);
   const Tensor base = base_of(target);
   if (!base.defined()) {
     set_history(impl_of(target), std::move(written), 0);
@@ -211,7 +220,7 @@ void record_write(const char* op, const Tensor& target, TensorList inputs, Tenso
   Ref<Entry> merged = Entry::make("write to a view", {base}, 2, 0, &split_rule);
   merged->edges()[0] = edge_of(base);
   merged->edges()[1] = {std::move(written), 0};
-  merged->join_tape();
+  merged->join_tape(Entry::Kind::write);
   set_history(impl_of(base), std::move(merged), 0);
   ++impl_of(base).epoch;
 }

@@ -58,6 +58,9 @@ inline void unlink_view(const Tensor& view) {
   impl_of(view).viewed_without_grad = false;
 }
 
+/// The class of `rule` has `ViewRule` as its only base.
+void record_view(const char* name, const Tensor& view, const Tensor& source, RuleRef rule);
+
 /// Records `view` as the `window` of a tensor that has the shape of `source` and these `strides`.
 void record_window(const char* name, const Tensor& view, const Tensor& source, const Shape& strides,
                    const Window& window);

@@ -8,17 +8,33 @@
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
 
+#include <optional>
+
 namespace spool {
 namespace detail {
 namespace {
+
+/// Threads may give one tensor its hooks or its slot together.
+std::mutex publishing;
+
+void fit_slot(GradSlot& slot, const TensorImpl& impl) {
+  slot.strides = dense_strides_like(impl.shape, impl.strides);
+  slot.dtype = impl.dtype;
+}
 
 const std::shared_ptr<GradSlot>& slot_of(TensorImpl& impl) {
   if (!impl.grad_owner) {
     impl.grad_owner = Ref<GradOwner>::adopt(new GradOwner);
     impl.grad_owner->slot->tensor = &impl;
-    impl.grad_owner->slot->strides = dense_strides_like(impl.shape, impl.strides);
+    fit_slot(*impl.grad_owner->slot, impl);
   }
   return impl.grad_owner->slot;
+}
+
+std::shared_ptr<Hooks> hooks_of(Output& output) {
+  const std::lock_guard lock(publishing);
+  if (!output.hooks) output.hooks.publish(std::make_shared<Hooks>());
+  return output.hooks.owner();
 }
 
 Output& recorded_output(const char* op, const Tensor& x) {
@@ -32,16 +48,21 @@ Output& recorded_output(const char* op, const Tensor& x) {
 SPOOL_THREAD_LOCAL bool grad_enabled = true;
 
 HookHandle add_hook(const Tensor& x, Hooks::Hook hook) {
-  std::shared_ptr<Hooks>& hooks = recorded_output("register_hook", x).hooks;
-  if (!hooks) hooks = std::make_shared<Hooks>();
-  const auto added = std::make_shared<const Hooks::Hook>(std::move(hook));
-  const std::lock_guard lock(hooks->mutex);
-  hooks->list.push_back(added);
-  return HookHandle([owner = std::weak_ptr(hooks), target = std::weak_ptr(added)] {
+  const std::shared_ptr<Hooks> hooks = hooks_of(recorded_output("register_hook", x));
+  Hooks::List added = {std::make_shared<const Hooks::Hook>(std::move(hook))};
+  // Shared, so that of several copies of a handle only the first removes the hook.
+  const auto place = std::make_shared<std::optional<Hooks::List::iterator>>(added.begin());
+  {
+    const std::lock_guard lock(hooks->mutex);
+    hooks->list.splice(hooks->list.end(), added);
+  }
+  return HookHandle([owner = std::weak_ptr(hooks), place] {
     const auto alive = owner.lock();
     if (!alive) return;
-    const std::lock_guard removing(alive->mutex);
-    std::erase(alive->list, target.lock());
+    // It outlives the lock, since what a hook captured may remove other hooks as it dies.
+    Hooks::List removed;
+    const std::lock_guard lock(alive->mutex);
+    if (*place) removed.splice(removed.end(), alive->list, *std::exchange(*place, std::nullopt));
   });
 }
 
@@ -57,7 +78,7 @@ void replace_data(const Tensor& leaf, const Tensor& data) {
   TensorImpl& impl = impl_of(leaf);
   static_cast<View&>(impl) = impl_of(data);
   impl.storage = impl_of(data).storage;
-  if (impl.grad_owner) slot_of(impl)->strides = dense_strides_like(impl.shape, impl.strides);
+  if (impl.grad_owner) fit_slot(*slot_of(impl), impl);
   if (!impl.entry) return;
   // Graphs made earlier then convert their gradients to suit.
   impl.entry->outputs()[0].dtype = impl.dtype;
@@ -100,7 +121,7 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
   impl().output = 0;
   if (requires_grad) {
     impl().entry = detail::Entry::make("leaf", {*this}, 0, 0, nullptr);
-    impl().entry->outputs()[0].slot = slot;
+    impl().entry->outputs()[0].slot.publish(slot);
   }
   ++impl().epoch;
   return *this;
@@ -132,7 +153,10 @@ void Tensor::set_grad(const Tensor& grad) const {
 
 void Tensor::retain_grad() const {
   detail::Output& output = detail::recorded_output("retain_grad", *this);
-  output.slot = detail::slot_of(impl());
+  {
+    const std::lock_guard lock(detail::publishing);
+    if (!output.slot) output.slot.publish(detail::slot_of(impl()));
+  }
   const std::lock_guard lock(output.slot->mutex);
   output.slot->is_wanted = true;
 }

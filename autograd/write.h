@@ -11,7 +11,7 @@ namespace spool::detail {
 bool begin_write(const char* op, const Tensor& target, TensorList sources);
 
 /// Call it after the write. `inputs` may hold `target`, which then stands for its old values.
-/// `rule` is a callable of `Step&`.
+/// `rule` is a callable of `Step&` that only moves the gradient, which for a half may be wider.
 void record_write(const char* op, const Tensor& target, TensorList inputs, TensorList saved,
                   RuleRef rule);
 

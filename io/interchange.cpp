@@ -1,3 +1,4 @@
+#include <spool/autograd/exposure.h>
 #include <spool/backends/launch.h>
 #include <spool/backends/runtime.h>
 #include <spool/io/interchange.h>
@@ -48,7 +49,7 @@ DlpackView export_dlpack(const Tensor& x, bool can_mark_read_only) {
   }
   // The other library knows nothing of our queues.
   if (!x.device().is_cpu()) wait_all();
-  const View& view = wait_for(x);
+  const View& view = expose(x);
   return {.data = view.data,
           .device_type = view.device.is_cpu() ? cpu_memory : cuda_memory,
           .device_id = view.device.index(),

@@ -251,16 +251,22 @@ class Comparison {
       launch_fill(op_, element, position);
       return call(op_, f, inputs).to_vector<double>();
     };
+    // The old value comes back exactly, so a graph that saved `x` earlier can still run.
+    Storage& storage = *impl_of(x).storage;
+    const auto restore = [&, version = storage.version()] {
+      launch_fill(op_, element, centre);
+      storage.restore_version(version);
+    };
     std::vector<double> above;
     std::vector<double> below;
     try {
       above = value_at(centre + options_.eps);
       below = value_at(centre - options_.eps);
     } catch (...) {
-      launch_fill(op_, element, centre);
+      restore();
       throw;
     }
-    launch_fill(op_, element, centre);
+    restore();
     above.resize(std::min(above.size(), below.size()));
     for (size_t i = 0; i < above.size(); ++i) above[i] = (above[i] - below[i]) / (2 * options_.eps);
     return above;

@@ -1,5 +1,6 @@
 // Reading a tensor's values on the host.
 
+#include <spool/autograd/exposure.h>
 #include <spool/ops/support.h>
 
 namespace spool {
@@ -56,7 +57,7 @@ void Tensor::read_into(void* values, DType wanted) const {
   detail::wait_for(target);
 }
 
-void* Tensor::data_ptr() const { return detail::wait_for(*this).data; }
+void* Tensor::data_ptr() const { return detail::expose(*this).data; }
 
 void* Tensor::typed_data(DType wanted) const {
   check_dtype("data_ptr", *this, wanted);

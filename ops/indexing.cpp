@@ -1,5 +1,5 @@
-#include <spool/autograd/parts.h>
 #include <spool/backends/kernels/indexing.h>
+#include <spool/backends/nan_guard.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
@@ -81,6 +81,8 @@ Tensor scatter_into(const char* op, const Tensor& x, int64_t dim, const Tensor& 
   const int64_t axis = wrap_axis(op, dim, x.ndim());
   check_spans(op, index, "target", x, axis);
   put_along(op, x, axis, as_index(op, index), scattered_values(op, x, index, source), accumulate);
+  // The launch has seen only the part that `index` spans.
+  if (launches_refuse_nan && contains_nan({x})) refuse_nan_input(op);
   return x;
 }
 
@@ -199,8 +201,7 @@ Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t>
     const Tensor& places = step.saved(0);
     Tensor grad = reshape(step.take_grad(), places.shape());
     if (padding_idx) grad = masked_fill(grad, places == *padding_idx, 0);
-    const Tensor sums = gradient_so_far(step, 0);
-    put_along(op, sums, 0, places, to(grad, sums.dtype()), true);
+    give_taken_along(op, step, 0, places, grad);
   };
   return record_one(op, y, {weight}, {places}, RuleRef(rule));
 }

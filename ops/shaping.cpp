@@ -407,7 +407,7 @@ Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<i
     total = add_sizes(op, total, count);
   }
   const Tensor positions = allocate(op, {total}, int64, Device::cpu());
-  int64_t* next = positions.data_ptr<int64_t>();
+  int64_t* next = wait_for(positions).as<int64_t>();
   for (size_t i = 0; i < counts.size(); ++i)
     next = std::fill_n(next, counts[i], static_cast<int64_t>(i));
   return x.index_select(axis, to(positions, x.device()));

@@ -20,7 +20,7 @@ Tensor subview(const char* op, const Tensor& x, const Choose& choose) {
     record_window(op, view, x, source.strides, window);
   } else {
     // The gradient has no gaps or overlaps, so the same elements lie elsewhere in it.
-    const Shape packed = contiguous_strides(source.shape);
+    const Shape packed = dense_strides_like(source.shape, source.strides);
     Window in_gradient{source.shape, packed};
     choose(in_gradient);
     record_window(op, view, x, packed, in_gradient);

@@ -44,13 +44,17 @@ void check_axis_has_elements(const char* op, int64_t size, const Tensor& index) 
   }
 }
 
-/// `x` as a table whose first axis is `axis`, with the others cut to the sizes of `index`.
+/// `window` as a table whose first axis is `axis`, with the others cut to the sizes of `index`.
+Window table_along(const Window& window, int64_t axis, const Tensor& index) {
+  Window table = {index.shape(), window.strides, window.offset};
+  table.shape[axis] = 1;
+  table.shape.insert(0, window.shape[axis]);
+  table.strides.insert(0, window.strides[axis]);
+  return table;
+}
+
 Tensor table_along(const Tensor& x, int64_t axis, const Tensor& index) {
-  Window window = {index.shape(), x.strides()};
-  window.shape[axis] = 1;
-  window.shape.insert(0, shape_of(x)[axis]);
-  window.strides.insert(0, window.strides[axis]);
-  return alias(x, window);
+  return alias(x, table_along(Window{x.shape(), x.strides()}, axis, index));
 }
 
 Tensor zero_for(const Tensor& x) { return zeros({}, options_of(x)); }
@@ -99,7 +103,51 @@ void record_put(const char* op, const Tensor& target, const Tensor& values, Tens
   record_write(op, place.whole, {place.whole, values}, indices, RuleRef(rule));
 }
 
+bool shares_elements(const Tensor& x) {
+  return !x.is_contiguous() && overlaps_itself(shape_of(x), impl_of(x).strides);
+}
+
+/// Adds `values` to the picked elements of a `table` in `whole`, as `put` would if the table's
+/// elements shared no memory. Each value goes to an offset in the memory that the table spans.
+void add_by_offsets(const char* op, const Tensor& whole, const Window& table, TensorList indices,
+                    const Tensor& values) {
+  if (values.numel() == 0) return;
+  const Reach reach = reach_of(table.shape, table.strides);
+  const TensorOptions integers = {int64, whole.device()};
+  Tensor offsets = full({}, -reach.lowest, integers);
+  for (int64_t axis = 0; axis < table.shape.size(); ++axis) {
+    const int64_t size = table.shape[axis];
+    Shape along_axis = Shape::filled(table.shape.size() - axis, 1);
+    along_axis[0] = size;
+    const Tensor positions = axis < std::ssize(indices) ? remainder(indices[axis], size)
+                                                        : view(arange(size, integers), along_axis);
+    offsets = offsets + positions * table.strides[axis];
+  }
+  const Shape ones = Shape::filled(1 + values.ndim(), 1);
+  Window span = {ones, ones, table.offset + reach.lowest};
+  span.shape[0] = reach.highest - reach.lowest + 1;
+  put(op, view_window(whole, span), {offsets}, values, true);
+}
+
+/// The rule of `take`.
+void give_taken(const char* op, Step& step, TensorList indices, const Tensor& grad) {
+  const Tensor sums = gradient_so_far(step, 0);
+  const Tensor values = to(grad, sums.dtype());
+  if (!shares_elements(sums)) return put(op, sums, indices, values, true);
+  const Placement place = placement_of(sums);
+  add_by_offsets(op, place.whole, place.window, indices, values);
+}
+
 }  // namespace
+
+void give_taken_along(const char* op, Step& step, int64_t axis, const Tensor& index,
+                      const Tensor& grad) {
+  const Tensor sums = gradient_so_far(step, 0);
+  const Tensor values = to(grad, sums.dtype());
+  if (!shares_elements(sums)) return put_along(op, sums, axis, index, values, true);
+  const Placement place = placement_of(sums);
+  add_by_offsets(op, place.whole, table_along(place.window, axis, index), {index}, values);
+}
 
 Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_negative) {
   Tensor y = allocate(op, indexed_shape(op, table, indices), table.dtype(), table.device());
@@ -111,8 +159,7 @@ Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_n
   launch(op, kernel::Gather{wrap_negative}, {y}, {inputs.data(), inputs.size()});
 
   auto rule = [op, count](Step& step) {
-    const Tensor sums = gradient_so_far(step, 0);
-    put(op, sums, saved_indices(step, count), to(step.take_grad(), sums.dtype()), true);
+    give_taken(op, step, saved_indices(step, count), step.take_grad());
   };
   return record_one(op, y, {table}, indices, RuleRef(rule));
 }
@@ -150,8 +197,7 @@ Tensor take_along(const char* op, const Tensor& x, int64_t axis, const Tensor& i
   const Tensor y = allocate(op, shape_of(index), x.dtype(), x.device());
   launch(op, kernel::Gather{.wrap_negative = false}, {y}, {table_along(x, axis, index), index});
   auto rule = [op, axis](Step& step) {
-    const Tensor sums = gradient_so_far(step, 0);
-    put_along(op, sums, axis, step.saved(0), to(step.take_grad(), sums.dtype()), true);
+    give_taken_along(op, step, axis, step.saved(0), step.take_grad());
   };
   return record_one(op, y, {x}, {index}, RuleRef(rule));
 }

@@ -1,3 +1,4 @@
+#include <spool/autograd/parts.h>
 #include <spool/ops/subview.h>
 #include <spool/ops/support.h>
 #include <spool/ops/views.h>
@@ -11,21 +12,112 @@ using namespace detail;
 
 namespace {
 
-/// Makes an alias of all the elements of `x` a view. `make_rule()` gives its derivative.
-template <class MakeRule>
-Tensor as_view(const char* op, Tensor view, const Tensor& x, const MakeRule& make_rule) {
+/// Strides that show the elements of a layout of `sizes` and `steps` in `shape`, if there are any.
+std::optional<Shape> strides_for(const Shape& sizes, const Shape& steps, const Shape& shape) {
+  Shape strides = shape;
+  int64_t next_axis = sizes.size() - 1;
+  // The part of a run of evenly spaced elements that no new axis has taken yet.
+  int64_t remaining = 1;
+  int64_t stride = 1;
+  for (int64_t axis = shape.size() - 1; axis >= 0; --axis) {
+    while (remaining % shape[axis] != 0) {
+      const int64_t size = sizes[next_axis];
+      const int64_t step = steps[next_axis--];
+      if (size == 1) continue;
+      if (remaining == 1) stride = step;
+      if (step != stride * remaining) return std::nullopt;
+      remaining *= size;
+    }
+    strides[axis] = stride;
+    stride *= shape[axis];
+    remaining /= shape[axis];
+  }
+  return strides;
+}
+
+// Each of these rearranges all the elements of a tensor. `apply` does so to a window of them, and
+// `undo` takes a gradient back to the `source` shape.
+
+struct Reshape {
+  static std::optional<Window> apply(const Window& from, const Shape& shape) {
+    if (checked_numel("reshape", shape) == 0) return Window{shape, contiguous_strides(shape)};
+    std::optional<Shape> strides = strides_for(from.shape, from.strides, shape);
+    if (!strides) return std::nullopt;
+    return Window{shape, std::move(*strides), from.offset};
+  }
+  static Tensor undo(const Tensor& grad, const Shape& source) { return reshape(grad, source); }
+};
+
+struct Transpose {
+  int64_t a, b;
+
+  Window apply(Window window, const Shape&) const {
+    std::swap(window.shape[a], window.shape[b]);
+    std::swap(window.strides[a], window.strides[b]);
+    return window;
+  }
+  Tensor undo(const Tensor& grad, const Shape&) const { return transpose(grad, a, b); }
+};
+
+struct Permute {
+  /// Where each axis goes.
+  Dims places;
+
+  Window apply(const Window& from, const Shape& shape) const {
+    Window window{shape, from.strides, from.offset};
+    for (int64_t axis = 0; axis < places.size(); ++axis) {
+      window.strides[places[axis]] = from.strides[axis];
+    }
+    return window;
+  }
+  Tensor undo(const Tensor& grad, const Shape&) const { return permute(grad, places); }
+};
+
+struct Expand {
+  static Window apply(const Window& from, const Shape& shape) {
+    Window window{shape, Shape::filled(shape.size(), 0), from.offset};
+    const int64_t leading = shape.size() - from.shape.size();
+    for (int64_t axis = 0; axis < from.shape.size(); ++axis) {
+      if (from.shape[axis] != 1) window.strides[leading + axis] = from.strides[axis];
+    }
+    return window;
+  }
+  /// The pass sums a gradient over the axes that were broadcast.
+  static Tensor undo(Tensor grad, const Shape&) { return grad; }
+};
+
+template <class Rearrangement>
+struct RearrangementRule final : ViewRule {
+  RearrangementRule(const Rearrangement& how, const Shape& source_strides)
+      : how(how), source_strides(source_strides) {}
+
+  void operator()(Step& step) const {
+    step.give(0, how.undo(step.take_grad(), input_shape(step, 0)));
+  }
+  Shape gradient_strides(const Shape& source) const override {
+    return dense_strides_like(source, source_strides);
+  }
+  std::optional<Window> window_in(const Window& source, const Shape& shape) const override {
+    return how.apply(source, shape);
+  }
+
+  [[no_unique_address]] Rearrangement how;
+  Shape source_strides;
+};
+
+/// Makes an alias of all the elements of `x` a view.
+template <class Rearrangement>
+Tensor as_view(const char* op, Tensor view, const Tensor& x, const Rearrangement& how) {
   link_view(view, x);
   if (is_tracked(x)) {
-    auto rule = [undo = make_rule()](Step& step) { step.give(0, undo(step.take_grad())); };
-    append_entry(op, {view}, {x}, {}, RuleRef(rule));
+    RearrangementRule rule(how, impl_of(x).strides);
+    record_view(op, view, x, RuleRef(rule));
   }
   return view;
 }
 
 Tensor as_reshaped(const char* op, Tensor view, const Tensor& x) {
-  return as_view(op, std::move(view), x, [&] {
-    return [shape = x.shape()](const Tensor& grad) { return reshape(grad, shape); };
-  });
+  return as_view(op, std::move(view), x, Reshape());
 }
 
 /// `shape` with its -1 worked out.
@@ -47,33 +139,10 @@ Shape resolve_shape(const char* op, Shape shape, const Shape& from) {
   return shape;
 }
 
-/// Strides that show the elements of `x` in `shape`, if there are any.
-std::optional<Shape> strides_for(const View& x, const Shape& shape) {
-  Shape strides = shape;
-  int64_t next_axis = x.ndim() - 1;
-  // The part of a run of evenly spaced elements that no new axis has taken yet.
-  int64_t remaining = 1;
-  int64_t stride = 1;
-  for (int64_t axis = shape.size() - 1; axis >= 0; --axis) {
-    while (remaining % shape[axis] != 0) {
-      const int64_t size = x.shape[next_axis];
-      const int64_t step = x.strides[next_axis--];
-      if (size == 1) continue;
-      if (remaining == 1) stride = step;
-      if (step != stride * remaining) return std::nullopt;
-      remaining *= size;
-    }
-    strides[axis] = stride;
-    stride *= shape[axis];
-    remaining /= shape[axis];
-  }
-  return strides;
-}
-
 /// Undefined where a copy is needed.
 Tensor try_view(const char* op, const Tensor& x, const Shape& shape) {
   if (x.is_contiguous()) return as_reshaped(op, alias_as(x, shape), x);
-  const std::optional<Shape> strides = strides_for(impl_of(x), shape);
+  const std::optional<Shape> strides = strides_for(shape_of(x), impl_of(x).strides, shape);
   return strides ? as_reshaped(op, alias(x, {shape, *strides}), x) : Tensor();
 }
 
@@ -111,8 +180,7 @@ Tensor expand_named(const char* op, const Tensor& x, const Shape& shape) {
     }
   }
   checked_numel(op, window.shape);
-  // The pass sums a gradient over the axes that were broadcast.
-  return as_view(op, alias(x, window), x, [] { return [](Tensor grad) { return grad; }; });
+  return as_view(op, alias(x, window), x, Expand());
 }
 
 std::vector<Tensor> pieces(const char* op, const Tensor& x, const std::vector<int64_t>& sizes,
@@ -188,8 +256,7 @@ Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) {
   std::swap(impl.shape[a], impl.shape[b]);
   std::swap(impl.strides[a], impl.strides[b]);
   finish_layout(impl);
-  return as_view("transpose", std::move(view), x,
-                 [&] { return [a, b](const Tensor& grad) { return transpose(grad, a, b); }; });
+  return as_view("transpose", std::move(view), x, Transpose{a, b});
 }
 
 Tensor t(const Tensor& x) {
@@ -218,8 +285,7 @@ Tensor permute(const Tensor& x, const Dims& dims) {
     window.shape.push_back(shape_of(x)[axis]);
     window.strides.push_back(impl_of(x).strides[axis]);
   }
-  return as_view("permute", alias(x, window), x,
-                 [&] { return [inverse](const Tensor& grad) { return permute(grad, inverse); }; });
+  return as_view("permute", alias(x, window), x, Permute{std::move(inverse)});
 }
 
 Tensor movedim(const Tensor& x, const Dims& source, const Dims& destination) {

@@ -3,13 +3,9 @@
 #include <doctest/doctest.h>
 #include <spool/spool.h>
 
-#include <algorithm>
-#include <ctime>
 #include <functional>
 #include <string>
 #include <vector>
-
-#include "tests/support/device.h"
 
 using namespace spool;
 
@@ -60,16 +56,13 @@ Tensor filled(const Buffer& buffer, const Fill& fill, const Tensor& x) {
   return y;
 }
 
-double backward_time(const Buffer& buffer, const Fill& fill, int64_t rows) {
-  const Tensor x = blank({rows, 256}).requires_grad_();
-  const Tensor total = filled(buffer, fill, x).sum();
-  double best = 1e30;
-  for (int round = 0; round < 3; ++round) {
-    const std::clock_t start = std::clock();
-    total.backward({}, {.retain_graph = true});
-    best = std::min(best, static_cast<double>(std::clock() - start));
-  }
-  return best;
+int64_t backward_bytes(const Buffer& buffer, const Fill& fill, int64_t rows) {
+  const Tensor total = filled(buffer, fill, blank({rows, 16}).requires_grad_()).sum();
+  const Profiler profiler;
+  total.backward();
+  int64_t bytes = 0;
+  for (const ProfileRow& row : profiler.rows()) bytes += row.bytes;
+  return bytes;
 }
 
 }  // namespace
@@ -89,20 +82,14 @@ TEST_CASE("rows filled one by one have first and second derivatives") {
   }
 }
 
-// In an AsyncScope the process's clock misses queued kernels and counts threads that spin.
-TEST_CASE("rows filled one by one cost linear time in backward, in any buffer and by any index" *
-          doctest::skip(test::is_sanitized || test::is_async())) {
-  const int threads = get_num_threads();
-  set_num_threads(1);
+TEST_CASE("rows filled one by one cost linear work in backward, in any buffer and by any index") {
   for (const auto& buffer : buffers) {
     for (const auto& fill : fills) {
       INFO(buffer.first, ", ", fill.first);
-      // Sixteen times the rows: a quadratic pass takes about 200 times as long.
-      CHECK(backward_time(buffer.second, fill.second, 800) <
-            64 * backward_time(buffer.second, fill.second, 50));
+      CHECK(backward_bytes(buffer.second, fill.second, 200) <
+            5 * backward_bytes(buffer.second, fill.second, 50));
     }
   }
-  set_num_threads(threads);
 }
 
 TEST_CASE("a view whose rows are read still has a gradient of its own") {

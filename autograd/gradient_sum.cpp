@@ -1,0 +1,91 @@
+#include <spool/autograd/gradient_sum.h>
+#include <spool/autograd/history.h>
+#include <spool/backends/launch.h>
+#include <spool/tensor/make.h>
+
+namespace spool::detail {
+namespace {
+
+constexpr const char* backward_op = "backward";
+
+/// The axis along which to take an overlapping window apart in the fewest pieces.
+int64_t axis_to_split(const Window& window) {
+  int64_t best = -1;
+  bool best_suffices = false;
+  for (int64_t axis = 0; axis < window.shape.size(); ++axis) {
+    if (window.shape[axis] == 1) continue;
+    Shape piece = window.shape;
+    piece[axis] = 1;
+    const bool suffices = !overlaps_itself(piece, window.strides);
+    if (best < 0 || suffices > best_suffices ||
+        (suffices == best_suffices && window.shape[axis] < window.shape[best])) {
+      best = axis;
+      best_suffices = suffices;
+    }
+  }
+  return best;
+}
+
+void add_in_pieces(const Tensor& total, const Window& window, const Tensor& grad) {
+  if (!overlaps_itself(window.shape, window.strides)) {
+    view_window(total, window).add_(grad);
+    return;
+  }
+  const int64_t axis = axis_to_split(window);
+  Window piece = window;
+  piece.shape[axis] = 1;
+  if (window.strides[axis] == 0) return add_in_pieces(total, piece, grad.sum(axis, true));
+  for (int64_t i = 0; i < window.shape[axis]; ++i, piece.offset += window.strides[axis]) {
+    add_in_pieces(total, piece, grad.narrow(axis, i, 1));
+  }
+}
+
+}  // namespace
+
+void GradientSum::add_to_window(const Output& output, const Shape& strides, const Window& window,
+                                const Tensor& grad) {
+  // A window that is the whole tensor, its axes reordered at most, needs no copy.
+  if (!total_.defined() && !grad_enabled && window.offset == 0 &&
+      grad.numel() == checked_numel(backward_op, output.shape) && is_dense(impl_of(grad)) &&
+      same_strides(window.shape, window.strides, impl_of(grad).strides)) {
+    total_ = alias(grad, {output.shape, strides});
+    return;
+  }
+  DType dtype = output.dtype;
+  if (is_half(dtype) && (!is_half(grad.dtype()) || overlaps_itself(window.shape, window.strides))) {
+    dtype = float32;
+  }
+  own(output, strides, dtype);
+  if (grad.numel() != 0) add_in_pieces(total_, window, grad);
+}
+
+const Tensor& GradientSum::writable(const Output& output, const Shape& strides) {
+  own(output, strides, output.dtype);
+  return total_;
+}
+
+void GradientSum::add_to_half(Tensor grad) {
+  if (!second_.defined() && is_half(total_.dtype()) && is_half(grad.dtype())) {
+    second_ = std::move(grad);
+    return;
+  }
+  widen();
+  add_gradient(total_, std::move(grad));
+}
+
+void GradientSum::widen() {
+  if (is_half(total_.dtype())) total_ = total_.to(float32);
+  if (second_.defined()) add_gradient(total_, std::move(second_));
+}
+
+void GradientSum::own(const Output& output, const Shape& strides, DType dtype) {
+  if (total_.defined()) {
+    if (is_half(output.dtype)) widen();
+    total_ = owned_with_strides(std::move(total_), strides);
+  } else {
+    total_ = allocate_strided(backward_op, output.shape, strides, dtype, output.device);
+    launch_fill(backward_op, total_, 0);
+  }
+}
+
+}  // namespace spool::detail
