@@ -151,10 +151,11 @@ class Pass {
     return edge.entry && (!is_aimed_ || leads_to_input_.at(edge.entry.get()));
   }
 
-  void give(const Entry& giver, const Edge& edge, Tensor grad) {
-    grad = fit_gradient(giver.name(), std::move(grad), edge.target());
+  void give(const Entry& giver, const Edge& edge, Tensor&& grad) {
+    const Output& output = edge.target();
+    if (!fits(grad, output)) grad = fit_gradient(giver.name(), std::move(grad), output);
     if (guard_) guard_->check_given(grad);
-    sum_for(edge).add(edge.target(), std::move(grad));
+    sum_for(edge).add(output, std::move(grad));
   }
 
   void give_part(const Edge& edge, const Shape& strides, const Window& window, const Tensor& grad) {
@@ -241,6 +242,9 @@ class Pass {
   Tensor arrive(const Place& place, GradientSum& sum) {
     const Output& output = place.entry->outputs()[place.output];
     const bool only_moves = place.entry->kind() != Entry::Kind::op;
+    if (!output.hooks && !output.slot && !is_aimed_ && !guard_) {
+      return only_moves ? sum.take_unrounded() : sum.take_rounded(output);
+    }
     GradSlot* const slot = is_aimed_ ? nullptr : output.slot.get();
     Tensor grad = complete(place, sum, only_moves || slot != nullptr);
     if (is_aimed_) {

@@ -9,6 +9,10 @@ namespace spool::detail {
 
 /// A gradient for `output` with every element `value`.
 Tensor constant_gradient(const Output& output, double value);
+inline bool fits(const Tensor& grad, const Output& output) {
+  const TensorImpl& impl = impl_of(grad);
+  return impl.shape == output.shape && impl.dtype == output.dtype && impl.device == output.device;
+}
 /// `grad` summed over broadcast axes and converted, to fit `output`. `op` is who gave it. For a
 /// half it stays in float32 or float64: see Note [Sums of half gradients].
 Tensor fit_gradient(const char* op, Tensor grad, const Output& output);

@@ -17,7 +17,7 @@ namespace spool::detail {
 class GradientSum {
  public:
   /// `grad` has been through `fit_gradient`.
-  void add(const Output& output, Tensor grad) {
+  void add(const Output& output, Tensor&& grad) {
     if (!total_.defined()) {
       total_ = std::move(grad);
     } else if (is_half(output.dtype)) {

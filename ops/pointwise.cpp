@@ -48,16 +48,20 @@ DType comparison_type(DType common, OperandList operands) {
   return is_floating_point(common) && !has_floating_tensor ? float64 : wide;
 }
 
-Tensor differentiate(const Derivative& derivative, Tensor grad, const Values& v) {
-  if ((derivative.uses & uses_float32) == 0 || !is_half(grad.dtype())) {
-    return derivative.rule(std::move(grad), v);
-  }
+Tensor differentiate_in_float32(const Derivative& derivative, const Tensor& grad, const Values& v) {
   const auto wide = [](const Operand& operand) {
     return operand.is_tensor() ? Operand(in_float32(operand.tensor())) : Operand(operand.scalar());
   };
   const Tensor x = in_float32(v.x);
   return derivative.rule(in_float32(grad), {x, x.defined() ? Operand(x) : Operand(v.a.scalar()),
                                             wide(v.b), wide(v.c), in_float32(v.result)});
+}
+
+[[gnu::always_inline]] inline Tensor differentiate(const Derivative& derivative, Tensor&& grad,
+                                                   const Values& v) {
+  if ((derivative.uses & uses_float32) != 0 && is_half(grad.dtype())) [[unlikely]]
+    return differentiate_in_float32(derivative, grad, v);
+  return derivative.rule(std::move(grad), v);
 }
 
 /// One use of an op, checked and ready to run. With a known `Arity` its loops unroll.
@@ -243,7 +247,7 @@ class Call {
       for (size_t i = 0; wanted != 0; ++i, wanted >>= 1) {
         if ((wanted & 1) == 0) continue;
         // The last derivative may reuse the gradient's buffer.
-        step.give(i, differentiate(op->derivatives[i], wanted == 1 ? std::exchange(grad, {}) : grad,
+        step.give(i, differentiate(op->derivatives[i], wanted == 1 ? std::move(grad) : Tensor(grad),
                                    values));
       }
     };
