@@ -20,12 +20,13 @@ class PlaceNumbers {
  public:
   explicit PlaceNumbers(int64_t most)
       : bits_(static_cast<int>(std::bit_width(static_cast<uint64_t>(2 * most - 1)))),
-        buckets_(capacity()),
-        places_(most) {}
+        memory_(capacity() + most),
+        buckets_(memory_.data()),
+        places_(buckets_ + capacity()) {}
 
   void clear() {
     count_ = 0;
-    std::fill_n(buckets_.data(), capacity(), empty);
+    std::fill_n(buckets_, capacity(), empty);
   }
 
   int64_t number_of(int64_t place) {
@@ -48,8 +49,9 @@ class PlaceNumbers {
 
   int bits_;
   int64_t count_ = 0;
-  Scratch<int64_t> buckets_;
-  Scratch<int64_t> places_;
+  Scratch<int64_t> memory_;
+  int64_t* buckets_;
+  int64_t* places_;
 };
 
 /// The axes of `plan`, from `first` outwards, along which the table does or does not move.
@@ -65,11 +67,15 @@ LoopPlan<3> axes_where(bool table_moves, const LoopPlan<3>& plan, int first) {
 
 /// A few elements do not repay a call to the vectorised converter.
 template <class To, class From>
-void convert_row(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
-  if (count >= 16) {
-    return convert(dtype_of<To>, to, to_stride, dtype_of<From>, from, from_stride, count);
+[[gnu::always_inline]] inline void convert_row(To* to, int64_t to_stride, const From* from,
+                                               int64_t from_stride, int64_t count) {
+  if (count == 1) {
+    *to = To(*from);
+  } else if (count >= 16) {
+    convert(dtype_of<To>, to, to_stride, dtype_of<From>, from, from_stride, count);
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = To(from[i * from_stride]);
   }
-  for (int64_t i = 0; i < count; ++i) to[i * to_stride] = To(from[i * from_stride]);
 }
 
 template <class T>
@@ -90,7 +96,8 @@ void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, in
   const int64_t grain = grain_for(term_count * width);
   parallel_for(jobs.count_from(0) * pieces, grain, [&](int64_t begin, int64_t end) {
     PlaceNumbers numbers(most);
-    const Scratch<float> sums(most * width);
+    const Scratch<float> memory(most * width);
+    float* const sums = memory.data();
     float widened[max_width];
     for (int64_t job = begin; job < end; ++job) {
       int64_t start[3];
@@ -107,7 +114,7 @@ void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, in
           const int64_t place = chosen[offsets[places] + i * terms.strides[0][places]];
           const int64_t known = numbers.count();
           const int64_t number = numbers.number_of(place);
-          float* sum = sums.data() + number * width;
+          float* sum = sums + number * width;
           if (number == known) convert_row(sum, 1, entries + place * scale, step[table], count);
           const T* term = values + offsets[plain] + i * terms.strides[0][plain];
           if (count == 1) {
@@ -120,8 +127,8 @@ void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, in
         }
       });
       for (int64_t number = 0; number < numbers.count(); ++number) {
-        convert_row(entries + numbers.place(number) * scale, step[table],
-                    sums.data() + number * width, 1, count);
+        convert_row(entries + numbers.place(number) * scale, step[table], sums + number * width, 1,
+                    count);
       }
     }
   });

@@ -77,26 +77,30 @@ void layer_norm_forward(double eps, const Operands& operands) {
   parallel_for(operands.in(0).shape[0], grain_for(n), [&](int64_t begin, int64_t end) HWY_ATTR {
     const T* weight = weights.data();
     const T* bias = biases.data();
-    const Staged<T> inputs(operands.in(0), {n});
-    const Staged<T> results(operands.out(0), {n});
-    for (int64_t row = begin; row < end; ++row) {
-      const T* x = inputs.load(row * n, n);
-      T* y = results.target(row * n);
-      const T origin = x[0];
-      const auto mean =
-          static_cast<T>(origin + share * sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
-                                    return hn::Sub(hn::LoadU(d, x + i), hn::Set(d, origin));
-                                  }));
-      const double squares = sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
-        const auto centred = hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean));
-        return hn::Mul(centred, centred);
-      });
-      const T rstd = 1 / std::sqrt(static_cast<T>(squares * share + eps));
+    const int64_t step = rows_per_tile(operands.in(0), n, end - begin);
+    const Staged<T> inputs(operands.in(0), {step * n});
+    const Staged<T> results(operands.out(0), {step * n});
+    for (int64_t first = begin; first < end; first += step) {
+      const int64_t count = std::min(step, end - first);
+      const T* x = inputs.load(first * n, count * n);
+      T* y = results.target(first * n);
+      for (int64_t row = first; row < first + count; ++row, x += n, y += n) {
+        const T origin = x[0];
+        const auto mean =
+            static_cast<T>(origin + share * sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
+                                      return hn::Sub(hn::LoadU(d, x + i), hn::Set(d, origin));
+                                    }));
+        const double squares = sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
+          const auto centred = hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean));
+          return hn::Mul(centred, centred);
+        });
+        const T rstd = 1 / std::sqrt(static_cast<T>(squares * share + eps));
 #pragma omp simd
-      for (int64_t i = 0; i < n; ++i) y[i] = (x[i] - mean) * rstd * weight[i] + bias[i];
-      results.store(row * n, n);
-      operands.out(1).as<T>()[row] = mean;
-      operands.out(2).as<T>()[row] = rstd;
+        for (int64_t i = 0; i < n; ++i) y[i] = (x[i] - mean) * rstd * weight[i] + bias[i];
+        operands.out(1).as<T>()[row] = mean;
+        operands.out(2).as<T>()[row] = rstd;
+      }
+      results.store(first * n, count * n);
     }
   });
 }
@@ -112,38 +116,44 @@ void layer_norm_backward(const Operands& operands) {
   const Scratch<T> partials(blocks * 2 * n);
   parallel_for(blocks, grain_for(block_rows * n), [&](int64_t begin, int64_t end) HWY_ATTR {
     const T* weight = weights.data();
-    const Staged<T> grads(operands.in(0), {n});
-    const Staged<T> inputs(operands.in(1), {n});
-    std::optional<Staged<T>> results;
-    if (operands.has_out(0)) results.emplace(operands.out(0), TileShape{n});
     std::fill(partials.data() + begin * 2 * n, partials.data() + end * 2 * n, T{0});
-    for (int64_t row = begin * block_rows; row < std::min(rows, end * block_rows); ++row) {
-      const T* grad = grads.load(row * n, n);
-      const T* x = inputs.load(row * n, n);
-      const T mean = operands.in(2).as<T>()[row];
-      const T rstd = operands.in(3).as<T>()[row];
-      T* grad_weight = partials.data() + row / block_rows * 2 * n;
-      T* grad_bias = grad_weight + n;
+    const int64_t stop = std::min(rows, end * block_rows);
+    const int64_t step = rows_per_tile(operands.in(0), n, stop - begin * block_rows);
+    const Staged<T> grads(operands.in(0), {step * n});
+    const Staged<T> inputs(operands.in(1), {step * n});
+    std::optional<Staged<T>> results;
+    if (operands.has_out(0)) results.emplace(operands.out(0), TileShape{step * n});
+    for (int64_t first = begin * block_rows; first < stop; first += step) {
+      const int64_t count = std::min(step, stop - first);
+      const T* grad = grads.load(first * n, count * n);
+      const T* x = inputs.load(first * n, count * n);
+      T* grad_x = results ? results->target(first * n) : nullptr;
+      for (int64_t row = first; row < first + count; ++row, grad += n, x += n) {
+        const T mean = operands.in(2).as<T>()[row];
+        const T rstd = operands.in(3).as<T>()[row];
+        T* grad_weight = partials.data() + row / block_rows * 2 * n;
+        T* grad_bias = grad_weight + n;
 #pragma omp simd
-      for (int64_t i = 0; i < n; ++i) {
-        grad_weight[i] += grad[i] * ((x[i] - mean) * rstd);
-        grad_bias[i] += grad[i];
-      }
-      if (!results) continue;
-      const auto scaled = [&](auto d, int64_t i) HWY_ATTR {
-        return hn::Mul(hn::LoadU(d, grad + i), hn::LoadU(d, weight + i));
-      };
-      const auto level = static_cast<T>(share * sum_terms<T>(n, scaled));
-      const auto slope = static_cast<T>(
-          share * rstd * rstd * sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
-            return hn::Mul(scaled(d, i), hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean)));
-          }));
-      T* grad_x = results->target(row * n);
+        for (int64_t i = 0; i < n; ++i) {
+          grad_weight[i] += grad[i] * ((x[i] - mean) * rstd);
+          grad_bias[i] += grad[i];
+        }
+        if (grad_x == nullptr) continue;
+        const auto scaled = [&](auto d, int64_t i) HWY_ATTR {
+          return hn::Mul(hn::LoadU(d, grad + i), hn::LoadU(d, weight + i));
+        };
+        const auto level = static_cast<T>(share * sum_terms<T>(n, scaled));
+        const auto slope = static_cast<T>(
+            share * rstd * rstd * sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
+              return hn::Mul(scaled(d, i), hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean)));
+            }));
 #pragma omp simd
-      for (int64_t i = 0; i < n; ++i) {
-        grad_x[i] = (grad[i] * weight[i] - level - (x[i] - mean) * slope) * rstd;
+        for (int64_t i = 0; i < n; ++i) {
+          grad_x[i] = (grad[i] * weight[i] - level - (x[i] - mean) * slope) * rstd;
+        }
+        grad_x += n;
       }
-      results->store(row * n, n);
+      if (results) results->store(first * n, count * n);
     }
   });
 

@@ -18,16 +18,6 @@ namespace {
 /// An exponential costs about four cheap ops, and a row's reductions as much as 32 elements.
 int64_t grain_for_rows(int64_t length) { return grain_for(4 * length + 32); }
 
-/// Halves are widened about this many at a time, so that they stay in the cache.
-constexpr int64_t tile_size = 4096;
-
-/// How many of `count` rows of `view` to hand to a loop at once.
-int64_t rows_per_tile(const View& view, int64_t length, int64_t count) {
-  // Short rows are taken a vector's worth at a time.
-  const int64_t fitting = length <= tile_size / 16 ? tile_size / length / 16 * 16 : 1;
-  return is_half(view.dtype) ? std::min(fitting, count) : count;
-}
-
 /// Runs one of the softmax loops on tiles of the operands.
 template <class T>
 class SoftmaxTiles {

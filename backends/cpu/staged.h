@@ -3,6 +3,7 @@
 #include <spool/backends/cpu/convert.h>
 #include <spool/backends/cpu/rounding.h>
 #include <spool/backends/cpu/scratch.h>
+#include <spool/tensor/dispatch.h>
 #include <spool/tensor/view.h>
 
 #include <algorithm>
@@ -18,6 +19,14 @@ struct TileShape {
   int64_t stride = columns;
 };
 
+/// How many of `count` rows of `length` elements to stage at once: all, unless `view` holds halves.
+/// Then a tile stays in the first cache, and short rows come in whole vectors' worth.
+inline int64_t rows_per_tile(const View& view, int64_t length, int64_t count) {
+  constexpr int64_t tile_size = 4096;
+  if (!is_half(view.dtype)) return count;
+  return std::clamp<int64_t>(tile_size / length / 16 * 16, 1, count);
+}
+
 /// Lets a loop that is written for T read or write a view of another dtype, a tile at a time. A
 /// view that suits the loop is used where it lies, and nothing is allocated. Offsets count the
 /// view's elements.
@@ -26,47 +35,55 @@ class Staged {
  public:
   /// For tiles no larger than `tile`, whose rows are padded with zeros to a `multiple` of elements.
   Staged(const View& view, TileShape tile, int64_t multiple = 1)
-      : view_(view), view_stride_(tile.stride), width_(round_up(tile.columns, multiple)) {
+      : data_(view.data),
+        size_(element_size(view.dtype)),
+        view_stride_(tile.stride),
+        width_(round_up(tile.columns, multiple)) {
     if (view.dtype == dtype_of<T> && width_ == tile.columns) return;
-    buffer_.emplace(tile.rows * width_);
-    if (width_ != tile.columns) std::fill_n(buffer_->data(), tile.rows * width_, T{0});
+    tile_ = memory_.emplace(tile.rows * width_).data();
+    widen_ = converter(dtype_of<T>, view.dtype);
+    narrow_ = converter(view.dtype, dtype_of<T>);
+    if (width_ != tile.columns) std::fill_n(tile_, tile.rows * width_, T{0});
   }
 
   /// The length of a padded row.
   int64_t width() const { return width_; }
   /// From row to row of what `load` and `target` give.
-  int64_t stride() const { return buffer_ ? width_ : view_stride_; }
+  int64_t stride() const { return tile_ != nullptr ? width_ : view_stride_; }
 
   /// Good until the next `load`.
-  const T* load(int64_t offset, int64_t columns, int64_t rows = 1) const {
-    if (!buffer_) return view_.as<T>() + offset;
-    const Converter widen = converter(dtype_of<T>, view_.dtype);
-    for (int64_t row = 0; row < rows; ++row) {
-      widen(buffer_->data() + row * width_, address(offset, row), columns);
+  [[gnu::always_inline]] const T* load(int64_t offset, int64_t columns, int64_t rows = 1) const {
+    for (int64_t row = 0; tile_ != nullptr && row < rows; ++row) {
+      widen_(tile_ + row * width_, address(offset, row), columns);
     }
-    return buffer_->data();
+    return target(offset);
   }
 
   /// Where to write the tile that `store` is then called for.
-  T* target(int64_t offset) const { return buffer_ ? buffer_->data() : view_.as<T>() + offset; }
+  T* target(int64_t offset) const {
+    return tile_ != nullptr ? tile_ : reinterpret_cast<T*>(data_) + offset;
+  }
 
-  void store(int64_t offset, int64_t columns, int64_t rows = 1) const {
-    if (!buffer_) return;
-    const Converter narrow = converter(view_.dtype, dtype_of<T>);
-    for (int64_t row = 0; row < rows; ++row) {
-      narrow(address(offset, row), buffer_->data() + row * width_, columns);
+  [[gnu::always_inline]] void store(int64_t offset, int64_t columns, int64_t rows = 1) const {
+    for (int64_t row = 0; tile_ != nullptr && row < rows; ++row) {
+      narrow_(address(offset, row), tile_ + row * width_, columns);
     }
   }
 
  private:
   std::byte* address(int64_t offset, int64_t row) const {
-    return view_.data + (offset + row * view_stride_) * element_size(view_.dtype);
+    return data_ + (offset + row * view_stride_) * size_;
   }
 
-  const View& view_;
+  std::byte* data_;
+  int64_t size_;
   int64_t view_stride_;
   int64_t width_;
-  std::optional<Scratch<T>> buffer_;
+  std::optional<Scratch<T>> memory_;
+  /// Null if the view is used where it lies.
+  T* tile_ = nullptr;
+  Converter widen_ = nullptr;
+  Converter narrow_ = nullptr;
 };
 
 }  // namespace spool::detail::cpu
