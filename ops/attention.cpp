@@ -4,11 +4,13 @@
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
 #include <spool/ops/half_precision.h>
+#include <spool/ops/launch_product.h>
 #include <spool/ops/products.h>
 #include <spool/ops/random.h>
 #include <spool/ops/shaping.h>
 #include <spool/ops/support.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -114,6 +116,39 @@ Tensor fused_operand(const Tensor& x, const Shape& batch) {
   return with_two_batch_axes(with_packed_rows(x), matrices(batch, x.size(-2), x.size(-1)));
 }
 
+/// The fused kernel for operands whose batch axes broadcast to `batch`. It makes a gradient for
+/// each use of a shared key, so the batch is cut into pieces that keep those within `budget`
+/// elements.
+Tensor fused_in_pieces(const kernel::Attention& kernel, const Tensor& query, const Tensor& key,
+                       const Tensor& value, Tensor mask, Shape batch, int64_t budget) {
+  const int64_t repeated =
+      checked_numel(op, matrices(batch, key.size(-2), key.size(-1) + value.size(-1)));
+  if (repeated > budget) {
+    int64_t* const longest = std::max_element(batch.begin(), batch.end());
+    const int64_t axis = longest - batch.end() - 2;
+    const int64_t size = *longest;
+    const int64_t step = std::max<int64_t>(budget / (repeated / size), 1);
+    std::vector<Tensor> pieces;
+    for (int64_t start = 0; start < size; start += step) {
+      *longest = std::min(step, size - start);
+      const auto piece = [&](const Tensor& x) {
+        const bool is_shared = !x.defined() || x.ndim() < -axis || x.size(axis) == 1;
+        return is_shared ? x : x.narrow(axis, start, *longest);
+      };
+      pieces.push_back(fused_in_pieces(kernel, piece(query), piece(key), piece(value), piece(mask),
+                                       batch, budget));
+    }
+    return cat(pieces, axis);
+  }
+  if (mask.defined()) {
+    mask =
+        with_two_batch_axes(with_packed_rows(mask), matrices(batch, query.size(-2), key.size(-2)));
+  }
+  const Tensor out = fused(kernel, fused_operand(query, batch), fused_operand(key, batch),
+                           fused_operand(value, batch), mask);
+  return batch.size() == 2 ? out : out.reshape(matrices(batch, query.size(-2), value.size(-1)));
+}
+
 /// Attention by matmul and softmax.
 Tensor composed(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask,
                 const AttentionOptions& options, double scale) {
@@ -190,20 +225,19 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const int64_t features = query.size(-1);
   const double scale =
       options.scale.value_or(features > 0 ? 1 / std::sqrt(static_cast<double>(features)) : 1);
-  Tensor mask = additive_mask(options.attn_mask, key.size(-2), query.dtype());
+  const Tensor mask = additive_mask(options.attn_mask, key.size(-2), query.dtype());
   const bool fusable = query.device().is_cpu() && query.dtype() != float64 &&
                        options.dropout_p == 0 && !is_recording({mask}) &&
                        query.size(-2) >= fewest_fused_queries && query.numel() > 0 &&
                        key.numel() > 0 && value.numel() > 0;
   if (!fusable) return composed(query, key, value, mask, options, scale);
 
-  if (mask.defined()) {
-    mask =
-        with_two_batch_axes(with_packed_rows(mask), matrices(batch, query.size(-2), key.size(-2)));
-  }
-  const Tensor out = fused({false, options.is_causal, scale}, fused_operand(query, batch),
-                           fused_operand(key, batch), fused_operand(value, batch), mask);
-  return batch.size() == 2 ? out : out.reshape(matrices(batch, query.size(-2), value.size(-1)));
+  // Without gradients, two batch axes are shared by their strides alone.
+  const bool repeats_keys = is_recording({query, key, value}) || batch.size() > 2;
+  constexpr int64_t least_budget = 1 << 20;
+  const int64_t job = query.numel() + unexpanded(key).numel() + unexpanded(value).numel();
+  return fused_in_pieces({false, options.is_causal, scale}, query, key, value, mask, batch,
+                         repeats_keys ? std::max(least_budget, 2 * job) : INT64_MAX);
 }
 
 }  // namespace spool

@@ -84,8 +84,10 @@ Term contract(const char* op, const Term& first, const Term& second, const Label
 
   const auto as_matrices = [&](const Term& term, const Labels& down, const Labels& along) {
     const auto count = [&](const Labels& some) { return checked_numel(op, term.sizes_of(some)); };
+    // Batch axes stay apart while there is room, since merging an expanded one would copy it.
+    const Shape sizes = batch.size() + 2 <= max_ndim ? term.sizes_of(batch) : Shape(count(batch));
     return reshape(term.in_order(joined(batch, down, along)),
-                   {count(batch), count(down), count(along)});
+                   joined(sizes, count(down), count(along)));
   };
   const Tensor left = as_matrices(a, rows, inner);
   const Tensor right = as_matrices(b, inner, columns);

@@ -34,7 +34,9 @@ struct OperandLayout {
     ndim = static_cast<int8_t>(view.ndim());
     column_major = view.strides[ndim - 2] == 1 && view.strides.back() > 1;
     for (int64_t axis = -ndim; axis < -2; ++axis) {
-      if (view.shape[ndim + axis] != 1) batch_axes.insert(axis);
+      if (view.shape[ndim + axis] == 1) continue;
+      batch_axes.insert(axis);
+      is_expanded |= view.strides[ndim + axis] == 0;
     }
   }
 
@@ -43,7 +45,23 @@ struct OperandLayout {
   int8_t ndim;
   bool transposed;
   bool column_major;
+  bool is_expanded = false;
 };
+
+/// The layout of an expanded operand as if it were broadcast, which spares it a gradient of its
+/// whole shape. That holds only along the axes that the pass would sum without anyone looking
+/// first.
+OperandLayout as_broadcast(Step& step, size_t input, OperandLayout operand) {
+  const Tensor total = gradient_so_far(step, input);
+  operand.batch_axes = {};
+  operand.is_expanded = false;
+  for (int64_t axis = -operand.ndim; axis < -2; ++axis) {
+    if (total.size(axis) == 1) continue;
+    if (total.stride(axis) != 0) operand.batch_axes.insert(axis);
+    operand.is_expanded |= total.stride(axis) == 0;
+  }
+  return operand;
+}
 
 /// Gives `left` times `right` as an operand's gradient, in that operand's own layout: a weight can
 /// then keep it, and an optimiser read it, without a copy.
@@ -56,7 +74,11 @@ void give_product(Step& step, size_t input, OperandLayout operand, const char* o
   const Tensor* total = private_gradient_so_far(step, input);
   if (total != nullptr && launch_product_into(op, {*total, operand.column_major}, a, b)) return;
   Tensor result = product(op, a, b);
-  step.give(input, operand.column_major ? mT(std::exchange(result, {})) : std::move(result));
+  if (operand.column_major) result = mT(std::exchange(result, {}));
+  if (!operand.is_expanded) return step.give(input, std::move(result));
+  // The whole sum goes to the first of the matrices that share memory.
+  const Shape strides = contiguous_strides(input_shape(step, input));
+  step.give_part(input, strides, {result.shape(), strides}, result);
 }
 
 /// The matrices of `x` stacked by rows along the `summed` axes, in at most `ndim` axes.
@@ -90,6 +112,7 @@ void give_gradient(Step& step, size_t input, OperandLayout operand, const char* 
                : give_product(step, input, operand, op, factor.t(), grad);
   };
   const bool grad_is_transposed = input == 0;
+  if (operand.is_expanded) operand = as_broadcast(step, input, operand);
   AxisSet summed;
   for (int64_t axis = -result_grad.ndim(); axis < -2; ++axis) {
     if (result_grad.size(axis) != 1 && !operand.batch_axes.contains(axis)) summed.insert(axis);
@@ -111,7 +134,8 @@ void give_gradient(Step& step, size_t input, OperandLayout operand, const char* 
   const bool products_are_smaller =
       grad.numel() / std::max<int64_t>(first.rows(), 1) * second.columns() <=
       grad.numel() + factor.numel();
-  if (products_are_smaller && (first.transposed || second.transposed) && !is_half(grad.dtype())) {
+  if (products_are_smaller && (first.transposed || second.transposed) && !is_half(grad.dtype()) &&
+      !operand.is_expanded) {
     return give(first, second);
   }
   give({stacked_rows(first, summed, operand.ndim)}, {stacked_rows(second, summed, operand.ndim)});

@@ -112,6 +112,8 @@ TEST_CASE("a broadcast matmul makes no matrix for each item of the batch") {
       const Tensor a = randn(left, {.dtype = dtype, .requires_grad = true});
       const Tensor b = randn(right, {.dtype = dtype, .requires_grad = true});
       check_peak(10, [&] { matmul(a, b).sum().backward(); });
+      if (a.ndim() == 1) continue;
+      check_peak(10, [&] { matmul(expanded_for(a, b), expanded_for(b, a)).sum().backward(); });
     }
   }
   const Tensor stepped = randn({256, 256, 2}).select(2, 0).expand({200, 256, 256});
@@ -161,6 +163,27 @@ TEST_CASE("the gradient of a broadcast half operand is rounded once") {
   CHECK(grad(matmul(w, x), {w}, {.grad_outputs = {ones_like(x)}})[0].item<double>() == 3);
 }
 
+TEST_CASE("attention makes no gradient for each use of a shared key") {
+  manual_seed(0);
+  // Those would take 51 MB.
+  const Tensor query = randn({100, 2, 4, 32}, {.requires_grad = true});
+  const Tensor key = randn({2, 1000, 32}, {.requires_grad = true});
+  const Tensor value = randn({1, 1, 1000, 32}, {.requires_grad = true});
+  const AttentionOptions options = {.attn_mask = randn({100, 1, 1, 1000})};
+  const auto results = [&](const Tensor& q, const Tensor& k, const Tensor& v) {
+    const Tensor y = scaled_dot_product_attention(q, k, v, options);
+    Tensors all = grad(y.square().sum(), {query, key, value});
+    all.push_back(y);
+    return all;
+  };
+  const Tensors expected = results(query.to(float64), key.to(float64), value.to(float64));
+  for (const Tensor& shared : {key, key.expand({100, 2, 1000, 32})}) {
+    Tensors found;
+    check_peak(10, [&] { found = results(query, shared, value); });
+    for (size_t i = 0; i < found.size(); ++i) check_near(found[i], expected[i], 1e-4);
+  }
+}
+
 TEST_CASE("cdist keeps no differences, for any derivative") {
   // The differences would take 46 MB.
   const std::pair<Shape, Shape> cases[] = {{{300, 128}, {300, 128}}, {{300, 1, 128}, {300, 128}}};
@@ -207,6 +230,10 @@ TEST_CASE("einsum makes no large intermediate, whatever the order of its operand
   check_peak(1, [&] { check_near(einsum("bi,bj,ij->b", {x, y, w}), expected, 1e-5); });
   check_peak(1, [&] { check_near(einsum("ij,...j,...i->...", {w, y, x}), expected, 1e-5); });
   check_peak(3, [&] { einsum("bi,bj,ij->b", {x, y, w}).sum().backward(); });
+  const Tensor heads = w.reshape({4, 125, 500}).expand({16, 4, 125, 500});
+  check_peak(5, [&] {
+    einsum("bhij,bhj->bhi", {heads, x.reshape({16, 4, 500})}).sum().backward();
+  });
 }
 
 TEST_CASE("einsum multiplies a shuffled chain from its narrow end") {
