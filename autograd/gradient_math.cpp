@@ -1,5 +1,7 @@
 #include <spool/autograd/gradient_math.h>
 #include <spool/autograd/history.h>
+#include <spool/backends/formulas.h>
+#include <spool/backends/kernels/elementwise.h>
 #include <spool/backends/launch.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
@@ -25,6 +27,12 @@ Tensor sum_to(const char* op, const Tensor& grad, const Shape& shape) {
   return impl_of(total).shape == shape ? total : total.reshape(shape);
 }
 
+/// An unrecorded `total += grad`, without the checks that two gradients of one tensor cannot fail.
+void add_in_place(const Tensor& total, const Tensor& grad) {
+  const DType compute = compute_type(promote_types(total.dtype(), grad.dtype()));
+  launch("add", kernel::Map{formula::id<formula::Add>, compute}, {total}, {total, grad});
+}
+
 }  // namespace
 
 Tensor constant_gradient(const Output& output, double value) {
@@ -44,7 +52,7 @@ void add_gradient(Tensor& total, Tensor grad) {
   if (!total.defined()) {
     total = std::move(grad);
   } else if (!grad_enabled && is_sole_owner(total)) {
-    total += grad;
+    add_in_place(total, grad);
   } else {
     total = std::move(grad).add(total);
   }
@@ -75,7 +83,7 @@ void deposit(GradSlot& slot, Tensor grad) {
   } else if (grad_enabled || slot.grad.requires_grad() || !is_dense(impl_of(slot.grad))) {
     slot.grad = rounded(slot.grad.add(grad), slot.dtype);
   } else {
-    slot.grad += grad;
+    add_in_place(slot.grad, grad);
   }
 }
 
