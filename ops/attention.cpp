@@ -1,4 +1,5 @@
 #include <spool/backends/kernels/attention.h>
+#include <spool/backends/nan_guard.h>
 #include <spool/ops/attention.h>
 #include <spool/ops/attention_weights.h>
 #include <spool/ops/creation.h>
@@ -221,6 +222,7 @@ Tensor detail::attention_weights(const Tensor& query, const Tensor& key, const T
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
+  const ComposedOp called("scaled_dot_product_attention");
   const Shape batch = check(query, key, value, options);
   const int64_t features = query.size(-1);
   const double scale =

@@ -3,6 +3,7 @@
 // derivative of any order computes them again.
 
 #include <spool/autograd/backward.h>
+#include <spool/backends/nan_guard.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
@@ -111,6 +112,7 @@ Tensors blockwise(const BlockFunction& f, const Shape& differences, const Tensor
 }  // namespace
 
 Tensor cdist(const Tensor& a, const Tensor& b, double p) {
+  const ComposedOp called("cdist");
   check_floating("cdist", a);
   check_floating("cdist", b);
   if (a.ndim() < 2 || b.ndim() < 2 || a.size(-1) != b.size(-1)) {

@@ -1,5 +1,6 @@
 // Products over any axes. Each comes down to one batched matmul between permuted operands.
 
+#include <spool/backends/nan_guard.h>
 #include <spool/ops/contraction_order.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise.h>
@@ -245,6 +246,7 @@ Term evaluate(const char* op, std::vector<Term> terms, const LabelSet& output) {
 }  // namespace
 
 Tensor einsum(std::string_view equation, TensorList operands) {
+  const ComposedOp called("einsum");
   const size_t arrow = equation.find("->");
   std::vector<Term> terms = parse_inputs(equation.substr(0, arrow), equation, operands);
   const Labels output = parse_output(equation, arrow, terms);
@@ -256,6 +258,7 @@ Tensor einsum(std::string_view equation, TensorList operands) {
 }
 
 Tensor tensordot(const Tensor& a, const Tensor& b, const Dims& dims_a, const Dims& dims_b) {
+  const ComposedOp called("tensordot");
   check_alike("tensordot", a, b);
   if (dims_a.size() != dims_b.size()) {
     fail("tensordot: the lists of axes {} and {} differ in length", dims_a, dims_b);

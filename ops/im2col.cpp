@@ -1,3 +1,4 @@
+#include <spool/backends/nan_guard.h>
 #include <spool/ops/convolution.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/sliding.h>
@@ -78,6 +79,7 @@ Tensor im2col(const Tensor& x, const Shape& kernel_size, const Im2colOptions& op
 
 Tensor col2im(const Tensor& columns, const Shape& output_size, const Shape& kernel_size,
               const Im2colOptions& options) {
+  const ComposedOp called("col2im");
   if (columns.ndim() != 2 && columns.ndim() != 3) {
     fail("col2im: the input must be [N, C * KH * KW, windows], or that without N, but it is {}",
          columns.shape());

@@ -1,4 +1,5 @@
 #include <spool/backends/kernels/softmax.h>
+#include <spool/backends/nan_guard.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
@@ -153,6 +154,7 @@ Tensor against_probabilities(const Tensor& logits, const Tensor& target,
 template <class Loss>
 Tensor loss_of_difference(const char* op, const Tensor& input, const Tensor& target,
                           Reduction reduction, Loss loss) {
+  const ComposedOp called(op);
   const Shape& a = shape_of(input);
   const Shape& b = shape_of(target);
   if (!broadcasts_to(a, b) && !broadcasts_to(b, a)) {
@@ -192,6 +194,7 @@ Tensor negative_log_sigmoid(const Tensor& x) {
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,
                      const CrossEntropyOptions& options) {
+  const ComposedOp called("cross_entropy");
   check_scores("cross_entropy", logits, options.weight);
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
     fail("cross_entropy: label_smoothing is {}; it must be from 0 to 1", options.label_smoothing);
@@ -205,6 +208,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
                 const NllLossOptions& options) {
+  const ComposedOp called("nll_loss");
   check_scores("nll_loss", log_probabilities, options.weight);
   check_classes("nll_loss", log_probabilities, target);
   return to(negative_log_likelihood("nll_loss", log_probabilities, to(target, int64), options, 0),
@@ -229,6 +233,7 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options) {
+  const ComposedOp called("binary_cross_entropy_with_logits");
   constexpr const char* op = "binary_cross_entropy_with_logits";
   check_floating(op, input);
   if (shape_of(input) != shape_of(target)) {

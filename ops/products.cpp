@@ -1,4 +1,5 @@
 #include <spool/autograd/parts.h>
+#include <spool/backends/nan_guard.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise.h>
 #include <spool/ops/launch_product.h>
@@ -240,6 +241,7 @@ Tensor matmul_out(const Tensor& out, const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const ComposedOp called("linear");
   if (x.ndim() == 0 || weight.ndim() == 0 || weight.ndim() > 2 ||
       shape_of(x).back() != shape_of(weight).back()) {
     fail("linear: an input of shape {} does not fit a weight of shape {}, which is [out, in]",
@@ -283,6 +285,7 @@ Tensor bmm(const Tensor& a, const Tensor& b) {
 }
 
 Tensor outer(const Tensor& a, const Tensor& b) {
+  const ComposedOp called("outer");
   if (a.ndim() != 1 || b.ndim() != 1) {
     fail("outer: needs two vectors, but the shapes are {} and {}", shape_of(a), shape_of(b));
   }
@@ -291,6 +294,7 @@ Tensor outer(const Tensor& a, const Tensor& b) {
 
 Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, const Scalar& beta,
              const Scalar& alpha) {
+  const ComposedOp called("addmm");
   check_ranks("addmm", a, 2, b, 2);
   check_multipliable("addmm", a, b);
   check_alike("addmm", a, input);

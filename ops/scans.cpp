@@ -1,5 +1,6 @@
 // Running sums and products, and differences.
 
+#include <spool/backends/nan_guard.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
@@ -72,6 +73,7 @@ Tensor cumprod(const Tensor& x, int64_t dim) {
 }
 
 Tensor diff(const Tensor& x, int64_t n, int64_t dim) {
+  const ComposedOp called("diff");
   const int64_t axis = wrap_axis("diff", dim, x.ndim());
   if (n < 0) fail("diff: n is {}; it counts the differences taken, so it must be 0 or more", n);
   if (n == 0 || x.size(axis) == 0) return clone(x);

@@ -1,5 +1,6 @@
 // Variance, norms, logsumexp, medians, and the reductions that skip NaN.
 
+#include <spool/backends/nan_guard.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
@@ -91,6 +92,7 @@ Tensor power_norm(const Tensor& x, double p, ReducedAxes axes) {
 }
 
 Tensor norm_over(const Tensor& x, double p, ReducedAxes axes) {
+  const ComposedOp called("norm");
   check_floating("norm", x);
   if (p == 2) return euclidean_norm(x, axes);
   if (p == 1) return sum_over(abs(x), axes);
@@ -126,10 +128,12 @@ Tensor logsumexp_over(const Tensor& x, ReducedAxes axes) {
 }
 
 Tensor nansum_over(const Tensor& x, ReducedAxes axes) {
+  const ComposedOp called("nansum");
   return sum_over(x.is_floating_point() ? where(isnan(x), 0, x) : x, axes);
 }
 
 Tensor nanmean_over(const Tensor& x, ReducedAxes axes) {
+  const ComposedOp called("nanmean");
   check_floating("nanmean", x);
   const Tensor is_number = x == x;  // NOLINT(misc-redundant-expression)
   return to(sum_over(where(is_number, in_float32(x), 0), axes) / sum_over(is_number, axes),

@@ -44,6 +44,10 @@ TEST_CASE("DetectNan names the first op that meets a NaN") {
   CHECK_REFUSED(w + NAN, "add: its input holds a NaN");
   CHECK_REFUSED(x.sum(), "sum: its input holds a NaN");
   CHECK_REFUSED(x.softmax(1), "softmax: its input holds a NaN");
+  CHECK_REFUSED(mse_loss(w, x), "mse_loss: its input holds a NaN");
+  CHECK_REFUSED(einsum("ij,jk", {w, x}), "einsum: its input holds a NaN");
+  CHECK_REFUSED(norm(x, 1), "norm: its input holds a NaN");
+  CHECK_REFUSED(x - 1, "sub: its input holds a NaN");
 
   optim::SGD sgd({w}, {.lr = 0.1});
   w.set_grad(ones({2, 2}));
