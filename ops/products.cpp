@@ -84,6 +84,8 @@ void give_product(Step& step, size_t input, OperandLayout operand, const char* o
 
 /// The matrices of `x` stacked by rows along the `summed` axes, in at most `ndim` axes.
 Tensor stacked_rows(const Factor& x, AxisSet summed, int64_t ndim) {
+  // The common case, a linear layer's weight, needs no reordering.
+  if (ndim == 2 && !x.transposed) return flatten(x.tensor, 0, -2);
   const int64_t own = x.tensor.ndim();
   Dims order;
   Shape shape;
