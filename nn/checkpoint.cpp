@@ -3,6 +3,7 @@
 #include <spool/nn/checkpoint.h>
 #include <spool/ops/creation.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/moved_from.h>
 
 #include <set>
 
@@ -25,6 +26,7 @@ std::vector<CheckpointPart> with_default_generator(const char* op,
   parts.emplace_back("default_generator", default_generator());
   std::set<std::string> names;
   for (const CheckpointPart& part : parts) {
+    if (!part.get && !part.set) detail::refuse_moved_from("CheckpointPart");
     if (part.name.find('/') != std::string::npos || !names.insert(part.name).second) {
       fail("{}: the part \"{}\" needs a name of its own, without a slash", op, part.name);
     }

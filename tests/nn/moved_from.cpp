@@ -53,6 +53,12 @@ TEST_CASE("a moved-from Column or Preprocessor throws") {
   CHECK_MOVED(preprocessor.to_json(), "Preprocessor");
 }
 
+TEST_CASE("a moved-from part of a checkpoint throws") {
+  int64_t step = 0;
+  const nn::CheckpointPart part = moved_from(nn::CheckpointPart("step", step));
+  CHECK_MOVED(nn::save_checkpoint("unwritten.safetensors", nn::ReLU(), {part}), "CheckpointPart");
+}
+
 TEST_CASE("a moved-from layer throws") {
   const Tensor x = ones({2, 2, 2});
   const Tensor images = ones({2, 2, 2, 2});
