@@ -23,8 +23,8 @@ class NoGrad : GradMode {
   [[nodiscard]] NoGrad() : GradMode(false) {}
 };
 
-/// Until the end of the scope, the first op on this thread that makes a NaN out of values that
-/// held none throws an Error that names it, forward or backward. It reads every result: for
+/// Until the end of the scope, the first op on this thread that makes a NaN, passes one on or gives
+/// a gradient that is not finite throws an Error that names it. It reads every result: for
 /// debugging only.
 class DetectNan {
  public:

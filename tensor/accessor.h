@@ -8,7 +8,7 @@ namespace spool {
 class Tensor;
 
 /// Unchecked access to the elements of a CPU tensor with N axes: `a[i][j]`. It does not keep the
-/// tensor alive, and autograd does not see what is written through it.
+/// tensor alive, and autograd does not record what is written through it.
 template <class T, std::size_t N>
 class Accessor {
   static_assert(N >= 1, "use item() for a tensor with no axes");
