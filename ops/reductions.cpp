@@ -2,6 +2,7 @@
 
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/reduce_axes.h>
 #include <spool/ops/reductions.h>
 #include <spool/ops/take_put.h>
@@ -75,7 +76,7 @@ Tensor share_among_ties(const Tensor& grad, const Tensor& x, const Tensor& resul
                         ReducedAxes axes) {
   const Tensor ties = (x == axes.restore(result)) | isnan(x);
   const Tensor count = reduce("sum", {Kind::sum}, ties, axes.kept());
-  return where(ties, to(axes.restore(grad), compute_type(grad.dtype())) / count, 0);
+  return where(ties, in_float32(axes.restore(grad)) / count, 0);
 }
 
 }  // namespace detail
@@ -93,7 +94,7 @@ Tensor mean_over(const Tensor& x, ReducedAxes axes) {
   const auto count = static_cast<double>(axes.count(shape_of(x)));
   return record("mean", reduce("mean", {Kind::sum, count}, x, axes), {x}, saved(),
                 [axes, count, shape = x.shape()](const Tensor& grad) {
-                  return expand(axes.restore(grad / count), shape);
+                  return expand(axes.restore(in_float32(grad) / count), shape);
                 });
 }
 
@@ -102,7 +103,7 @@ Tensor prod_over(const Tensor& x, ReducedAxes axes) {
   return record("prod", reduce("prod", {Kind::prod}, x, axes), {x}, saved(x),
                 [axes](const Tensor& grad, const Tensor& x) {
                   Tensor slope = axes.restore(grad);
-                  Tensor factors = to(x, compute_type(x.dtype()));
+                  Tensor factors = in_float32(x);
                   for (const int64_t axis : axes.dims()) {
                     const Tensor later =
                         reversed(product_of_earlier(reversed(factors, axis), axis), axis);

@@ -142,6 +142,27 @@ TEST_CASE("halves: an indexed sum is the float32 sum, rounded once") {
   }
 }
 
+TEST_CASE("halves: gradients of elements that are used many times agree with float64") {
+  for (const DType dtype : halves) {
+    INFO(dtype);
+    const Tensor line = normal({700}, dtype);
+    const Tensor image = normal({1, 2, 30, 30}, dtype);
+    check_against_float64([](const Tensors& t) { return t[0].unfold(0, 350, 1).mean(); }, {line});
+    check_against_float64([](const Tensors& t) { return diff(t[0], 3); }, {line});
+    check_against_float64([](const Tensors& t) { return im2col(t[0], 15); }, {image});
+    for (const PadMode mode : {PadMode::reflect, PadMode::replicate, PadMode::circular}) {
+      check_against_float64(
+          [&](const Tensors& t) {
+            return pad(t[0], {29, 29, 29, 29}, mode);
+          },
+          {image}, 2);
+    }
+    check_against_float64(
+        [](const Tensors& t) { return conv_transpose2d(t[0], t[1], t[2]).mean(); },
+        {image, normal({2, 1, 2, 2}, dtype), ones({1}, on(dtype))});
+  }
+}
+
 TEST_CASE("halves: a few rows added to a large table take little memory") {
   const Tensor table = zeros({1 << 16, 64}, on(bfloat16));
   const Tensor ids = tensor({5, 60000, 5}).to(test_device());
