@@ -49,7 +49,9 @@ std::byte* allocate_guarded(int64_t bytes) {
     return nullptr;
   }
 #ifdef MADV_POPULATE_WRITE
-  madvise(usable, mapping.usable, MADV_POPULATE_WRITE);  // cheaper than a fault for each page
+  // Far cheaper than a fault for each small page.
+  madvise(usable, mapping.usable, MADV_HUGEPAGE);
+  madvise(usable, mapping.usable, MADV_POPULATE_WRITE);
 #endif
   std::byte* block = usable + mapping.lead;
   std::memset(usable, guard_byte, mapping.lead);

@@ -40,13 +40,12 @@ struct DrawnConvolution {
       weight[2 + axis] = size;
       options.stride[axis] = is_square ? options.stride[0] : sampler.one_of({1, 1, 1, 2, 2, 3});
       options.dilation[axis] = sampler.chance(size > 1 ? 0.8 : 0.95) ? 1 : sampler.integer(2, 3);
-      options.padding[axis] =
-          sampler.chance(0.15) ? sampler.integer(0, size + 1) : sampler.one_of({0, 1}) * (size / 2);
+      options.padding[axis] = sampler.chance(size > 1 ? 0.2 : 0.05)
+                                  ? sampler.integer(0, size + 1)
+                                  : sampler.one_of({0, 1}) * (size / 2);
     }
 
-    const int64_t widest = std::max(y[1], x[1] * count_of(options.stride));
-    const int64_t windows =
-        std::min(2 * sampler.elements() / widest, 64 * sampler.elements() / count_of(weight)) + 1;
+    const int64_t windows = draw_window_count(sampler);
     x[0] = y[0] = sampler.size(1, std::min<int64_t>(windows, 70));
     const Shape area = is_1d ? Shape{1, windows / x[0]} : sampler.shape(2, windows / x[0]);
     const bool stride_divides = sampler.chance(0.7);  // as it does in most models
@@ -60,6 +59,17 @@ struct DrawnConvolution {
       y[2 + axis] = (x[2 + axis] - least) / stride + 1;
       left_over.push_back((x[2 + axis] - least) % stride);
     }
+  }
+
+  /// In all the images. Often it is just enough for the call to go to oneDNN.
+  int64_t draw_window_count(Sampler& sampler) const {
+    const int64_t elements_each = std::max(y[1], x[1] * count_of(options.stride));
+    const int64_t vectors = options.groups * ((y[1] / options.groups + 15) / 16);
+    const int64_t enough = (3 << 17) / (vectors * count_of(weight) / y[1]) + 1;
+    if (enough * elements_each <= 6 * sampler.most_elements() && sampler.chance(0.6)) return enough;
+    return std::min(sampler.elements() / elements_each,
+                    64 * sampler.elements() / count_of(weight)) +
+           1;
   }
 
   /// `images`, the weight, and usually a bias.
@@ -149,7 +159,7 @@ OP_ROWS("conv1d and conv2d with random options") {
             .dtypes = floating_dtypes,
             .options = conv.description()};
   };
-  check_drawn_rows(draw, 12);
+  check_drawn_rows(draw, 24);
 }
 
 OP_ROWS("conv_transpose1d and conv_transpose2d with random options") {
@@ -168,7 +178,7 @@ OP_ROWS("conv_transpose1d and conv_transpose2d with random options") {
             .options =
                 format_message("{}, output_padding {}", conv.description(), given.output_padding)};
   };
-  check_drawn_rows(draw, 6);
+  check_drawn_rows(draw, 12);
 }
 
 TEST_CASE("large float32 convolutions agree with float64 in all three passes") {

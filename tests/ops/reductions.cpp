@@ -109,11 +109,13 @@ Array noise(const Shape& shape, DType dtype) {
   return x;
 }
 
-/// Factors near ±1, whose product stays in range however many they are.
+/// Factors near ±1, whose product stays in range however many they are. They do not repeat, or
+/// their roundings would all go one way.
 void bring_near_one(Arrays& x) {
-  const double spread = 0.3 / std::sqrt(x[0].numel());
+  const double spread = 0.5 / std::sqrt(x[0].numel());
+  Random random(x[0].numel());
   for (double& value : x[0].values)
-    value = std::copysign(1 + spread * (std::abs(value) - 1.5), value);
+    value = std::copysign(1 + random.uniform(-spread, spread), value);
 }
 
 }  // namespace

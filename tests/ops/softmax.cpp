@@ -32,6 +32,10 @@ Array reduced(const Array& losses, Reduction reduction, double count) {
   return filled({}, reduction == Reduction::sum ? total : total / count);
 }
 
+/// The rule of log_softmax takes exp of the rounded result, which magnifies the rounding by its
+/// size.
+double gradient_ulps(bool log) { return log ? 16 : 4; }
+
 constexpr Reduction reductions[] = {Reduction::none, Reduction::mean, Reduction::sum};
 constexpr int64_t ignored = 2;
 
@@ -96,6 +100,7 @@ Row softmax_row(Sampler& sampler) {
           .dtypes = floating_dtypes,
           .special_values = true,
           .magnitude = log ? 1 : 1e-30,
+          .half_gradient_ulps = gradient_ulps(log),
           .options = format_message("dim {}, log {}", dim, log)};
 }
 
@@ -146,7 +151,8 @@ OP_ROWS("softmax and log_softmax") {
            .dtypes = floating_dtypes,
            .special_values = true,
            .ulps = 16,
-           .magnitude = log ? 1 : 1e-3});
+           .magnitude = log ? 1 : 1e-3,
+           .half_gradient_ulps = gradient_ulps(log)});
     }
   }
   check_row({.op = [](const Tensors& x) { return softmax(x[0], 1); },

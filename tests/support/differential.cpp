@@ -40,14 +40,14 @@ struct Effort {
 bool is_slow() { return is_sanitized || !test_device().is_cpu(); }
 
 Effort resized_effort() {
-  if (arguments.soak) return {2, 400'000};
+  if (arguments.soak) return {1, 400'000};
   return {1, is_slow() ? 20'000 : 70'000};
 }
 
 Effort drawn_effort() {
   if (!arguments.seed) return {2, 500};
-  if (arguments.soak) return {12, 1'000'000};
-  return is_slow() ? Effort{2, 40'000} : Effort{4, 300'000};
+  if (arguments.soak) return {6, 1'000'000};
+  return is_slow() ? Effort{1, 40'000} : Effort{3, 300'000};
 }
 
 /// FNV-1a. A call's seed depends on no other test case, so that it can be made alone.

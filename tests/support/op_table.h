@@ -97,6 +97,8 @@ struct Row {
   double magnitude = 1;
   /// The same for float16 and bfloat16, on top of the error that float32 is allowed.
   double half_ulps = 1;
+  /// The same for the gradient of a half in a random call.
+  double half_gradient_ulps = 4;
   /// Overwrites the first tensor. It is run where that has the shape and dtype of the result.
   std::function<Tensor(const Tensors&)> in_place = {};
   std::function<Tensor(const Tensor& out, const Tensors&)> out = {};

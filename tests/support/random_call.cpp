@@ -91,14 +91,15 @@ Tolerance result_tolerance(const Row& row, const Array& expected, int64_t larges
           sum_error(dtype) * scale};
 }
 
-Tolerance gradient_tolerance(DType dtype, const Array& standard, const Array& seed) {
+Tolerance gradient_tolerance(const Row& row, DType dtype, const Array& standard,
+                             const Array& seed) {
   const double uses = ratio(seed.numel(), standard.numel());
   const double random_sum = root_mean_square(seed) * std::min(uses, std::sqrt(uses));
   double scale = root_mean_square(standard);
   if (standard.numel() < enough_results) scale = std::max(scale, 4 * random_sum);
   // A gradient may cancel everywhere, as that of a softmax over one element does.
   const double cancelled = sum_error(dtype) / 4 * random_sum;
-  const double roundings = is_half(dtype) ? 4 * epsilon_of(dtype) : 0;
+  const double roundings = is_half(dtype) ? row.half_gradient_ulps * epsilon_of(dtype) : 0;
   return {sum_error(dtype) + roundings, std::max(scale, smallest_normal(dtype)), cancelled};
 }
 
@@ -272,7 +273,7 @@ std::string RandomCall::check_with_gradients(const Arrays& inputs, const Array& 
         !gradients[v].defined() || gradients[v].dtype() != dtype_
             ? "it is missing or has another dtype"
             : saturated_difference(to_array(gradients[v]), totals[v],
-                                   gradient_tolerance(dtype_, totals[v], seed));
+                                   gradient_tolerance(row_, dtype_, totals[v], seed));
     if (!problem.empty())
       return format_message("the gradient of input {}: {}", variables_[v], problem);
   }

@@ -7,7 +7,8 @@
 
 namespace spool::test {
 
-Sampler::Sampler(uint64_t seed, int64_t most_elements) : Random(seed) {
+Sampler::Sampler(uint64_t seed, int64_t most_elements)
+    : Random(seed), most_elements_(most_elements) {
   // Most calls are large, since the fixed samples cover the small ones.
   elements_ = size(chance(0.25) ? 8 : most_elements / 8, most_elements);
 }

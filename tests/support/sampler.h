@@ -15,6 +15,8 @@ class Sampler : public Random {
   /// About how many elements the largest operand of this call should have.
   int64_t elements() const { return elements_; }
 
+  int64_t most_elements() const { return most_elements_; }
+
   bool chance(double probability) { return uniform(0, 1) < probability; }
 
   template <class T>
@@ -38,6 +40,7 @@ class Sampler : public Random {
   std::vector<int64_t> permutation(int64_t count);
 
  private:
+  int64_t most_elements_;
   int64_t elements_;
 };
 
