@@ -178,6 +178,7 @@ struct Batches::State {
       };
       prefetcher = std::make_unique<Prefetcher>(maker, position, size(), options.prefetch);
     }
+    resuming = false;
     // The position moves first, so that a batch that throws is not tried again.
     const int64_t taken = position++;
     return prefetcher ? prefetcher->take() : make(taken);
@@ -239,10 +240,7 @@ bool Batches::take(Tensor* batch) {
     state_->move_to(state_->epoch + 1, 0);
     return false;
   }
-  // An exception ends the caller's loop, and a new epoch might never get past that batch.
-  state_->resuming = true;
   std::ranges::move(state_->next(), batch);
-  state_->resuming = false;
   return true;
 }
 
@@ -251,7 +249,6 @@ void Batches::take_endlessly(Tensor* batch) {
     fail("DataLoader: {} samples make no batch of {}", state_->samples, state_->options.batch_size);
   }
   if (state_->position >= size()) state_->move_to(state_->epoch + 1, 0);
-  state_->resuming = false;
   std::ranges::move(state_->next(), batch);
 }
 

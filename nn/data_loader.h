@@ -96,8 +96,7 @@ concept Dataset = detail::HasSamples<D> && requires(D& dataset) {
   dataset.size();
 };
 
-/// Batches of N tensors: `for (auto [X, y] : loader)`. Each loop is a new epoch, unless the
-/// last one ended at a batch that threw: it then goes on after that batch.
+/// Batches of N tensors: `for (auto [X, y] : loader)`. Each loop is a new epoch.
 template <std::size_t N = 2>
 class DataLoader : public detail::Batches {
  public:

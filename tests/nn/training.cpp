@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <filesystem>
 #include <thread>
@@ -129,34 +130,35 @@ TEST_CASE("a dataset runs on the loader's thread, and its error comes with its b
 
 TEST_CASE("a batch that throws is passed over, also by the saved position") {
   struct Faulty {
-    int64_t bad;
+    std::atomic<int64_t> bad;
     int64_t size() const { return 8; }
     std::array<Tensor, 1> get(int64_t index) const {
       if (index == bad) throw Error("unreadable");
       return {tensor(index)};
     }
   };
+  const auto faulty_at = [](int64_t bad) { return std::shared_ptr<Faulty>(new Faulty{bad}); };
   for (const int64_t prefetch : {0, 1, 3}) {
     const nn::DataLoaderOptions options = {.batch_size = 2, .prefetch = prefetch};
-    nn::DataLoader loader(Faulty{5}, options);
+    nn::DataLoader loader(faulty_at(5), options);
     for (const int64_t epoch : {0, 1}) {
       CHECK(loader.next()[0].to_vector<int64_t>() == Ids{0, 1});
       loader.next();
       CHECK_THROWS_WITH(loader.next(), "unreadable");
-      nn::DataLoader resumed(Faulty{5}, options);
+      nn::DataLoader resumed(faulty_at(5), options);
       resumed.load_state_dict(loader.state_dict());
       CHECK(one_epoch(resumed) == Ids{6, 7});
       CHECK(loader.next()[0].to_vector<int64_t>() == Ids{6, 7});
       CHECK(loader.epoch() == epoch);
     }
 
-    for (const auto& [bad, rest] : {std::pair{0, Ids{2, 3, 4, 5, 6, 7}}, {5, {6, 7}}, {7, {}}}) {
-      nn::DataLoader looped(Faulty{bad}, options);
-      for (const int64_t epoch : {0, 1}) {
-        CHECK_THROWS_WITH(one_epoch(looped), "unreadable");
-        CHECK(looped.epoch() == epoch);
-        CHECK(one_epoch(looped) == rest);
-      }
+    // A loop after one that threw is a whole new epoch.
+    for (const int64_t bad : {0, 5, 7}) {
+      const auto dataset = faulty_at(bad);
+      nn::DataLoader looped(dataset, options);
+      CHECK_THROWS_WITH(one_epoch(looped), "unreadable");
+      dataset->bad = -1;
+      CHECK(one_epoch(looped) == Ids{0, 1, 2, 3, 4, 5, 6, 7});
     }
   }
 }
