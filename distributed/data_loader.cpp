@@ -99,7 +99,7 @@ void check_same_data(const std::vector<Tensor>& tensors) {
 }
 
 void check_same_data(int64_t samples, size_t fields, const SampleReader& read) {
-  constexpr int64_t most_probes = 32;
+  constexpr int64_t most_probes = 1024;
   constexpr int most_rereads = 32;
   if (job().size == 1) return;
   const int64_t probes = std::min(samples, most_probes);
@@ -132,7 +132,7 @@ void note_drawn_batch(uint64_t number, const Batches& loader) {
   if (job().size == 1) return;
   const TensorMap state = loader.state_dict();
   const auto read = [&](const char* key) { return state.at(key).item<int64_t>(); };
-  drawn_batch = {number, read("seed"), read("epoch"), read("position")};
+  drawn_batch = {number, read("seed"), read("epoch"), read("position"), read("shuffle")};
 }
 
 DrawnBatch take_drawn_batch() { return std::exchange(drawn_batch, {}); }

@@ -18,7 +18,7 @@ using SampleReader = std::function<std::vector<Tensor>(int64_t index)>;
 uint64_t align_loaders(Batches& loader);
 /// Throws on all ranks unless they hold the same tensors.
 void check_same_data(const std::vector<Tensor>& tensors);
-/// The same for a few of a dataset's `samples`, each of which has `fields` tensors.
+/// The same for up to 1,024 of a dataset's `samples`, each of which has `fields` tensors.
 void check_same_data(int64_t samples, size_t fields, const SampleReader& read);
 /// Lets the next pass of a DataParallel check that the ranks' loaders stand at the same batch.
 void note_drawn_batch(uint64_t number, const Batches& loader);

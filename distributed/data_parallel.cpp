@@ -95,7 +95,7 @@ void check_same_batch(const char* op, const std::vector<Report>& reports) {
   const DrawnBatch& first = reports[0].batch;
   for (size_t rank = 1; rank < reports.size(); ++rank) {
     const DrawnBatch& other = reports[rank].batch;
-    if (other.loader != first.loader || other == first) continue;
+    if (other.loader != first.loader || other.has_samples_of(first)) continue;
     fail(
         "{}: the DataLoader of rank 0 is at batch {} of epoch {} with seed {}, but that of rank {} "
         "at batch {} of epoch {} with seed {}; every rank must draw the same batches and load the "

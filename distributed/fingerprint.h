@@ -25,8 +25,13 @@ struct DrawnBatch {
   int64_t seed = 0;
   int64_t epoch = 0;
   int64_t position = 0;
+  int64_t shuffles = 0;
 
-  bool operator==(const DrawnBatch&) const = default;
+  /// Without shuffling, every epoch has the same batches.
+  bool has_samples_of(const DrawnBatch& other) const {
+    return position == other.position &&
+           (!shuffles || (seed == other.seed && epoch == other.epoch));
+  }
 };
 
 /// This thread's latest since the last call.

@@ -12,7 +12,16 @@ namespace {
 
 using Slots = std::vector<std::weak_ptr<GradSlot>>;
 
-constinit std::weak_ptr<std::vector<Sighting>> latest_sums;
+/// The gradient of each shared leaf, as it was when it had been summed.
+auto& summed_gradients() {
+  // Never destroyed, since its tensors must not be freed after their allocator.
+  static auto* const sums = new std::map<std::weak_ptr<GradSlot>, Sighting, std::owner_less<>>;
+  return *sums;
+}
+
+void erase_expired(auto& by_slot) {
+  std::erase_if(by_slot, [](const auto& entry) { return entry.first.expired(); });
+}
 
 /// Undefined if the leaf is gone or frozen, or is a parameter of a DataParallel.
 Tensor outside_leaf(GradSlot& slot) {
@@ -57,6 +66,7 @@ bool has_sample_axis(const Tensor& leaf, double samples) {
 
 size_t SharedLeaves::find_outside(const Tensor& loss, double samples) {
   std::erase_if(known_, [](const auto& slot) { return !outside_leaf(slot).defined(); });
+  erase_expired(first_passes_);
   outside_.clear();
   descriptions_.clear();
   std::map<const GradSlot*, size_t> index_of;
@@ -65,9 +75,14 @@ size_t SharedLeaves::find_outside(const Tensor& loss, double samples) {
     if (is_new) {
       const Tensor leaf = outside_leaf(slot);
       outside_.push_back(slot);
-      descriptions_.push_back({fingerprint(leaf), leaf.numel(),
-                               !is_known && has_sample_axis(leaf, samples),
-                               is_known || !place->first->optimizer.expired()});
+      const uint64_t values = fingerprint(leaf);
+      const FirstPass& first = first_passes_.try_emplace(slot, FirstPass{values}).first->second;
+      descriptions_.push_back({.fingerprint = values,
+                               .numel = leaf.numel(),
+                               .has_sample_axis = !is_known && has_sample_axis(leaf, samples),
+                               .is_trained = is_known || !place->first->optimizer.expired(),
+                               .was_written = values != first.fingerprint,
+                               .began_on_all = first.is_on_all});
     }
     return descriptions_[place->second];
   };
@@ -99,9 +114,16 @@ std::vector<Tensor> SharedLeaves::match(const char* op, const Collective& collec
     const bool may_be_input = !any([](const Description& leaf) { return !leaf.has_sample_axis; });
     const bool is_trained =
         any([](const Description& leaf) { return leaf.is_trained && leaf.is_used; });
-    if (is_on_all && !may_be_input) {
-      own_by_first[places[0]] = places[job().rank] % most;
-    } else if (is_trained && (is_on_all || !may_be_input)) {
+    const bool is_trained_by_hand = any([](const Description& leaf) {
+      return leaf.is_used && leaf.was_written && (leaf.began_on_all || !leaf.has_sample_axis);
+    });
+    if (is_on_all) {
+      const size_t own = places[job().rank] % most;
+      if (!descriptions_[own].was_written) first_passes_.at(outside_[own]).is_on_all = true;
+      if (!may_be_input) own_by_first[places[0]] = own;
+    }
+    if (is_on_all ? is_trained && may_be_input
+                  : is_trained_by_hand || (is_trained && !may_be_input)) {
       fail(
           "{}: rank {} trains a leaf of {} elements that is outside the module, and {}; name a "
           "shared one in the module's visit, and take the gradient of a rank's own with grad()",
@@ -121,17 +143,16 @@ std::vector<Tensor> SharedLeaves::match(const char* op, const Collective& collec
 }
 
 void SharedLeaves::note_summed_gradients() {
-  summed_ = std::make_shared<std::vector<Sighting>>();
+  erase_expired(summed_gradients());
   for (const auto& slot : known_) {
-    if (const Tensor leaf = outside_leaf(slot); leaf.defined()) summed_->emplace_back(leaf.grad());
+    const Tensor leaf = outside_leaf(slot);
+    if (leaf.defined()) summed_gradients()[slot] = Sighting(leaf.grad());
   }
-  latest_sums = summed_;
 }
 
 bool SharedLeaves::is_summed_gradient(const Tensor& x) {
-  const auto sums = latest_sums.lock();
-  return sums &&
-         std::ranges::any_of(*sums, [&](const Sighting& sum) { return sum.still_holds(x); });
+  return std::ranges::any_of(summed_gradients(),
+                             [&](const auto& entry) { return entry.second.still_holds(x); });
 }
 
 }  // namespace spool::detail

@@ -4,12 +4,15 @@
 //
 // An input is its rank's own, and keeps that rank's gradient. A shared value, such as a learned
 // temperature, needs the sum over the ranks. A leaf is shared if every rank has one with the same
-// values, unless it has an axis of samples on every rank, as a batch of zeros has.
+// values, unless it has an axis of samples on every rank, as a batch of zeros has. Values
+// alone cannot settle every case, so a leaf that was taken for an input is an error once it turns
+// out to be trained: an optimiser has it, or it is written between passes.
 
 #include <spool/distributed/held_gradients.h>
 #include <spool/distributed/job.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -25,7 +28,7 @@ class SharedLeaves {
 
   /// Notes that the shared leaves' gradients are now the sums over the ranks.
   void note_summed_gradients();
-  /// Whether `x` is such a sum from the latest pass, which must not be summed again.
+  /// Whether `x` is such a sum, from any DataParallel, which must not be summed again.
   static bool is_summed_gradient(const Tensor& x);
 
  private:
@@ -38,6 +41,14 @@ class SharedLeaves {
     /// An optimiser has it, or it was shared in an earlier pass.
     bool is_trained = false;
     bool is_used = false;
+    /// Its values are not those that it had in its first pass.
+    bool was_written = false;
+    /// In its first pass, every rank had a leaf with its values.
+    bool began_on_all = false;
+  };
+  struct FirstPass {
+    uint64_t fingerprint;
+    bool is_on_all = false;
   };
 
   /// From `find_outside` until `match`. They are not owned, so an input is freed as usual.
@@ -45,7 +56,7 @@ class SharedLeaves {
   std::vector<Description> descriptions_;
   /// Those found to be shared so far. A rank whose shard is empty has no graph to find them in.
   std::vector<std::weak_ptr<GradSlot>> known_;
-  std::shared_ptr<std::vector<Sighting>> summed_;
+  std::map<std::weak_ptr<GradSlot>, FirstPass, std::owner_less<>> first_passes_;
 };
 
 }  // namespace spool::detail

@@ -158,6 +158,43 @@ TEST_CASE("a trained leaf outside the module that is not clearly shared is an er
   CHECK(!run.w.grad().defined());
 }
 
+TEST_CASE("a leaf outside the module that is trained by hand cannot differ in silence") {
+  if (is_alone()) return;
+  const sp::Tensor unseeded = sp::full({}, rank() + 1.0).requires_grad_();
+  const sp::Tensor as_wide_as_the_shard = parameter({2});
+  for (const sp::Tensor& leaf : {unseeded, as_wide_as_the_shard}) {
+    Run run;
+    const auto pass = [&] { run.parallel.backward(run.loss(1) * leaf.sum(), 2); };
+    pass();
+    leaf.detach().sub_(0.1 * leaf.grad());
+    check_refused("not every rank uses one with the same values", pass);
+    check_refused("not every rank uses one with the same values", pass);
+  }
+}
+
+TEST_CASE("an input that is refilled between passes stays an input") {
+  for (const int64_t offset : {int64_t{0}, rank()}) {
+    Run run;
+    const sp::Tensor input = parameter({3, 2});
+    for (int step = 0; step < 3; ++step) {
+      input.detach().fill_(step + offset);
+      input.set_grad({});
+      run.parallel.backward((run.w * input).sum(1).mean(), 3);
+      CHECK(input.grad().sum().item<double>() * ranks() == doctest::Approx(2));
+    }
+  }
+}
+
+TEST_CASE("all_reduce does not sum a shared gradient again after another wrapper's pass") {
+  const sp::Tensor shift = parameter({});
+  {
+    Run first, second;
+    first.parallel.backward(first.loss(1) + 3 * shift, 1);
+    second.step();
+  }
+  CHECK(dist::all_reduce(shift.grad()).item<double>() == doctest::Approx(3));
+}
+
 TEST_CASE("ranks that hold differently ordered data are an error") {
   if (is_alone()) return;
   const sp::Tensor rows = sp::arange(600'000.0).view({-1, 2});
@@ -171,7 +208,10 @@ TEST_CASE("ranks that hold differently ordered data are an error") {
   const sp::Tensor ids = sp::arange(100) - 1;
   CHECK(dist::DataLoader(Files{ids.to_vector<int64_t>()}).size() == 100);
   const Files turned{(rank() == 1 ? ids.flip(0) : ids).to_vector<int64_t>()};
-  check_refused("tensor 1 of sample 3 differs", [&] { dist::DataLoader{turned}; });
+  check_refused("tensor 1 of sample 1 differs", [&] { dist::DataLoader{turned}; });
+  Files nearly{sp::arange(1000).to_vector<int64_t>()};
+  if (rank() == 1) std::swap(nearly.ids[501], nearly.ids[502]);
+  check_refused("tensor 1 of sample 501 differs", [&] { dist::DataLoader{nearly}; });
 }
 
 TEST_CASE("loaders that stand at different batches are an error") {
@@ -185,4 +225,13 @@ TEST_CASE("loaders that stand at different batches are an error") {
     for (int epoch = 0; epoch <= (rank() == 1 ? 0 : 1); ++epoch) loader.begin();
     run.step();
   });
+}
+
+TEST_CASE("one rank may read a loader that does not shuffle for an extra epoch") {
+  Run run;
+  dist::DataLoader loader({sp::arange(6)}, {.batch_size = 3});
+  for (int64_t i = 0; i < loader.size() && rank() == 0; ++i) loader.next();
+  loader.next();
+  run.step();
+  CHECK(run.has_grad(1));
 }
