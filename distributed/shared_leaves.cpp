@@ -1,6 +1,7 @@
 #include <spool/autograd/history.h>
 #include <spool/distributed/fingerprint.h>
 #include <spool/distributed/shared_leaves.h>
+#include <spool/nn/optim_core.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
@@ -53,6 +54,20 @@ Slots outside_leaves_of(const Tensor& loss) {
   return leaves;
 }
 
+/// The number of `leaf` among its optimiser's parameters, from 1, or 0 if it has no optimiser.
+uint64_t number_in_optimizer(const Tensor& leaf) {
+  const auto owner = grad_slot_of(leaf).optimizer.lock();
+  if (!owner) return 0;
+  uint64_t number = 0;
+  for (const auto& group : static_cast<const OptimizerCore*>(owner.get())->groups) {
+    for (const OptimizerCore::Slot& slot : group.slots) {
+      ++number;
+      if (&impl_of(slot.parameter) == &impl_of(leaf)) return number;
+    }
+  }
+  return number;
+}
+
 /// Whether one axis, or the first few together, count the `samples`.
 bool has_sample_axis(const Tensor& leaf, double samples) {
   double leading = 1;
@@ -77,10 +92,11 @@ size_t SharedLeaves::find_outside(const Tensor& loss, double samples) {
       outside_.push_back(slot);
       const uint64_t values = fingerprint(leaf);
       const FirstPass& first = first_passes_.try_emplace(slot, FirstPass{values}).first->second;
-      descriptions_.push_back({.fingerprint = values,
+      const uint64_t number = number_in_optimizer(leaf);
+      descriptions_.push_back({.fingerprint = std::max<uint64_t>(mix(values, number), 1),
                                .numel = leaf.numel(),
                                .has_sample_axis = !is_known && has_sample_axis(leaf, samples),
-                               .is_trained = is_known || !place->first->optimizer.expired(),
+                               .is_trained = is_known || number != 0,
                                .was_written = values != first.fingerprint,
                                .began_on_all = first.is_on_all});
     }
@@ -95,7 +111,7 @@ std::vector<Tensor> SharedLeaves::match(const char* op, const Collective& collec
   descriptions_.resize(most);
   const std::vector<Description> all = collective.gather(descriptions_);
 
-  // The nth leaf with some values on one rank is the nth with those values on another.
+  // The nth leaf with some fingerprint on one rank is the nth with it on another.
   std::map<std::pair<uint64_t, int>, std::vector<size_t>> matches;
   std::map<uint64_t, int> met;
   for (size_t i = 0; i < all.size(); ++i) {

@@ -34,7 +34,8 @@ class SharedLeaves {
  private:
   /// What a rank says of one leaf.
   struct Description {
-    /// 0 in the padding of a rank that has fewer.
+    /// Of its values, and of its place in an optimiser, which tells apart leaves that start equal.
+    /// It is 0 in the padding of a rank that has fewer.
     uint64_t fingerprint = 0;
     int64_t numel = 0;
     bool has_sample_axis = false;

@@ -158,6 +158,18 @@ TEST_CASE("a trained leaf outside the module that is not clearly shared is an er
   CHECK(!run.w.grad().defined());
 }
 
+TEST_CASE("shared leaves with equal values are not taken for one another") {
+  if (is_alone()) return;
+  Run run;
+  const sp::Tensor a = parameter({}), b = parameter({});
+  run.optimizer.add_param_group({a, b});
+  check_refused("not every rank uses one with the same values",
+                [&] { run.parallel.backward(run.loss(1) * (rank() == 0 ? a : b), 1); });
+  run.parallel.backward(rank() == 0 ? 2 * a + 5 * b : 5 * b + 2 * a, 1);
+  CHECK(a.grad().item<double>() == doctest::Approx(2));
+  CHECK(b.grad().item<double>() == doctest::Approx(5));
+}
+
 TEST_CASE("a leaf outside the module that is trained by hand cannot differ in silence") {
   if (is_alone()) return;
   const sp::Tensor unseeded = sp::full({}, rank() + 1.0).requires_grad_();
