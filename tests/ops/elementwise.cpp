@@ -375,6 +375,19 @@ OP_ROWS("operands that broadcast at random") {
   check_drawn_rows(draw, 4);
 }
 
+OP_ROWS("flat operands that outgrow the cache") {
+  check_drawn_rows([](Sampler& sampler) {
+    Row row =
+        elementwise_row([](const double* x) { return x[0] - x[1]; }, exact({float32, float64}));
+    row.op = [](const Tensors& x) { return x[0] - x[1]; };
+    // In a soak the three pass the 40 MiB from which stores bypass the cache.
+    const int64_t least = std::min<int64_t>(sampler.most_elements() * 7 / 2, 3'500'000);
+    row.samples = {Sample(2, least + sampler.integer(0, 999))};
+    row.derivatives = 0;
+    return row;
+  });
+}
+
 OP_ROWS("operands of two dtypes promote") {
   for (const DType other : all_dtypes) {
     CAPTURE(other);

@@ -2,6 +2,8 @@
 #include <spool/spool.h>
 #include <spool/tensor/fail.h>
 
+#include <numeric>
+
 #include "tests/support/op_table.h"
 
 using namespace spool;
@@ -46,9 +48,14 @@ Array selected(const Arrays& x, int64_t dim) {
   });
 }
 
-Array added(Arrays x, int64_t dim) {
+/// The operands of a scatter that does what a vector of indices along `dim` does.
+Arrays with_index_spread(Arrays x, int64_t dim) {
   x[1] = generate(x[2].shape, [&](const Shape& index) { return x[1].values[index[dim]]; });
-  return scattered(x, dim, true);
+  return x;
+}
+
+Array added(const Arrays& x, int64_t dim) {
+  return scattered(with_index_spread(x, dim), dim, true);
 }
 
 Array embedded(const Arrays& x) {
@@ -56,6 +63,13 @@ Array embedded(const Arrays& x) {
   rows.shape = x[1].shape;
   rows.shape.push_back(x[0].size(1));
   return rows;
+}
+
+/// The subscript that applies `index` to axis `dim`.
+std::vector<Index> along(int64_t dim, const Tensor& index) {
+  std::vector<Index> indices(dim, Slice());
+  indices.emplace_back(index);
+  return indices;
 }
 
 /// A table and what is taken from it or put in it, whose shapes differ along `dim`. Either may be
@@ -92,9 +106,7 @@ Row taking_row(Sampler& sampler) {
                    {at.table, gathers ? at.part : at.part[dim]}, sampler);
   row.op = [=](const Tensors& x) {
     if (!subscripts) return gathers ? gather(x[0], dim, x[1]) : index_select(x[0], dim, x[1]);
-    std::vector<Index> indices(dim, Slice());
-    indices.emplace_back(x[1]);
-    return x[0][indices];
+    return x[0][along(dim, x[1])];
   };
   row.reference = [=](const Arrays& x) { return gathers ? gathered(x, dim) : selected(x, dim); };
   row.ulps = 0;
@@ -112,9 +124,7 @@ Row adding_row(Sampler& sampler) {
                    {at.table, scatters ? at.part : at.part[dim], at.part}, sampler);
   row.in_place = [=](const Tensors& x) {
     if (!puts) return (scatters ? scatter_add_ : index_add_)(x[0], dim, x[1], x[2]);
-    std::vector<Index> indices(dim, Slice());
-    indices.emplace_back(x[1]);
-    return x[0].index_put_(indices, x[2], true);
+    return x[0].index_put_(along(dim, x[1]), x[2], true);
   };
   row.op = [=, in_place = row.in_place](const Tensors& x) {
     if (puts) return in_place({x[0].clone(), x[1], x[2]});
@@ -123,6 +133,30 @@ Row adding_row(Sampler& sampler) {
   row.reference = [=](const Arrays& x) {
     return scatters ? scattered(x, dim, true) : added(x, dim);
   };
+  return row;
+}
+
+Row writing_row(Sampler& sampler) {
+  DrawnIndexing at(sampler, sampler.integer(1, 4));
+  const int64_t dim = at.dim;
+  if (at.part[dim] > at.table[dim]) std::swap(at.part, at.table);
+  const bool scatters = sampler.chance(0.4);
+  Row row = at.row(scatters ? "scatter" : "index_put_",
+                   {at.table, scatters ? at.part : at.part[dim], at.part}, sampler);
+  // No position repeats along `dim`, so that the order of the writes does not matter.
+  row.prepare = [=, order = sampler.permutation(at.table[dim])](Arrays& x) {
+    x[1].values = generate(x[1].shape, [&](const Shape& i) {
+                    return order[std::accumulate(i.begin(), i.end(), int64_t{0}) % order.size()];
+                  }).values;
+  };
+  row.op = [=](const Tensors& x) {
+    return scatters ? scatter(x[0], dim, x[1], x[2])
+                    : x[0].clone().index_put_(along(dim, x[1]), x[2]);
+  };
+  row.reference = [=](const Arrays& x) {
+    return scattered(scatters ? x : with_index_spread(x, dim), dim, false);
+  };
+  row.ulps = 0;
   return row;
 }
 
@@ -242,9 +276,10 @@ OP_ROWS("scatter") {
   CHECK(scatter(tensor({1, 2}), 0, tensor({0, 0}), tensor({7, 8})).to_vector<int>() == Ints{8, 2});
 }
 
-OP_ROWS("taking and adding by random indices") {
+OP_ROWS("taking, adding and writing by random indices") {
   check_drawn_rows(taking_row, 4);
   check_drawn_rows(adding_row, 4);
+  check_drawn_rows(writing_row, 2);
   check_drawn_rows(embedding_row, 2);
 }
 

@@ -89,19 +89,20 @@ void check_product(int64_t m, int64_t n, int64_t k) {
 
 /// The m, n and k of a product whose matrices have at most about `elements` each.
 Shape draw_sides(Sampler& sampler, int64_t elements) {
-  // Which kernel runs depends on which sides are short, so each is short about as often as not.
+  // Which kernel runs depends on which sides are short.
   const int64_t even = std::llround(std::sqrt(elements));
-  Shape sides = {1, 1, 1};
-  int64_t longest = 1;
-  const int64_t least = sampler.chance(0.3) ? even * 3 / 4 + 1 : 1;
-  for (const int64_t which : sampler.permutation(3)) {
-    const int64_t most = std::min(elements / longest, least > 1 ? even : elements);
-    sides[which] = least == 1 && sampler.chance(0.3)
-                       ? sampler.size(1, std::min<int64_t>(most, 16))
-                       : sampler.size(std::max(least, most / 64), most);
-    longest = std::max(longest, sides[which]);
-  }
-  return sides;
+  const int64_t short_sides = sampler.one_of({0, 0, 0, 1, 1, 1, 1, 2});
+  const bool is_cube = short_sides == 0 && sampler.chance(0.5);
+  const int64_t least = is_cube ? even * 3 / 4 + 1 : std::min<int64_t>(even, 24);
+  const auto side = [&](bool is_short) {
+    return is_short ? sampler.size(1, std::min<int64_t>(even, 17)) : sampler.size(least, even);
+  };
+  const int64_t first = side(short_sides > 0);
+  const int64_t second = side(short_sides > 1);
+  const int64_t room = elements / std::max(first, second) + 1;
+  const Shape sides = {first, second, sampler.size(std::max(least, room / 16), room)};
+  const std::vector<int64_t> order = sampler.permutation(3);
+  return {sides[order[0]], sides[order[1]], sides[order[2]]};
 }
 
 Shape matrices(Shape batch, int64_t rows, int64_t columns) {
@@ -135,6 +136,17 @@ Row linear_row(Sampler& sampler) {
               [](const Arrays& x) { return plus(matmul_reference(x[0], transposed(x[1])), x[2]); },
           .samples = {{input, {sides[1], sides[2]}, sides[1]}},
           .dtypes = numeric_dtypes};
+}
+
+/// The second gradient of the weight is added to the first inside the product's kernel.
+Row shared_weight_row(Sampler& sampler) {
+  const Shape sides = draw_sides(sampler, sampler.elements() / 2 + 1);
+  const Shape input = {sides[0], sides[2]};
+  return {.op = [](const Tensors& x) { return matmul(x[1], x[0]) + matmul(x[2], x[0]); },
+          .reference = [](const Arrays& x) { return matmul_reference(plus(x[1], x[2]), x[0]); },
+          .samples = {{{sides[2], sides[1]}, input, input}},
+          .dtypes = {float32, float64},
+          .inputs = {{}, {.differentiable = false}, {.differentiable = false}}};
 }
 
 Row einsum_row(Sampler& sampler) {
@@ -297,6 +309,8 @@ OP_ROWS("matmul and linear at random sizes") {
   check_drawn_rows(matmul_row, 10);
   check_drawn_rows(linear_row, 5);
 }
+
+OP_ROWS("a weight that two products share") { check_drawn_rows(shared_weight_row, 8); }
 
 OP_ROWS("einsum of random equations") { check_drawn_rows(einsum_row, 3); }
 

@@ -81,7 +81,7 @@ void check_calls(Effort effort, const std::function<Row(Sampler&)>& draw) {
     if (arguments.only_call && number != *arguments.only_call) continue;
     const uint64_t seed = arguments.seed.value_or(0);
     const uint64_t call_seed = hash_of(format_message("{} {} {}", seed, test_case, number));
-    // Only operands of many megabytes bypass the cache.
+    // Now and then the operands outgrow every cache and tile.
     const bool is_huge = arguments.soak && call_seed % 101 == 0;
     Sampler sampler(call_seed, is_huge ? 6'000'000 : effort.elements);
     const Row row = draw(sampler);

@@ -142,7 +142,8 @@ RandomCall::RandomCall(const Row& row, Sample sample, Sampler& sampler)
     }
   }
   pass_ = sampler.one_of({Pass::fresh, Pass::fresh, Pass::onto_existing_gradients,
-                          Pass::onto_existing_gradients, Pass::through_two_uses, Pass::recorded});
+                          Pass::onto_existing_gradients, Pass::through_two_uses,
+                          Pass::through_two_uses, Pass::recorded});
   if (sampler.chance(0.2)) form_ = Form::temporaries;
   if (row.in_place && values_ != Values::repeating && sampler.chance(0.25)) form_ = Form::in_place;
   if (row.out && variables_.empty() && sampler.chance(0.3)) form_ = Form::out;
