@@ -15,6 +15,7 @@ struct Member {
   bool is_saved = false;
   /// Whether an earlier member is the same tensor.
   bool is_repeat = false;
+  bool is_running_statistic = false;
 };
 
 /// Every tensor of `module`. It throws if two have the same key.

@@ -28,8 +28,8 @@ BatchNormBase::BatchNormBase(int64_t num_features, const nn::BatchNormLayerOptio
 
 void BatchNormBase::visit(nn::Visitor& v) {
   WeightAndBias::visit(v);
-  v.buffer("running_mean", running_mean);
-  v.buffer("running_var", running_var);
+  v.running_statistic("running_mean", running_mean);
+  v.running_statistic("running_var", running_var);
   v.buffer("num_batches_tracked", num_batches_tracked);
   v.mode(training);
 }

@@ -1,6 +1,7 @@
 #include <spool/autograd/write.h>
 #include <spool/nn/inventory.h>
 #include <spool/nn/module.h>
+#include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 
 #include <optional>
@@ -16,7 +17,7 @@ std::vector<Member> members_of(nn::ModuleRef module) {
     void on_tensor(const std::string& key, Tensor& tensor, Role role) override {
       if (!keys.insert(key).second) fail("visit: two tensors have the key \"{}\"; rename one", key);
       members.push_back({key, tensor, role == Role::parameter, role != Role::transient_buffer,
-                         !seen.insert(identity(tensor)).second});
+                         !seen.insert(identity(tensor)).second, role == Role::running_statistic});
     }
     std::vector<Member> members;
     std::unordered_set<std::string> keys;
@@ -103,7 +104,10 @@ void convert(ModuleRef module, std::optional<Device> device, std::optional<DType
   for (const Member& member : members_of(module)) {
     const Tensor& tensor = member.tensor;
     const Device new_device = device.value_or(tensor.device());
-    const DType new_dtype = dtype && tensor.is_floating_point() ? *dtype : tensor.dtype();
+    DType new_dtype = tensor.dtype();
+    if (dtype && tensor.is_floating_point()) {
+      new_dtype = member.is_running_statistic ? compute_type(*dtype) : *dtype;
+    }
     if (member.is_repeat || (new_device == tensor.device() && new_dtype == tensor.dtype()))
       continue;
     if (!tensor.is_leaf()) {
@@ -128,6 +132,10 @@ std::string Visitor::join(std::string_view prefix, std::string_view name) {
 
 void Visitor::operator()(std::string_view name, Tensor& parameter) {
   if (parameter.defined()) on_tensor(join(prefix_, name), parameter, Role::parameter);
+}
+
+void Visitor::running_statistic(std::string_view name, Tensor& statistic) {
+  if (statistic.defined()) on_tensor(join(prefix_, name), statistic, Role::running_statistic);
 }
 
 void Visitor::buffer(std::string_view name, Tensor& buffer, Flag persistent) {

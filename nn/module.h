@@ -45,6 +45,7 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
                                  const LoadOptions& options = {});
 
 /// Moves every tensor, and converts the floating ones. Each keeps its identity and its gradient.
+/// Running statistics become float32 in place of float16 or bfloat16.
 void to(ModuleRef module, Device device);
 void to(ModuleRef module, DType dtype);
 void to(ModuleRef module, Device device, DType dtype);

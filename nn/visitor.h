@@ -51,6 +51,9 @@ class Visitor {
   void operator()(std::string_view name, Tensor& parameter);
   /// A tensor that is not trained. Unless `persistent`, it stays out of the state dict.
   void buffer(std::string_view name, Tensor& buffer, Flag persistent = true);
+  /// A buffer that gathers small updates, which half precision would lose. Where `to` converts the
+  /// module to float16 or bfloat16, it becomes float32.
+  void running_statistic(std::string_view name, Tensor& statistic);
   /// The flag that says whether the module is training.
   void mode(bool& training) { on_mode(training); }
 
@@ -76,7 +79,7 @@ class Visitor {
   }
 
  protected:
-  enum class Role { parameter, buffer, transient_buffer };
+  enum class Role { parameter, buffer, transient_buffer, running_statistic };
 
   Visitor() = default;
   ~Visitor() = default;

@@ -223,3 +223,19 @@ TEST_CASE("layers refuse what they cannot take") {
   CHECK_THROWS_WITH(nn::GRU(2, 3)(zeros({4, 2, 2}), zeros({1, 1, 3})),
                     Contains("must be [1, 2, 3]"));
 }
+
+TEST_CASE("batch norm in half precision keeps its running statistics in float32") {
+  for (const DType dtype : {float16, bfloat16}) {
+    nn::BatchNorm1d norm(1, {.momentum = 0.01});
+    nn::to(norm, dtype);
+    CHECK(norm.weight.dtype() == dtype);
+    const Tensor x = tensor({{99.0}, {101.0}}).to(dtype);
+    for (int step = 0; step < 1000; ++step) norm(x);
+    CHECK(std::abs(norm.running_mean.item<double>() - 100) < 0.01);
+    CHECK(std::abs(norm.running_var.item<double>() - 2) < 0.01);
+    nn::eval(norm);
+    CHECK(allclose(norm(x), tensor({{-0.707}, {0.707}}).to(dtype), {.atol = 0.01}));
+    nn::to(norm, float64);
+    CHECK(norm.running_mean.dtype() == float64);
+  }
+}
