@@ -64,7 +64,8 @@ Tensor negative_log_likelihood(const char* op, const Tensor& log_probabilities,
     Shape spread = Shape::filled(table.ndim(), 1);
     spread[0] = by_class.numel();
     weights = where(counted, take(op, reshape(by_class, spread), {classes}, false), 0);
-    losses = std::move(losses) * weights;
+    // An ignored target stands for class 0, whose log-probability may be infinite.
+    losses = where(counted, std::move(losses), 0) * weights;
     if (smoothing > 0) weighted_table = weighted_table * by_class;
   }
   if (smoothing > 0)

@@ -116,3 +116,13 @@ TEST_CASE("DetectNan lets attention be masked by -inf") {
     CHECK(isfinite(grad(square(by_hand).sum() + y.sum(), {x})[0]).all().item<bool>());
   }
 }
+
+TEST_CASE("DetectNan lets a weighted loss ignore a target while class 0 is masked") {
+  const Tensor logits = zeros({2, 3}, {.requires_grad = true});
+  const DetectNan guard;
+  const Tensor masked = logits.masked_fill(arange(3) == 0, -INFINITY);
+  const Tensor loss = cross_entropy(masked, tensor({1, -100}), {.weight = ones({3})});
+  loss.backward();
+  CHECK(loss.item<double>() == doctest::Approx(std::log(2.0)));
+  CHECK(allclose(logits.grad(), tensor({{0.0, -0.5, 0.5}, {0.0, 0.0, 0.0}})));
+}
