@@ -7,6 +7,7 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/reductions.h>
 #include <spool/ops/support.h>
 #include <spool/ops/views.h>
@@ -42,7 +43,9 @@ Tensors narrowed(Tensors tensors, int64_t axis, int64_t start, int64_t length) {
 void add_blocks(const BlockFunction& f, Shape block, const Tensors& inputs, const Tensors& totals) {
   int64_t* const longest = std::max_element(block.begin(), block.end() - 1);
   if (*longest == 1 || checked_numel("cdist", block) <= block_size) {
-    const Tensors results = f(inputs);
+    Tensors wide;
+    for (const Tensor& x : inputs) wide.push_back(in_float32(x));
+    const Tensors results = f(wide);
     for (size_t i = 0; i < totals.size(); ++i) {
       if (results[i].defined()) totals[i].add_(results[i]);
     }
@@ -80,11 +83,13 @@ BlockFunction derivative_of(BlockFunction f, size_t count, std::vector<size_t> w
   };
 }
 
-/// The results of `f`, of these `shapes`, over all the `differences`. It saves only the inputs.
+/// The results of `f`, of these `shapes`, over all the `differences`. It saves only the inputs,
+/// and widens halves a block at a time.
 Tensors blockwise(const BlockFunction& f, const Shape& differences, const Tensors& inputs,
                   const std::vector<Shape>& shapes) {
   Tensors results;
-  for (const Shape& shape : shapes) results.push_back(zeros(shape, options_of(inputs[0])));
+  const TensorOptions options = {compute_type(inputs[0].dtype()), inputs[0].device()};
+  for (const Shape& shape : shapes) results.push_back(zeros(shape, options));
   {
     const NoGrad no_grad;
     Tensors values;
@@ -121,12 +126,13 @@ Tensor cdist(const Tensor& a, const Tensor& b, double p) {
   }
   if (!(p >= 0)) fail("cdist: p is {}; it must be 0 or more", p);
   const DType dtype = promote_types(a.dtype(), b.dtype());
-  Tensors points = {to(a, compute_type(dtype)).unsqueeze(-2),
-                    to(b, compute_type(dtype)).unsqueeze(-3)};
+  Tensors points = {to(a, dtype).unsqueeze(-2), to(b, dtype).unsqueeze(-3)};
   const Shape differences = broadcast_shapes("cdist", points[0].shape(), points[1].shape());
   const int64_t count = checked_numel("cdist", differences);
-  if (count == 0) return to(sum(points[0] - points[1], -1), dtype);
-  if (count <= block_size) return to(norm(points[0] - points[1], p, -1), dtype);
+  if (count == 0) return sum(points[0] - points[1], -1);
+  if (count <= block_size) {
+    return to(norm(in_float32(points[0]) - in_float32(points[1]), p, -1), dtype);
+  }
 
   // A small call does not mind a write to its inputs before the backward pass, so neither may this.
   if (is_recording(points)) points = {clone(points[0]), clone(points[1])};

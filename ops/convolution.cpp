@@ -21,6 +21,16 @@ Tensor backward_data(const Plan& plan, const Tensor& grad_y, const Tensor& weigh
 Tensor backward_weight(const Plan& plan, const Tensor& grad_y, const Tensor& x,
                        const Tensor& grad_bias = {});
 
+/// The dtype that a kernel reads `x` in, and gives its results in. The tape keeps `x` as it is. A
+/// GPU takes halves, for its tensor cores.
+DType kernel_dtype(const Tensor& x) {
+  return x.device().is_cpu() ? compute_type(x.dtype()) : x.dtype();
+}
+
+Tensor widened(const Tensor& x) {
+  return x.defined() && kernel_dtype(x) != x.dtype() ? x.detach().to(kernel_dtype(x)) : x;
+}
+
 void run(const Plan& plan, Pass pass, TensorList outputs, TensorList inputs) {
   kernel::Convolution kernel = plan.kernel;
   kernel.pass = pass;
@@ -29,17 +39,18 @@ void run(const Plan& plan, Pass pass, TensorList outputs, TensorList inputs) {
 }
 
 Tensor in_kernel_layout(const Tensor& weight) {
-  return weight.device().is_cpu() ? weight.contiguous() : channels_last(weight);
+  return weight.device().is_cpu() ? widened(weight).contiguous() : channels_last(weight);
 }
 
 Tensor forward(const Plan& plan, const Tensor& input, const Tensor& weight,
                const Tensor& bias = {}) {
   const Tensor x = channels_last(input);
-  const Tensor y = allocate_channels_last(
-      plan.op, {x.size(0), weight.size(0), plan.y_size[0], plan.y_size[1]}, x.dtype(), x.device());
+  const Tensor y =
+      allocate_channels_last(plan.op, {x.size(0), weight.size(0), plan.y_size[0], plan.y_size[1]},
+                             kernel_dtype(x), x.device());
   if (x.numel() > 0) {
     run(plan, Pass::forward, {y},
-        {x, in_kernel_layout(weight), bias.defined() ? bias.contiguous() : bias});
+        {widened(x), in_kernel_layout(weight), bias.defined() ? widened(bias).contiguous() : bias});
   } else if (bias.defined()) {
     launch_copy(plan.op, y, bias.reshape({bias.size(0), 1, 1}));
   } else {
@@ -67,9 +78,9 @@ Tensor backward_data(const Plan& plan, const Tensor& any_grad_y, const Tensor& w
   const int64_t channels = weight.size(1) * plan.kernel.groups;
   const Tensor grad_x =
       allocate_channels_last(plan.op, {grad_y.size(0), channels, plan.x_size[0], plan.x_size[1]},
-                             grad_y.dtype(), grad_y.device());
+                             kernel_dtype(grad_y), grad_y.device());
   if (grad_y.numel() > 0) {
-    run(plan, Pass::backward_data, {grad_x}, {grad_y, in_kernel_layout(weight)});
+    run(plan, Pass::backward_data, {grad_x}, {widened(grad_y), in_kernel_layout(weight)});
   } else {
     launch_fill(plan.op, grad_x, 0);
   }
@@ -91,10 +102,10 @@ Tensor backward_weight(const Plan& plan, const Tensor& any_grad_y, const Tensor&
   const Shape shape = {grad_y.size(1), x.size(1) / plan.kernel.groups, plan.kernel.height.size,
                        plan.kernel.width.size};
   const Tensor grad_weight = x.device().is_cpu()
-                                 ? allocate(plan.op, shape, x.dtype(), x.device())
+                                 ? allocate(plan.op, shape, kernel_dtype(x), x.device())
                                  : allocate_channels_last(plan.op, shape, x.dtype(), x.device());
   if (x.numel() > 0) {
-    run(plan, Pass::backward_weight, {grad_weight, grad_bias}, {grad_y, x});
+    run(plan, Pass::backward_weight, {grad_weight, grad_bias}, {widened(grad_y), widened(x)});
   } else {
     launch_fill(plan.op, grad_weight, 0);
   }
@@ -150,11 +161,6 @@ void check_sizes(const Plan& plan, const Tensor& images, int64_t out_channels) {
   }
 }
 
-/// A GPU takes halves as they are, for its tensor cores.
-Tensor widened(const Tensor& x) {
-  return x.defined() && x.device().is_cpu() ? x.to(compute_type(x.dtype())) : x;
-}
-
 Tensor convolve(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
                 const Tensor& bias, const ConvOptions& options) {
   const Sliding sliding(op, axes, x);
@@ -167,8 +173,7 @@ Tensor convolve(const char* op, int64_t axes, const Tensor& x, const Tensor& wei
                      image_size(images),
                      sliding.window_counts(image_size(images), slides)};
   check_sizes(plan, images, weight.size(0));
-  const Tensor y = forward(plan, widened(images), widened(axes == 2 ? weight : weight.unsqueeze(2)),
-                           widened(bias));
+  const Tensor y = forward(plan, images, axes == 2 ? weight : weight.unsqueeze(2), bias);
   return sliding.from_images(y.to(x.dtype()));
 }
 
@@ -205,8 +210,7 @@ Tensor convolve_transposed(const char* op, int64_t axes, const Tensor& x, const 
     images = pad(images, {0, plan.y_size[1] - given[1], 0, plan.y_size[0] - given[0]});
   }
 
-  Tensor y =
-      backward_data(plan, widened(images), widened(axes == 2 ? weight : weight.unsqueeze(2)));
+  Tensor y = backward_data(plan, images, axes == 2 ? weight : weight.unsqueeze(2));
   if (bias.defined()) y = std::move(y).add(bias.reshape({out_channels, 1, 1}));
   return sliding.from_images(y.to(x.dtype()));
 }

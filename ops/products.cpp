@@ -2,6 +2,7 @@
 #include <spool/backends/nan_guard.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/launch_product.h>
 #include <spool/ops/products.h>
 #include <spool/ops/reductions.h>
@@ -227,6 +228,15 @@ Tensor scaled(const Tensor& x, const Scalar& factor) {
   return x * factor;
 }
 
+/// Halves are scaled in float32, since their product alone may overflow where the result fits.
+Tensor scaled_product(const Tensor& a, const Tensor& b, const Scalar& alpha) {
+  const auto steps = [alpha](const Tensor& a, const Tensor& b) {
+    return scaled(product("addmm", {a}, {b}), alpha);
+  };
+  if (!holds_halves(a) || alpha.to<double>() == 1) return steps(a, b);
+  return with_halves_widened("addmm", float32, steps, a, b);
+}
+
 }  // namespace
 
 Tensor matmul(const Tensor& a, const Tensor& b) { return multiply("matmul", a, b); }
@@ -303,9 +313,12 @@ Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, const Scalar
   if (beta.to<double>() == 1 && alpha.to<double>() == 1 && is_row_of(input, b.size(1))) {
     return product("addmm", {a}, {b}, contiguous(input));
   }
-  Tensor result = scaled(product("addmm", {a}, {b}), alpha);
+  Tensor result = scaled_product(a, b, alpha);
   check_addend("addmm", input, result);
-  if (beta.to<double>() != 0) return std::move(result) + scaled(input, beta);
+  if (beta.to<double>() != 0) {
+    return to(std::move(result) + scaled(in_float32(input), beta), a.dtype());
+  }
+  result = to(result, a.dtype());
   // An empty slice adds nothing, NaN included, and still gives `input` its gradient of zeros.
   if (!is_recording({input})) return result;
   return std::move(result) + sum(narrow(unsqueeze(input, 0), 0, 0, 0));

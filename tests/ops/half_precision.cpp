@@ -335,6 +335,28 @@ TEST_CASE("halves: attention's backward pass drops the weights that its forward 
   CHECK(equal(grad(weights, {value}, {.grad_outputs = {value.detach()}})[0], weights.t()));
 }
 
+TEST_CASE("halves: convolutions and distances match float64") {
+  for (const DType dtype : halves) {
+    INFO(dtype);
+    const Tensors inputs = {normal({3, 4, 9, 9}, dtype), normal({4, 4, 3, 3}, dtype),
+                            normal({4}, dtype)};
+    check_against_float64([](const Tensors& t) { return conv2d(t[0], t[1], t[2]); }, inputs);
+    check_against_float64([](const Tensors& t) { return conv_transpose2d(t[0], t[1], t[2]); },
+                          inputs, 2);
+    check_against_float64([](const Tensors& t) { return cdist(t[0], t[1]); },
+                          {normal({300, 20}, dtype), normal({200, 20}, dtype)});
+  }
+}
+
+TEST_CASE("halves: addmm scales a product that float16 cannot hold") {
+  const Tensors inputs = {normal({3, 4}, float16), normal({3, 1000}, float16, 10),
+                          normal({1000, 4}, float16, 10)};
+  for (const double beta : {0.0, 0.5, 1.0}) {
+    check_against_float64([=](const Tensors& t) { return addmm(t[0], t[1], t[2], beta, 1e-3); },
+                          inputs);
+  }
+}
+
 TEST_CASE("what the tape keeps is no larger than the halves themselves") {
   const Tensor x = normal({4, 2, 64, 64}, bfloat16).requires_grad_();
   const Tensor rows = x.view({-1, 64});
@@ -350,6 +372,10 @@ TEST_CASE("what the tape keeps is no larger than the halves themselves") {
         1.2);
   CHECK(kept_by([&] { return softmax(x, -1); }, x) < 1.2);
   CHECK(kept_by([&] { return avg_pool2d(x, 2); }, x) < 0.4);
+  const Tensor filters = normal({2, 2, 1, 1}, bfloat16).requires_grad_();
+  CHECK(kept_by([&] { return conv2d(x, filters); }, x) < 2.2);
+  CHECK(kept_by([&] { return conv_transpose2d(x, filters); }, x) < 2.2);
+  CHECK(kept_by([&] { return cdist(rows, rows.narrow(0, 0, 16)); }, x) < 1.5);
   CHECK(kept_by([&] { return cross_entropy(rows, labels); }, x) < 0.2);
   CHECK(kept_by([&] { return cross_entropy(rows, labels, {.label_smoothing = 0.1}); }, x) < 0.2);
   CHECK(kept_by([&] { return binary_cross_entropy_with_logits(x, x); }, x) < 0.2);
