@@ -33,6 +33,14 @@ void add_in_place(const Tensor& total, const Tensor& grad) {
   launch("add", kernel::Map{formula::id<formula::Add>, compute}, {total}, {total, grad});
 }
 
+/// Like `is_sole_owner`, but the elements may have gaps between them, as those of a base may.
+bool is_unshared(const Tensor& grad) {
+  const TensorImpl& impl = impl_of(grad);
+  if (impl.base) return is_sole_owner(grad);
+  return impl.owners() == 1 && !impl.grad_owner && !impl.storage->is_borrowed() &&
+         impl.storage->owners() == 1;
+}
+
 }  // namespace
 
 Tensor constant_gradient(const Output& output, double value) {
@@ -61,7 +69,7 @@ void add_gradient(Tensor& total, Tensor grad) {
 Tensor owned_with_strides(Tensor grad, const Shape& strides) {
   const TensorImpl& impl = impl_of(grad);
   const bool keeps_no_history = !grad_enabled && current(grad).entry;
-  if (is_sole_owner(grad) && same_strides(impl.shape, impl.strides, strides) && !keeps_no_history) {
+  if (is_unshared(grad) && same_strides(impl.shape, impl.strides, strides) && !keeps_no_history) {
     unlink_view(grad);
     return grad;
   }

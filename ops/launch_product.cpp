@@ -11,6 +11,9 @@ namespace {
 
 using kernel::MatrixLayout;
 
+/// A copy of an operand may always have this many elements.
+constexpr int64_t least_budget = 1 << 18;
+
 /// The last two axes of a factor.
 struct Grid {
   explicit Grid(const Factor& x) {
@@ -139,6 +142,40 @@ void launch_pieces(const char* op, kernel::Matmul kernel, const Tensor& out, con
   launch(op, kernel, {out}, {left, right, bias});
 }
 
+/// How much of `axis` to pack at a time. A copy of an `x` whose elements share memory, as after
+/// `unfold`, could be far larger than the job.
+int64_t packing_step(const Tensor& x, int64_t axis, const Tensor& out) {
+  const int64_t size = x.size(axis);
+  if (has_blas_layout(x) || !overlaps_itself(shape_of(x), impl_of(x).strides)) return size;
+  // Each piece reads all of the other operand, so thinner ones would be slow.
+  constexpr int64_t least_step = 64;
+  return std::max(least_step, std::max(least_budget, out.numel()) / (x.numel() / size));
+}
+
+/// Fills `out` by blocks of rows or of columns and returns true, if an operand needs that.
+bool launch_blocks(const char* op, const Tensor& out, const Factor& a, const Factor& b,
+                   const Tensor& bias) {
+  for (const bool by_rows : {true, false}) {
+    const Factor& x = by_rows ? a : b;
+    const int64_t axis = by_rows != x.transposed ? -2 : -1;
+    const int64_t size = x.tensor.size(axis);
+    const int64_t step = packing_step(x.tensor, axis, out);
+    if (step >= size) continue;
+    for (int64_t start = 0; start < size; start += step) {
+      const auto piece = [&](const Tensor& whole, int64_t along) {
+        return whole.defined() ? piece_of(whole, along, start, std::min(step, size - start))
+                               : whole;
+      };
+      const Factor part = {piece(x.tensor, axis), x.transposed};
+      launch_copy(op, piece(out, by_rows ? -2 : -1),
+                  by_rows ? launch_product(op, part, b, bias)
+                          : launch_product(op, a, part, piece(bias, -1)));
+    }
+    return true;
+  }
+  return false;
+}
+
 [[gnu::noinline]] Tensor launch_batch(const char* op, const kernel::Matmul& kernel, const Factor& a,
                                       const Factor& b, const Tensor& bias) {
   Shape shape = broadcast_shapes(op, batch_shape(a.tensor), batch_shape(b.tensor));
@@ -152,7 +189,7 @@ void launch_pieces(const char* op, kernel::Matmul kernel, const Tensor& out, con
   }
   const Tensor left = unexpanded(a.tensor);
   const Tensor right = unexpanded(b.tensor);
-  constexpr int64_t least_budget = 1 << 18;
+  if (launch_blocks(op, out, {left, a.transposed}, {right, b.transposed}, bias)) return out;
   launch_pieces(op, kernel, out, {left, a.transposed}, {right, b.transposed}, bias,
                 std::max(least_budget, out.numel() + left.numel() + right.numel()));
   return out;

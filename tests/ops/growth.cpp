@@ -288,3 +288,33 @@ TEST_CASE("einsum and tensordot keep the intermediates of halves in float32") {
   CHECK(einsum("i,j->j", {many, small[0]})[0].item<double>() == 256);
   CHECK(tensordot(many, small[0].narrow(0, 0, 1), 1).item<double>() == 256);
 }
+
+TEST_CASE("filling the rows of a tensor with gaps costs each row once in backward") {
+  const auto cost = [](int64_t rows) {
+    const Tensor x = variable({rows, 8});
+    const Tensor filled = zeros({rows, 16}, {.device = x.device()}).narrow(1, 0, 8).detach();
+    for (int64_t i = 0; i < rows; ++i) filled[i].copy_(x[i] * i);
+    const int64_t bytes = bytes_moved([&] { filled.sum().backward(); });
+    CHECK(equal(x.grad(), arange(rows, {float32, x.device()}).unsqueeze(1).expand({rows, 8})));
+    return bytes;
+  };
+  CHECK(cost(400) < 5 * cost(100));
+}
+
+TEST_CASE("matmul packs overlapping windows a block at a time") {
+  // A copy of these windows would take 36 MB.
+  const Tensor windows = randn({6000}).unfold(0, 3000, 1);
+  const Tensor filter = randn({3000}, {.requires_grad = true});
+  check_peak(5, [&] { matmul(windows, filter).sum().backward(); });
+  check_peak(5, [&] { matmul(filter, windows.t()).sum().backward(); });
+
+  manual_seed(0);
+  const auto products = [](bool copies) {
+    return [copies](const Tensors& x) {
+      const Tensor view = x[0].unfold(0, 500, 1);
+      const Tensor rows = copies ? view.contiguous() : view;
+      return linear(x[1], rows, x[2]) + matmul(rows, x[1].mT()).mT();
+    };
+  };
+  check_same_function(products(false), products(true), {{1100}, {2, 3, 500}, {601}});
+}
