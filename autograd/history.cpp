@@ -6,11 +6,16 @@
 #include <spool/autograd/write.h>
 #include <spool/backends/launch.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/fork.h>
 #include <spool/tensor/make.h>
 
 namespace spool {
 namespace detail {
 namespace {
+
+/// Threads that only read a shared view may refresh it together.
+std::mutex refreshing;
+[[maybe_unused]] const int refreshing_survives_fork = unlock_after_fork<refreshing>();
 
 Edge edge_of(const Tensor& x) {
   if (!x.defined()) return {};
@@ -154,9 +159,7 @@ Placement placement_of(const Tensor& x) {
 }
 
 void refresh_view(const Tensor& view) {
-  // Threads that only read a shared view may get here together.
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(refreshing);
   TensorImpl& impl = impl_of(view);
   const uint32_t epoch = impl.base->epoch.load(std::memory_order_relaxed);
   if (impl.epoch.load(std::memory_order_relaxed) == epoch) return;

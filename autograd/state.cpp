@@ -6,6 +6,7 @@
 #include <spool/autograd/write.h>
 #include <spool/backends/nan_guard.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/fork.h>
 #include <spool/tensor/make.h>
 
 #include <optional>
@@ -16,6 +17,7 @@ namespace {
 
 /// Threads may give one tensor its hooks or its slot together.
 std::mutex publishing;
+[[maybe_unused]] const int publishing_survives_fork = unlock_after_fork<publishing>();
 
 void fit_slot(GradSlot& slot, const TensorImpl& impl) {
   slot.strides = dense_strides_like(impl.shape, impl.strides);

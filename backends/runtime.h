@@ -27,7 +27,7 @@ void wait_all();
 
 /// Sets how many threads an op on the CPU may use, for the whole process.
 void set_num_threads(int count);
-/// By default OpenMP's count, which OMP_NUM_THREADS sets.
+/// By default OMP_NUM_THREADS, or else the cores that the affinity mask and the CPU quota allow.
 int get_num_threads();
 
 MemoryStats memory_stats(Device device = Device::cpu());

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <memory>
+
 namespace spool::detail {
 
 /// Makes `fork` wait for a global mutex, so that no child inherits it locked by a thread that the
@@ -11,6 +13,12 @@ template <auto& mutex>
 int hold_during_fork() {
   constexpr auto unlock = [] { mutex.unlock(); };
   return pthread_atfork([] { mutex.lock(); }, unlock, unlock);
+}
+
+/// The same for a global mutex that guards no global state, which the child may simply unlock.
+template <auto& mutex>
+int unlock_after_fork() {
+  return pthread_atfork(nullptr, nullptr, [] { std::construct_at(&mutex); });
 }
 
 }  // namespace spool::detail

@@ -87,7 +87,7 @@ class Tensor {
   }
   /// The address, on the tensor's device, of the element at index 0 on every axis.
   void* data_ptr() const;
-  /// The same, checked against the dtype.
+  /// The same for a row-major tensor of T. It throws for any other.
   template <class T>
   T* data_ptr() const {
     return static_cast<T*>(typed_data(dtype_of<T>));

@@ -19,6 +19,14 @@ bool suits_onednn(const ConvolutionCall& call) {
       std::max({call.x->numel, call.y->numel, call.weight->numel}) > most_elements) {
     return false;
   }
+  // On AVX-512 it gets a weight's gradient wrong if a padded window is both strided and dilated.
+  const auto has_both = [](const kernel::Slide& slide) {
+    return slide.stride > 1 && slide.dilation > 1;
+  };
+  if (call.kernel.pass == Pass::backward_weight &&
+      (has_both(call.kernel.height) || has_both(call.kernel.width))) {
+    return false;
+  }
   // Below this the work takes far less time than making a primitive for a new shape.
   constexpr int64_t fewest_vector_products = 1 << 17;
   constexpr int64_t lanes = 16;

@@ -2,7 +2,6 @@
 #include <spool/backends/cpu/rounding.h>
 
 #include <algorithm>
-#include <limits>
 
 namespace spool::detail::cpu {
 namespace {
@@ -127,51 +126,82 @@ double multiplications(const ConvolutionCall& call) {
   return static_cast<double>(pixels) * static_cast<double>(call.weight->numel);
 }
 
-const View& sliced_operand(const ConvolutionCall& call) {
-  return call.kernel.pass == Pass::backward_data ? *call.x : *call.y;
-}
+/// The channels, in the steps that a slice is made of.
+class Slices {
+ public:
+  explicit Slices(const ConvolutionCall& call)
+      : call_(call),
+        cuts_x_(call.kernel.groups > 1 || call.kernel.pass == Pass::backward_data),
+        cuts_y_(call.kernel.groups > 1 || call.kernel.pass != Pass::backward_data),
+        units_(cuts_x_ && cuts_y_ ? call.kernel.groups : (cuts_x_ ? call.x : call.y)->shape[1]),
+        step_(ceil_div(channel_step, (cuts_y_ ? call.y : call.x)->shape[1] / units_)) {}
 
-/// Roughly the cycles of a share that has these fractions of the pixels and of the channels. Each
-/// share reorders its own weights, and a slice of the channels goes through a dense copy.
-double cost_of_share(const ConvolutionCall& call, double pixels, double channels) {
-  const auto sliced = static_cast<double>(sliced_operand(call).numel);
-  const auto other = static_cast<double>(call.x->numel + call.y->numel) - sliced;
-  const bool adds_parts = call.kernel.pass == Pass::backward_weight && pixels < 1;
-  return multiplications(call) / 32 * pixels * channels +
-         static_cast<double>(call.weight->numel) * channels * (adds_parts ? 3 : 2) +
-         other * pixels / 2 + (channels < 1 ? sliced * pixels * channels : 0);
-}
+  int64_t most_slices() const { return ceil_div(units_, step_); }
+
+  /// Roughly the cycles of a share of `slices`, with this fraction of the pixels. Each share
+  /// reorders its own weights, and a slice of an operand goes through a dense copy.
+  double cost_of_share(int64_t slices, double pixels) const {
+    const double fraction = static_cast<double>(width_of(slices)) / static_cast<double>(units_);
+    const auto moving = [&](const View& operand, bool is_cut) {
+      return static_cast<double>(operand.numel) * pixels *
+             (is_cut && slices > 1 ? 1.5 * fraction : 0.5);
+    };
+    const bool adds_parts = call_.kernel.pass == Pass::backward_weight && pixels < 1;
+    return multiplications(call_) / 32 * pixels * fraction +
+           static_cast<double>(call_.weight->numel) * fraction * (adds_parts ? 3 : 2) +
+           moving(*call_.x, cuts_x_) + moving(*call_.y, cuts_y_);
+  }
+
+  void add_shares(std::vector<Share>& shares, int64_t slices, const std::vector<Block>& blocks,
+                  int64_t part) const {
+    const int64_t width = width_of(slices);
+    for (int64_t first = 0; first < units_; first += width) {
+      const auto channels_of = [&](const View& operand, bool is_cut) -> Channels {
+        if (!is_cut) return {0, operand.shape[1]};
+        const int64_t each = operand.shape[1] / units_;
+        return {first * each, std::min(width, units_ - first) * each};
+      };
+      shares.push_back(
+          {blocks, channels_of(*call_.x, cuts_x_), channels_of(*call_.y, cuts_y_), part});
+    }
+  }
+
+ private:
+  int64_t width_of(int64_t slices) const {
+    return std::min(ceil_div(most_slices(), slices) * step_, units_);
+  }
+
+  const ConvolutionCall& call_;
+  bool cuts_x_;
+  bool cuts_y_;
+  /// The groups or, if there is only one, the channels.
+  int64_t units_;
+  int64_t step_;
+};
 
 }  // namespace
 
 std::vector<Share> split_convolution(const ConvolutionCall& call, int64_t threads) {
   const Lines lines(call);
+  const Slices channels(call);
   threads = static_cast<int64_t>(
       std::clamp(multiplications(call) / least_work, 1.0, static_cast<double>(threads)));
-  const int64_t channels = sliced_operand(call).shape[1];
-  const int64_t steps = call.kernel.groups == 1 ? ceil_div(channels, channel_step) : 1;
-
-  int64_t parts = 1;
-  int64_t slice = channels;
-  double least = std::numeric_limits<double>::infinity();
-  for (int64_t slices = 1; slices <= std::min(threads, steps); ++slices) {
-    const int64_t width = slices == 1 ? channels : ceil_div(steps, slices) * channel_step;
-    const int64_t count = std::min(threads / slices, lines.most_parts());
-    const double cost = cost_of_share(call, lines.longest_part(count),
-                                      static_cast<double>(width) / static_cast<double>(channels));
-    if (cost < least) {
-      least = cost;
-      parts = count;
-      slice = width;
-    }
+  // Each part has a copy of the weight, and together those must not dwarf the operands.
+  const int64_t most_parts =
+      std::min(lines.most_parts(), 2 + 4 * (call.x->numel + call.y->numel) / call.weight->numel);
+  const auto parts_for = [&](int64_t slices) { return std::min(threads / slices, most_parts); };
+  const auto cost_for = [&](int64_t slices) {
+    return channels.cost_of_share(slices, lines.longest_part(parts_for(slices)));
+  };
+  int64_t slices = 1;
+  for (int64_t count = 2; count <= std::min(threads, channels.most_slices()); ++count) {
+    if (cost_for(count) < cost_for(slices)) slices = count;
   }
 
   std::vector<Share> shares;
+  const int64_t parts = parts_for(slices);
   for (int64_t part = 0; part < parts; ++part) {
-    const std::vector<Block> blocks = lines.blocks_of(part, parts);
-    for (int64_t first = 0; first < channels; first += slice) {
-      shares.push_back({blocks, first, std::min(slice, channels - first), part});
-    }
+    channels.add_shares(shares, slices, lines.blocks_of(part, parts), part);
   }
   return shares;
 }

@@ -30,12 +30,18 @@ struct Block {
   int64_t y_pixel;
 };
 
+/// Consecutive channels of one operand.
+struct Channels {
+  int64_t first;
+  int64_t count;
+};
+
 /// One thread's work: some blocks, on a slice of the channels that the pass makes. Those are x's in
-/// backward_data, and otherwise y's.
+/// backward_data, and otherwise y's. With groups, a slice is whole groups of both.
 struct Share {
   std::vector<Block> blocks;
-  int64_t first_channel;
-  int64_t channels;
+  Channels x;
+  Channels y;
   /// Which part of the pixels its blocks are. The parts' weight gradients must be added up.
   int64_t part;
 };

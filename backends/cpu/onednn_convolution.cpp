@@ -36,18 +36,47 @@ void copy_runs(float* to, int64_t to_stride, const float* from, int64_t from_str
   }
 }
 
+/// Some channels of a block's pixels. oneDNN's fast kernels take only dense operands, so unless
+/// these are all the channels, `data` is a copy.
+class DenseSlice {
+ public:
+  DenseSlice(const View& operand, int64_t first_pixel, int64_t images, Extent size,
+             Channels channels)
+      : stride_(operand.shape[1]),
+        channels_(channels.count),
+        pixels_(images * size[0] * size[1]),
+        source_(operand.as<float>() + first_pixel * stride_ + channels.first),
+        copy_(is_copy() ? pixels_ * channels_ : 0) {}
+
+  float* data() const { return is_copy() ? copy_.data() : source_; }
+  void load() const {
+    if (is_copy()) copy_runs(copy_.data(), channels_, source_, stride_, pixels_, channels_);
+  }
+  void store() const {
+    if (is_copy()) copy_runs(source_, stride_, copy_.data(), channels_, pixels_, channels_);
+  }
+
+ private:
+  bool is_copy() const { return channels_ != stride_; }
+
+  int64_t stride_;
+  int64_t channels_;
+  int64_t pixels_;
+  float* source_;
+  Scratch<float> copy_;
+};
+
 /// Where a weight and its bias are, or their gradients.
 struct Weights {
   static Weights of(const ConvolutionCall& call) {
     return {call.weight->as<float>(), call.bias != nullptr ? call.bias->as<float>() : nullptr};
   }
 
-  /// The slice that starts at one of the channels that the pass makes.
-  Weights from_channel(const ConvolutionCall& call, int64_t channel) const {
-    const int64_t stride = call.kernel.pass == Pass::backward_data
-                               ? call.kernel.height.size * call.kernel.width.size
-                               : call.weight->numel / call.weight->shape[0];
-    return {weight + channel * stride, bias != nullptr ? bias + channel : nullptr};
+  Weights slice(const ConvolutionCall& call, const Share& share) const {
+    const int64_t area = call.kernel.height.size * call.kernel.width.size;
+    const int64_t column = call.kernel.groups == 1 ? share.x.first : 0;
+    return {weight + (share.y.first * call.weight->shape[1] + column) * area,
+            bias != nullptr ? bias + share.y.first : nullptr};
   }
 
   float* weight;
@@ -105,21 +134,22 @@ class Primitive {
 /// One pass over the blocks of one geometry and width of slice, ready to run on any thread.
 class BlockPass {
  public:
-  BlockPass(const ConvolutionCall& call, const Block::Geometry& geometry, int64_t channels)
-      : kernel_(call.kernel), geometry_(geometry), channels_(channels) {
-    const bool for_data = kernel_.pass == Pass::backward_data;
-    const int64_t groups = kernel_.groups;
-    x_channels_ = for_data ? channels : call.x->shape[1];
-    const int64_t y_channels = for_data ? call.y->shape[1] : channels;
+  BlockPass(const ConvolutionCall& call, const Share& share, const Block::Geometry& geometry)
+      : kernel_(call.kernel),
+        geometry_(geometry),
+        x_channels_(share.x.count),
+        y_channels_(share.y.count) {
+    const int64_t groups = std::max<int64_t>(1, kernel_.groups * y_channels_ / call.y->shape[1]);
     const kernel::Slide& down = kernel_.height;
     const kernel::Slide& across = kernel_.width;
 
-    dnnl::memory::dims weight = {y_channels / groups, x_channels_ / groups, down.size, across.size};
+    dnnl::memory::dims weight = {y_channels_ / groups, x_channels_ / groups, down.size,
+                                 across.size};
     dnnl::memory::dims strides = {call.weight->numel / call.weight->shape[0],
                                   down.size * across.size, across.size, 1};
     if (groups > 1) {
       weight.insert(weight.begin(), groups);
-      strides.insert(strides.begin(), call.weight->numel / groups);
+      strides.insert(strides.begin(), call.weight->numel / kernel_.groups);
     }
     plain_weight_ = {weight, dnnl::memory::data_type::f32, strides};
 
@@ -128,8 +158,8 @@ class BlockPass {
     const auto dims = [](const Extent& pair) { return dnnl::memory::dims{pair[0], pair[1]}; };
     shape_ = {describe({geometry.images, x_channels_, x_size[0], x_size[1]}, Layout::nhwc),
               describe(weight, Layout::any),
-              call.bias != nullptr ? describe({y_channels}, Layout::x) : dnnl::memory::desc(),
-              describe({geometry.images, y_channels, y_size[0], y_size[1]}, Layout::nhwc),
+              call.bias != nullptr ? describe({y_channels_}, Layout::x) : dnnl::memory::desc(),
+              describe({geometry.images, y_channels_, y_size[0], y_size[1]}, Layout::nhwc),
               dims(subsamples_x() ? Extent{1, 1} : Extent{down.stride, across.stride}),
               {down.dilation - 1, across.dilation - 1},
               dims(geometry.padding_before),
@@ -137,7 +167,7 @@ class BlockPass {
     if (kernel_.pass == Pass::forward) {
       const auto plan = onednn::convolution_forward(shape_);
       adopt(plan, plan.weights_desc());
-    } else if (for_data) {
+    } else if (kernel_.pass == Pass::backward_data) {
       const auto plan = onednn::convolution_backward_data(shape_);
       adopt(plan, plan.weights_desc());
     } else {
@@ -146,8 +176,8 @@ class BlockPass {
     }
   }
 
-  bool fits(const Block::Geometry& geometry, int64_t channels) const {
-    return geometry == geometry_ && channels == channels_;
+  bool fits(const Share& share, const Block::Geometry& geometry) const {
+    return geometry == geometry_ && share.x.count == x_channels_ && share.y.count == y_channels_;
   }
 
   /// `x` and `y` are dense, and the weight has the strides of the whole call's.
@@ -204,8 +234,8 @@ class BlockPass {
 
   kernel::Convolution kernel_;
   Block::Geometry geometry_;
-  int64_t channels_;
   int64_t x_channels_;
+  int64_t y_channels_;
   onednn::ConvolutionShape shape_;
   dnnl::memory::desc plain_weight_;
   dnnl::memory::desc blocked_weight_;
@@ -221,7 +251,7 @@ class Plan {
     for (const Share& share : shares_) {
       for (const Block& block : share.blocks) {
         if (pass_for(share, block) != nullptr) continue;
-        passes_.emplace_back(call, block.geometry, share.channels);
+        passes_.emplace_back(call, share, block.geometry);
       }
     }
   }
@@ -229,7 +259,7 @@ class Plan {
   void run(const ConvolutionCall& call) const {
     if (call.kernel.pass == Pass::backward_weight) return sum_weight_gradient(call);
     for_each_share([&](const Share& share) {
-      const Weights weights = Weights::of(call).from_channel(call, share.first_channel);
+      const Weights weights = Weights::of(call).slice(call, share);
       for (const Block& block : share.blocks) run_block(call, share, block, weights);
     });
   }
@@ -237,7 +267,7 @@ class Plan {
  private:
   const BlockPass* pass_for(const Share& share, const Block& block) const {
     const auto found = std::find_if(passes_.begin(), passes_.end(), [&](const BlockPass& pass) {
-      return pass.fits(block.geometry, share.channels);
+      return pass.fits(share, block.geometry);
     });
     return found != passes_.end() ? &*found : nullptr;
   }
@@ -252,23 +282,16 @@ class Plan {
 
   void run_block(const ConvolutionCall& call, const Share& share, const Block& block,
                  Weights weights) const {
-    const BlockPass& pass = *pass_for(share, block);
-    float* x = call.x->as<float>() + block.x_pixel * call.x->shape[1];
-    float* y = call.y->as<float>() + block.y_pixel * call.y->shape[1];
-    const bool for_data = call.kernel.pass == Pass::backward_data;
-    const int64_t all_channels = (for_data ? call.x : call.y)->shape[1];
-    if (share.channels == all_channels) return pass.run(x, weights, y);
-
-    // oneDNN's fast kernels take only dense operands.
-    const Extent size = for_data ? block.geometry.x_size : block.geometry.y_size;
-    const int64_t pixels = block.geometry.images * size[0] * size[1];
-    const int64_t channels = share.channels;
-    float* slice = (for_data ? x : y) + share.first_channel;
-    const Scratch<float> dense(pixels * channels);
-    const bool is_input = call.kernel.pass == Pass::backward_weight;
-    if (is_input) copy_runs(dense.data(), channels, slice, all_channels, pixels, channels);
-    pass.run(for_data ? dense.data() : x, weights, for_data ? y : dense.data());
-    if (!is_input) copy_runs(slice, all_channels, dense.data(), channels, pixels, channels);
+    const DenseSlice x(*call.x, block.x_pixel, block.geometry.images, block.geometry.x_size,
+                       share.x);
+    const DenseSlice y(*call.y, block.y_pixel, block.geometry.images, block.geometry.y_size,
+                       share.y);
+    const Pass pass = call.kernel.pass;
+    if (pass != Pass::backward_data) x.load();
+    if (pass != Pass::forward) y.load();
+    pass_for(share, block)->run(x.data(), weights, y.data());
+    if (pass == Pass::backward_data) x.store();
+    if (pass == Pass::forward) y.store();
   }
 
   /// The first part, and the first block of each, is written where the others are then added.
@@ -279,12 +302,12 @@ class Plan {
     for_each_share([&](const Share& share) {
       const Weights part =
           share.part == 0 ? Weights::of(call) : later_parts[share.part - 1].weights();
-      const Weights total = part.from_channel(call, share.first_channel);
+      const Weights total = part.slice(call, share);
       run_block(call, share, share.blocks[0], total);
       for (size_t i = 1; i < share.blocks.size(); ++i) {
-        const Term term(call, share.channels);
+        const Term term(call, share.y.count);
         run_block(call, share, share.blocks[i], term.weights());
-        term.add_to(total, 0, share.channels);
+        term.add_to(total, 0, share.y.count);
       }
     });
     if (later_parts.empty()) return;

@@ -16,7 +16,7 @@ using Task = void (*)(void* context, int64_t number);
 
 /// Runs the tasks numbered below `threads * tasks_each`. Thread t starts on the t-th run of
 /// `tasks_each`, so that it meets the same elements op after op, and then helps the others. Returns
-/// false, having run nothing, if another loop has the pool.
+/// false, having run nothing, if another loop has the pool or a thread cannot be started.
 bool try_run(int threads, int tasks_each, Task task, void* context);
 
 }  // namespace spool::detail::cpu::thread_pool

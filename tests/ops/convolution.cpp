@@ -36,13 +36,15 @@ struct DrawnConvolution {
       // Libraries have their own kernels for the square windows that models use.
       const bool is_square = axis == 1 && !is_1d && sampler.chance(0.75);
       const int64_t size =
-          is_square ? weight[2] : sampler.one_of({1, 1, 1, 1, 3, 3, 3, 2, 4, 5, 7});
+          is_square ? weight[2] : sampler.one_of({1, 1, 1, 1, 3, 3, 3, 2, 4, 5, 7, 11});
       weight[2 + axis] = size;
       options.stride[axis] = is_square ? options.stride[0] : sampler.one_of({1, 1, 1, 2, 2, 3});
-      options.dilation[axis] = sampler.chance(size > 1 ? 0.8 : 0.95) ? 1 : sampler.integer(2, 3);
+      options.dilation[axis] =
+          sampler.chance(size > 1 ? 0.65 : 0.95) ? 1 : sampler.size(2, 72 / size);
+      const int64_t reach = options.dilation[axis] * (size - 1) + 1;
       options.padding[axis] = sampler.chance(size > 1 ? 0.2 : 0.05)
-                                  ? sampler.integer(0, size + 1)
-                                  : sampler.one_of({0, 1}) * (size / 2);
+                                  ? sampler.integer(0, reach + 1)
+                                  : sampler.one_of<int64_t>({0, reach / 2, reach / 2, reach - 1});
     }
 
     const int64_t windows = draw_window_count(sampler);

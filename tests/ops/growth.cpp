@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tests/support/device.h"
+#include "tests/threads/support.h"
 
 using namespace spool;
 
@@ -97,6 +98,17 @@ std::string chain_equation(const std::vector<int64_t>& order) {
 }
 
 }  // namespace
+
+TEST_CASE("a convolution does not copy a large weight for each thread" *
+          doctest::skip(test::is_sanitized)) {
+  const test::ThreadCount count(16);
+  for (const int64_t groups : {1, 2}) {
+    const Tensor x = ones({16, 4096 * groups, 3, 3}).requires_grad_();
+    const Tensor weight = ones({64, 4096, 3, 3}).requires_grad_();  // 9.4 MB
+    check_peak(130,
+               [&] { conv2d(x, weight, {}, {.padding = 1, .groups = groups}).sum().backward(); });
+  }
+}
 
 TEST_CASE("a broadcast matmul makes no matrix for each item of the batch") {
   // One matrix of the larger operand for each item would take 50 MB or more in float32.

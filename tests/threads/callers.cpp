@@ -81,12 +81,24 @@ TEST_CASE("a child may run ops that another thread was running at the fork" *
   std::thread allocator([&] {
     while (!is_over) empty({1 << 14});
   });
+  const auto refreshes_a_view = [] {
+    const Tensor x = ones({4}).requires_grad_();
+    const Tensor doubled = x * 2;
+    const Tensor view = doubled.view({2, 2});
+    doubled.mul_(2);
+    view.sum().backward();
+    return x.grad().sum().item<float>() == 16;
+  };
+  std::thread tape([&] {
+    while (!is_over) refreshes_a_view();
+  });
   bool is_right = true;
-  for (int round = 0; round < 20 && is_right; ++round) {
-    is_right = holds_in_child([&] { return convolution.is_right(); });
+  for (int round = 0; round < 40 && is_right; ++round) {
+    is_right = holds_in_child([&] { return convolution.is_right() && refreshes_a_view(); });
   }
   is_over = true;
   planner.join();
   allocator.join();
+  tape.join();
   CHECK(is_right);
 }

@@ -36,6 +36,14 @@ TEST_CASE("a strided 1 x 1 convolution of few channels has the right gradients")
   }
 }
 
+TEST_CASE("a padded window that is both strided and dilated has the right gradients") {
+  manual_seed(0);
+  check_on_threads(checked_conv2d({32, 16, 1, 64}, {32, 16, 1, 7},
+                                  {.stride = {1, 2}, .padding = {0, 18}, .dilation = {1, 6}}));
+  check_on_threads(checked_conv2d({1, 8, 13, 43}, {200, 8, 3, 11},
+                                  {.stride = {1, 2}, .padding = {6, 20}, .dilation = {3, 2}}));
+}
+
 TEST_CASE("one image is cut into bands, whatever its windows") {
   manual_seed(0);
   Random random(1);
@@ -63,6 +71,8 @@ TEST_CASE("a large weight is cut by channels") {
   manual_seed(0);
   check_on_threads(checked_conv2d({1, 200, 7, 7}, {328, 200, 3, 3}, {.padding = 1}));
   check_on_threads(checked_conv2d({2, 515, 6, 6}, {257, 515, 1, 1}, {.stride = 2}));
+  check_on_threads(checked_conv2d({1, 300, 4, 4}, {360, 100, 3, 3}, {.padding = 1, .groups = 3}));
+  check_on_threads(checked_conv2d({1, 560, 3, 3}, {280, 80, 5, 5}, {.padding = 2, .groups = 7}));
 }
 
 TEST_CASE("a weight's gradient over millions of pixels does not drift") {
