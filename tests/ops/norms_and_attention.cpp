@@ -262,7 +262,8 @@ OP_ROWS("scaled_dot_product_attention") {
                            {{2, 1, 2, 5, 16}, {2, 1, 1, 3, 16}, {2, 1, 2, 3, 16}},
                            {{2, 70, 3}, {2, 67, 3}, {2, 67, 2}}},
                .dtypes = floating_dtypes,
-               .ulps = 32});
+               .ulps = 32,
+               .resizable = false});
   }
   for (const Input& mask : {Input{0, 1, bool_}, Input{}, Input{.differentiable = false}}) {
     check_row({.op =
@@ -275,7 +276,8 @@ OP_ROWS("scaled_dot_product_attention") {
                            {{2, 35, 2}, {2, 66, 2}, {2, 66, 1}, {2, 1, 66}}},
                .dtypes = floating_dtypes,
                .inputs = {{}, {}, {}, mask},
-               .ulps = 32});
+               .ulps = 32,
+               .resizable = false});
   }
 }
 

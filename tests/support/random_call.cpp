@@ -68,7 +68,13 @@ double root_mean_square(const Array& x) {
 
 constexpr int64_t enough_results = 64;
 
-double sum_error(DType dtype) { return dtype == float64 ? 1e-11 : 0x1p-13; }
+/// Equal terms all round the same way, so their error grows with their number.
+double sum_error(DType dtype, int64_t equal_terms) {
+  const double drift =
+      static_cast<double>(equal_terms) * epsilon_of(dtype == float64 ? float64 : float32) / 4;
+  return (dtype == float64 ? 1e-11 : 0x1p-13) + drift;
+}
+
 bool is_half(DType dtype) { return dtype == float16 || dtype == bfloat16; }
 double smallest_normal(DType dtype) { return dtype == float16 ? 0x1p-14 : 0x1p-126; }
 
@@ -76,7 +82,8 @@ double ratio(int64_t a, int64_t b) {
   return static_cast<double>(a) / static_cast<double>(std::max<int64_t>(b, 1));
 }
 
-Tolerance result_tolerance(const Row& row, const Array& expected, int64_t largest_input) {
+Tolerance result_tolerance(const Row& row, const Array& expected, int64_t largest_input,
+                           double error) {
   const DType dtype = expected.dtype;
   if (row.ulps == 0 || !is_floating_point(dtype)) return {};
   double scale = row.magnitude;
@@ -85,22 +92,21 @@ Tolerance result_tolerance(const Row& row, const Array& expected, int64_t larges
     const double terms = are_few ? ratio(largest_input, expected.numel()) : 1;
     scale = std::max(root_mean_square(expected), std::sqrt(std::max(terms, 1.0)));
   }
-  if (!is_half(dtype)) return {sum_error(dtype), scale};
-  return {row.half_ulps * epsilon_of(dtype) + sum_error(dtype),
-          std::max(std::min(scale, row.magnitude), smallest_normal(dtype)),
-          sum_error(dtype) * scale};
+  if (!is_half(dtype)) return {error, scale};
+  return {row.half_ulps * epsilon_of(dtype) + error,
+          std::max(std::min(scale, row.magnitude), smallest_normal(dtype)), error * scale};
 }
 
-Tolerance gradient_tolerance(const Row& row, DType dtype, const Array& standard,
-                             const Array& seed) {
+Tolerance gradient_tolerance(const Row& row, DType dtype, const Array& standard, const Array& seed,
+                             double error) {
   const double uses = ratio(seed.numel(), standard.numel());
   const double random_sum = root_mean_square(seed) * std::min(uses, std::sqrt(uses));
   double scale = root_mean_square(standard);
   if (standard.numel() < enough_results) scale = std::max(scale, 4 * random_sum);
   // A gradient may cancel everywhere, as that of a softmax over one element does.
-  const double cancelled = sum_error(dtype) / 4 * random_sum;
+  const double cancelled = error / 4 * random_sum;
   const double roundings = is_half(dtype) ? row.half_gradient_ulps * epsilon_of(dtype) : 0;
-  return {sum_error(dtype) + roundings, std::max(scale, smallest_normal(dtype)), cancelled};
+  return {error + roundings, std::max(scale, smallest_normal(dtype)), cancelled};
 }
 
 /// As `difference`, but a float16 that overflows counts as the largest one, since a sum near that
@@ -187,6 +193,12 @@ std::string RandomCall::find_problem() {
   }
 }
 
+int64_t RandomCall::largest_input() const {
+  int64_t largest = 0;
+  for (const Shape& shape : sample_) largest = std::max(largest, count_of(shape));
+  return largest;
+}
+
 Tensors RandomCall::operands(const Arrays& inputs) const {
   Tensors tensors;
   for (size_t i = 0; i < inputs.size(); ++i) tensors.push_back(to_tensor(inputs[i], layouts_[i]));
@@ -212,10 +224,9 @@ Tensor RandomCall::call(Tensors operands, const Array& expected) const {
 std::string RandomCall::check_result(const Tensor& result, const Array& expected) const {
   if (result.dtype() != expected.dtype)
     return format_message("the result is {}, not {}", result.dtype(), expected.dtype);
-  int64_t largest_input = 0;
-  for (const Shape& shape : sample_) largest_input = std::max(largest_input, count_of(shape));
-  const std::string problem = saturated_difference(to_array(result), expected,
-                                                   result_tolerance(row_, expected, largest_input));
+  const double error = sum_error(expected.dtype, equal_terms());
+  const std::string problem = saturated_difference(
+      to_array(result), expected, result_tolerance(row_, expected, largest_input(), error));
   return problem.empty() ? problem : "the result: " + problem;
 }
 
@@ -274,7 +285,8 @@ std::string RandomCall::check_with_gradients(const Arrays& inputs, const Array& 
         !gradients[v].defined() || gradients[v].dtype() != dtype_
             ? "it is missing or has another dtype"
             : saturated_difference(to_array(gradients[v]), totals[v],
-                                   gradient_tolerance(row_, dtype_, totals[v], seed));
+                                   gradient_tolerance(row_, dtype_, totals[v], seed,
+                                                      sum_error(dtype_, equal_terms())));
     if (!problem.empty())
       return format_message("the gradient of input {}: {}", variables_[v], problem);
   }

@@ -26,6 +26,9 @@ class RandomCall {
 
   std::string check_without_gradients(const Arrays& inputs, const Array& expected);
   std::string check_with_gradients(const Arrays& inputs, const Array& expected);
+  int64_t largest_input() const;
+  /// At most how many equal terms a sum has.
+  int64_t equal_terms() const { return values_ == Values::repeating ? largest_input() : 0; }
   Tensors operands(const Arrays& inputs) const;
   Tensor call(Tensors operands, const Array& expected) const;
   std::string check_result(const Tensor& result, const Array& expected) const;
