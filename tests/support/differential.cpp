@@ -90,23 +90,40 @@ void check_calls(Effort effort, const std::function<Row(Sampler&)>& draw) {
         format_message("call {} of \"{}\" with seed {}\n{}  replay: {}", number, test_case, seed,
                        call.description(), replay_command(test_case, number));
     std::string problem;
-    {
+    try {
       const CrashReport report(text);
       problem = call.find_problem();
+    } catch (const std::exception& error) {
+      problem = format_message("it threw \"{}\"", error.what());
     }
     ++calls_made;
     CHECK_MESSAGE(problem.empty(), problem, ", in ", text);
   }
 }
 
-/// As `Row::resizable` says. Neither an operand nor their broadcast has much over `elements()`.
-Sample resized(Sample sample, Sampler& sampler) {
-  std::map<int64_t, int64_t> repeats;
+/// For each size above 1, how many axes of a result might have it. Operands that broadcast share
+/// their axes, and a result of any others may have them all.
+std::map<int64_t, int64_t> axes_by_size(const Sample& sample) {
+  std::map<int64_t, int64_t> separate;
+  std::map<int64_t, int64_t> size_by_axis;
+  bool broadcasts = true;
   for (const Shape& shape : sample) {
-    for (const int64_t size : shape) {
-      if (size > 1) repeats[size] = std::max(repeats[size], std::ranges::count(shape, size));
+    for (int64_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] <= 1) continue;
+      ++separate[shape[axis]];
+      const auto entry = size_by_axis.try_emplace(axis - shape.size(), shape[axis]).first;
+      broadcasts = broadcasts && entry->second == shape[axis];
     }
   }
+  if (!broadcasts) return separate;
+  std::map<int64_t, int64_t> shared;
+  for (const auto& [axis, size] : size_by_axis) ++shared[size];
+  return shared;
+}
+
+/// As `Row::resizable` says. No operand or result has much over `elements()`.
+Sample resized(Sample sample, Sampler& sampler) {
+  const std::map<int64_t, int64_t> repeats = axes_by_size(sample);
   int64_t rank = 0;
   for (const auto& [size, count] : repeats) rank += count;
   const Shape drawn = sampler.shape(rank);

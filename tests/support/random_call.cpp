@@ -185,12 +185,8 @@ std::string RandomCall::find_problem() {
     form_ = Form::plain;
   }
   const ThreadCount count(threads_);
-  try {
-    return variables_.empty() ? check_without_gradients(inputs, expected)
-                              : check_with_gradients(inputs, expected);
-  } catch (const Error& error) {
-    return format_message("it threw \"{}\"", error.what());
-  }
+  return variables_.empty() ? check_without_gradients(inputs, expected)
+                            : check_with_gradients(inputs, expected);
 }
 
 int64_t RandomCall::largest_input() const {
