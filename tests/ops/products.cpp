@@ -1,6 +1,5 @@
 #include <doctest/doctest.h>
 #include <spool/spool.h>
-#include <spool/tensor/fail.h>
 
 #include <algorithm>
 #include <cmath>
@@ -12,7 +11,6 @@
 
 using namespace spool;
 using namespace spool::test;
-using detail::format_message;
 using doctest::Contains;
 
 namespace {
