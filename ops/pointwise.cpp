@@ -247,8 +247,8 @@ class Call {
       for (size_t i = 0; wanted != 0; ++i, wanted >>= 1) {
         if ((wanted & 1) == 0) continue;
         // The last derivative may reuse the gradient's buffer.
-        step.give(i, differentiate(op->derivatives[i], wanted == 1 ? std::move(grad) : Tensor(grad),
-                                   values));
+        step.give(i, differentiate(op->derivatives[i],
+                                   wanted == 1 ? std::exchange(grad, {}) : Tensor(grad), values));
       }
     };
     const auto kept = [&](size_t i) -> const Tensor& {

@@ -25,8 +25,7 @@ end=$((SECONDS + 10#${BASH_REMATCH[1]} * unit))
 # The instruction sets of spool and of oneDNN, which the seed chooses.
 instruction_sets=("avx512 ALL" "avx2 AVX2" "sse4 SSE41" "avx512 AVX512_CORE" "avx2 AVX2" "portable AVX")
 skipped=77
-# A call may have more threads than the machine has cores, so a thread that waits must sleep.
-export SPOOL_GUARD_MEMORY=1 OMP_WAIT_POLICY=${OMP_WAIT_POLICY:-passive}
+export SPOOL_GUARD_MEMORY=1
 
 calls=0 rounds=0 missed=()
 summarise() {

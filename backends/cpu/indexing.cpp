@@ -396,8 +396,8 @@ void run(const kernel::Scatter& kernel, const Operands& operands) {
   const View* const views[] = {&values, &lookup.rest(), &lookup.places()};
   LoopPlan<3> whole(values.shape, views, LoopPlan<3>::Order::row_major);
   follow_memory(whole, lookup.scale());
-  if (kernel.accumulate && is_half(values.dtype)) {
-    return add_halves(whole, views, lookup.scale(), lookup.choices());
+  if (kernel.accumulate && needs_wide_sums(whole, values.dtype, lookup.choices())) {
+    return add_in_wide_sums(whole, views, lookup.scale(), lookup.choices());
   }
 
   // Indices may repeat, so threads share out an axis of the table that is not indexed. Each element

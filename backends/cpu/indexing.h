@@ -40,8 +40,13 @@ void for_each_run(const LoopPlan<N>& plan, int64_t begin, int64_t end, const Bod
   }
 }
 
-/// A Scatter that accumulates float16 or bfloat16. `views` has a view for each Role. A place counts
-/// `scale` elements of the table, and there are at most `choices` different ones.
-void add_halves(const LoopPlan<3>& plan, const View* const* views, int64_t scale, int64_t choices);
+/// Whether a Scatter that accumulates would lose too much in its own dtype: always for halves, and
+/// for long float32 sums. There are at most `choices` different places.
+bool needs_wide_sums(const LoopPlan<3>& plan, DType dtype, int64_t choices);
+
+/// Such a Scatter. `views` has a view for each Role, and a place counts `scale` elements of the
+/// table.
+void add_in_wide_sums(const LoopPlan<3>& plan, const View* const* views, int64_t scale,
+                      int64_t choices);
 
 }  // namespace spool::detail::cpu

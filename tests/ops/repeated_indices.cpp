@@ -71,3 +71,15 @@ TEST_CASE("repeated indices: gradients agree with finite differences") {
   };
   check(add_in_brackets, {2, 3}, {4, 3});
 }
+
+TEST_CASE("a long float32 sum at one index does not drift on the CPU") {
+  for (const Shape& size :
+       {Shape{300'000, 2, 1}, Shape{300'000, 2, 20}, Shape{5'000'000, 9000, 1}}) {
+    CAPTURE(size);
+    const Tensor index = ones({1}, {.dtype = int64}).expand({size[0]});
+    const Tensor terms = full({1, size[2]}, 0.1).expand({size[0], size[2]});
+    const Tensor sums = zeros({size[1], size[2]}).index_add(0, index, terms);
+    CHECK(sums[0].abs().sum().item<double>() == 0);
+    CHECK(allclose(sums[1], full({size[2]}, 0.1 * static_cast<double>(size[0]))));
+  }
+}

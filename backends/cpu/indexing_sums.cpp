@@ -1,11 +1,12 @@
-// Scatter's sums for float16 and bfloat16. Only the entries that the indices reach get a float32
-// sum, so a few values cost little however large the table is.
+// Scatter's sums in a wider type than the table's. Only the entries that the indices reach get one,
+// so a few values cost little however large the table is.
 
 #include <spool/backends/cpu/convert.h>
 #include <spool/backends/cpu/indexing.h>
 #include <spool/backends/cpu/parallel.h>
 #include <spool/backends/cpu/rounding.h>
 #include <spool/backends/cpu/scratch.h>
+#include <spool/tensor/dispatch.h>
 
 #include <algorithm>
 #include <bit>
@@ -78,7 +79,7 @@ template <class To, class From>
   }
 }
 
-template <class T>
+template <class T, class Sum>
 void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, int64_t choices) {
   // Values meet only along the axes where the table stands still, so each position on the others
   // is a job of its own. Neighbours that share their places make one job, `width` at a time.
@@ -96,9 +97,9 @@ void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, in
   const int64_t grain = grain_for(term_count * width);
   parallel_for(jobs.count_from(0) * pieces, grain, [&](int64_t begin, int64_t end) {
     PlaceNumbers numbers(most);
-    const Scratch<float> memory(most * width);
-    float* const sums = memory.data();
-    float widened[max_width];
+    const Scratch<Sum> memory(most * width);
+    Sum* const sums = memory.data();
+    Sum widened[max_width];
     for (int64_t job = begin; job < end; ++job) {
       int64_t start[3];
       jobs.locate(0, job / pieces, start);
@@ -114,7 +115,7 @@ void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, in
           const int64_t place = chosen[offsets[places] + i * terms.strides[0][places]];
           const int64_t known = numbers.count();
           const int64_t number = numbers.number_of(place);
-          float* sum = sums + number * width;
+          Sum* sum = sums + number * width;
           if (number == known) convert_row(sum, 1, entries + place * scale, step[table], count);
           const T* term = values + offsets[plain] + i * terms.strides[0][plain];
           if (count == 1) {
@@ -136,8 +137,18 @@ void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, in
 
 }  // namespace
 
-void add_halves(const LoopPlan<3>& plan, const View* const* views, int64_t scale, int64_t choices) {
-  (views[plain]->dtype == float16 ? add_as<Float16> : add_as<BFloat16>)(plan, views, scale,
+bool needs_wide_sums(const LoopPlan<3>& plan, DType dtype, int64_t choices) {
+  if (dtype != float32) return is_half(dtype);
+  // A float32 sum drifts over many thousands of terms, and stops growing after 2^24.
+  const int64_t terms = axes_where(false, plan, 0).count_from(0);
+  return terms / 4096 >= choices || terms > (1 << 22);
+}
+
+void add_in_wide_sums(const LoopPlan<3>& plan, const View* const* views, int64_t scale,
+                      int64_t choices) {
+  const DType dtype = views[plain]->dtype;
+  if (dtype == float32) return add_as<float, double>(plan, views, scale, choices);
+  (dtype == float16 ? add_as<Float16, float> : add_as<BFloat16, float>)(plan, views, scale,
                                                                         choices);
 }
 
