@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tests/support/device.h"
-#include "tests/threads/support.h"
+#include "tests/support/thread_count.h"
 
 using namespace spool;
 using test::ThreadCount;

@@ -8,20 +8,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tests/support/thread_count.h"
+
 namespace spool::test {
 
 namespace {
 
 using detail::format_message;
-
-class ThreadCount {
- public:
-  explicit ThreadCount(int count) { set_num_threads(count); }
-  ~ThreadCount() { set_num_threads(before_); }
-
- private:
-  int before_ = get_num_threads();
-};
 
 DType draw_dtype(const DTypes& dtypes, Sampler& sampler) {
   // float32 has most of the tuned kernels.

@@ -8,16 +8,9 @@
 #include <functional>
 #include <vector>
 
+#include "tests/support/thread_count.h"
+
 namespace spool::test {
-
-class ThreadCount {
- public:
-  explicit ThreadCount(int count) { set_num_threads(count); }
-  ~ThreadCount() { set_num_threads(before_); }
-
- private:
-  int before_ = get_num_threads();
-};
 
 /// Runs `check` in a forked child. A child that hangs is killed, and so fails.
 inline bool holds_in_child(const std::function<bool()>& check) {
