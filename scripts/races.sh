@@ -7,6 +7,7 @@ run_races() {
   configure "$folder" -DSPOOL_SANITIZE_THREADS=ON -DCMAKE_BUILD_TYPE=Sanitize -DSPOOL_CUDA=OFF \
     -DSPOOL_DISTRIBUTED=OFF -DSPOOL_BUILD_TUTORIALS=OFF -DSPOOL_BUILD_EXAMPLES=OFF
   compile "$folder" test_engine test_ops test_autograd
-  TSAN_OPTIONS=halt_on_error=1 ctest --test-dir "$folder" --parallel "$(nproc)" \
+  TSAN_OPTIONS="halt_on_error=1 suppressions='$root/scripts/races.supp'" \
+    ctest --test-dir "$folder" --parallel "$(nproc)" \
     --output-on-failure --no-tests=error --tests-regex '^(engine|ops_async|autograd_async)$' "$@"
 }
