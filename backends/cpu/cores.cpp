@@ -93,6 +93,21 @@ int usable_cores() {
   return std::min(cores, cpu_quota().value_or(cores));
 }
 
+int openmp_thread_count() {
+#if defined(__linux__) && defined(KMP_VERSION_MAJOR)
+  // At a thread's first call in a process, LLVM's runtime gives it the mask that it saw at start.
+  thread_local pid_t called_in = 0;
+  if (called_in != getpid()) {
+    called_in = getpid();
+    const cpu_set_t mask = mask_of(pthread_self());
+    const int count = omp_get_max_threads();
+    if (!are_equal(mask_of(pthread_self()), mask)) sched_setaffinity(0, sizeof mask, &mask);
+    return count;
+  }
+#endif
+  return omp_get_max_threads();
+}
+
 #ifdef __linux__
 int current_core() { return sched_getcpu(); }
 

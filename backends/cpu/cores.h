@@ -19,6 +19,9 @@ int usable_cores();
 std::optional<int> cpu_quota(const std::string& membership = "/proc/self/cgroup",
                              const std::string& mount = "/sys/fs/cgroup");
 
+/// `omp_get_max_threads`, without the change that it may make to this thread's affinity mask.
+int openmp_thread_count();
+
 /// The core that this thread is on, or -1 if the system does not say.
 int current_core();
 

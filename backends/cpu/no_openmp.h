@@ -1,6 +1,7 @@
 #pragma once
 
 #include <omp.h>
+#include <spool/backends/cpu/cores.h>
 
 namespace spool::detail::cpu {
 
@@ -16,7 +17,7 @@ class NoOpenMP {
   NoOpenMP& operator=(const NoOpenMP&) = delete;
 
  private:
-  int callers_count_ = omp_get_max_threads();
+  int callers_count_ = openmp_thread_count();
 };
 
 }  // namespace spool::detail::cpu

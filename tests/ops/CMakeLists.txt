@@ -6,7 +6,11 @@ foreach(isa avx512 avx2 sse4 portable)
 endforeach()
 spool_add_variant(ops no_lending SPOOL_BUFFER_LENDING=0)
 spool_add_variant(ops cuda SPOOL_TEST_DEVICE=cuda)
-spool_add_variant(ops async SPOOL_TEST_ASYNC=1 "--test-case-exclude=*2^31*")
+# Under ThreadSanitizer, these large products would take longer than all the rest.
+if(SPOOL_SANITIZE_THREADS)
+  set(too_slow --source-file-exclude=*growth.cpp)
+endif()
+spool_add_variant(ops async SPOOL_TEST_ASYNC=1 "--test-case-exclude=*2^31*" ${too_slow})
 
 # The quick differential test, with another seed for each instruction set.
 if(SPOOL_SANITIZE)

@@ -121,6 +121,17 @@ TEST_CASE("a worker that alone is pinned stays pinned, and one that is not keeps
   }
 }
 
+TEST_CASE("a pinned thread of the program stays pinned when it calls oneDNN") {
+  const auto convolve = [] { conv2d(ones({4, 32, 16, 16}), ones({32, 32, 3, 3})); };
+  convolve();
+  const int core = cores_of(0).back();
+  std::thread([&] {
+    pin(0, core);
+    convolve();
+    CHECK(cores_of(0) == std::vector{core});
+  }).join();
+}
+
 TEST_CASE("workers get the process's cores, even from a pinned thread") {
   CHECK(holds_in_child([] {
     set_num_threads(2);
