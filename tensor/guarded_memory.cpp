@@ -1,4 +1,5 @@
 #include <spool/tensor/guarded_memory.h>
+#include <spool/tensor/rounding.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -14,8 +15,6 @@ namespace {
 
 /// Not 0xFF, so that copying unwritten elements out of bounds shows too.
 constexpr int guard_byte = 0xFD;
-
-constexpr int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 /// A mapping is a guard page, `usable` bytes with the block at `lead` in them, and a guard page.
 struct Mapping {

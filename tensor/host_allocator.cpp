@@ -6,6 +6,7 @@
 #include <spool/tensor/fork.h>
 #include <spool/tensor/guarded_memory.h>
 #include <spool/tensor/pool.h>
+#include <spool/tensor/rounding.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -21,8 +22,6 @@ constexpr int64_t page = 4096;
 constexpr int64_t huge_page = int64_t{2} << 20;
 constexpr int64_t most_cached_bytes = int64_t{1} << 30;
 constexpr size_t most_cached_blocks = 1024;
-
-constexpr int64_t round_up(int64_t bytes, int64_t unit) { return (bytes + unit - 1) & -unit; }
 
 /// A sanitizer and the guards both need blocks that are exact and not reused.
 bool caches_blocks() { return caches_memory && !guards_memory(); }

@@ -1,5 +1,5 @@
 #include <spool/backends/cpu/convolution_split.h>
-#include <spool/backends/cpu/rounding.h>
+#include <spool/tensor/rounding.h>
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #include <omp.h>
 #include <sched.h>
 #include <spool/backends/cpu/cores.h>
-#include <spool/backends/cpu/rounding.h>
+#include <spool/tensor/rounding.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -2,7 +2,7 @@
 
 // One matrix product over raw memory, for T of float or double.
 
-#include <spool/backends/cpu/rounding.h>
+#include <spool/tensor/rounding.h>
 
 #include <cstdint>
 

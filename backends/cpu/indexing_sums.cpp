@@ -4,9 +4,9 @@
 #include <spool/backends/cpu/convert.h>
 #include <spool/backends/cpu/indexing.h>
 #include <spool/backends/cpu/parallel.h>
-#include <spool/backends/cpu/rounding.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/tensor/dispatch.h>
+#include <spool/tensor/rounding.h>
 
 #include <algorithm>
 #include <bit>

@@ -2,7 +2,6 @@
 // rows of one type.
 
 #include <spool/backends/cpu/kernels.h>
-#include <spool/backends/cpu/rounding.h>
 #include <spool/backends/cpu/row_kernel.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/tiles.h>
@@ -10,6 +9,7 @@
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/rounding.h>
 
 #include <cstring>
 #include <optional>

@@ -4,10 +4,10 @@
 
 #include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/parallel.h>
-#include <spool/backends/cpu/rounding.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/staged.h>
 #include <spool/backends/kernels/normalization.h>
+#include <spool/tensor/rounding.h>
 
 #include <algorithm>
 #include <cmath>

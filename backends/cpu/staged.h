@@ -1,9 +1,9 @@
 #pragma once
 
 #include <spool/backends/cpu/convert.h>
-#include <spool/backends/cpu/rounding.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/tensor/dispatch.h>
+#include <spool/tensor/rounding.h>
 #include <spool/tensor/view.h>
 
 #include <algorithm>

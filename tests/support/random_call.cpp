@@ -3,6 +3,7 @@
 #include <spool/autograd/backward.h>
 #include <spool/backends/runtime.h>
 #include <spool/ops/shaping.h>
+#include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
@@ -15,6 +16,7 @@ namespace spool::test {
 namespace {
 
 using detail::format_message;
+using detail::is_half;
 
 DType draw_dtype(const DTypes& dtypes, Sampler& sampler) {
   // float32 has most of the tuned kernels.
@@ -68,7 +70,6 @@ double sum_error(DType dtype, int64_t equal_terms) {
   return (dtype == float64 ? 1e-11 : 0x1p-13) + drift;
 }
 
-bool is_half(DType dtype) { return dtype == float16 || dtype == bfloat16; }
 double smallest_normal(DType dtype) { return dtype == float16 ? 0x1p-14 : 0x1p-126; }
 
 double ratio(int64_t a, int64_t b) {
