@@ -26,7 +26,7 @@ include(cmake/dependencies.cmake)
 include(cmake/options.cmake)
 
 # In dependency order: a folder includes only from those before it.
-set(SPOOL_FOLDERS tensor backends autograd ops io nn)
+set(SPOOL_FOLDERS tensor backends runtime autograd ops io nn)
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/spool)
 foreach(folder IN LISTS SPOOL_FOLDERS)
@@ -35,7 +35,8 @@ foreach(folder IN LISTS SPOOL_FOLDERS)
 endforeach()
 
 list(TRANSFORM SPOOL_FOLDERS APPEND /*.cpp OUTPUT_VARIABLE patterns)
-file(GLOB sources CONFIGURE_DEPENDS ${patterns} backends/cpu/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+list(FILTER sources EXCLUDE REGEX "/backends/cuda/[^/]+/[^/]+$")
 add_library(spool ${sources})
 add_library(spool::spool ALIAS spool)
 target_compile_features(spool PUBLIC cxx_std_20)
@@ -54,7 +55,7 @@ spool_tune(spool)
 spool_precompile(spool)
 if(SPOOL_SANITIZE OR SPOOL_SANITIZE_THREADS)
   # Optimising instrumented code takes three times as long, and pays only in the kernels.
-  file(GLOB kernels backends/cpu/*.cpp)
+  file(GLOB_RECURSE kernels backends/cpu/*.cpp)
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
 endif()
 

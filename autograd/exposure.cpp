@@ -1,5 +1,5 @@
 #include <spool/autograd/exposure.h>
-#include <spool/backends/launch.h>
+#include <spool/runtime/launch.h>
 
 #include <algorithm>
 #include <cstdlib>

@@ -9,7 +9,7 @@
 //
 // A GPU's memory has no checksums, since each would wait for the device.
 
-#include <spool/tensor/storage.h>
+#include <spool/tensor/memory/storage.h>
 #include <spool/tensor/tensor.h>
 
 #include <cstdint>

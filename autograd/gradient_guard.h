@@ -1,7 +1,7 @@
 #pragma once
 
 #include <spool/autograd/entry.h>
-#include <spool/backends/nan_guard.h>
+#include <spool/runtime/nan_guard.h>
 
 #include <vector>
 

@@ -1,8 +1,8 @@
 #include <spool/autograd/gradient_math.h>
 #include <spool/autograd/history.h>
-#include <spool/backends/formulas.h>
 #include <spool/backends/kernels/elementwise.h>
-#include <spool/backends/launch.h>
+#include <spool/backends/math/formulas.h>
+#include <spool/runtime/launch.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>

@@ -1,6 +1,6 @@
 #include <spool/autograd/gradient_sum.h>
 #include <spool/autograd/history.h>
-#include <spool/backends/launch.h>
+#include <spool/runtime/launch.h>
 #include <spool/tensor/make.h>
 
 namespace spool::detail {

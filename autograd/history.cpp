@@ -4,7 +4,7 @@
 #include <spool/autograd/history.h>
 #include <spool/autograd/parts.h>
 #include <spool/autograd/write.h>
-#include <spool/backends/launch.h>
+#include <spool/runtime/launch.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/fork.h>
 #include <spool/tensor/make.h>

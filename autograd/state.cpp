@@ -4,7 +4,7 @@
 #include <spool/autograd/history.h>
 #include <spool/autograd/hooks.h>
 #include <spool/autograd/write.h>
-#include <spool/backends/nan_guard.h>
+#include <spool/runtime/nan_guard.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/fork.h>
 #include <spool/tensor/make.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <spool/tensor/allocator.h>
+#include <spool/tensor/memory/allocator.h>
 #include <spool/tensor/view.h>
 
 #include <cstddef>

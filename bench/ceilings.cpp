@@ -9,8 +9,8 @@
 #define HWY_TARGET_INCLUDE "ceilings.cpp"
 #include <benchmark/benchmark.h>
 #include <omp.h>
-#include <spool/backends/cpu/fixed_width.h>
 #include <spool/backends/cpu/isa.h>
+#include <spool/backends/cpu/simd/fixed_width.h>
 #include <sys/mman.h>
 
 #include <algorithm>

@@ -4,7 +4,7 @@
 #include <spool/distributed/data_loader.h>
 #include <spool/distributed/fingerprint.h>
 #include <spool/distributed/job.h>
-#include <spool/ops/generator.h>
+#include <spool/ops/random/generator.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <spool/distributed/collectives.h>
-#include <spool/nn/data_loader.h>
+#include <spool/nn/data/data_loader.h>
 
 #include <cstdint>
 #include <functional>

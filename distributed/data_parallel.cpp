@@ -9,7 +9,7 @@
 #include <spool/distributed/weight_check.h>
 #include <spool/nn/inventory.h>
 #include <spool/ops/creation.h>
-#include <spool/ops/elementwise.h>
+#include <spool/ops/elementwise/elementwise.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/layout.h>
 

@@ -1,7 +1,7 @@
 #include <spool/autograd/gradient_math.h>
 #include <spool/distributed/held_gradients.h>
 #include <spool/distributed/job.h>
-#include <spool/ops/elementwise.h>
+#include <spool/ops/elementwise/elementwise.h>
 #include <spool/tensor/make.h>
 
 #include <utility>

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
-#include <spool/backends/cpu/cores.h>
-#include <spool/backends/runtime.h>
+#include <spool/backends/cpu/threads/cores.h>
 #include <spool/distributed/job.h>
+#include <spool/runtime/runtime.h>
 #include <spool/tensor/fail.h>
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 #include <spool/autograd/history.h>
 #include <spool/distributed/fingerprint.h>
 #include <spool/distributed/shared_leaves.h>
-#include <spool/nn/optim_core.h>
+#include <spool/nn/optim/core.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>

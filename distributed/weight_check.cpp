@@ -2,9 +2,9 @@
 #include <spool/distributed/fingerprint.h>
 #include <spool/distributed/transfers.h>
 #include <spool/distributed/weight_check.h>
-#include <spool/ops/elementwise.h>
+#include <spool/ops/elementwise/elementwise.h>
 #include <spool/tensor/fail.h>
-#include <spool/tensor/storage.h>
+#include <spool/tensor/memory/storage.h>
 
 #include <algorithm>
 #include <limits>

@@ -1,6 +1,6 @@
-#include <spool/io/extensions.h>
 #include <spool/io/files.h>
-#include <spool/io/formats.h>
+#include <spool/io/formats/formats.h>
+#include <spool/io/fs/extensions.h>
 #include <spool/io/text.h>
 #include <spool/tensor/fail.h>
 

@@ -1,10 +1,10 @@
 #include <spool/autograd/exposure.h>
-#include <spool/backends/launch.h>
-#include <spool/backends/runtime.h>
 #include <spool/io/interchange.h>
 #include <spool/ops/creation.h>
+#include <spool/runtime/launch.h>
+#include <spool/runtime/runtime.h>
 #include <spool/tensor/fail.h>
-#include <spool/tensor/storage.h>
+#include <spool/tensor/memory/storage.h>
 
 namespace spool::detail {
 namespace {

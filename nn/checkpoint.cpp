@@ -1,5 +1,5 @@
-#include <spool/io/extensions.h>
 #include <spool/io/files.h>
+#include <spool/io/fs/extensions.h>
 #include <spool/nn/checkpoint.h>
 #include <spool/ops/creation.h>
 #include <spool/tensor/fail.h>

@@ -4,7 +4,7 @@
 // do.
 
 #include <spool/nn/module.h>
-#include <spool/ops/random.h>
+#include <spool/ops/random/random.h>
 
 #include <functional>
 #include <string>

@@ -1,9 +1,9 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/nn/inventory.h>
 #include <spool/nn/module.h>
-#include <spool/ops/elementwise.h>
+#include <spool/ops/elementwise/elementwise.h>
 #include <spool/tensor/fail.h>
-#include <spool/tensor/storage.h>
+#include <spool/tensor/memory/storage.h>
 
 #include <unordered_map>
 #include <unordered_set>

@@ -1,7 +1,7 @@
 #include <spool/backends/kernels/elementwise.h>
-#include <spool/backends/nan_guard.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/support.h>
+#include <spool/runtime/nan_guard.h>
 
 #include <cmath>
 

@@ -1,5 +1,5 @@
 #include <spool/autograd/record.h>
-#include <spool/ops/derivatives.h>
+#include <spool/ops/derivatives/derivatives.h>
 #include <spool/ops/half_precision.h>
 
 namespace spool::detail {

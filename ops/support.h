@@ -3,7 +3,7 @@
 // What the files that define ops have in common: check, launch, record.
 
 #include <spool/autograd/record.h>
-#include <spool/backends/launch.h>
+#include <spool/runtime/launch.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/index.h>

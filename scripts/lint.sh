@@ -18,7 +18,7 @@ echo "clang-format"
 sources '*.h' '*.cpp' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werror
 
 echo "layering"
-later=(tensor backends autograd ops io nn distributed)
+later=(tensor backends runtime autograd ops io nn distributed)
 while ((${#later[@]} > 1)); do
   folder=${later[0]}
   later=("${later[@]:1}")
@@ -45,7 +45,7 @@ optional() {
   echo "skipped, for want of $dependency: $*"
   tidied+=("${@/#/:!}")
 }
-optional "the CUDA toolkit" backends/cuda/native/
+optional "the CUDA toolkit" backends/cuda/vendor/
 optional MPI distributed/ tests/distributed/ 'tutorials/13_*'
 optional Octave bindings/octave/
 optional Eigen bench/eigen.cpp

@@ -3,8 +3,8 @@
 // Tensors over storage that exists already. None of these carries any history.
 
 #include <spool/tensor/layout.h>
-#include <spool/tensor/pool.h>
-#include <spool/tensor/storage.h>
+#include <spool/tensor/memory/pool.h>
+#include <spool/tensor/memory/storage.h>
 #include <spool/tensor/tensor.h>
 
 namespace spool::detail {

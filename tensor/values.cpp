@@ -3,7 +3,7 @@
 #include <spool/tensor/device.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
-#include <spool/tensor/pool.h>
+#include <spool/tensor/memory/pool.h>
 #include <spool/tensor/scalar.h>
 
 #include <cmath>

@@ -22,9 +22,10 @@ add_executable(spool_test_headers EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/n
 target_link_libraries(spool_test_headers PRIVATE spool_test_support)
 spool_precompile(spool_test_headers <doctest/doctest.h> <spool/spool.h>)
 
-# One program, test_<folder>, from the sources in tests/<folder>.
+# One program, test_<folder>, from the sources in the calling folder and in the named subfolders.
 function(spool_add_tests folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*.cpp)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp ${patterns})
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE spool_test_support)
   spool_set_warnings(test_${folder})
@@ -48,7 +49,7 @@ function(spool_add_variant folder variant settings)
     SKIP_RETURN_CODE 77)
 endfunction()
 
-file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt)
+file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt backends/*/CMakeLists.txt)
 foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)
   add_subdirectory(${folder})

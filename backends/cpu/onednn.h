@@ -2,7 +2,7 @@
 
 // The calls into oneDNN. What differs between its versions 2.6 and 3 stays in this header.
 
-#include <spool/backends/cpu/no_openmp.h>
+#include <spool/backends/cpu/threads/no_openmp.h>
 #include <spool/tensor/fail.h>
 
 #include <cstdint>

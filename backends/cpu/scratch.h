@@ -1,6 +1,6 @@
 #pragma once
 
-#include <spool/tensor/storage.h>
+#include <spool/tensor/memory/storage.h>
 
 #include <cstdint>
 

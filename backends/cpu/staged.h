@@ -1,6 +1,6 @@
 #pragma once
 
-#include <spool/backends/cpu/convert.h>
+#include <spool/backends/cpu/elementwise/convert.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/rounding.h>

@@ -1,7 +1,7 @@
-#include <spool/backends/cpu/prefetch.h>
+#include <spool/backends/cpu/simd/prefetch.h>
 #include <spool/backends/cpu/workspace.h>
-#include <spool/tensor/guarded_memory.h>
-#include <spool/tensor/pool.h>
+#include <spool/tensor/memory/guarded_memory.h>
+#include <spool/tensor/memory/pool.h>
 
 #include <new>
 

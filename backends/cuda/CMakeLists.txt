@@ -31,8 +31,8 @@ foreach(group map_kernels other_kernels)
   file(CONFIGURE OUTPUT ${group}.cu CONTENT "${includes}")
 endforeach()
 
-file(GLOB native_sources CONFIGURE_DEPENDS native/*.cpp native/*.cu)
-spool_add_gpu_plugin(spool_cuda ${native_sources}
+file(GLOB vendor_sources CONFIGURE_DEPENDS vendor/*.cpp vendor/*.cu)
+spool_add_gpu_plugin(spool_cuda ${vendor_sources}
   ${CMAKE_CURRENT_BINARY_DIR}/map_kernels.cu ${CMAKE_CURRENT_BINARY_DIR}/other_kernels.cu)
 target_include_directories(spool_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(spool_cuda PRIVATE ${CMAKE_DL_LIBS})

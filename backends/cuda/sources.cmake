@@ -1,7 +1,7 @@
-# What the CUDA backend and its emulation in tests/cuda have in common.
+# What the CUDA backend and its emulation in tests/backends/cuda have in common.
 
 file(GLOB SPOOL_GPU_KERNELS CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/*.cpp)
-file(GLOB SPOOL_GPU_RUNTIME CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
+file(GLOB SPOOL_GPU_RUNTIME CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/runtime/*.cpp)
 
 # A plugin links nothing of libspool's, so it has its own copy of Shape's few functions.
 function(spool_add_gpu_plugin target)

@@ -4,7 +4,7 @@
 
 namespace spool::detail::kernel {
 
-/// Updates a parameter in one pass, by a formula of backends/optimizer_formulas.h.
+/// Updates a parameter in one pass, by a formula of backends/math/optimizer_formulas.h.
 ///
 /// out(0) is the parameter and out(1)... are the method's `state_count` states; all are read and
 /// written. in(0) is the gradient. All are dense with one layout, so they are walked as flat

@@ -5,7 +5,7 @@
 namespace spool::detail::kernel {
 
 /// Fills a contiguous output with draws: element i is `philox::element<T>(kernel, i)`, which
-/// backends/philox.h defines. For `dropout` alone there is an input, contiguous and like the
+/// backends/math/philox.h defines. For `dropout` alone there is an input, contiguous and like the
 /// output, and out[i] = in[i] * that element, multiplied in float32 or float64.
 struct Random {
   enum class Distribution : uint8_t {

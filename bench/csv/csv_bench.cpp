@@ -3,7 +3,7 @@
 //   csv_bench write FILE ROWS   writes a synthetic table
 //   csv_bench load FILE         prints seconds, peak bytes above idle, rows, columns and a checksum
 
-#include <spool/io/preprocessor.h>
+#include <spool/io/preprocess/preprocessor.h>
 #include <sys/resource.h>
 
 #include <chrono>

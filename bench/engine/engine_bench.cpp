@@ -1,6 +1,6 @@
 // Times the asynchronous engine, and prints each figure beside its target.
 
-#include <spool/backends/cpu/cores.h>
+#include <spool/backends/cpu/threads/cores.h>
 #include <spool/spool.h>
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-#include <spool/ops/indexing.h>
+#include <spool/ops/index/indexing.h>
 
 #include "spool_mex.h"
 

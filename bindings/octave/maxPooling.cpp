@@ -1,5 +1,5 @@
-#include <spool/ops/elementwise.h>
-#include <spool/ops/pooling.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/nn/pooling.h>
 
 #include <algorithm>
 

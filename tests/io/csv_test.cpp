@@ -1,4 +1,4 @@
-#include <spool/backends/runtime.h>
+#include <spool/runtime/runtime.h>
 #include <tests/io/support.h>
 
 #include <clocale>

@@ -1,7 +1,7 @@
-#include <spool/backends/runtime.h>
 #include <spool/dlpack.h>
 #include <spool/io/files.h>
 #include <spool/ops/creation.h>
+#include <spool/runtime/runtime.h>
 #include <spool/tensor/index.h>
 #include <sys/resource.h>
 #include <sys/stat.h>

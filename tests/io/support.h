@@ -1,7 +1,7 @@
 #pragma once
 
 #include <doctest/doctest.h>
-#include <spool/io/csv.h>
+#include <spool/io/csv/csv.h>
 
 #include <functional>
 #include <initializer_list>

@@ -1,4 +1,4 @@
-#include <spool/io/preprocessor.h>
+#include <spool/io/preprocess/preprocessor.h>
 #include <spool/ops/creation.h>
 #include <tests/io/support.h>
 

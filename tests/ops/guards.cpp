@@ -4,7 +4,7 @@
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/workspace.h>
 #include <spool/spool.h>
-#include <spool/tensor/guarded_memory.h>
+#include <spool/tensor/memory/guarded_memory.h>
 #include <sys/wait.h>
 #include <unistd.h>
 

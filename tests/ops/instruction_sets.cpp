@@ -1,7 +1,7 @@
 #include <doctest/doctest.h>
+#include <spool/backends/cpu/elementwise/row_kernel.h>
 #include <spool/backends/cpu/isa.h>
-#include <spool/backends/cpu/row_kernel.h>
-#include <spool/backends/formulas.h>
+#include <spool/backends/math/formulas.h>
 
 #include <map>
 #include <string>

@@ -1,6 +1,6 @@
 #include "tests/support/crash_report.h"
 
-#include <spool/tensor/pool.h>
+#include <spool/tensor/memory/pool.h>
 #include <sys/time.h>
 #include <unistd.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <spool/tensor/device.h>
-#include <spool/tensor/pool.h>
+#include <spool/tensor/memory/pool.h>
 
 namespace spool::test {
 

@@ -1,7 +1,7 @@
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
 #include <spool/backends/cpu/isa.h>
-#include <spool/backends/runtime.h>
+#include <spool/runtime/runtime.h>
 
 #include <cstdio>
 #include <cstdlib>

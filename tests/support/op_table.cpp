@@ -2,7 +2,7 @@
 
 #include <doctest/doctest.h>
 #include <spool/autograd/backward.h>
-#include <spool/ops/derivatives.h>
+#include <spool/ops/derivatives/derivatives.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>

@@ -1,8 +1,8 @@
 #include "tests/support/random_call.h"
 
 #include <spool/autograd/backward.h>
-#include <spool/backends/runtime.h>
-#include <spool/ops/shaping.h>
+#include <spool/ops/shape/shaping.h>
+#include <spool/runtime/runtime.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 

@@ -3,8 +3,8 @@
 // References that cost more than a pass over their operands. They are plain loops, kept apart from
 // their rows so that they can be compiled with optimisation.
 
-#include <spool/ops/convolution.h>
-#include <spool/ops/pooling.h>
+#include <spool/ops/nn/convolution.h>
+#include <spool/ops/nn/pooling.h>
 
 #include <optional>
 

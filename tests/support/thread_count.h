@@ -1,6 +1,6 @@
 #pragma once
 
-#include <spool/backends/runtime.h>
+#include <spool/runtime/runtime.h>
 
 namespace spool::test {
 

@@ -2,7 +2,7 @@
 
 #include <doctest/doctest.h>
 #include <spool/spool.h>
-#include <spool/tensor/pool.h>
+#include <spool/tensor/memory/pool.h>
 
 #include <cstdlib>
 #include <thread>

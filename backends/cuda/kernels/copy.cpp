@@ -1,6 +1,6 @@
 // kernel::Copy and kernel::Sequence.
 
-#include <spool/backends/cuda/indexer.h>
+#include <spool/backends/cuda/kernels/indexer.h>
 #include <spool/backends/kernels/elementwise.h>
 
 #include <bit>

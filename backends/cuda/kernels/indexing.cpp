@@ -1,6 +1,6 @@
 // kernel::Gather and kernel::Scatter; see Note [Indexed operands].
 
-#include <spool/backends/cuda/indexer.h>
+#include <spool/backends/cuda/kernels/indexer.h>
 #include <spool/backends/kernels/indexing.h>
 
 #include <bit>

@@ -1,9 +1,9 @@
 // kernel::Map. Formulas are chosen inside a kernel, by a branch that all threads take alike, since
 // a kernel for each formula and dtype would take many minutes to build.
 
-#include <spool/backends/cuda/indexer.h>
-#include <spool/backends/formulas.h>
+#include <spool/backends/cuda/kernels/indexer.h>
 #include <spool/backends/kernels/elementwise.h>
+#include <spool/backends/math/formulas.h>
 
 #include <tuple>
 

@@ -1,6 +1,6 @@
 // kernel::LayerNorm and kernel::BatchNorm. Matrices are stored as S and computed as T.
 
-#include <spool/backends/cuda/lines.h>
+#include <spool/backends/cuda/kernels/lines.h>
 #include <spool/backends/kernels/normalization.h>
 
 #include <cmath>

@@ -1,7 +1,7 @@
 // kernel::OptimizerStep.
 
-#include <spool/backends/cuda/elements.h>
-#include <spool/backends/optimizer_formulas.h>
+#include <spool/backends/cuda/kernels/elements.h>
+#include <spool/backends/math/optimizer_formulas.h>
 
 #include <utility>
 

@@ -1,6 +1,6 @@
 // kernel::Pooling. Each thread gathers for one element, in both directions, so sums have one order.
 
-#include <spool/backends/cuda/elements.h>
+#include <spool/backends/cuda/kernels/elements.h>
 #include <spool/backends/kernels/convolution.h>
 
 namespace spool::detail::gpu {

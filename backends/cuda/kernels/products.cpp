@@ -1,10 +1,10 @@
 // kernel::Matmul and kernel::Convolution, which are mostly cuBLAS's and cuDNN's work.
 
-#include <spool/backends/cuda/indexer.h>
-#include <spool/backends/cuda/library_calls.h>
-#include <spool/backends/formulas.h>
+#include <spool/backends/cuda/kernels/indexer.h>
+#include <spool/backends/cuda/vendor/library_calls.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/backends/kernels/reduce.h>
+#include <spool/backends/math/formulas.h>
 
 #include <initializer_list>
 

@@ -1,7 +1,7 @@
 // kernel::Random: a thread for each Philox block.
 
-#include <spool/backends/cuda/elements.h>
-#include <spool/backends/philox.h>
+#include <spool/backends/cuda/kernels/elements.h>
+#include <spool/backends/math/philox.h>
 
 namespace spool::detail::gpu {
 namespace {

@@ -1,8 +1,8 @@
 // kernel::Reduce. Floating values are accumulated in double, which costs nothing beside the wait
 // for memory.
 
-#include <spool/backends/cuda/indexer.h>
-#include <spool/backends/cuda/lines.h>
+#include <spool/backends/cuda/kernels/indexer.h>
+#include <spool/backends/cuda/kernels/lines.h>
 #include <spool/backends/kernels/reduce.h>
 
 namespace spool::detail::gpu {

@@ -1,7 +1,7 @@
 // kernel::Scan and kernel::Compact, on CUB's warp and block scans. Its device-wide scan takes only
 // one packed line, and its floating sums vary from run to run.
 
-#include <spool/backends/cuda/lines.h>
+#include <spool/backends/cuda/kernels/lines.h>
 #include <spool/backends/kernels/indexing.h>
 #include <spool/backends/kernels/reduce.h>
 

@@ -1,7 +1,7 @@
 // kernel::Softmax and kernel::CrossEntropy: a team for each line. Lines are stored as S and
 // computed as T.
 
-#include <spool/backends/cuda/lines.h>
+#include <spool/backends/cuda/kernels/lines.h>
 #include <spool/backends/kernels/softmax.h>
 
 #include <cmath>

@@ -1,6 +1,6 @@
 // kernel::Sort and kernel::Search. Elements become unsigned keys, so one kernel serves every dtype.
 
-#include <spool/backends/cuda/elements.h>
+#include <spool/backends/cuda/kernels/elements.h>
 #include <spool/backends/kernels/sort.h>
 
 #include <bit>

@@ -1,7 +1,7 @@
 // A MEX function of one's own: [y, gradient] = logSumExp(x) is log(sum(exp(x(:)))) without
 // overflow, and its gradient by autograd. To build it: make('source', 'examples/logSumExp.cpp')
 
-#include <spool/ops/reductions.h>
+#include <spool/ops/reduce/reductions.h>
 
 #include "spool_mex.h"
 

@@ -3,9 +3,9 @@
 #include <mpi.h>
 #include <spool/autograd/hooks.h>
 #include <spool/distributed/distributed.h>
-#include <spool/nn/layers.h>
+#include <spool/nn/layers/layers.h>
 #include <spool/nn/module.h>
-#include <spool/nn/optim.h>
+#include <spool/nn/optim/optim.h>
 #include <spool/ops/creation.h>
 
 #include <chrono>

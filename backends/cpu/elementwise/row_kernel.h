@@ -1,0 +1,46 @@
+#pragma once
+
+#include <spool/backends/cpu/simd/prefetch.h>
+#include <spool/tensor/dtype.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace spool::detail::cpu {
+
+/// One input of a row: element i is `data[i & mask]`. A mask of 0 makes it a constant, repeated
+/// through one vector, so that a single loop serves every mix of tensors and numbers.
+struct RowInput {
+  const std::byte* data;
+  int64_t mask;
+};
+
+/// Where a row's operands are expected to be.
+enum class Traffic {
+  cached,
+  /// In main memory, so they are asked for ahead.
+  prefetched,
+  /// The same, and the output, which is aligned to `vector_bytes`, is written past the caches.
+  bypassing,
+};
+
+/// One formula on one compute type, over packed elements.
+struct RowKernel {
+  /// `count` is a multiple of `lanes`. The caller pads the rest to a whole vector, so the end of a
+  /// row cannot disagree with its body.
+  void (*run)(std::byte* out, const RowInput* in, int64_t count, Traffic traffic) = nullptr;
+  int64_t lanes = 1;
+};
+
+/// From this many elements on, operands come from main memory, and asking for them this far ahead
+/// is a quarter faster than leaving it to the processor.
+inline constexpr int64_t streamed_elements = 1 << 18;
+inline constexpr int64_t prefetch_distance = 768;
+
+/// No vector of a RowKernel is longer.
+inline constexpr int64_t vector_bytes = 64;
+
+/// One for each formula, null where that has no vector form for the type. Defined in map_simd.cpp.
+const RowKernel* vector_kernels_for(DType compute);
+
+}  // namespace spool::detail::cpu

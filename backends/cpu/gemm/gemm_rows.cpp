@@ -1,0 +1,307 @@
+// The kernel of gemm.h that adds multiples of b's rows. It holds a tile of the output in registers,
+// and reads its operands where they lie unless a copy pays.
+
+#include <spool/backends/cpu/gemm/gemm.h>
+#include <spool/backends/cpu/simd/fixed_width.h>
+#include <spool/backends/cpu/simd/prefetch.h>
+#include <spool/backends/cpu/workspace.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "spool/backends/cpu/gemm/gemm_rows.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include <spool/backends/cpu/simd/square-inl.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace spool::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+using Tag = hn::ScalableTag<T>;
+template <class T>
+using Vec = hn::Vec<Tag<T>>;
+
+/// With 32 registers a tile is 4 vectors wide, and with 16 it is 2.
+constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
+constexpr int tile_rows = 6;
+template <class T>
+constexpr int64_t panel_width = int64_t{tile_vectors} * lanes<T>;
+
+/// A block of b stays in the second-level cache while strips of a pass over it. Processors with
+/// AVX-512 have 1 MB of that cache or more.
+constexpr int64_t block_bytes = (HWY_TARGET == HWY_AVX3 ? 384 : 192) * 1024;
+constexpr int64_t strip_rows = 48;
+
+/// Copies a matrix with packed columns into one with packed rows, padded to whole squares.
+template <class T>
+HWY_NOINLINE void pack_transposed(const Matrix<T> from, int64_t rows, int64_t columns, T* to,
+                                  int64_t stride) {
+  for (int64_t j = 0; j < columns; j += lanes<T>) {
+    for (int64_t i = 0; i < rows; i += lanes<T>) {
+      const T* square = from.at(i, j);
+      SPOOL_UNROLL for (int line = 0; line < lanes<T>; ++line) {
+        prefetch(square, (lanes<T> + line) * from.column_stride * int64_t{sizeof(T)});
+      }
+      pack_square(square, from.column_stride, columns - j, std::min<int64_t>(lanes<T>, rows - i),
+                  to + i * stride + j, stride);
+    }
+  }
+}
+
+/// Copies `depth` by `width` of b into panels that lie `panel_size` apart, padded to whole vectors.
+template <class T>
+HWY_NOINLINE void pack_block(const Matrix<T> b, int64_t depth, int64_t width, T* panels,
+                             int64_t panel_size) {
+  const Tag<T> d;
+  if (b.column_stride != 1) {
+    for (int64_t j = 0; j < width; j += panel_width<T>, panels += panel_size) {
+      pack_transposed(b.from(0, j), depth, std::min(panel_width<T>, width - j), panels,
+                      panel_width<T>);
+    }
+    return;
+  }
+  const int64_t ahead = 4 * b.row_stride * int64_t{sizeof(T)};
+  const int64_t whole = width / panel_width<T> * panel_width<T>;
+  for (int64_t p = 0; p < depth; ++p) {
+    const T* row = b.at(p, 0);
+    T* to = panels + p * panel_width<T>;
+    for (int64_t j = 0; j < whole; j += panel_width<T>, to += panel_size) {
+      SPOOL_UNROLL for (int v = 0; v < panel_width<T>; v += lanes<T>) {
+        prefetch(row + j + v, ahead);
+        hn::Store(hn::LoadU(d, row + j + v), d, to + v);
+      }
+    }
+    for (int64_t j = whole; j < width; j += lanes<T>, to += lanes<T>) {
+      prefetch(row + j, ahead);
+      hn::Store(Tail<T>(std::min<int64_t>(lanes<T>, width - j)).load(row + j), d, to);
+    }
+  }
+}
+
+/// Rows from `row` of a product that is `Vectors` wide and whose b has packed rows.
+template <class D, int Rows, int Vectors, bool IsWhole, class T>
+HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
+  const D d;
+  constexpr int width = hn::MaxLanes(d);
+  constexpr int last = Vectors - 1;
+  const Tail<T, D> tail(panel.n - last * width);
+  constexpr int vector_bytes = width * sizeof(T);
+  T* out = panel.out + row * panel.out_stride;
+  const int64_t out_stride = panel.out_stride;
+  hn::Vec<D> sums[Rows][Vectors];
+  SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+    SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
+      sums[r][v] = hn::Zero(d);
+      if (v * vector_bytes % cache_line == 0) prefetch(out + r * out_stride, v * vector_bytes);
+    }
+  }
+
+  const T* a = panel.a.at(row, 0);
+  const T* b = panel.b.data;
+  const int64_t a_down = panel.a.row_stride;
+  const int64_t a_along = panel.a.column_stride;
+  const int64_t b_down = panel.b.row_stride;
+  // What is read soon: the next panel of scattered rows, and otherwise the rows below.
+  const int64_t ahead =
+      (is_scattered<T>(b_down) ? panel_width<T> : 8 * b_down) * int64_t{sizeof(T)};
+  int64_t left = panel.k;
+  do {
+    hn::Vec<D> b_row[Vectors];
+    SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
+      const T* from = b + v * width;
+      if (IsWhole && Rows > 1 && v * vector_bytes % cache_line == 0) prefetch(from, ahead);
+      b_row[v] = v == last && Tail<T>::is_native && !IsWhole ? tail.load(from) : hn::LoadU(d, from);
+    }
+    SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+      const hn::Vec<D> factor = hn::Set(d, a[r * a_down]);
+      SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = hn::MulAdd(factor, b_row[v], sums[r][v]);
+      }
+    }
+    a += a_along;
+    b += b_down;
+  } while (--left != 0);
+
+  if (const T* addend = accumulate ? out : panel.bias; addend != nullptr) {
+    const int64_t addend_stride = accumulate ? out_stride : 0;
+    SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+      SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
+        const T* from = addend + r * addend_stride + v * width;
+        sums[r][v] = hn::Add(sums[r][v], v == last ? tail.load(from) : hn::LoadU(d, from));
+      }
+    }
+  }
+  SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+    T* to = out + r * out_stride;
+    SPOOL_UNROLL for (int v = 0; v < last; ++v) hn::StoreU(sums[r][v], d, to + v * width);
+    tail.store(sums[r][last], to + last * width);
+  }
+}
+
+template <class D, int Vectors, bool IsWhole, class T>
+HWY_NOINLINE void row_tiles(const Gemm<T>& panel, bool accumulate) {
+  // A narrow tile is made taller, to keep 8 sums in flight.
+  constexpr int tallest = Vectors == 1 ? 8 : tile_rows;
+  int64_t row = 0;
+  // Two tiles of 4 are faster than one of 6 and one of 2.
+  for (; row + tallest <= panel.m && (tallest == 8 || panel.m - row != 8); row += tallest) {
+    row_tile<D, tallest, Vectors, IsWhole>(panel, row, accumulate);
+  }
+  for (; row + 4 <= panel.m; row += 4) row_tile<D, 4, Vectors, IsWhole>(panel, row, accumulate);
+  for (; row + 2 <= panel.m; row += 2) row_tile<D, 2, Vectors, IsWhole>(panel, row, accumulate);
+  if (row < panel.m) row_tile<D, 1, Vectors, IsWhole>(panel, row, accumulate);
+}
+
+/// `IsWhole` says that the rows of b may be read as whole vectors: a mask would take the place of a
+/// multiply.
+template <class T, bool IsWhole, int Vectors = 1>
+HWY_INLINE void multiply_panel(const Gemm<T>& panel, bool accumulate) {
+  if constexpr (Vectors < tile_vectors) {
+    if (panel.n > Vectors * lanes<T>)
+      return multiply_panel<T, IsWhole, Vectors + 1>(panel, accumulate);
+  }
+  row_tiles<Tag<T>, Vectors, IsWhole>(panel, accumulate);
+}
+
+template <class T>
+HWY_INLINE void multiply_in_place(const Gemm<T>& panel, bool accumulate) {
+  if (panel.n % lanes<T> == 0) return multiply_panel<T, true>(panel, accumulate);
+  multiply_panel<T, false>(panel, accumulate);
+}
+
+template <class T>
+HWY_INLINE bool must_pack(const Gemm<T>& product) {
+  return product.b.column_stride != 1 || (!Tail<T>::is_native && product.n % lanes<T> != 0);
+}
+
+template <class T>
+HWY_INLINE bool gains_by_packing(const Gemm<T>& product) {
+  return product.m > few_rows && product.k > 32 &&
+         (is_scattered<T>(product.b.row_stride) || is_scattered<T>(product.a.column_stride));
+}
+
+template <class T>
+HWY_NOINLINE void by_packed_blocks(const Gemm<T>& product) {
+  const int64_t depth = std::min(product.depth, product.k);
+  const int64_t padded_depth = round_up(depth, lanes<T>);
+  // The odd line keeps the panels, and the rows of a, from competing for one set of the cache.
+  const int64_t panel_size = padded_depth * panel_width<T> + cache_line / sizeof(T);
+  const int64_t a_stride = padded_depth + cache_line / sizeof(T);
+  // With few rows to use it, a block is one panel, which is then still in the first-level cache.
+  const int64_t most_panels = product.m <= few_rows || product.n <= panel_width<T>
+                                  ? 1
+                                  : block_bytes / (padded_depth * panel_width<T> * sizeof(T));
+  const int64_t width = even_piece(product.n, most_panels * panel_width<T>, panel_width<T>);
+  const int64_t panels_size = round_up(width, panel_width<T>) / panel_width<T> * panel_size;
+  T* panels = static_cast<T*>(thread_workspace((panels_size + strip_rows * a_stride) * sizeof(T)));
+  T* strip_of_a = panels + panels_size;
+
+  for (int64_t j = 0; j < product.n; j += width) {
+    Gemm<T> block = product.columns(j, std::min(j + width, product.n));
+    for (int64_t p = 0; p < product.k; p += depth) {
+      block.k = std::min(depth, product.k - p);
+      block.a = product.a.from(0, p);
+      pack_block(product.b.from(p, j), block.k, block.n, panels, panel_size);
+      for (int64_t i = 0; i < block.m; i += strip_rows) {
+        Gemm<T> strip = block.rows(i, std::min(i + strip_rows, block.m));
+        if (is_scattered<T>(strip.a.column_stride)) {
+          pack_transposed(strip.a, strip.m, strip.k, strip_of_a, a_stride);
+          strip.a = {strip_of_a, a_stride, 1};
+        }
+        const T* packed = panels;
+        for (int64_t column = 0; column < strip.n; column += panel_width<T>, packed += panel_size) {
+          Gemm<T> panel = strip.columns(column, std::min(column + panel_width<T>, strip.n));
+          panel.b = {packed, panel_width<T>, 1};
+          multiply_panel<T, true>(panel, p > 0 || product.accumulates);
+        }
+      }
+    }
+  }
+}
+
+template <class T>
+HWY_NOINLINE void by_panels_in_place(const Gemm<T>& product) {
+  const int64_t depth = product.depth;
+  constexpr int64_t height = 16 * tile_rows;
+  for (int64_t i = 0; i < product.m; i += height) {
+    const Gemm<T> block = product.rows(i, std::min(i + height, product.m));
+    for (int64_t p = 0; p < product.k; p += depth) {
+      for (int64_t j = 0; j < product.n; j += panel_width<T>) {
+        Gemm<T> panel = block.columns(j, std::min(j + panel_width<T>, product.n));
+        panel.k = std::min(depth, product.k - p);
+        panel.a = panel.a.from(0, p);
+        panel.b = panel.b.from(p, 0);
+        multiply_in_place(panel, p > 0 || product.accumulates);
+      }
+    }
+  }
+}
+
+/// One row times a wide b, which is read from end to end, a few rows side by side.
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void by_streaming(const Gemm<T> product) {
+  const Tag<T> d;
+  const int64_t stride = product.b.row_stride;
+  const int64_t whole = product.k / streamed_rows * streamed_rows;
+  for (int64_t p = 0; p < whole; p += streamed_rows) {
+    const T* addend = p > 0 || product.accumulates ? product.out : product.bias;
+    const T* b = product.b.at(p, 0);
+    Vec<T> factors[streamed_rows];
+    SPOOL_UNROLL for (int r = 0; r < streamed_rows; ++r) factors[r] =
+        hn::Set(d, *product.a.at(0, p + r));
+    for_each_vector<T>(0, product.n, [&](int64_t j, auto part) HWY_ATTR {
+      Vec<T> sum = hn::Zero(d);
+      SPOOL_UNROLL for (int r = 0; r < streamed_rows; ++r) {
+        sum = hn::MulAdd(factors[r], part.load(b + r * stride + j), sum);
+      }
+      part.store(addend != nullptr ? hn::Add(sum, part.load(addend + j)) : sum, product.out + j);
+    });
+  }
+  if (whole == product.k) return;
+  Gemm<T> rest = product;
+  rest.k -= whole;
+  rest.a = rest.a.from(0, whole);
+  rest.b = rest.b.from(whole, 0);
+  rest.accumulates |= whole > 0;
+  must_pack(rest) ? by_packed_blocks(rest) : by_panels_in_place(rest);
+}
+
+template <class T>
+HWY_INLINE void by_rows(const Gemm<T>& product) {
+  if (product.depth == streamed_rows && product.m == 1 && product.b.column_stride == 1)
+    return by_streaming(product);
+  if (must_pack(product) || gains_by_packing(product)) return by_packed_blocks(product);
+  if (product.n > panel_width<T> || product.k > 32) return by_panels_in_place(product);
+  // A wide vector would straddle cache lines with its idle lanes, and wake the slow wide units.
+  using Short = hn::CappedTag<T, 16 / sizeof(T)>;
+  constexpr int short_lanes = hn::MaxLanes(Short());
+  if (short_lanes != lanes<T> && product.n <= short_lanes) {
+    return row_tiles<Short, 1, false>(product, product.accumulates);
+  }
+  multiply_in_place(product, product.accumulates);
+}
+
+}  // namespace
+
+void float_by_rows(const Gemm<float>& product) { by_rows(product); }
+void double_by_rows(const Gemm<double>& product) { by_rows(product); }
+
+}  // namespace spool::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace spool::detail::cpu {
+
+HWY_EXPORT(float_by_rows);
+HWY_EXPORT(double_by_rows);
+
+void multiply_by_rows(const Gemm<float>& product) { HWY_DYNAMIC_DISPATCH(float_by_rows)(product); }
+void multiply_by_rows(const Gemm<double>& product) {
+  HWY_DYNAMIC_DISPATCH(double_by_rows)(product);
+}
+
+}  // namespace spool::detail::cpu
+#endif

@@ -1,0 +1,155 @@
+// Scatter's sums in a wider type than the table's. Only the entries that the indices reach get one,
+// so a few values cost little however large the table is.
+
+#include <spool/backends/cpu/elementwise/convert.h>
+#include <spool/backends/cpu/index/indexing.h>
+#include <spool/backends/cpu/scratch.h>
+#include <spool/backends/cpu/threads/parallel.h>
+#include <spool/tensor/dispatch.h>
+#include <spool/tensor/rounding.h>
+
+#include <algorithm>
+#include <bit>
+
+namespace spool::detail::cpu {
+namespace {
+
+constexpr int64_t max_width = 1024;
+
+/// A hash table that numbers up to `most` different places in the order of their first use.
+class PlaceNumbers {
+ public:
+  explicit PlaceNumbers(int64_t most)
+      : bits_(static_cast<int>(std::bit_width(static_cast<uint64_t>(2 * most - 1)))),
+        memory_(capacity() + most),
+        buckets_(memory_.data()),
+        places_(buckets_ + capacity()) {}
+
+  void clear() {
+    count_ = 0;
+    std::fill_n(buckets_, capacity(), empty);
+  }
+
+  int64_t number_of(int64_t place) {
+    constexpr uint64_t golden_ratio = 0x9E3779B97F4A7C15;
+    auto bucket = static_cast<int64_t>(static_cast<uint64_t>(place) * golden_ratio >> (64 - bits_));
+    for (; buckets_[bucket] != empty; bucket = (bucket + 1) & (capacity() - 1)) {
+      if (places_[buckets_[bucket]] == place) return buckets_[bucket];
+    }
+    places_[count_] = place;
+    buckets_[bucket] = count_;
+    return count_++;
+  }
+
+  int64_t count() const { return count_; }
+  int64_t place(int64_t number) const { return places_[number]; }
+
+ private:
+  static constexpr int64_t empty = -1;
+  int64_t capacity() const { return int64_t{1} << bits_; }
+
+  int bits_;
+  int64_t count_ = 0;
+  Scratch<int64_t> memory_;
+  int64_t* buckets_;
+  int64_t* places_;
+};
+
+/// The axes of `plan`, from `first` outwards, along which the table does or does not move.
+LoopPlan<3> axes_where(bool table_moves, const LoopPlan<3>& plan, int first) {
+  LoopPlan<3> chosen = plan;
+  chosen.ndim = 0;
+  for (int axis = first; axis < plan.ndim; ++axis) {
+    if ((plan.strides[axis][table] != 0) == table_moves) chosen.swap_axes(chosen.ndim++, axis);
+  }
+  if (chosen.ndim == 0) chosen.sizes[chosen.ndim++] = 1;
+  return chosen;
+}
+
+/// A few elements do not repay a call to the vectorised converter.
+template <class To, class From>
+[[gnu::always_inline]] inline void convert_row(To* to, int64_t to_stride, const From* from,
+                                               int64_t from_stride, int64_t count) {
+  if (count == 1) {
+    *to = To(*from);
+  } else if (count >= 16) {
+    convert(dtype_of<To>, to, to_stride, dtype_of<From>, from, from_stride, count);
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = To(from[i * from_stride]);
+  }
+}
+
+template <class T, class Sum>
+void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, int64_t choices) {
+  // Values meet only along the axes where the table stands still, so each position on the others
+  // is a job of its own. Neighbours that share their places make one job, `width` at a time.
+  const int64_t* step = plan.strides[0];
+  const bool has_rows = step[table] != 0 && step[places] == 0;
+  const int64_t length = has_rows ? plan.sizes[0] : 1;
+  const LoopPlan<3> jobs = axes_where(true, plan, has_rows ? 1 : 0);
+  const LoopPlan<3> terms = axes_where(false, plan, 0);
+  const int64_t term_count = terms.count_from(0);
+  const int64_t most = std::min(term_count, choices);
+  constexpr int64_t cached_sums = 1 << 19;
+  const int64_t width = std::min(length, std::clamp<int64_t>(cached_sums / most, 64, max_width));
+  const int64_t pieces = ceil_div(length, width);
+
+  const int64_t grain = grain_for(term_count * width);
+  parallel_for(jobs.count_from(0) * pieces, grain, [&](int64_t begin, int64_t end) {
+    PlaceNumbers numbers(most);
+    const Scratch<Sum> memory(most * width);
+    Sum* const sums = memory.data();
+    Sum widened[max_width];
+    for (int64_t job = begin; job < end; ++job) {
+      int64_t start[3];
+      jobs.locate(0, job / pieces, start);
+      const int64_t column = job % pieces * width;
+      const int64_t count = std::min(width, length - column);
+      const T* values = views[plain]->as<T>() + start[plain] + column * step[plain];
+      T* entries = views[table]->as<T>() + start[table] + column * step[table];
+      const int64_t* chosen = views[places]->as<int64_t>() + start[places];
+
+      numbers.clear();
+      for_each_run(terms, 0, term_count, [&](const int64_t* offsets, int64_t run) {
+        for (int64_t i = 0; i < run; ++i) {
+          const int64_t place = chosen[offsets[places] + i * terms.strides[0][places]];
+          const int64_t known = numbers.count();
+          const int64_t number = numbers.number_of(place);
+          Sum* sum = sums + number * width;
+          if (number == known) convert_row(sum, 1, entries + place * scale, step[table], count);
+          const T* term = values + offsets[plain] + i * terms.strides[0][plain];
+          if (count == 1) {
+            *sum += *term;
+            continue;
+          }
+          convert_row(widened, 1, term, step[plain], count);
+#pragma omp simd
+          for (int64_t j = 0; j < count; ++j) sum[j] += widened[j];
+        }
+      });
+      for (int64_t number = 0; number < numbers.count(); ++number) {
+        convert_row(entries + numbers.place(number) * scale, step[table], sums + number * width, 1,
+                    count);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+bool needs_wide_sums(const LoopPlan<3>& plan, DType dtype, int64_t choices) {
+  if (dtype != float32) return is_half(dtype);
+  // A float32 sum drifts over many thousands of terms, and stops growing after 2^24.
+  const int64_t terms = axes_where(false, plan, 0).count_from(0);
+  return terms / 4096 >= choices || terms > (1 << 22);
+}
+
+void add_in_wide_sums(const LoopPlan<3>& plan, const View* const* views, int64_t scale,
+                      int64_t choices) {
+  const DType dtype = views[plain]->dtype;
+  if (dtype == float32) return add_as<float, double>(plan, views, scale, choices);
+  (dtype == float16 ? add_as<Float16, float> : add_as<BFloat16, float>)(plan, views, scale,
+                                                                        choices);
+}
+
+}  // namespace spool::detail::cpu

@@ -1,0 +1,151 @@
+#pragma once
+
+// Reading, writing and converting elements in a kernel.
+
+#include <spool/backends/cuda/kernels/threads.h>
+#include <spool/tensor/dispatch.h>
+
+#include <cstdint>
+#include <type_traits>
+
+namespace spool::detail::gpu {
+
+/// `math::convert`, with the GPU's own instructions for the half types.
+template <class To, class From>
+SPOOL_DEVICE To convert(From x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_same_v<From, Float16> && std::is_arithmetic_v<To>) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return math::convert<To>(wide);
+  } else if constexpr (std::is_same_v<To, Float16> && std::is_arithmetic_v<From>) {
+    To narrow;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(static_cast<float>(x)));
+    return narrow;
+  }
+#endif
+  return math::convert<To>(x);
+}
+
+/// The C++ type of `compute_type`.
+template <class T>
+using Compute = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
+
+template <class T>
+SPOOL_DEVICE Compute<T> widen(T x) {
+  return convert<Compute<T>>(x);
+}
+
+/// Neighbouring elements that one instruction moves, up to 16 bytes of them.
+template <class T, int Width>
+struct alignas(sizeof(T) * Width < 16 ? sizeof(T) * Width : 16) Pack {
+  T values[Width];
+
+  SPOOL_DEVICE T& operator[](int i) { return values[i]; }
+  SPOOL_DEVICE const T& operator[](int i) const { return values[i]; }
+};
+
+template <class T>
+inline constexpr int pack_width = 16 / sizeof(T);
+
+template <class To, class From, int Width>
+SPOOL_DEVICE Pack<To, Width> convert_pack(const Pack<From, Width>& pack) {
+  Pack<To, Width> converted;
+  SPOOL_UNROLL
+  for (int i = 0; i < Width; ++i) converted[i] = convert<To>(pack[i]);
+  return converted;
+}
+
+template <int Width, class T>
+SPOOL_DEVICE bool is_whole_pack(const T* first, int64_t step, int count) {
+  return step == 1 && count == Width &&
+         reinterpret_cast<uintptr_t>(first) % alignof(Pack<T, Width>) == 0;
+}
+
+/// How many of the `remaining` elements fit in a pack.
+template <int Width>
+SPOOL_DEVICE int pack_count(int64_t remaining) {
+  return remaining < Width ? (remaining < 0 ? 0 : static_cast<int>(remaining)) : Width;
+}
+
+/// Reads `count` elements that lie `step` apart. The rest of the pack is zero.
+template <int Width, class T>
+SPOOL_DEVICE Pack<T, Width> load_pack(const T* first, int64_t step, int count) {
+  if (is_whole_pack<Width>(first, step, count)) {
+    return *reinterpret_cast<const Pack<T, Width>*>(first);
+  }
+  Pack<T, Width> pack{};
+  SPOOL_UNROLL
+  for (int i = 0; i < Width; ++i) {
+    if (i < count) pack[i] = first[i * step];
+  }
+  return pack;
+}
+
+template <int Width, class T>
+SPOOL_DEVICE void store_pack(T* first, int64_t step, int count, const Pack<T, Width>& pack) {
+  if (is_whole_pack<Width>(first, step, count)) {
+    *reinterpret_cast<Pack<T, Width>*>(first) = pack;
+    return;
+  }
+  SPOOL_UNROLL
+  for (int i = 0; i < Width; ++i) {
+    if (i < count) first[i * step] = pack[i];
+  }
+}
+
+/// Elements whose dtype is known only at run time, so that one kernel serves for all.
+struct AnyArray {
+  std::byte* data = nullptr;
+  DType dtype = float32;
+
+  AnyArray() = default;
+  explicit AnyArray(const View& view) : data(view.data), dtype(view.dtype) {}
+
+  template <class T>
+  SPOOL_DEVICE T* as() const {
+    return reinterpret_cast<T*>(data);
+  }
+  template <class To>
+  SPOOL_DEVICE To get(int64_t i) const {
+    return dispatch(dtype, [&]<class T>() { return convert<To>(as<T>()[i]); });
+  }
+  template <class From>
+  SPOOL_DEVICE void set(int64_t i, From value) const {
+    dispatch(dtype, [&]<class T>() { as<T>()[i] = convert<T>(value); });
+  }
+};
+
+/// Calls `visitor.template operator()<T>()` with an unsigned integer as large as the elements.
+template <class Visitor>
+constexpr decltype(auto) dispatch_size(DType dtype, Visitor&& visitor) {
+  // clang-format off
+  switch (element_size(dtype)) {
+    case 1:  return visitor.template operator()<uint8_t>();
+    case 2:  return visitor.template operator()<uint16_t>();
+    case 4:  return visitor.template operator()<uint32_t>();
+    default: return visitor.template operator()<uint64_t>();
+  }
+  // clang-format on
+}
+
+/// The same with the C++ type of a floating dtype, for the kernels that take nothing else.
+template <class Visitor>
+void dispatch_floating(DType dtype, Visitor&& visitor) {
+  if (dtype == float16) return visitor.template operator()<Float16>();
+  if (dtype == bfloat16) return visitor.template operator()<BFloat16>();
+  if (dtype == float32) return visitor.template operator()<float>();
+  visitor.template operator()<double>();
+}
+
+/// The elements of an optional operand, or null.
+template <class T>
+T* output_or_null(const Operands& operands, size_t i) {
+  return operands.has_out(i) ? operands.out(i).as<T>() : nullptr;
+}
+template <class T>
+const T* input_or_null(const Operands& operands, size_t i) {
+  return operands.has_in(i) ? operands.in(i).as<T>() : nullptr;
+}
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,31 @@
+#pragma once
+
+// What every kernel asks of CUDA. The header chosen below defines:
+//
+//   SPOOL_DEVICE, SPOOL_UNROLL, SPOOL_ROLLED    marks for kernel code
+//   launch_threads(job, count, kernel)          calls kernel(index)
+//   compare_and_swap, atomic_add
+
+#ifdef __CUDACC__
+#include <spool/backends/cuda/vendor/threads.cuh>
+#else
+#include <tests/backends/cuda/emulation/threads.h>
+#endif
+
+namespace spool::detail::gpu {
+
+/// Records a fault for the next wait to throw, unless one is waiting already.
+SPOOL_DEVICE void report(const Reporter& reporter, Fault::Kind kind, int64_t value = 0,
+                         int64_t size = 0) {
+  reporter.flags->last_failed_job = reporter.job;
+  if (compare_and_swap(&reporter.flags->claimed, 0U, 1U) == 0) {
+    *reporter.fault = {kind, reporter.op, value, size};
+  }
+}
+
+/// Whether an earlier kernel of the same job has reported a fault.
+SPOOL_DEVICE bool has_failed(const Reporter& reporter) {
+  return reporter.flags->last_failed_job == reporter.job;
+}
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,123 @@
+#include <spool/backends/cuda/runtime/gpu.h>
+#include <spool/tensor/fail.h>
+
+#include <map>
+#include <new>
+
+namespace spool::detail::gpu {
+
+Gpu& Gpu::at(int index) {
+  // Never destroyed: CUDA may not be called after main, and static tensors outlive everything.
+  static auto& opened = *new std::map<int, Gpu*>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  Gpu*& gpu = opened[index];
+  if (gpu == nullptr) {
+    const CurrentDevice current(index);
+    gpu = new Gpu(index);
+  }
+  return *gpu;
+}
+
+Gpu::Gpu(int index)
+    : index_(index),
+      resident_threads_(platform::resident_threads()),
+      stream_(platform::make_stream()),
+      progress_(platform::make_event()),
+      allocator_(index, stream_),
+      fault_(new (platform::allocate_pinned(sizeof(Fault))) Fault{}),
+      fault_flags_(reinterpret_cast<FaultFlags*>(platform::allocate(sizeof(FaultFlags)))),
+      staging_(stream_) {
+  if (fault_flags_ == nullptr) {
+    throw OutOfMemory(format_message("out of memory: other programs have filled cuda:{}", index));
+  }
+  platform::clear(stream_, fault_flags_, sizeof(FaultFlags));
+}
+
+void Gpu::wait() {
+  const CurrentDevice current(index_);
+  platform::wait(stream_);
+  const std::lock_guard lock(mutex_);
+  throw_fault();
+}
+
+void Gpu::throw_fault() {
+  if (fault_->kind == Fault::Kind::none) return;
+  // It may come from a kernel that another thread has queued since, and be half written.
+  platform::wait(stream_);
+  const Fault fault = std::exchange(*fault_, {});
+  platform::clear(stream_, fault_flags_, sizeof(FaultFlags));
+  const std::string where = format_message("found on cuda:{} since the last wait", index_);
+  switch (fault.kind) {
+    case Fault::Kind::index:
+      fail("{}: index {} is out of range for an axis of size {}; check the indices ({})", fault.op,
+           fault.value, fault.size, where);
+    case Fault::Kind::target:
+      fail("{}: target {} is out of range for {} classes; number the classes from 0 ({})", fault.op,
+           fault.value, fault.size, where);
+    default:
+      fail("{}: integer division by zero; check the divisor, or use a floating dtype ({})",
+           fault.op, where);
+  }
+}
+
+void Gpu::run(const kernel::Transfer& /*kernel*/, const Operands& operands) {
+  const View& target = operands.out();
+  const View& source = operands.in();
+  const int64_t bytes = target.numel * element_size(target.dtype);
+  if (source.device.is_cuda() && target.device.is_cuda() && source.device != target.device) {
+    copy_from(at(source.device.index()), target.data, source.data, bytes);
+    return;
+  }
+  const Job job(*this, operands.op);
+  if (source.device.is_cpu()) {
+    staging_.upload(target.data, source.data, bytes);
+  } else if (target.device.is_cpu()) {
+    staging_.download(target.data, source.data, bytes);
+    throw_fault();
+  } else {
+    platform::copy(stream_, target.data, source.data, bytes);
+  }
+}
+
+void Gpu::copy_from(Gpu& peer, std::byte* target, const std::byte* source, int64_t bytes) {
+  const std::scoped_lock lock(mutex_, peer.mutex_);
+  const CurrentDevice theirs(peer.index_);
+  platform::record(peer.progress_, peer.stream_);
+  {
+    const CurrentDevice ours(index_);
+    platform::order_after(stream_, peer.progress_);
+    platform::copy(stream_, target, source, bytes);
+    platform::record(progress_, stream_);
+  }
+  // The source may be overwritten or freed as soon as this returns.
+  platform::order_after(peer.stream_, progress_);
+}
+
+Job::Job(Gpu& gpu, const char* op) : gpu_(gpu), op_(op), current_(gpu.index_) {
+  gpu_.mutex_.lock();
+  ++gpu_.job_count_;
+}
+
+Job::~Job() {
+  for (const auto& [block, bytes] : scratch_) gpu_.allocator_.release(block, bytes);
+  gpu_.mutex_.unlock();
+}
+
+int Job::device() const { return gpu_.index_; }
+platform::Stream* Job::stream() const { return gpu_.stream_; }
+int64_t Job::resident_threads() const { return gpu_.resident_threads_; }
+Reporter Job::reporter() const { return {gpu_.fault_flags_, gpu_.fault_, op_, gpu_.job_count_}; }
+void Job::refuse(const char* problem) const { fail("{}: {}", op_, problem); }
+
+std::byte* Job::scratch_bytes(int64_t bytes) {
+  return scratch_.emplace_back(gpu_.allocator_.allocate(bytes), bytes).first;
+}
+
+const void* Job::upload_bytes(const void* values, int64_t bytes) {
+  std::byte* copy = scratch_bytes(bytes);
+  gpu_.staging_.upload(copy, static_cast<const std::byte*>(values), bytes);
+  return copy;
+}
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <spool/backends/cuda/runtime/allocator.h>
+#include <spool/backends/cuda/runtime/job.h>
+#include <spool/backends/cuda/runtime/staging.h>
+
+#include <mutex>
+
+namespace spool::detail::gpu {
+
+/// One GPU. Every thread's work goes to its one stream, in the order of the calls.
+class Gpu final : public Backend {
+ public:
+  /// Opens the device on first use.
+  static Gpu& at(int index);
+
+  Allocator& allocator() override { return allocator_; }
+  void wait() override;
+  void run(const kernel::Transfer& kernel, const Operands& operands) override;
+
+#define SPOOL_DEFINE(Family)                                                  \
+  void run(const kernel::Family& kernel, const Operands& operands) override { \
+    Job job(*this, operands.op);                                              \
+    gpu::run(job, kernel, operands);                                          \
+  }
+  SPOOL_KERNEL_FAMILIES(SPOOL_DEFINE)
+#undef SPOOL_DEFINE
+
+ private:
+  friend class Job;
+
+  explicit Gpu(int index);
+  void copy_from(Gpu& peer, std::byte* target, const std::byte* source, int64_t bytes);
+  void throw_fault();
+
+  int index_;
+  int64_t resident_threads_;
+  platform::Stream* stream_;
+  /// Where this stream has got to, for a peer to wait on.
+  platform::Event* progress_;
+  CachingAllocator allocator_;
+  Fault* fault_;
+  FaultFlags* fault_flags_;
+
+  /// Guards what follows, the fault, and the libraries' handles.
+  std::mutex mutex_;
+  Staging staging_;
+  uint64_t job_count_ = 0;
+};
+
+}  // namespace spool::detail::gpu

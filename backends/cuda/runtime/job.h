@@ -1,0 +1,83 @@
+#pragma once
+
+#include <spool/backends/backend.h>
+#include <spool/backends/cuda/runtime/platform.h>
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace spool::detail::gpu {
+
+/// Bad input that a kernel met. It lies in pinned memory, where the next wait finds it.
+struct Fault {
+  enum class Kind : int { none, index, target, division };
+
+  Kind kind;
+  const char* op;
+  int64_t value;
+  int64_t size;
+};
+
+/// In device memory, where it is cheap for many threads to reach.
+struct FaultFlags {
+  /// Set by the one thread that may write the Fault.
+  unsigned claimed;
+  uint64_t last_failed_job;
+};
+
+/// What a kernel needs to `report` a fault. An assert would end the process's use of the GPU.
+struct Reporter {
+  FaultFlags* flags;
+  Fault* fault;
+  const char* op;
+  uint64_t job;
+};
+
+class Gpu;
+
+/// One op's turn on a device: it holds the device's lock, and owns the op's temporary memory.
+class Job {
+ public:
+  Job(Gpu& gpu, const char* op);
+  ~Job();
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  const char* op() const { return op_; }
+  int device() const;
+  platform::Stream* stream() const;
+  int64_t resident_threads() const;
+  Reporter reporter() const;
+
+  /// Uninitialised device memory, good for the kernels that this job queues.
+  template <class T>
+  T* scratch(int64_t count) {
+    return reinterpret_cast<T*>(scratch_bytes(count * static_cast<int64_t>(sizeof(T))));
+  }
+  /// A copy of host values in such memory.
+  template <class T>
+  const T* upload(const T* values, int64_t count) {
+    return static_cast<const T*>(upload_bytes(values, count * static_cast<int64_t>(sizeof(T))));
+  }
+
+  /// Throws an Error that reads "op: problem".
+  [[noreturn]] void refuse(const char* problem) const;
+
+ private:
+  std::byte* scratch_bytes(int64_t bytes);
+  const void* upload_bytes(const void* values, int64_t bytes);
+
+  Gpu& gpu_;
+  const char* op_;
+  CurrentDevice current_;
+  std::vector<std::pair<std::byte*, int64_t>> scratch_;
+};
+
+// Each family's kernels are queued by one of these, in kernels/.
+#define SPOOL_DECLARE(Family) \
+  void run(Job& job, const kernel::Family& kernel, const Operands& operands);
+SPOOL_KERNEL_FAMILIES(SPOOL_DECLARE)
+#undef SPOOL_DECLARE
+
+}  // namespace spool::detail::gpu

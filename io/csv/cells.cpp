@@ -1,0 +1,427 @@
+#include <fast_float/fast_float.h>
+#include <spool/backends/cpu/threads/parallel.h>
+#include <spool/io/csv/cells.h>
+#include <spool/runtime/runtime.h>
+#include <spool/tensor/fail.h>
+
+#include <algorithm>
+#include <bit>
+#include <exception>
+
+namespace spool::detail::io {
+namespace {
+
+using Chunk = CsvBody::Chunk;
+
+constexpr int64_t smallest_chunk = 1 << 18;
+
+/// Numbers the distinct spellings of a column's cells.
+class Dictionary {
+ public:
+  std::vector<Word> words;
+
+  int32_t code_of(std::string_view cell) {
+    if (2 * words.size() >= slots_.size()) grow();
+    const uint64_t hash = hash_of(cell);
+    for (uint64_t i = hash >> shift_;; i = (i + 1) & (slots_.size() - 1)) {
+      Slot& slot = slots_[i];
+      if (slot.code == missing_code) {
+        slot = {hash, static_cast<int32_t>(words.size())};
+        words.push_back({cell, 1});
+        return slot.code;
+      }
+      if (slot.hash != hash) continue;
+      // The hashes of cells of up to 8 bytes never collide.
+      Word& word = words[slot.code];
+      if ((cell.size() <= 8 && word.cell.size() <= 8) || word.cell == cell) {
+        ++word.count;
+        return slot.code;
+      }
+    }
+  }
+
+ private:
+  struct Slot {
+    uint64_t hash = 0;
+    int32_t code = missing_code;
+  };
+
+  /// It reads into the text's padding.
+  static uint64_t hash_of(std::string_view cell) {
+    constexpr uint64_t odd = 0x9E3779B97F4A7C15;
+    uint64_t hash = 0;
+    for (std::size_t i = 0; i < cell.size(); i += 8) {
+      uint64_t bytes = 0;
+      std::memcpy(&bytes, cell.data() + i, 8);
+      if (cell.size() - i < 8) bytes &= (uint64_t{1} << 8 * (cell.size() - i)) - 1;
+      hash = (hash ^ bytes) * odd;
+      hash = (hash ^ hash >> 32) * odd;
+    }
+    return hash;
+  }
+
+  void grow() {
+    if (words.size() >= INT32_MAX / 2) throw OutOfMemory("a column has too many distinct values");
+    const std::vector<Slot> old = std::exchange(slots_, {});
+    slots_.resize(std::max<std::size_t>(2 * old.size(), 4));
+    shift_ = 64 - std::countr_zero(slots_.size());
+    for (const Slot& slot : old) {
+      if (slot.code == missing_code) continue;
+      uint64_t i = slot.hash >> shift_;
+      while (slots_[i].code != missing_code) i = (i + 1) & (slots_.size() - 1);
+      slots_[i] = slot;
+    }
+  }
+
+  std::vector<Slot> slots_;
+  int shift_ = 0;
+};
+
+/// One field of one chunk, while it is read.
+struct Part {
+  enum class Mode : uint8_t { skipped, words, integers, reals, not_plain };
+
+  Mode mode = Mode::skipped;
+  char decimal = '.';
+  void* values = nullptr;
+  const Markers* markers = nullptr;
+  /// The first number that has a decimal mark and only one reading, and the first that has two.
+  std::string_view settled;
+  std::string_view ambiguous;
+  std::string_view leading_zero;
+  Dictionary dictionary;
+
+  void put_integer(int64_t row, int64_t value) {
+    if (mode == Mode::integers) {
+      static_cast<int64_t*>(values)[row] = value;
+    } else {
+      static_cast<double*>(values)[row] = as_real(value);
+    }
+  }
+  void put_real(int64_t row, double value) {
+    if (mode == Mode::integers) [[unlikely]]
+      turn_real(row);
+    static_cast<double*>(values)[row] = value;
+  }
+  void turn_real(int64_t rows) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const double real = as_real(static_cast<int64_t*>(values)[row]);
+      std::memcpy(static_cast<char*>(values) + row * sizeof real, &real, sizeof real);
+    }
+    mode = Mode::reals;
+  }
+
+  static constexpr int64_t missing = INT64_MIN;
+  static double as_real(int64_t value) {
+    return value == missing ? NAN : static_cast<double>(value);
+  }
+};
+using Mode = Part::Mode;
+
+/// As many decimal digits as always fit a uint64.
+constexpr int64_t most_digits = 19;
+constexpr auto powers_of_ten = [] {
+  std::array<uint64_t, most_digits + 1> powers{1};
+  for (std::size_t i = 1; i < powers.size(); ++i) powers[i] = 10 * powers[i - 1];
+  return powers;
+}();
+
+/// Appends the digits at `at` to `value`, which may wrap, and returns their end. It takes eight
+/// bytes at a time, since a loop over digits would mispredict its end in most cells.
+[[gnu::always_inline]] inline const char* read_digits(const char* at, uint64_t& value) {
+  constexpr uint64_t each_byte = 0x0101010101010101;
+  for (int count = 8; count == 8; at += count) {
+    uint64_t lanes = 0;
+    std::memcpy(&lanes, at, sizeof lanes);
+    lanes ^= '0' * each_byte;
+    const uint64_t above_nine = (lanes | (lanes + (0x80 - 10) * each_byte)) & 0x80 * each_byte;
+    count = std::countr_zero(above_nine) / 8;
+    if (count == 0) break;
+    // Neighbouring lanes join into numbers of two digits, then of four, then of eight.
+    lanes <<= 64 - 8 * count;
+    lanes = (lanes * 10 + (lanes >> 8)) & 0x00FF00FF00FF00FF;
+    lanes = (lanes * 100 + (lanes >> 16)) & 0x0000FFFF0000FFFF;
+    value = value * powers_of_ten[count] + ((lanes * 10'000 + (lanes >> 32)) & 0xFFFFFFFF);
+  }
+  return at;
+}
+
+/// Reads a number such as -12 or 3.5e2 that fills its cell, and returns the stop after it. Returns
+/// null for anything else.
+[[gnu::always_inline]] inline const char* read_plain_number(const CsvScanner& scanner,
+                                                            const char* at, Part& part,
+                                                            int64_t row) {
+  bool is_quoted = false;
+  if (*at <= '"') [[unlikely]] {
+    at = scanner.skip_spaces(at);
+    is_quoted = *at == '"';
+    at += is_quoted;
+  }
+  const char* const begin = at;
+  const bool is_negative = *at == '-';
+  const char* const digits = at + is_negative;
+  uint64_t magnitude = 0;
+  const char* const mark = at = read_digits(digits, magnitude);
+  // A comma is the delimiter, if it can be, unless it is in quotes.
+  const bool has_mark = *at == part.decimal && (is_quoted || !scanner.is_stop(*at));
+  if (has_mark) at = read_digits(mark + 1, magnitude);
+  const int64_t digit_count = at - digits - has_mark;
+  const bool has_exponent = *at == 'e' || *at == 'E';
+  const bool is_real = has_mark || has_exponent;
+  if (digit_count == 0) return nullptr;
+
+  double real = 0;
+  if (!is_real) {
+    if (digit_count > most_digits || magnitude > INT64_MAX) return nullptr;
+  } else if (!has_exponent && digit_count <= 15) {
+    // Both sides are exact doubles, so the quotient is correctly rounded.
+    constexpr double signs[] = {1, -1};
+    real = signs[is_negative] * static_cast<double>(static_cast<int64_t>(magnitude)) /
+           static_cast<double>(static_cast<int64_t>(powers_of_ten[at - mark - 1]));
+  } else {
+    const fast_float::parse_options format(fast_float::chars_format::general, part.decimal);
+    const auto parsed = fast_float::from_chars_advanced(begin, scanner.end(), real, format);
+    if (parsed.ec != std::errc() || std::isinf(real)) return nullptr;
+    at = parsed.ptr;
+  }
+  const std::string_view cell(begin, at);
+  if (is_quoted && *at++ != '"') return nullptr;
+  if (!scanner.is_stop(*at) && !scanner.is_stop(*(at = scanner.skip_spaces(at)))) return nullptr;
+
+  if (!is_real) {
+    if (*digits == '0' && mark - digits > 1 && part.leading_zero.empty()) part.leading_zero = cell;
+    const auto value = static_cast<int64_t>(magnitude);
+    part.put_integer(row, is_negative ? -value : value);
+    return at;
+  }
+  if (has_mark && part.settled.empty()) [[unlikely]] {
+    const bool has_other_reading = parse_number(cell, part.decimal == '.' ? ',' : '.').has_value();
+    std::string_view& first = has_other_reading ? part.ambiguous : part.settled;
+    if (first.empty()) first = cell;
+  }
+  part.put_real(row, real);
+  return at;
+}
+
+class ChunkReader {
+ public:
+  ChunkReader(const CsvText& text, const CsvScanner& scanner, std::size_t width)
+      : parts(width), text_(text), scanner_(scanner) {}
+
+  std::vector<Part> parts;
+  int64_t rows = 0;
+  const char* last_row = nullptr;
+  std::exception_ptr error;
+
+  void read(const Chunk& chunk) {
+    const char* at = chunk.begin;
+    int64_t row = 0;
+    const char* start = nullptr;
+    while (at < chunk.end) {
+      const char* const blank_end = scanner_.end_of_blank_cells(at);
+      // In a table of one column, a pair of quotes is how others write a missing value.
+      if (blank_end != nullptr && (parts.size() > 1 || *at != '"')) {
+        at = past_line_end(blank_end);
+      } else {
+        start = at;
+        at = read_row(at, row++);
+      }
+    }
+    rows = row;
+    last_row = start;
+  }
+
+ private:
+  const char* read_row(const char* const start, int64_t row) {
+    const char* at = start;
+    Part* const last = &parts.back();
+    for (Part* part = parts.data();; ++part) {
+      at = read_cell(at, *part, row);
+      if (part == last) break;
+      if (*at++ != scanner_.delimiter()) refuse_ragged(start);
+    }
+    if (!is_line_end(*at) && (at = scanner_.end_of_blank_cells(at)) == nullptr) {
+      refuse_ragged(start);
+    }
+    return past_line_end(at);
+  }
+
+  [[gnu::always_inline]] const char* read_cell(const char* at, Part& part, int64_t row) {
+    const bool wants_number = part.mode == Mode::integers || part.mode == Mode::reals;
+    if (wants_number) {
+      if (const char* stop = read_plain_number(scanner_, at, part, row)) return stop;
+    }
+    std::string_view cell;
+    const char* const stop = scanner_.scan_cell(at, cell);
+    if (stop == nullptr) refuse_quote(text_, at);
+    if (part.mode == Mode::words) {
+      static_cast<int32_t*>(part.values)[row] = part.dictionary.code_of(cell);
+    } else if (wants_number) {
+      if (cell.empty() || part.markers->among_numbers(inside_of(cell))) {
+        part.put_integer(row, Part::missing);
+      } else {
+        part.mode = Mode::not_plain;
+      }
+    }
+    return stop;
+  }
+
+  [[noreturn, gnu::cold]] void refuse_ragged(const char* start) const {
+    std::size_t count = 1;
+    std::string_view cell;
+    for (const char* at = start;; ++count) {
+      const char* const stop = scanner_.scan_cell(at, cell);
+      if (stop == nullptr) refuse_quote(text_, at);
+      if (is_line_end(*stop)) break;
+      at = stop + 1;
+    }
+    const char delimiter = scanner_.delimiter();
+    fail(
+        "{}: {} has {} cell{} where the table has {}; {}, or set the `delimiter` (now {}) or "
+        "`skip_rows` option",
+        text_.place(start), text_.shown_line(start), count, count == 1 ? "" : "s", parts.size(),
+        count < parts.size() ? "complete or remove the line"
+                             : "put quotes around a cell that holds the delimiter",
+        shown({&delimiter, 1}));
+  }
+
+  const CsvText& text_;
+  const CsvScanner scanner_;
+};
+
+/// The start of the first row after `target`, given that `at` is outside quotes.
+const char* row_after(const CsvScanner& scanner, const char* at, const char* target,
+                      const char* end) {
+  const char* const row_start = at;
+  const char* cut = next_line(std::max(at, target));
+  while (cut < end) {
+    const auto* const quote = static_cast<const char*>(std::memchr(at, '"', cut - at));
+    if (quote == nullptr) return cut;
+    const char* before = quote;
+    while (before > row_start && scanner.is_space(before[-1])) --before;
+    const bool opens = before == row_start || scanner.is_stop(before[-1]);
+    at = opens ? scanner.past_closing_quote(quote) : quote + 1;
+    if (at == nullptr) break;
+    if (at >= cut) cut = next_line(at);
+  }
+  return end;
+}
+
+void keep_first(std::string_view& first, std::string_view next) {
+  if (first.empty()) first = next;
+}
+
+/// Makes one column of its parts, which lie in its array with gaps between them.
+void join_parts(CsvColumn& column, std::span<ChunkReader> readers, std::span<const Chunk> chunks) {
+  const auto any_is = [&](Mode mode) {
+    return std::any_of(readers.begin(), readers.end(), [&](const ChunkReader& reader) {
+      return reader.parts[column.field].mode == mode;
+    });
+  };
+  if (any_is(Mode::not_plain)) return column.data.reset();
+  ColumnData& data = *column.data;
+  if (any_is(Mode::reals)) data.type = ColumnType::real;
+  data.size = 0;
+  for (std::size_t i = 0; i < readers.size(); ++i) {
+    Part& part = readers[i].parts[column.field];
+    const int64_t rows = readers[i].rows;
+    if (part.mode == Mode::words) {
+      const auto known = static_cast<int32_t>(column.words.size());
+      if (known > INT32_MAX / 2) throw OutOfMemory("a column has too many distinct values");
+      for (int32_t& code : std::span(static_cast<int32_t*>(part.values), rows)) code += known;
+      const Dictionary dictionary = std::move(part.dictionary);
+      column.words.insert(column.words.end(), dictionary.words.begin(), dictionary.words.end());
+    } else {
+      if (part.mode == Mode::integers && data.type == ColumnType::real) part.turn_real(rows);
+      keep_first(part.decimal == '.' ? column.evidence.point : column.evidence.comma, part.settled);
+      keep_first(column.evidence.ambiguous, part.ambiguous);
+      keep_first(column.leading_zero, part.leading_zero);
+    }
+    if (data.size != chunks[i].first_row) {
+      std::memmove(data.values.as<char>() + data.size * data.value_size(), part.values,
+                   rows * data.value_size());
+    }
+    data.size += rows;
+  }
+}
+
+}  // namespace
+
+bool Markers::among_words(std::string_view text) const {
+  text = trim(text);
+  return text.empty() || (has_defaults && is_usual_marker(text)) ||
+         std::find(texts.begin(), texts.end(), text) != texts.end();
+}
+
+bool Markers::among_numbers(std::string_view text) const {
+  return among_words(text) || (has_defaults && is_marker_among_numbers(text));
+}
+
+bool Markers::matches(const Number& number) const {
+  return std::find(numbers.begin(), numbers.end(), number) != numbers.end();
+}
+
+CsvBody::CsvBody(const CsvText& text, const CsvLayout& layout)
+    : text_(text), layout_(layout), scanner_(layout.delimiter, text.end()) {
+  const int64_t size = text.end() - layout.body;
+  const int64_t count = std::clamp<int64_t>(size / smallest_chunk, 1, get_num_threads());
+  const char* begin = layout.body;
+  for (int64_t i = 1; i <= count && begin < text.end(); ++i) {
+    const char* const target = layout.body + size / count * i;
+    chunks_.push_back(
+        {begin, i < count ? row_after(scanner_, begin, target, text.end()) : text.end()});
+    begin = chunks_.back().end;
+  }
+  cpu::parallel_for(std::ssize(chunks_), 1, [&](int64_t first, int64_t last) {
+    for (Chunk& chunk : std::span(chunks_).subspan(first, last - first)) {
+      // A row takes a line, and a byte for each column; one more may be begun and be ragged.
+      chunk.capacity = std::min(count_line_ends(chunk.begin, chunk.end),
+                                (chunk.end - chunk.begin) / std::ssize(layout.names) + 1);
+    }
+  });
+  for (std::size_t i = 1; i < chunks_.size(); ++i) {
+    chunks_[i].first_row = chunks_[i - 1].first_row + chunks_[i - 1].capacity;
+  }
+}
+
+void CsvBody::read(std::span<CsvColumn> columns) {
+  std::vector<CsvColumn*> unread;
+  for (CsvColumn& column : columns) {
+    if (!column.data) unread.push_back(&column);
+  }
+  if (unread.empty()) return;
+
+  const int64_t capacity = chunks_.empty() ? 0 : chunks_.back().first_row + chunks_.back().capacity;
+  std::vector<ChunkReader> readers(chunks_.size(), {text_, scanner_, layout_.names.size()});
+  for (CsvColumn* column : unread) {
+    column->data = std::make_shared<ColumnData>(
+        column->decimal ? ColumnType::integer : ColumnType::text, capacity);
+    for (std::size_t i = 0; i < chunks_.size(); ++i) {
+      Part& part = readers[i].parts[column->field];
+      part.mode = column->decimal ? Mode::integers : Mode::words;
+      part.decimal = column->decimal.value_or('.');
+      part.markers = column->markers;
+      part.values =
+          column->data->values.as<char>() + chunks_[i].first_row * column->data->value_size();
+    }
+  }
+  cpu::parallel_for(std::ssize(chunks_), 1, [&](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) {
+      try {
+        readers[i].read(chunks_[i]);
+      } catch (...) {
+        readers[i].error = std::current_exception();
+      }
+    }
+  });
+  for (const ChunkReader& reader : readers) {
+    // The first in the file, whichever thread met its error first.
+    if (reader.error) std::rethrow_exception(reader.error);
+    if (reader.last_row != nullptr) last_row_ = reader.last_row;
+  }
+  cpu::parallel_for(std::ssize(unread), cpu::grain_for(capacity), [&](int64_t first, int64_t last) {
+    for (int64_t i = first; i < last; ++i) join_parts(*unread[i], readers, chunks_);
+  });
+}
+
+}  // namespace spool::detail::io

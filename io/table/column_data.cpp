@@ -1,0 +1,118 @@
+#include <spool/io/table/column_data.h>
+#include <spool/tensor/fail.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+namespace spool::detail {
+
+void ColumnData::count_missing() {
+  if (type == ColumnType::text) {
+    missing = std::count(codes().begin(), codes().end(), missing_code);
+  } else if (type == ColumnType::real) {
+    missing = std::count_if(reals().begin(), reals().end(), [](double x) { return std::isnan(x); });
+  } else {
+    missing = std::count(integers().begin(), integers().end(), missing_integer);
+  }
+}
+
+namespace io {
+
+void Buffer::resize(int64_t bytes) {
+  void* const memory = std::realloc(memory_.get(), std::max<int64_t>(bytes, 1));
+  if (memory == nullptr) {
+    throw OutOfMemory(fmt::format("there is no memory for {} bytes of a table", bytes));
+  }
+  static_cast<void>(memory_.release());
+  memory_.reset(memory);
+#ifdef MADV_HUGEPAGE
+  // Faults on small pages would cost as much as the parsing.
+  if (constexpr int64_t huge_page = 2 << 20; bytes >= huge_page) {
+    const uintptr_t into_page = reinterpret_cast<uintptr_t>(memory) % 4096;
+    ::madvise(static_cast<char*>(memory) - into_page, bytes + into_page, MADV_HUGEPAGE);
+  }
+#endif
+}
+
+ColumnPtr make_reals(int64_t size, const std::function<double(int64_t)>& value_at) {
+  auto column = std::make_shared<ColumnData>(ColumnType::real, size);
+  for (int64_t row = 0; row < size; ++row) column->reals()[row] = value_at(row);
+  column->count_missing();
+  return column;
+}
+
+ColumnPtr make_integers(ColumnType type, int64_t size,
+                        const std::function<std::optional<int64_t>(int64_t)>& value_at) {
+  auto column = std::make_shared<ColumnData>(type, size);
+  std::vector<int64_t> gaps;
+  // One of the lowest `size` + 1 integers is free to stand for missing.
+  std::vector<bool> is_taken(size + 1);
+  for (int64_t row = 0; row < size; ++row) {
+    if (const auto value = value_at(row)) {
+      column->integers()[row] = *value;
+      if (*value <= INT64_MIN + size) is_taken[*value - INT64_MIN] = true;
+    } else {
+      gaps.push_back(row);
+    }
+  }
+  column->missing_integer += std::find(is_taken.begin(), is_taken.end(), false) - is_taken.begin();
+  for (const int64_t row : gaps) column->integers()[row] = column->missing_integer;
+  column->missing = std::ssize(gaps);
+  return column;
+}
+
+ColumnPtr make_text(const std::vector<std::string>& levels, int64_t size,
+                    const std::function<int32_t(int64_t)>& code_at) {
+  auto column = std::make_shared<ColumnData>(ColumnType::text, size);
+  std::vector<int32_t> new_code(levels.size(), missing_code);
+  for (int64_t row = 0; row < size; ++row) {
+    const int32_t code = column->codes()[row] = code_at(row);
+    if (code != missing_code) new_code[code] = 0;
+  }
+  std::vector<int32_t> used;
+  for (int32_t code = 0; code < std::ssize(levels); ++code) {
+    if (new_code[code] != missing_code) used.push_back(code);
+  }
+  const auto by_text = [&](int32_t a, int32_t b) { return levels[a] < levels[b]; };
+  if (!std::is_sorted(used.begin(), used.end(), by_text)) {
+    std::sort(used.begin(), used.end(), by_text);
+  }
+  for (const int32_t code : used) {
+    if (column->levels.empty() || column->levels.back() != levels[code]) {
+      column->levels.push_back(levels[code]);
+    }
+    new_code[code] = static_cast<int32_t>(column->levels.size() - 1);
+  }
+  for (int32_t& code : column->codes()) {
+    if (code != missing_code) code = new_code[code];
+  }
+  column->count_missing();
+  return column;
+}
+
+Column take_rows(const Column& column, std::span<const int64_t> rows) {
+  const ColumnData& old = data_of(column);
+  const int64_t size = std::ssize(rows);
+  if (old.type == ColumnType::text) {
+    ColumnPtr taken = make_text(old.levels, size, [&](int64_t i) { return old.codes()[rows[i]]; });
+    taken->doubt = old.doubt;
+    return column_of(column.name(), std::move(taken));
+  }
+  auto taken = std::make_shared<ColumnData>(old.type, size);
+  taken->missing_integer = old.missing_integer;
+  if (old.type == ColumnType::real) {
+    for (int64_t i = 0; i < size; ++i) taken->reals()[i] = old.reals()[rows[i]];
+  } else {
+    for (int64_t i = 0; i < size; ++i) taken->integers()[i] = old.integers()[rows[i]];
+  }
+  taken->count_missing();
+  return column_of(column.name(), std::move(taken));
+}
+
+std::string real_to_text(double value) {
+  std::string text = fmt::format("{}", value);
+  return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
+}
+
+}  // namespace io
+}  // namespace spool::detail

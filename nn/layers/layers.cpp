@@ -1,0 +1,158 @@
+#include <spool/nn/layers/layers.h>
+#include <spool/nn/layers/new_parameter.h>
+#include <spool/ops/index/indexing.h>
+#include <spool/ops/linalg/products.h>
+#include <spool/ops/nn/normalization.h>
+#include <spool/ops/random/random.h>
+#include <spool/tensor/moved_from.h>
+
+namespace spool::detail {
+
+void WeightAndBias::visit(nn::Visitor& v) {
+  v("weight", weight);
+  v("bias", bias);
+}
+
+BatchNormBase::BatchNormBase(int64_t num_features, const nn::BatchNormLayerOptions& options)
+    : options(options) {
+  if (options.affine) {
+    weight = constant_parameter("BatchNorm", num_features, 1);
+    bias = constant_parameter("BatchNorm", num_features, 0);
+  }
+  if (options.track_running_stats) {
+    running_mean = zeros(num_features);
+    running_var = ones(num_features);
+    num_batches_tracked = zeros({}, {.dtype = int64});
+  }
+}
+
+void BatchNormBase::visit(nn::Visitor& v) {
+  WeightAndBias::visit(v);
+  v.running_statistic("running_mean", running_mean);
+  v.running_statistic("running_var", running_var);
+  v.buffer("num_batches_tracked", num_batches_tracked);
+  v.mode(training);
+}
+
+Tensor BatchNormBase::normalize(const Tensor& x) const {
+  // Each tensor is optional, so without them the op would go on with the batch's statistics.
+  const bool had_tensors = options.affine || options.track_running_stats;
+  if (had_tensors && !weight.defined() && !bias.defined() && !running_mean.defined()) {
+    refuse_moved_from("BatchNorm");
+  }
+  const bool tracks = training && running_mean.defined();
+  double momentum = options.momentum.value_or(0);
+  if (tracks && !options.momentum) momentum = 1 / (num_batches_tracked.item<double>() + 1);
+  Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
+                        {training || !running_mean.defined(), momentum, options.eps});
+  if (tracks) num_batches_tracked.add_(1);
+  return y;
+}
+
+}  // namespace spool::detail
+
+namespace spool::nn {
+namespace {
+
+using namespace detail;
+
+/// A weight of [first, second / groups, kernel...], and a bias of `bias_size` if that is given.
+WeightAndBias conv_parameters(const char* layer, int64_t axes, int64_t first, int64_t second,
+                              const Shape& kernel_size, int64_t groups, bool with_bias,
+                              int64_t bias_size) {
+  if (groups < 1 || first % groups != 0 || second % groups != 0) {
+    fail("{}: groups is {}, but it must be positive and divide the channel counts {} and {}", layer,
+         groups, first, second);
+  }
+  if (kernel_size.size() != 1 && kernel_size.size() != axes) {
+    fail("{}: the kernel size is {}; give one number{}", layer, kernel_size,
+         axes == 2 ? " or two" : "");
+  }
+  Shape shape = {second / groups, kernel_size[0]};
+  if (axes == 2) shape.push_back(kernel_size.back());
+  const int64_t fan_in = checked_numel(layer, shape);
+  shape.insert(0, first);
+  return {uniform_parameter(layer, shape, fan_in),
+          with_bias ? uniform_parameter(layer, bias_size, fan_in) : Tensor()};
+}
+
+}  // namespace
+
+Linear::Linear(int64_t in_features, int64_t out_features, Flag with_bias) {
+  weight = uniform_parameter("Linear", {out_features, in_features}, in_features);
+  if (with_bias) bias = uniform_parameter("Linear", out_features, in_features);
+}
+
+Tensor Linear::operator()(const Tensor& x) const { return linear(x, weight, bias); }
+
+Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
+               const ConvLayerOptions& options)
+    : WeightAndBias(conv_parameters("Conv1d", 1, out_channels, in_channels, kernel_size,
+                                    options.groups, options.bias, out_channels)),
+      options{options.stride, options.padding, options.dilation, options.groups} {}
+
+Tensor Conv1d::operator()(const Tensor& x) const { return conv1d(x, weight, bias, options); }
+
+Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
+               const ConvLayerOptions& options)
+    : WeightAndBias(conv_parameters("Conv2d", 2, out_channels, in_channels, kernel_size,
+                                    options.groups, options.bias, out_channels)),
+      options{options.stride, options.padding, options.dilation, options.groups} {}
+
+Tensor Conv2d::operator()(const Tensor& x) const { return conv2d(x, weight, bias, options); }
+
+ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels,
+                                 const Shape& kernel_size, const ConvTransposeLayerOptions& options)
+    : WeightAndBias(conv_parameters("ConvTranspose2d", 2, in_channels, out_channels, kernel_size,
+                                    options.groups, options.bias, out_channels)),
+      options{options.stride, options.padding, options.output_padding, options.groups,
+              options.dilation} {}
+
+Tensor ConvTranspose2d::operator()(const Tensor& x) const {
+  return conv_transpose2d(x, weight, bias, options);
+}
+
+Tensor BatchNorm1d::operator()(const Tensor& x) const {
+  if (x.ndim() != 2 && x.ndim() != 3) {
+    fail("BatchNorm1d: the input must be [N, C] or [N, C, L], but it is {}", x.shape());
+  }
+  return normalize(x);
+}
+
+Tensor BatchNorm2d::operator()(const Tensor& x) const {
+  if (x.ndim() != 4) fail("BatchNorm2d: the input must be [N, C, H, W], but it is {}", x.shape());
+  return normalize(x);
+}
+
+LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options)
+    : normalized_shape(normalized_shape), eps(options.eps) {
+  if (!options.elementwise_affine) return;
+  weight = constant_parameter("LayerNorm", normalized_shape, 1);
+  if (options.bias) bias = constant_parameter("LayerNorm", normalized_shape, 0);
+}
+
+Tensor LayerNorm::operator()(const Tensor& x) const {
+  return layer_norm(x, normalized_shape, weight, bias, eps);
+}
+
+Embedding::Embedding(int64_t num_embeddings, int64_t embedding_dim,
+                     std::optional<int64_t> padding_idx)
+    : padding_idx(padding_idx) {
+  checked_numel("Embedding", {num_embeddings, embedding_dim});
+  if (padding_idx && (*padding_idx < -num_embeddings || *padding_idx >= num_embeddings)) {
+    fail("Embedding: padding_idx {} is outside the {} rows", *padding_idx, num_embeddings);
+  }
+  weight = randn({num_embeddings, embedding_dim});
+  if (padding_idx) weight.select(0, *padding_idx).zero_();
+  weight.requires_grad_();
+}
+
+Tensor Embedding::operator()(const Tensor& ids) const {
+  return embedding(ids, weight, padding_idx);
+}
+
+Dropout::Dropout(double p) : p(checked_probability("Dropout", p)) {}
+
+Tensor Dropout::operator()(const Tensor& x) const { return dropout(x, p, training); }
+
+}  // namespace spool::nn

@@ -1,0 +1,263 @@
+#pragma once
+
+// Layers, with PyTorch's keys, weight shapes and initialisation. They start as float32 on the
+// default device; `nn::to` changes that. A copy of a layer shares its weights.
+
+#include <spool/nn/visitor.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/nn/convolution.h>
+#include <spool/ops/nn/pooling.h>
+
+#include <optional>
+#include <utility>
+
+namespace spool::nn {
+
+struct ConvLayerOptions {
+  Shape stride = 1;
+  Shape padding = 0;
+  Shape dilation = 1;
+  int64_t groups = 1;
+  bool bias = true;
+};
+
+struct ConvTransposeLayerOptions {
+  Shape stride = 1;
+  Shape padding = 0;
+  Shape output_padding = 0;
+  int64_t groups = 1;
+  bool bias = true;
+  Shape dilation = 1;
+};
+
+struct BatchNormLayerOptions {
+  double eps = 1e-5;
+  /// With `none` the running statistics are the plain average of all batches.
+  std::optional<double> momentum = 0.1;
+  bool affine = true;
+  bool track_running_stats = true;
+};
+
+struct LayerNormOptions {
+  double eps = 1e-5;
+  bool elementwise_affine = true;
+  bool bias = true;
+};
+
+}  // namespace spool::nn
+
+namespace spool::detail {
+
+struct WeightAndBias {
+  void visit(nn::Visitor& v);
+
+  Tensor weight;
+  /// Undefined in a layer that has none.
+  Tensor bias;
+};
+
+struct Stateless {
+  void visit(nn::Visitor& /*v*/) {}
+};
+
+struct BatchNormBase : WeightAndBias {
+  explicit BatchNormBase(int64_t num_features, const nn::BatchNormLayerOptions& options = {});
+  void visit(nn::Visitor& v);
+
+  Tensor running_mean;
+  Tensor running_var;
+  Tensor num_batches_tracked;
+  nn::BatchNormLayerOptions options;
+  bool training = true;
+
+ protected:
+  Tensor normalize(const Tensor& x) const;
+};
+
+template <class Options, Tensor (*pool)(const Tensor&, const Shape&, const Options&)>
+struct PoolLayer : Stateless {
+  explicit PoolLayer(Shape size, Options pool_options = {})
+      : kernel_size(std::move(size)), options(std::move(pool_options)) {}
+  Tensor operator()(const Tensor& x) const { return pool(x, kernel_size, options); }
+
+  Shape kernel_size;
+  Options options;
+};
+
+}  // namespace spool::detail
+
+namespace spool::nn {
+
+/// x @ weight^T + bias, with a weight of [out_features, in_features].
+struct Linear : detail::WeightAndBias {
+  Linear(int64_t in_features, int64_t out_features, Flag with_bias = true);
+  Tensor operator()(const Tensor& x) const;
+};
+
+/// See `conv1d`.
+struct Conv1d : detail::WeightAndBias {
+  Conv1d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
+         const ConvLayerOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+
+  ConvOptions options;
+};
+
+/// See `conv2d`.
+struct Conv2d : detail::WeightAndBias {
+  Conv2d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
+         const ConvLayerOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+
+  ConvOptions options;
+};
+
+/// See `conv_transpose2d`.
+struct ConvTranspose2d : detail::WeightAndBias {
+  ConvTranspose2d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
+                  const ConvTransposeLayerOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+
+  ConvTransposeOptions options;
+};
+
+/// Batch norm of [N, C] or [N, C, L].
+struct BatchNorm1d : detail::BatchNormBase {
+  using BatchNormBase::BatchNormBase;
+  Tensor operator()(const Tensor& x) const;
+};
+
+/// Batch norm of [N, C, H, W].
+struct BatchNorm2d : detail::BatchNormBase {
+  using BatchNormBase::BatchNormBase;
+  Tensor operator()(const Tensor& x) const;
+};
+
+/// See `layer_norm`.
+struct LayerNorm : detail::WeightAndBias {
+  explicit LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options = {});
+  /// So that `LayerNorm norm{{4, 8}}` names a shape and no copy.
+  explicit LayerNorm(std::initializer_list<detail::AnyInteger> shape) : LayerNorm(Shape(shape)) {}
+  Tensor operator()(const Tensor& x) const;
+
+  Shape normalized_shape;
+  double eps;
+};
+
+/// A table of rows to look up. Row `padding_idx` starts as zeros and gets no gradient.
+struct Embedding {
+  Embedding(int64_t num_embeddings, int64_t embedding_dim, std::optional<int64_t> padding_idx = {});
+  Tensor operator()(const Tensor& ids) const;
+  void visit(Visitor& v) { v("weight", weight); }
+
+  Tensor weight;
+  std::optional<int64_t> padding_idx;
+};
+
+/// Zeroes elements with probability `p` while training.
+struct Dropout {
+  Dropout() = default;
+  explicit Dropout(double p);
+  Tensor operator()(const Tensor& x) const;
+  void visit(Visitor& v) { v.mode(training); }
+
+  double p = 0.5;
+  bool training = true;
+};
+
+// These take a kernel size and the options of the op of that name.
+struct MaxPool1d : detail::PoolLayer<MaxPoolOptions, max_pool1d> {
+  using PoolLayer::PoolLayer;
+};
+struct MaxPool2d : detail::PoolLayer<MaxPoolOptions, max_pool2d> {
+  using PoolLayer::PoolLayer;
+};
+struct AvgPool1d : detail::PoolLayer<AvgPoolOptions, avg_pool1d> {
+  using PoolLayer::PoolLayer;
+};
+struct AvgPool2d : detail::PoolLayer<AvgPoolOptions, avg_pool2d> {
+  using PoolLayer::PoolLayer;
+};
+
+struct AdaptiveAvgPool1d : detail::Stateless {
+  explicit AdaptiveAvgPool1d(int64_t size) : output_size(size) {}
+  Tensor operator()(const Tensor& x) const { return adaptive_avg_pool1d(x, output_size); }
+
+  Shape output_size;
+};
+
+struct AdaptiveAvgPool2d : detail::Stateless {
+  explicit AdaptiveAvgPool2d(Shape size) : output_size(std::move(size)) {}
+  explicit AdaptiveAvgPool2d(std::initializer_list<detail::AnyInteger> size) : output_size(size) {}
+  Tensor operator()(const Tensor& x) const { return adaptive_avg_pool2d(x, output_size); }
+
+  Shape output_size;
+};
+
+/// Merges axes; by default all but the batch.
+struct Flatten : detail::Stateless {
+  Flatten() = default;
+  explicit Flatten(int64_t start, int64_t end = -1) : start_dim(start), end_dim(end) {}
+  Tensor operator()(const Tensor& x) const { return x.flatten(start_dim, end_dim); }
+
+  int64_t start_dim = 1;
+  int64_t end_dim = -1;
+};
+
+// Activations take their input by value, so that they can reuse the memory of a temporary.
+
+struct Identity : detail::Stateless {
+  Tensor operator()(Tensor x) const { return x; }
+};
+struct ReLU : detail::Stateless {
+  Tensor operator()(Tensor x) const { return relu(std::move(x)); }
+};
+struct Sigmoid : detail::Stateless {
+  Tensor operator()(Tensor x) const { return sigmoid(std::move(x)); }
+};
+struct Tanh : detail::Stateless {
+  Tensor operator()(Tensor x) const { return tanh(std::move(x)); }
+};
+struct SiLU : detail::Stateless {
+  Tensor operator()(Tensor x) const { return silu(std::move(x)); }
+};
+
+struct GELU : detail::Stateless {
+  GELU() = default;
+  explicit GELU(GeluApproximation approximation) : approximate(approximation) {}
+  Tensor operator()(Tensor x) const { return gelu(std::move(x), approximate); }
+
+  GeluApproximation approximate = GeluApproximation::none;
+};
+
+struct LeakyReLU : detail::Stateless {
+  LeakyReLU() = default;
+  explicit LeakyReLU(double slope) : negative_slope(slope) {}
+  Tensor operator()(Tensor x) const { return leaky_relu(std::move(x), negative_slope); }
+
+  double negative_slope = 0.01;
+};
+
+struct ELU : detail::Stateless {
+  ELU() = default;
+  explicit ELU(double scale) : alpha(scale) {}
+  Tensor operator()(Tensor x) const { return elu(std::move(x), alpha); }
+
+  double alpha = 1;
+};
+
+struct Softmax : detail::Stateless {
+  explicit Softmax(int64_t axis) : dim(axis) {}
+  Tensor operator()(const Tensor& x) const { return x.softmax(dim); }
+
+  int64_t dim;
+};
+
+struct LogSoftmax : detail::Stateless {
+  explicit LogSoftmax(int64_t axis) : dim(axis) {}
+  Tensor operator()(const Tensor& x) const { return x.log_softmax(dim); }
+
+  int64_t dim;
+};
+
+}  // namespace spool::nn

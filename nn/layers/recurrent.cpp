@@ -1,0 +1,160 @@
+#include <spool/nn/layers/new_parameter.h>
+#include <spool/nn/layers/recurrent.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/half_precision.h>
+#include <spool/ops/linalg/products.h>
+#include <spool/ops/random/random.h>
+#include <spool/ops/shape/shaping.h>
+#include <spool/tensor/moved_from.h>
+
+namespace spool::detail {
+
+Recurrent::Recurrent(const char* name, int64_t gates, int64_t input_size, int64_t hidden_size,
+                     const nn::RNNOptions& options)
+    : options_(options), name_(name), input_size_(input_size), hidden_size_(hidden_size) {
+  if (input_size < 1 || hidden_size < 1 || options.num_layers < 1) {
+    fail("{}: input_size {}, hidden_size {} and num_layers {} must be positive", name, input_size,
+         hidden_size, options.num_layers);
+  }
+  if (gates > 1 && options.nonlinearity != nn::RNNNonlinearity::tanh) {
+    fail("{}: only RNN has a choice of nonlinearity", name);
+  }
+  checked_probability(name, options.dropout);
+  const int64_t rows = checked_numel(name, {gates, hidden_size});
+  for (int64_t layer = 0; layer < options.num_layers; ++layer) {
+    const int64_t features = layer == 0 ? input_size : directions() * hidden_size;
+    for (int64_t direction = 0; direction < directions(); ++direction) {
+      weights.push_back({uniform_parameter(name, {rows, features}, hidden_size),
+                         uniform_parameter(name, {rows, hidden_size}, hidden_size),
+                         options.bias ? uniform_parameter(name, rows, hidden_size) : Tensor(),
+                         options.bias ? uniform_parameter(name, rows, hidden_size) : Tensor()});
+    }
+  }
+}
+
+void Recurrent::visit(nn::Visitor& v) {
+  for (int64_t i = 0; i < std::ssize(weights); ++i) {
+    const std::string suffix =
+        fmt::format("_l{}{}", i / directions(), i % directions() == 1 ? "_reverse" : "");
+    v("weight_ih" + suffix, weights[i].weight_ih);
+    v("weight_hh" + suffix, weights[i].weight_hh);
+    v("bias_ih" + suffix, weights[i].bias_ih);
+    v("bias_hh" + suffix, weights[i].bias_hh);
+  }
+  v.mode(training);
+}
+
+Tensor Recurrent::first_state(const Tensor& given, const Tensor& steps, bool batched) const {
+  Shape shape = {weights.size(), steps.size(1), hidden_size_};
+  if (!given.defined()) return zeros(shape, {steps.dtype(), steps.device()});
+  if (!batched) shape.erase(1);
+  if (given.shape() != shape) {
+    fail("{}: the state must be {} for this input, but it is {}", name_, shape, given.shape());
+  }
+  return batched ? given : given.unsqueeze(1);
+}
+
+nn::LSTMResult Recurrent::run(Cell cell, bool with_c, const Tensor& x,
+                              const nn::LSTMState& state) const {
+  if (weights.empty()) refuse_moved_from(name_);
+  const bool batched = x.ndim() == 3;
+  if ((!batched && x.ndim() != 2) || x.size(-1) != input_size_) {
+    fail("{}: the input must be [{}, {}] or [L, {}], but it is {}", name_,
+         options_.batch_first ? "N, L" : "L, N", input_size_, input_size_, x.shape());
+  }
+  Tensor steps = !batched ? x.unsqueeze(1) : options_.batch_first ? x.transpose(0, 1) : x;
+  const int64_t length = steps.size(0);
+  if (length == 0) fail("{}: the input {} has no steps", name_, x.shape());
+
+  std::vector<Tensor> h = first_state(state.h, steps, batched).unbind();
+  std::vector<Tensor> c =
+      with_c ? first_state(state.c, steps, batched).unbind() : std::vector<Tensor>(h.size());
+  for (int64_t layer = 0; layer < options_.num_layers; ++layer) {
+    if (layer > 0) steps = dropout(steps, options_.dropout, training);
+    std::vector<Tensor> passes;
+    for (int64_t direction = 0; direction < directions(); ++direction) {
+      const int64_t i = layer * directions() + direction;
+      // The inputs do not depend on the state, so one large product projects them all.
+      const std::vector<Tensor> inputs =
+          linear(steps, weights[i].weight_ih, weights[i].bias_ih).unbind();
+      std::vector<Tensor> outputs(length);
+      nn::LSTMState current = {h[i], c[i]};
+      for (int64_t step = 0; step < length; ++step) {
+        const int64_t t = direction == 0 ? step : length - 1 - step;
+        current = cell(weights[i], inputs[t], current);
+        outputs[t] = to(current.h, steps.dtype());
+      }
+      h[i] = outputs[direction == 0 ? length - 1 : 0];
+      if (with_c) c[i] = to(current.c, steps.dtype());
+      passes.push_back(stack(outputs));
+    }
+    steps = passes.size() == 1 ? passes[0] : cat(passes, 2);
+  }
+
+  const auto last_state = [&](const std::vector<Tensor>& layers) {
+    return batched ? stack(layers) : cat(layers);
+  };
+  return {!batched               ? steps.squeeze(1)
+          : options_.batch_first ? steps.transpose(0, 1)
+                                 : steps,
+          {last_state(h), with_c ? last_state(c) : Tensor()}};
+}
+
+}  // namespace spool::detail
+
+namespace spool::nn {
+namespace {
+
+template <Tensor (*activation)(Tensor)>
+LSTMState elman_cell(const RNNWeights& w, const Tensor& input, const LSTMState& state) {
+  return {activation(linear(state.h, w.weight_hh, w.bias_hh) + input)};
+}
+
+// A GRU's h and an LSTM's c are running sums, so for halves they and the gates are float32.
+using detail::in_float32;
+
+LSTMState gru_cell(const RNNWeights& w, const Tensor& input, const LSTMState& state) {
+  const std::vector<Tensor> x = in_float32(input).chunk(3, 1);
+  const Tensor hidden = detail::holds_halves(input) ? to(state.h, input.dtype()) : state.h;
+  const std::vector<Tensor> h = linear(hidden, w.weight_hh, w.bias_hh).chunk(3, 1);
+  const Tensor reset = sigmoid(x[0] + h[0]);
+  const Tensor update = sigmoid(x[1] + h[1]);
+  const Tensor candidate = tanh(x[2] + reset * h[2]);
+  return {candidate + update * (state.h - candidate)};
+}
+
+LSTMState lstm_cell(const RNNWeights& w, const Tensor& input, const LSTMState& state) {
+  const std::vector<Tensor> gates =
+      (linear(state.h, w.weight_hh, w.bias_hh) + in_float32(input)).chunk(4, 1);
+  const Tensor c = sigmoid(gates[1]) * state.c + sigmoid(gates[0]) * tanh(gates[2]);
+  return {to(sigmoid(gates[3]) * tanh(c), input.dtype()), c};
+}
+
+}  // namespace
+
+RNN::RNN(int64_t input_size, int64_t hidden_size, const RNNOptions& options)
+    : Recurrent("RNN", 1, input_size, hidden_size, options) {}
+
+RNNResult RNN::operator()(const Tensor& x, const Tensor& state) const {
+  const Cell cell =
+      options_.nonlinearity == RNNNonlinearity::tanh ? elman_cell<tanh> : elman_cell<relu>;
+  const LSTMResult result = run(cell, false, x, {state});
+  return {result.output, result.state.h};
+}
+
+GRU::GRU(int64_t input_size, int64_t hidden_size, const RNNOptions& options)
+    : Recurrent("GRU", 3, input_size, hidden_size, options) {}
+
+RNNResult GRU::operator()(const Tensor& x, const Tensor& state) const {
+  const LSTMResult result = run(gru_cell, false, x, {state});
+  return {result.output, result.state.h};
+}
+
+LSTM::LSTM(int64_t input_size, int64_t hidden_size, const RNNOptions& options)
+    : Recurrent("LSTM", 4, input_size, hidden_size, options) {}
+
+LSTMResult LSTM::operator()(const Tensor& x, const LSTMState& state) const {
+  return run(lstm_cell, true, x, state);
+}
+
+}  // namespace spool::nn

@@ -1,0 +1,150 @@
+// What all optimisers share: groups, rates and the step.
+
+#include <spool/autograd/entry.h>
+#include <spool/nn/optim/core.h>
+#include <spool/nn/optim/scheduling.h>
+#include <spool/ops/support.h>
+#include <spool/tensor/make.h>
+
+#include <set>
+
+namespace spool::detail {
+namespace {
+
+/// Whether `x` has `dtype`, and can be walked as one flat array beside the dense `model`.
+bool lies_like(const Tensor& x, const Tensor& model, DType dtype) {
+  return x.dtype() == dtype && x.device() == model.device() &&
+         same_layout(impl_of(x), impl_of(model));
+}
+
+/// Null if `parameter` never had or required a gradient.
+GradSlot* grad_slot(const Tensor& parameter) {
+  const Ref<GradOwner>& owner = impl_of(parameter).grad_owner;
+  return owner ? owner->slot.get() : nullptr;
+}
+
+void update(const OptimizerCore& core, size_t group, OptimizerCore::Slot& slot) {
+  constexpr const char* op = "step";
+  const Tensor& parameter = slot.parameter;
+  Tensor grad = parameter.grad();
+  if (!grad.defined()) return;
+  const Recipe plan = core.recipe(group, slot.steps + 1);
+  const DType dtype = parameter.dtype();
+  const bool in_place = parameter.is_contiguous() || is_dense(impl_of(parameter));
+  const Tensor values = in_place ? parameter : copied_like(op, parameter, parameter, dtype);
+  if (!lies_like(grad, values, dtype)) grad = copied_like(op, grad, values, dtype);
+
+  const DType state_dtype = compute_type(dtype);
+  const int count = kernel::state_count(plan.kernel.method);
+  for (int i = 0; i < count; ++i) {
+    Tensor& state = slot.states[i];
+    if (!state.defined()) {
+      state = allocate_like(values, state_dtype);
+      launch_fill(op, state, plan.initial_state);
+    } else if (!lies_like(state, values, state_dtype) || !is_sole_owner(state)) {
+      // Another owner is a state dict, which must stay as it was.
+      state = copied_like(op, state, values, state_dtype);
+    }
+  }
+  const TensorRef written[] = {values, slot.states[0], slot.states[1], slot.states[2]};
+  launch(op, plan.kernel, TensorList(written, 1 + count), {grad});
+  if (!in_place) launch_copy(op, parameter, values);
+  grad_slot(parameter)->stepped_version = impl_of(parameter).storage->version();
+  ++slot.steps;
+}
+
+}  // namespace
+
+Tensor copied_like(const char* op, const Tensor& x, const Tensor& model, DType dtype) {
+  Tensor copy = allocate_like(model, dtype);
+  launch_copy(op, copy, x);
+  return copy;
+}
+
+void check_gradient_is_complete(const char* op, const Tensor& parameter) {
+  const GradSlot* slot = grad_slot(parameter);
+  if (slot == nullptr || slot->unsent.expired() || !parameter.grad().defined()) return;
+  fail(
+      "{}: the gradient of a parameter of shape {} is this rank's only, since "
+      "DataParallel::accumulate sends none; use its backward for the last batch, or its zero_grad",
+      op, parameter.shape());
+}
+
+void OptimizerCore::add_group(const std::vector<Tensor>& parameters) {
+  std::set<const TensorImpl*> seen;
+  for (const Group& group : groups) {
+    for (const Slot& slot : group.slots) seen.insert(&impl_of(slot.parameter));
+  }
+  std::vector<Slot> slots;
+  for (const Tensor& parameter : parameters) {
+    if (!parameter.defined()) fail("{}: parameter {} is undefined", name(), slots.size());
+    check_floating(name(), parameter);
+    if (!parameter.is_leaf()) {
+      fail(
+          "{}: parameter {} is the result of an op, so it gets no gradient; use "
+          "detach().requires_grad_()",
+          name(), slots.size());
+    }
+    if (!seen.insert(&impl_of(parameter)).second) {
+      fail("{}: parameter {} is listed twice, and would be updated twice", name(), slots.size());
+    }
+    slots.push_back({parameter});
+  }
+  Schedule::add_group(*this, {std::move(slots), lr(groups.size())});
+  for (const Tensor& parameter : parameters) {
+    if (GradSlot* slot = grad_slot(parameter)) slot->optimizer = weak_from_this();
+  }
+}
+
+size_t OptimizerCore::checked_group(size_t group) const {
+  if (group >= groups.size()) {
+    fail("{}: there is no group {} among {}", name(), group, groups.size());
+  }
+  return group;
+}
+
+}  // namespace spool::detail
+
+namespace spool::optim {
+
+using namespace detail;
+
+OptimizerCore& Optimizer::core() const { return *core_; }
+
+void Optimizer::step() {
+  OptimizerCore& own = core();
+  for (const OptimizerCore::Group& group : own.groups) {
+    for (const auto& slot : group.slots) check_gradient_is_complete("step", slot.parameter);
+  }
+  for (size_t group = 0; group < own.groups.size(); ++group) {
+    for (auto& slot : own.groups[group].slots) update(own, group, slot);
+  }
+}
+
+void Optimizer::zero_grad() {
+  for (const OptimizerCore::Group& group : core().groups) {
+    for (const auto& slot : group.slots) slot.parameter.set_grad({});
+  }
+}
+
+size_t Optimizer::num_groups() const { return core().groups.size(); }
+
+double Optimizer::lr(size_t group) const {
+  OptimizerCore& own = core();
+  return own.lr(own.checked_group(group));
+}
+
+void Optimizer::set_lr(double lr) {
+  for (size_t group = 0; group < core().groups.size(); ++group) set_lr(group, lr);
+}
+
+void Optimizer::set_lr(size_t group, double lr) {
+  OptimizerCore& own = core();
+  std::vector<double> values = own.settings(own.checked_group(group));
+  values.front() = lr;
+  own.set_settings(group, values);
+  own.groups[group].initial_lr = lr;
+  for (Schedule* schedule : own.schedules) schedule->go_on_from(group, lr);
+}
+
+}  // namespace spool::optim

@@ -1,0 +1,196 @@
+// Elementwise ops that choose or blend between operands, and the tests of closeness.
+
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/elementwise/pointwise.h>
+#include <spool/ops/support.h>
+
+#include <utility>
+
+namespace spool {
+namespace {
+
+using namespace detail;
+using enum Typing;
+using V = const Values&;
+namespace f = formula;
+
+constexpr Pointwise where_named(const char* name) {
+  return pointwise<f::Where>(name, same, {},
+                             {uses_a, [](Tensor g, V v) { return where(v.x, std::move(g), 0); }},
+                             {uses_a, [](Tensor g, V v) { return where(v.x, 0, std::move(g)); }});
+}
+constexpr Pointwise where_op = where_named("where");
+constexpr Pointwise masked_fill_op = where_named("masked_fill");
+
+Tensor share(const Tensor& grad, const Tensor& wins, const Tensor& ties) {
+  return where(wins, grad, where(ties, grad * 0.5, 0));
+}
+
+// As in PyTorch, x on a bound gets no gradient if that is a number, and half if it is a tensor.
+Tensor clamp_min_rule(Tensor g, V v) {
+  if (!v.b.is_tensor()) return where(v.a > v.b, std::move(g), 0);
+  return share(g, ~(v.a <= v.b), v.a == v.b);
+}
+
+Tensor clamp_max_rule(Tensor g, V v) {
+  if (!v.b.is_tensor()) return where(v.a < v.b, std::move(g), 0);
+  return share(g, ~(v.a >= v.b), v.a == v.b);
+}
+
+Tensor clamp_rule(Tensor g, V v) {
+  if (!v.b.is_tensor() && !v.c.is_tensor()) {
+    return where((v.a > v.b) & (v.a < v.c), std::move(g), 0);
+  }
+  const Tensor ties = ((v.a == v.b) | (v.a == v.c)) & (v.b < v.c);
+  return share(g, ~((v.a < v.b) | (v.a > v.c) | ties), ties);
+}
+
+Tensor lower_bound_rule(Tensor g, V v) {
+  return share(g, (v.a < v.b) & (v.b <= v.c), (v.a == v.b) & (v.b < v.c));
+}
+
+Tensor upper_bound_rule(Tensor g, V v) {
+  return share(g, (v.a > v.c) | (v.c < v.b), (v.a == v.c) & (v.b < v.c));
+}
+
+constexpr unsigned uses_ab = uses_a | uses_b;
+constexpr unsigned uses_all = uses_ab | uses_c;
+constexpr Pointwise clamp_min_op = pointwise<f::Maximum>(
+    "clamp", same, {uses_ab, clamp_min_rule},
+    {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a >= v.b), v.a == v.b); }});
+constexpr Pointwise clamp_max_op = pointwise<f::Minimum>(
+    "clamp", same, {uses_ab, clamp_max_rule},
+    {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a <= v.b), v.a == v.b); }});
+constexpr Pointwise clamp_op =
+    pointwise<f::Clamp>("clamp", same, {uses_all, clamp_rule}, {uses_all, lower_bound_rule},
+                        {uses_all, upper_bound_rule});
+
+constexpr Pointwise lerp_op = pointwise<f::Lerp>(
+    "lerp", floating, {uses_c, [](Tensor g, V v) { return g * (1 - as_tensor(v.c, g)); }},
+    {uses_c, [](Tensor g, V v) { return std::move(g) * v.c; }},
+    {uses_ab, [](Tensor g, V v) { return g * (as_tensor(v.b, g) - v.a); }});
+
+constexpr Pointwise isclose_op = pointwise<f::IsClose>("isclose", comparison);
+
+void check_mask(const char* op, const Tensor& mask) {
+  if (mask.dtype() == bool_) return;
+  fail("{}: the mask must be bool, not {}; make one with a comparison such as x != 0", op,
+       mask.dtype());
+}
+
+/// The value in the dtype of `x`, since filling never promotes.
+Operand filler_for(const Tensor& x, const Operand& value) {
+  if (value.is_tensor()) return value.tensor().to(x.dtype());
+  check_holds("masked_fill", x.dtype(), value.scalar());
+  if (x.dtype() == bool_) return value.scalar().to<bool>();
+  return x.is_floating_point() ? value.scalar() : Scalar(value.scalar().to<int64_t>());
+}
+
+[[noreturn]] void refuse_unbounded_clamp() {
+  fail("clamp: min and max are both none; give at least one");
+}
+
+}  // namespace
+
+Tensor where(const Tensor& condition, Operand a, Operand b) {
+  check_mask("where", condition);
+  return evaluate(where_op, condition, a, b);
+}
+
+Tensor where_out(const Tensor& out, const Tensor& condition, const Operand& a, const Operand& b) {
+  check_mask("where", condition);
+  return evaluate_into(out, where_op, condition, borrowed(a), borrowed(b));
+}
+
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
+  check_mask("masked_fill", mask);
+  return evaluate(masked_fill_op, mask, filler_for(x, value), x);
+}
+
+Tensor masked_fill_(const Tensor& x, const Tensor& mask, const Operand& value) {
+  check_mask("masked_fill", mask);
+  return evaluate_into(x, masked_fill_op, mask, filler_for(x, value), x);
+}
+
+bool detail::is_true(const Tensor& predicate) {
+  if (predicate.numel() != 1) {
+    fail(
+        "cond: the predicate has shape {}; give one element, as from any() or all(), or choose for "
+        "each element with where",
+        predicate.shape());
+  }
+  return predicate.item<bool>();
+}
+
+Tensor clamp_min(Tensor x, const Operand& min) {
+  return evaluate(clamp_min_op, std::move(x), borrowed(min));
+}
+
+Tensor clamp_max(Tensor x, const Operand& max) {
+  return evaluate(clamp_max_op, std::move(x), borrowed(max));
+}
+
+Tensor clamp(Tensor x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
+  if (min && max) return evaluate(clamp_op, std::move(x), borrowed(*min), borrowed(*max));
+  if (!min && !max) refuse_unbounded_clamp();
+  return min ? clamp_min(std::move(x), *min) : clamp_max(std::move(x), *max);
+}
+
+Tensor clamp_(const Tensor& x, const std::optional<Operand>& min,
+              const std::optional<Operand>& max) {
+  if (min && max) return evaluate_into(x, clamp_op, x, borrowed(*min), borrowed(*max));
+  if (!min && !max) refuse_unbounded_clamp();
+  return evaluate_into(x, min ? clamp_min_op : clamp_max_op, x, borrowed(min ? *min : *max));
+}
+
+Tensor lerp(const Operand& start, const Operand& end, const Operand& weight) {
+  return evaluate(lerp_op, borrowed(start), borrowed(end), borrowed(weight));
+}
+
+Tensor lerp_(const Tensor& start, const Operand& end, const Operand& weight) {
+  return evaluate_into(start, lerp_op, start, borrowed(end), borrowed(weight));
+}
+
+Tensor isclose(const Operand& a, const Operand& b, const CloseOptions& options) {
+  if (!(options.rtol >= 0 && options.atol >= 0)) {
+    fail("isclose: rtol is {} and atol is {}; both must be 0 or more", options.rtol, options.atol);
+  }
+  Tensor close = evaluate(isclose_op, borrowed(a), borrowed(b), options.rtol, options.atol);
+  if (!options.equal_nan) return close;
+  const auto is_nan = [&](const Operand& x) -> Operand {
+    if (x.is_tensor()) return isnan(x.tensor());
+    return std::isnan(x.scalar().to<double>());
+  };
+  return close | (is_nan(a) & is_nan(b));
+}
+
+bool allclose(const Tensor& a, const Tensor& b, const CloseOptions& options) {
+  return isclose(a, b, options).all().item<bool>();
+}
+
+bool equal(const Tensor& a, const Tensor& b) {
+  return shape_of(a) == shape_of(b) && (a == b).all().item<bool>();
+}
+
+Tensor Tensor::clamp(const std::optional<Operand>& min, const std::optional<Operand>& max) const {
+  return spool::clamp(*this, min, max);
+}
+Tensor Tensor::clamp_(const std::optional<Operand>& min, const std::optional<Operand>& max) const {
+  return spool::clamp_(*this, min, max);
+}
+Tensor Tensor::clamp_min(const Operand& min) const { return spool::clamp_min(*this, min); }
+Tensor Tensor::clamp_max(const Operand& max) const { return spool::clamp_max(*this, max); }
+Tensor Tensor::lerp_(const Operand& end, const Operand& weight) const {
+  return spool::lerp_(*this, end, weight);
+}
+Tensor Tensor::masked_fill(const Tensor& mask, const Operand& value) const {
+  return spool::masked_fill(*this, mask, value);
+}
+Tensor Tensor::masked_fill_(const Tensor& mask, const Operand& value) const {
+  return spool::masked_fill_(*this, mask, value);
+}
+Tensor Tensor::lerp(const Operand& end, const Operand& weight) const {
+  return spool::lerp(*this, end, weight);
+}
+
+}  // namespace spool

@@ -1,0 +1,337 @@
+#include <spool/autograd/history.h>
+#include <spool/autograd/write.h>
+#include <spool/backends/kernels/elementwise.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/elementwise/pointwise.h>
+#include <spool/ops/half_precision.h>
+#include <spool/ops/overwrite.h>
+#include <spool/ops/support.h>
+
+#include <cstdlib>
+#include <string_view>
+
+namespace spool::detail {
+namespace {
+
+using OperandList = std::span<Operand* const>;
+constexpr size_t max_arity = kernel::Map::max_arity;
+constexpr size_t max_differentiable = Pointwise::max_differentiable;
+
+constinit const Tensor absent;
+constinit const Shape no_axes;
+
+int kind_of(DType dtype) { return dtype == bool_ ? 0 : is_floating_point(dtype) ? 2 : 1; }
+
+/// SPOOL_BUFFER_LENDING=0 turns lending off, to show that no result depends on it.
+bool lends_buffers() {
+  static const bool lends = [] {
+    const char* setting = std::getenv("SPOOL_BUFFER_LENDING");
+    return setting == nullptr || std::string_view(setting) != "0";
+  }();
+  return lends;
+}
+
+/// A type in which a comparison gives the answer that the values themselves do.
+DType comparison_type(DType common, OperandList operands) {
+  bool has_floating_tensor = false;
+  DType wide = common;
+  for (const Operand* operand : operands) {
+    if (!operand->is_tensor()) {
+      const Scalar& number = operand->scalar();
+      if (!can_hold(common, number)) wide = promote_types(wide, number.dtype());
+    } else if (operand->tensor().is_floating_point()) {
+      has_floating_tensor = true;
+    } else if (!is_floating_point(common)) {
+      wide = promote_types(wide, operand->tensor().dtype());
+    }
+  }
+  return is_floating_point(common) && !has_floating_tensor ? float64 : wide;
+}
+
+Tensor differentiate_in_float32(const Derivative& derivative, const Tensor& grad, const Values& v) {
+  const auto wide = [](const Operand& operand) {
+    return operand.is_tensor() ? Operand(in_float32(operand.tensor())) : Operand(operand.scalar());
+  };
+  const Tensor x = in_float32(v.x);
+  return derivative.rule(in_float32(grad), {x, x.defined() ? Operand(x) : Operand(v.a.scalar()),
+                                            wide(v.b), wide(v.c), in_float32(v.result)});
+}
+
+[[gnu::always_inline]] inline Tensor differentiate(const Derivative& derivative, Tensor&& grad,
+                                                   const Values& v) {
+  if ((derivative.uses & uses_float32) != 0 && is_half(grad.dtype())) [[unlikely]]
+    return differentiate_in_float32(derivative, grad, v);
+  return derivative.rule(std::move(grad), v);
+}
+
+/// One use of an op, checked and ready to run. With a known `Arity` its loops unroll.
+template <size_t Arity = std::dynamic_extent>
+class Call {
+ public:
+  [[gnu::always_inline]] Call(const Pointwise& op, OperandList operands)
+      : op_(op), operands_(operands) {
+    kernel_.formula = op.formula;
+    if (!choose_usual_types()) choose_types();
+    const size_t count = operands_.size();
+#pragma GCC unroll 2
+    for (size_t i = 0; i < count; ++i) {
+      if (!operands[i]->is_tensor()) {
+        kernel_.constants[i] = constant(operands[i]->scalar());
+        continue;
+      }
+      const Tensor& tensor = operands[i]->tensor();
+      inputs_[i] = tensor;
+      widen_shape(tensor);
+      if (i < max_differentiable && op.derivatives[i].rule != nullptr && is_tracked(tensor)) {
+        is_recorded_ = is_floating_point(dtype_);
+        uses_ |= op.derivatives[i].uses;
+      }
+    }
+  }
+
+  const Shape& shape() const { return *shape_; }
+  DType dtype() const { return dtype_; }
+  TensorList inputs() const { return {inputs_, operands_.size()}; }
+  bool saves(size_t operand) const { return is_recorded_ && (uses_ >> operand & 1) != 0; }
+  /// Whether the kernel's result is right in any dtype, without first wrapping or rounding.
+  bool is_exact() const { return dtype_ == kernel_.compute || op_.typing == Typing::comparison; }
+
+  Tensor run() {
+    const Tensor* model = layout_model();
+    if (Operand* lender = find_lender(model)) {
+      unlink_view(lender->tensor());
+      if (!is_recorded_) impl_of(lender->tensor()).entry = {};
+      run_into(lender->tensor());
+      if (is_recorded_) record(lender->tensor());
+      return take_tensor(*lender);
+    }
+    Tensor result = model != nullptr
+                        ? allocate_like(*model, dtype_)
+                        : allocate(op_.name, shape(), dtype_,
+                                   first_ != nullptr ? first_->device() : default_device());
+    run_into(result);
+    if (is_recorded_) record(result);
+    return result;
+  }
+
+  void run_into(const Tensor& out) const {
+    if (is_half(common_)) [[unlikely]]
+      return run_rounded_into(out);
+    launch(op_.name, kernel_, {out}, inputs());
+  }
+
+ private:
+  /// Most calls are arithmetic on float32 alone, which needs no promotion and no checks.
+  bool choose_usual_types() {
+    if (op_.typing >= Typing::comparison || (op_.types & formula::floats) == 0) return false;
+    bool has_tensor = false;
+#pragma GCC unroll 2
+    for (const Operand* operand : operands_) {
+      if (!operand->is_tensor()) continue;
+      if (operand->tensor().dtype() != float32) return false;
+      has_tensor = true;
+    }
+    return has_tensor;
+  }
+
+  [[gnu::noinline]] void choose_types() {
+    common_ = result_type(OperandList(operands_).subspan(op_.takes_mask ? 1 : 0));
+    if (op_.typing == Typing::comparison) common_ = comparison_type(common_, operands_);
+    if (op_.typing == Typing::logical) common_ = bool_;
+    if (op_.typing == Typing::floating && !is_floating_point(common_)) common_ = float32;
+    dtype_ = op_.typing == Typing::comparison ? bool_ : common_;
+
+    DType compute = compute_type(common_);
+    if (compute == bool_ && (op_.types & formula::bools) == 0) compute = int32;
+    if (op_.typing == Typing::comparison && op_.types == formula::floats && compute < float32) {
+      compute = float64;
+    }
+    kernel_.compute = compute;
+
+    if (is_floating_point(common_) && (op_.types & formula::floats) == 0) {
+      fail("{}: works on bool and integers, not {}; compare first, or convert with to()", op_.name,
+           common_);
+    }
+    if (common_ == bool_ && op_.typing == Typing::numeric) {
+      fail("{}: is not defined for bool; use ~ & | ^ on masks, or convert with to()", op_.name);
+    }
+    if (op_.typing == Typing::floating_only && !is_floating_point(common_)) {
+      fail("{}: needs a floating dtype, not {}; convert with to(float32)", op_.name, common_);
+    }
+  }
+
+  Scalar constant(const Scalar& number) const {
+    if (common_ == float32 && std::fabs(number.to<double>()) < 1e38) return number;
+    if (op_.typing == Typing::comparison) {
+      // float16(0.1) == 0.1 holds, as it does for float32.
+      if (!is_half(common_) || op_.types == formula::floats) return number;
+      return common_ == float16 ? float{number.to<Float16>()} : float{number.to<BFloat16>()};
+    }
+    // Arithmetic on the half types is done in float32, so x / 100000 is meaningful.
+    check_holds(op_.name, is_half(common_) && !op_.takes_mask ? float32 : common_, number);
+    return number;
+  }
+
+  [[gnu::always_inline]] void widen_shape(const Tensor& tensor) {
+    const Shape& next = shape_of(tensor);
+    if (first_ == nullptr) {
+      shape_ = &next;
+      first_ = &tensor;
+    } else if (next != *shape_) {
+      shape_ = &broadcast_.emplace(broadcast_shapes(op_.name, *shape_, next));
+    }
+  }
+
+  /// The operand whose order of axes the result takes: the first that is not broadcast.
+  const Tensor* layout_model() const {
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      const Tensor& input = *inputs_[i].tensor;
+      if (!input.defined()) continue;
+      const TensorImpl& impl = impl_of(input);
+      if (&impl.shape != shape_ && impl.shape != *shape_) continue;
+      if (impl.contiguous || !overlaps_itself(impl.shape, impl.strides)) return &input;
+    }
+    return nullptr;
+  }
+
+  Operand* find_lender(const Tensor* model) const {
+    if (model == nullptr) return nullptr;
+    const size_t count = operands_.size();
+#pragma GCC unroll 2
+    for (size_t i = 0; i < count; ++i) {
+      if (!operands_[i]->is_temporary() || saves(i)) continue;
+      const Tensor& candidate = operands_[i]->tensor();
+      if (candidate.dtype() == dtype_ && is_sole_owner(candidate) && appears_once(candidate) &&
+          (&candidate == model || same_layout(impl_of(candidate), impl_of(*model))) &&
+          lends_buffers()) {
+        return operands_[i];
+      }
+    }
+    return nullptr;
+  }
+
+  // A borrowed operand is not counted as an owner, and `std::move(x) * x` makes one.
+  bool appears_once(const Tensor& candidate) const {
+    int count = 0;
+    for (const Tensor& input : inputs())
+      count += input.defined() && &impl_of(input) == &impl_of(candidate);
+    return count == 1;
+  }
+
+  /// The kernel would widen an integer straight to float32, skipping the rounding to a half type.
+  [[gnu::noinline]] void run_rounded_into(const Tensor& out) const {
+    std::vector<Tensor> rounded;
+    for (const Tensor& input : inputs()) {
+      const bool fits = !input.defined() || input.dtype() == common_ || input.dtype() == bool_ ||
+                        (input.ndim() == 0 && op_.typing != Typing::comparison);
+      rounded.push_back(fits ? input : input.detach().to(common_));
+    }
+    launch(op_.name, kernel_, {out}, rounded);
+  }
+
+  [[gnu::noinline]] void record(const Tensor& result) const {
+    auto rule = [op = &op_, a = kernel_.constants[0], b = kernel_.constants[1],
+                 c = kernel_.constants[2], saves_any = uses_ != 0](Step& step) {
+      const auto saved = [&](size_t i) -> const Tensor& {
+        return saves_any ? step.saved(i) : absent;
+      };
+      const auto operand = [&](size_t i, const Scalar& number) {
+        return saved(i).defined() ? Operand(saved(i)) : Operand(number);
+      };
+      const Values values{saved(0), operand(0, a), operand(1, b), operand(2, c), saved(3)};
+      Tensor grad = step.take_grad();
+      unsigned wanted = 0;
+      for (size_t i = 0; i < max_differentiable; ++i) {
+        if (op->derivatives[i].rule != nullptr && step.wants(i)) wanted |= 1U << i;
+      }
+      for (size_t i = 0; wanted != 0; ++i, wanted >>= 1) {
+        if ((wanted & 1) == 0) continue;
+        // The last derivative may reuse the gradient's buffer.
+        step.give(i, differentiate(op->derivatives[i],
+                                   wanted == 1 ? std::exchange(grad, {}) : Tensor(grad), values));
+      }
+    };
+    const auto kept = [&](size_t i) -> const Tensor& {
+      return saves(i) ? *inputs_[i].tensor : absent;
+    };
+    const TensorRef saved[] = {kept(0), kept(1), kept(2),
+                               (uses_ & uses_result) != 0 ? result : absent};
+    append_entry(op_.name, {result}, inputs(), {saved, uses_ != 0 ? std::size(saved) : 0},
+                 RuleRef(rule));
+  }
+
+  const Pointwise& op_;
+  std::span<Operand* const, Arity> operands_;
+  TensorRef inputs_[max_arity] = {absent, absent, absent, absent};
+  kernel::Map kernel_;
+  std::optional<Shape> broadcast_;
+  const Shape* shape_ = &no_axes;
+  const Tensor* first_ = nullptr;
+  DType common_ = float32;
+  DType dtype_ = float32;
+  bool is_recorded_ = false;
+  unsigned uses_ = uses_nothing;
+};
+
+}  // namespace
+
+DType result_type(OperandList operands) {
+  // By rank: tensors with axes, 0-d tensors, numbers.
+  DType types[3] = {bool_, bool_, bool_};
+  for (const Operand* operand : operands) {
+    if (operand->is_tensor()) {
+      DType& type = types[operand->tensor().ndim() == 0 ? 1 : 0];
+      type = promote_types(type, operand->tensor().dtype());
+    } else {
+      const Scalar& number = operand->scalar();
+      types[2] = promote_types(types[2], number.is_floating_point() ? float32 : number.dtype());
+    }
+  }
+  DType result = types[0];
+  if (kind_of(types[1]) > kind_of(result)) result = types[1];
+  return kind_of(types[2]) > kind_of(result) ? types[2] : result;
+}
+
+Tensor evaluate_operands(const Pointwise& op, OperandList operands) {
+  if (operands.size() == 1) return Call<1>(op, operands).run();
+  if (operands.size() == 2) return Call<2>(op, operands).run();
+  return Call<>(op, operands).run();
+}
+
+Tensor evaluate_operands_into(const Tensor& out, const Pointwise& op, OperandList operands) {
+  const Call<> call(op, operands);
+  check_out(op.name, out, call.shape(), call.dtype());
+  const bool is_recorded = begin_write(op.name, out, call.inputs());
+  if (!is_recorded && (call.dtype() == out.dtype() || call.is_exact())) {
+    call.run_into(out);
+    return out;
+  }
+
+  // Out of place and then copied, so that one rule serves every form. An operand that the tape
+  // saves must outlive the write.
+  std::optional<Operand> copies[max_arity];
+  Operand* sources[max_arity];
+  bool reads_target = false;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Tensor& tensor = operands[i]->tensor();
+    reads_target |= tensor.defined() && &impl_of(tensor) == &impl_of(out);
+    const bool is_at_risk = tensor.defined() && call.saves(i) && same_storage(tensor, out);
+    sources[i] = is_at_risk ? &copies[i].emplace(tensor.clone()) : operands[i];
+  }
+  const Tensor result = evaluate_operands(op, {sources, operands.size()});
+  if (result.device() != out.device()) {
+    fail("{}: the operands are on {} and {}; move one with to(device)", op.name, out.device(),
+         result.device());
+  }
+  overwrite(op.name, out, result, reads_target && result.requires_grad());
+  return out;
+}
+
+Tensor zero_gradient(Tensor grad, const Values&) { return zeros_like(grad); }
+
+Tensor as_tensor(const Operand& operand, const Tensor& like) {
+  if (operand.is_tensor()) return operand.tensor().to(like.dtype());
+  return full({}, operand.scalar(), {compute_type(like.dtype()), like.device()});
+}
+
+}  // namespace spool::detail

@@ -1,0 +1,178 @@
+// Elementwise ops of one tensor.
+
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/elementwise/pointwise.h>
+#include <spool/ops/support.h>
+
+#include <limits>
+#include <numbers>
+#include <utility>
+
+namespace spool {
+namespace {
+
+using namespace detail;
+using enum Typing;
+using V = const Values&;
+namespace f = formula;
+
+/// A derivative that has a kernel of its own, for when no graph is being made.
+template <class Fused, class Composed>
+Tensor fused_or(Tensor grad, const Tensor& value, Composed composed) {
+  static constexpr Pointwise fused = pointwise<Fused>("backward", floating);
+  return is_grad_enabled() ? composed(grad, value) : evaluate(fused, std::move(grad), value);
+}
+
+Tensor relu_rule(Tensor grad, V v) {
+  return fused_or<f::ReluGrad>(std::move(grad), v.result,
+                               [](auto& g, auto& y) { return where(y <= 0, 0, g); });
+}
+
+Tensor sigmoid_rule(Tensor grad, V v) {
+  return fused_or<f::SigmoidGrad>(std::move(grad), v.result,
+                                  [](auto& g, auto& y) { return g * (1 - y) * y; });
+}
+
+Tensor tanh_rule(Tensor grad, V v) {
+  return fused_or<f::TanhGrad>(std::move(grad), v.result,
+                               [](auto& g, auto& y) { return g * (1 - y * y); });
+}
+
+Tensor silu_rule(Tensor grad, V v) {
+  return fused_or<f::SiluGrad>(std::move(grad), v.x, [](auto& g, auto& x) {
+    const Tensor gate = sigmoid(x);
+    return g * gate * (1 + x * (1 - gate));
+  });
+}
+
+Tensor gelu_rule(Tensor grad, V v) {
+  return fused_or<f::GeluGrad>(std::move(grad), v.x, [](auto& g, auto& x) {
+    return g * (0.5 * (1 + erf(x * math::sqrt_half)) + x * math::normal_peak * exp(-0.5 * x * x));
+  });
+}
+
+Tensor gelu_tanh_rule(Tensor grad, V v) {
+  return fused_or<f::GeluTanhGrad>(std::move(grad), v.x, [](auto& g, auto& x) {
+    const Tensor cubic = math::gelu_cubic * x * x;
+    const Tensor gate = sigmoid(x * (math::gelu_linear + cubic));
+    return g * gate * (1 + x * (1 - gate) * (math::gelu_linear + 3 * cubic));
+  });
+}
+
+constexpr double ln2 = std::numbers::ln2;
+constexpr double ln10 = std::numbers::ln10;
+constexpr double erf_peak = 2 * std::numbers::inv_sqrtpi;
+
+constexpr unsigned wide_x = uses_x | uses_float32;
+constexpr unsigned wide_result = uses_result | uses_float32;
+
+// A row is: the name, the formula, the typing, what the derivative uses, and the derivative, as an
+// expression of the result's gradient g and the Values v.
+#define SPOOL_OP(name, Formula, typing, uses, ...)       \
+  constexpr Pointwise name##_op = pointwise<f::Formula>( \
+      #name, typing, {uses, [](Tensor g, [[maybe_unused]] V v) -> Tensor { return __VA_ARGS__; }})
+
+// clang-format off
+SPOOL_OP(abs,        Abs,        numeric,  uses_x,       std::move(g) * sign(v.x));
+SPOOL_OP(neg,        Neg,        numeric,  uses_nothing, -std::move(g));
+SPOOL_OP(square,     Square,     same,     uses_x,       std::move(g) * v.x * 2);
+SPOOL_OP(sqrt,       Sqrt,       floating, uses_result,  std::move(g) / (2 * v.result));
+SPOOL_OP(rsqrt,      Rsqrt,      floating, wide_result,  std::move(g) * -0.5 * (square(v.result) * v.result));
+SPOOL_OP(reciprocal, Reciprocal, floating, wide_result,  -std::move(g) * square(v.result));
+SPOOL_OP(exp,        Exp,        floating, uses_result,  std::move(g) * v.result);
+SPOOL_OP(expm1,      Expm1,      floating, uses_result,  std::move(g) * (v.result + 1));
+SPOOL_OP(log,        Log,        floating, uses_x,       std::move(g) / v.x);
+SPOOL_OP(log1p,      Log1p,      floating, uses_x,       std::move(g) / (v.x + 1));
+SPOOL_OP(log2,       Log2,       floating, wide_x,       std::move(g) / (v.x * ln2));
+SPOOL_OP(log10,      Log10,      floating, wide_x,       std::move(g) / (v.x * ln10));
+SPOOL_OP(erf,        Erf,        floating, wide_x,       std::move(g) * (erf_peak * exp(-square(v.x))));
+SPOOL_OP(sin,        Sin,        floating, uses_x,       std::move(g) * cos(v.x));
+SPOOL_OP(cos,        Cos,        floating, uses_x,       std::move(g) * -sin(v.x));
+SPOOL_OP(tan,        Tan,        floating, wide_result,  std::move(g) * (1 + square(v.result)));
+SPOOL_OP(asin,       Asin,       floating, wide_x,       std::move(g) * rsqrt(1 - square(v.x)));
+SPOOL_OP(acos,       Acos,       floating, wide_x,       std::move(g) * -rsqrt(1 - square(v.x)));
+SPOOL_OP(atan,       Atan,       floating, wide_x,       std::move(g) / (1 + square(v.x)));
+SPOOL_OP(sinh,       Sinh,       floating, uses_x,       std::move(g) * cosh(v.x));
+SPOOL_OP(cosh,       Cosh,       floating, uses_x,       std::move(g) * sinh(v.x));
+SPOOL_OP(tanh,       Tanh,       floating, uses_result,  tanh_rule(std::move(g), v));
+SPOOL_OP(asinh,      Asinh,      floating, wide_x,       std::move(g) * rsqrt(square(v.x) + 1));
+SPOOL_OP(acosh,      Acosh,      floating, wide_x,       std::move(g) * rsqrt(square(v.x) - 1));
+SPOOL_OP(atanh,      Atanh,      floating, wide_x,       std::move(g) / (1 - square(v.x)));
+SPOOL_OP(sigmoid,    Sigmoid,    floating, uses_result,  sigmoid_rule(std::move(g), v));
+SPOOL_OP(relu,       Relu,       numeric,  uses_result,  relu_rule(std::move(g), v));
+
+SPOOL_OP(silu,       Silu,       floating_only, uses_x,  silu_rule(std::move(g), v));
+SPOOL_OP(gelu,       Gelu,       floating_only, uses_x,  gelu_rule(std::move(g), v));
+SPOOL_OP(gelu_tanh,  GeluTanh,   floating_only, uses_x,  gelu_tanh_rule(std::move(g), v));
+SPOOL_OP(leaky_relu, LeakyRelu,  floating_only, uses_x,  where(v.x > 0, g, g * v.b));
+// The inner `where` keeps an overflow on the unused side out of the second derivative.
+SPOOL_OP(elu,        Elu,        floating_only, uses_x,  where(v.x <= 0, g * v.b * exp(where(v.x <= 0, v.x, 0)), g));
+SPOOL_OP(softplus,   Softplus,   floating_only, wide_x,  where(v.x * v.b > v.c, g, g * sigmoid(v.x * v.b)));
+SPOOL_OP(nan_to_num, NanToNum,   floating_only, uses_x,  std::move(g) * isfinite(v.x));
+// clang-format on
+#undef SPOOL_OP
+
+constexpr Pointwise sign_op = pointwise<f::Sign>("sign", same, is_flat);
+constexpr Pointwise floor_op = pointwise<f::Floor>("floor", numeric, is_flat);
+constexpr Pointwise ceil_op = pointwise<f::Ceil>("ceil", numeric, is_flat);
+constexpr Pointwise round_op = pointwise<f::Round>("round", numeric, is_flat);
+constexpr Pointwise trunc_op = pointwise<f::Trunc>("trunc", numeric, is_flat);
+constexpr Pointwise isnan_op = pointwise<f::IsNan>("isnan", comparison);
+constexpr Pointwise isinf_op = pointwise<f::IsInf>("isinf", comparison);
+constexpr Pointwise isfinite_op = pointwise<f::IsFinite>("isfinite", comparison);
+constexpr Pointwise logical_not_op = pointwise<f::IsZero>("logical_not", comparison);
+constexpr Pointwise bitwise_not_op = pointwise<f::Not>("bitwise_not", same);
+
+double largest_finite(DType dtype) {
+  if (dtype == float16) return 65504;
+  if (dtype == bfloat16) return 0x1.FEp127;
+  return dtype == float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+}
+
+}  // namespace
+
+#define SPOOL_DEFINE(name)                                            \
+  Tensor name(Tensor x) { return evaluate(name##_op, std::move(x)); } \
+  Tensor name##_out(const Tensor& out, const Tensor& x) {             \
+    return evaluate_into(out, name##_op, x);                          \
+  }                                                                   \
+  Tensor name##_(const Tensor& x) { return name##_out(x, x); }        \
+  Tensor Tensor::name() const& { return evaluate(name##_op, *this); } \
+  Tensor Tensor::name()&& { return spool::name(std::move(*this)); }   \
+  Tensor Tensor::name##_() const { return name##_out(*this, *this); }
+SPOOL_UNARY_OPS(SPOOL_DEFINE)
+#undef SPOOL_DEFINE
+
+Tensor operator-(Tensor x) { return neg(std::move(x)); }
+
+Tensor operator~(Tensor x) { return bitwise_not(std::move(x)); }
+
+Tensor gelu(Tensor x, GeluApproximation approximate) {
+  return evaluate(approximate == GeluApproximation::tanh ? gelu_tanh_op : gelu_op, std::move(x));
+}
+
+// The parameters below must not make an integer tensor pass for a floating one.
+
+Tensor leaky_relu(Tensor x, double negative_slope) {
+  check_floating("leaky_relu", x);
+  return evaluate(leaky_relu_op, std::move(x), negative_slope);
+}
+
+Tensor elu(Tensor x, double alpha) {
+  check_floating("elu", x);
+  return evaluate(elu_op, std::move(x), alpha);
+}
+
+Tensor softplus(Tensor x, double beta, double threshold) {
+  check_floating("softplus", x);
+  return evaluate(softplus_op, std::move(x), beta, threshold);
+}
+
+Tensor nan_to_num(Tensor x, const NanToNumOptions& options) {
+  if (!x.is_floating_point()) return x.clone();
+  const double largest = largest_finite(x.dtype());
+  return evaluate(nan_to_num_op, std::move(x), options.nan, options.posinf.value_or(largest),
+                  options.neginf.value_or(-largest));
+}
+
+}  // namespace spool

@@ -1,0 +1,260 @@
+#include <spool/autograd/gradient_math.h>
+#include <spool/autograd/history.h>
+#include <spool/autograd/parts.h>
+#include <spool/autograd/write.h>
+#include <spool/backends/kernels/indexing.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/index/take_put.h>
+#include <spool/ops/reduce/reductions.h>
+#include <spool/ops/shape/views.h>
+#include <spool/ops/support.h>
+
+#include <algorithm>
+
+namespace spool::detail {
+namespace {
+
+Shape indexed_shape(const char* op, const Tensor& table, TensorList indices) {
+  Shape shape = table.shape();
+  for (size_t k = 0; k < indices.size(); ++k) shape.erase(0);
+  for (const Tensor& index : indices) shape = broadcast_shapes(op, shape, shape_of(index));
+  return shape;
+}
+
+std::vector<TensorRef> joined(const Tensor& first, TensorList rest) {
+  std::vector<TensorRef> all;
+  all.reserve(1 + rest.size());
+  all.emplace_back(first);
+  for (const Tensor& each : rest) all.emplace_back(each);
+  return all;
+}
+
+std::vector<Tensor> saved_indices(const Step& step, size_t count) {
+  std::vector<Tensor> indices;
+  for (size_t k = 0; k < count; ++k) indices.push_back(step.saved(k));
+  return indices;
+}
+
+// No kernel runs without elements to write, so none would notice this.
+void check_axis_has_elements(const char* op, int64_t size, const Tensor& index) {
+  if (size == 0 && index.numel() > 0) {
+    fail("{}: every index is out of range for an axis of size 0; only an empty index fits it", op);
+  }
+}
+
+/// `window` as a table whose first axis is `axis`, with the others cut to the sizes of `index`.
+Window table_along(const Window& window, int64_t axis, const Tensor& index) {
+  Window table = {index.shape(), window.strides, window.offset};
+  table.shape[axis] = 1;
+  table.shape.insert(0, window.shape[axis]);
+  table.strides.insert(0, window.strides[axis]);
+  return table;
+}
+
+Tensor table_along(const Tensor& x, int64_t axis, const Tensor& index) {
+  return alias(x, table_along(Window{x.shape(), x.strides()}, axis, index));
+}
+
+Tensor zero_for(const Tensor& x) { return zeros({}, options_of(x)); }
+
+/// `grad`, the gradient of the elements that a write to `table` picked, with zeros for each value
+/// that a later one replaced. The write is done again with the values' numbers, to see which stay.
+Tensor without_replaced(const char* op, const Tensor& grad, const Tensor& table,
+                        std::vector<Tensor> indices) {
+  // Along an axis where only the table moves, one position stands for all.
+  Shape shape = grad.shape();
+  Shape table_shape = table.shape();
+  bool may_repeat = false;
+  for (int64_t back = 1; back <= shape.size(); ++back) {
+    int64_t& size = shape[shape.size() - back];
+    int64_t& table_size = table_shape[table_shape.size() - back];
+    may_repeat |= size > table_size;
+    const auto moves = [&](const Tensor& index) {
+      return back <= index.ndim() && index.size(-back) > 1 && index.stride(-back) != 0;
+    };
+    if (table_size <= 1 || std::any_of(indices.begin(), indices.end(), moves)) continue;
+    size = table_size = 1;
+    for (Tensor& index : indices) {
+      if (back <= index.ndim()) index = narrow(index, -back, 0, 1);
+    }
+  }
+  if (!may_repeat || grad.numel() == 0) return grad;
+  const int64_t count = checked_numel(op, shape);
+  const DType dtype = count <= INT32_MAX ? int32 : int64;
+  const Tensor numbers = alias_as(arange(count, {dtype, grad.device()}), shape);
+  const Tensor latest = allocate(op, table_shape, dtype, grad.device());
+  put(op, latest, indices, numbers, false);
+  return where(take(op, latest, indices) == numbers, grad, 0);
+}
+
+/// Records a write to some elements of `target`. `undo(step, grad)` gives input 1, the values,
+/// their gradient, and turns the target's gradient into that of its old values, in place.
+template <class Undo>
+void record_put(const char* op, const Tensor& target, const Tensor& values, TensorList indices,
+                const Undo& undo) {
+  const Placement place = placement_of(target);
+  auto rule = [strides = place.strides, window = place.window, undo](Step& step) {
+    Tensor grad = owned_with_strides(step.take_grad(), strides);
+    undo(step, view_window(grad, window));
+    step.give(0, std::move(grad));
+  };
+  record_write(op, place.whole, {place.whole, values}, indices, RuleRef(rule));
+}
+
+bool shares_elements(const Tensor& x) {
+  return !x.is_contiguous() && overlaps_itself(shape_of(x), impl_of(x).strides);
+}
+
+/// Adds `values` to the picked elements of a `table` in `whole`, as `put` would if the table's
+/// elements shared no memory. Each value goes to an offset in the memory that the table spans.
+void add_by_offsets(const char* op, const Tensor& whole, const Window& table, TensorList indices,
+                    const Tensor& values) {
+  if (values.numel() == 0) return;
+  const Reach reach = reach_of(table.shape, table.strides);
+  const TensorOptions integers = {int64, whole.device()};
+  Tensor offsets = full({}, -reach.lowest, integers);
+  for (int64_t axis = 0; axis < table.shape.size(); ++axis) {
+    const int64_t size = table.shape[axis];
+    Shape along_axis = Shape::filled(table.shape.size() - axis, 1);
+    along_axis[0] = size;
+    const Tensor positions = axis < std::ssize(indices) ? remainder(indices[axis], size)
+                                                        : view(arange(size, integers), along_axis);
+    offsets = offsets + positions * table.strides[axis];
+  }
+  const Shape ones = Shape::filled(1 + values.ndim(), 1);
+  Window span = {ones, ones, table.offset + reach.lowest};
+  span.shape[0] = reach.highest - reach.lowest + 1;
+  put(op, view_window(whole, span), {offsets}, values, true);
+}
+
+/// The rule of `take`.
+void give_taken(const char* op, Step& step, TensorList indices, const Tensor& grad) {
+  const Tensor sums = gradient_so_far(step, 0);
+  const Tensor values = to(grad, sums.dtype());
+  if (!shares_elements(sums)) return put(op, sums, indices, values, true);
+  const Placement place = placement_of(sums);
+  add_by_offsets(op, place.whole, place.window, indices, values);
+}
+
+}  // namespace
+
+void give_taken_along(const char* op, Step& step, int64_t axis, const Tensor& index,
+                      const Tensor& grad) {
+  const Tensor sums = gradient_so_far(step, 0);
+  const Tensor values = to(grad, sums.dtype());
+  if (!shares_elements(sums)) return put_along(op, sums, axis, index, values, true);
+  const Placement place = placement_of(sums);
+  add_by_offsets(op, place.whole, table_along(place.window, axis, index), {index}, values);
+}
+
+Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_negative) {
+  Tensor y = allocate(op, indexed_shape(op, table, indices), table.dtype(), table.device());
+  const size_t count = indices.size();
+  for (size_t k = 0; k < count && y.numel() > 0; ++k) {
+    check_axis_has_elements(op, shape_of(table)[static_cast<int64_t>(k)], indices[k]);
+  }
+  const std::vector<TensorRef> inputs = joined(table, indices);
+  launch(op, kernel::Gather{wrap_negative}, {y}, {inputs.data(), inputs.size()});
+
+  auto rule = [op, count](Step& step) {
+    give_taken(op, step, saved_indices(step, count), step.take_grad());
+  };
+  return record_one(op, y, {table}, indices, RuleRef(rule));
+}
+
+void put(const char* op, const Tensor& table, TensorList indices, const Tensor& values,
+         bool accumulate, bool wrap_negative) {
+  const Shape shape = indexed_shape(op, table, indices);
+  if (!broadcasts_to(shape_of(values), shape)) {
+    fail("{}: values of shape {} do not broadcast to {}, the shape that the indices select", op,
+         shape_of(values), shape);
+  }
+  const Tensor spread = expand(detach(values), shape);
+  const size_t count = indices.size();
+  for (size_t k = 0; k < count && spread.numel() > 0; ++k) {
+    check_axis_has_elements(op, shape_of(table)[static_cast<int64_t>(k)], indices[k]);
+  }
+  const bool is_recorded = begin_write(op, table, {values});
+  const std::vector<TensorRef> inputs = joined(spread, indices);
+  launch(op, kernel::Scatter{wrap_negative, accumulate}, {table}, {inputs.data(), inputs.size()});
+  if (!is_recorded) return;
+
+  record_put(op, table, values, indices, [op, count, accumulate](Step& step, const Tensor& grad) {
+    const std::vector<Tensor> places = saved_indices(step, count);
+    if (step.wants(1)) {
+      Tensor picked = take(op, grad, places);
+      if (!accumulate) picked = without_replaced(op, picked, grad, places);
+      step.give(1, std::move(picked));
+    }
+    if (step.wants(0) && !accumulate) put(op, grad, places, zero_for(grad), false);
+  });
+}
+
+Tensor take_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index) {
+  check_axis_has_elements(op, shape_of(x)[axis], index);
+  const Tensor y = allocate(op, shape_of(index), x.dtype(), x.device());
+  launch(op, kernel::Gather{.wrap_negative = false}, {y}, {table_along(x, axis, index), index});
+  auto rule = [op, axis](Step& step) {
+    give_taken_along(op, step, axis, step.saved(0), step.take_grad());
+  };
+  return record_one(op, y, {x}, {index}, RuleRef(rule));
+}
+
+Tensor take_along_into(const char* op, const Tensor& out, const Tensor& x, int64_t axis,
+                       const Tensor& index) {
+  check_out(op, out, shape_of(index), x.dtype());
+  if (out.dtype() != x.dtype() || begin_write(op, out, {x})) {
+    return write_out(op, out, take_along(op, x, axis, index));
+  }
+  check_axis_has_elements(op, shape_of(x)[axis], index);
+  launch(op, kernel::Gather{.wrap_negative = false}, {out}, {table_along(x, axis, index), index});
+  return out;
+}
+
+void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
+               const Tensor& values, bool accumulate) {
+  check_axis_has_elements(op, shape_of(x)[axis], index);
+  // The launch sees only the part that `index` spans, which may hide a broadcast axis.
+  if (x.numel() > 0 && overlaps_itself(shape_of(x), impl_of(x).strides)) {
+    fail(
+        "{}: the target of shape {} and strides {} has elements that share memory, as after "
+        "expand; write to a clone() of it",
+        op, shape_of(x), x.strides());
+  }
+  const bool is_recorded = begin_write(op, x, {values});
+  launch(op, kernel::Scatter{.wrap_negative = false, .accumulate = accumulate},
+         {table_along(x, axis, index)}, {values, index});
+  if (!is_recorded) return;
+
+  record_put(op, x, values, {index}, [op, axis, accumulate](Step& step, const Tensor& grad) {
+    const Tensor& places = step.saved(0);
+    if (step.wants(1)) {
+      Tensor picked = take_along(op, grad, axis, places);
+      if (!accumulate) {
+        picked = without_replaced(op, picked, table_along(grad, axis, places), {places});
+      }
+      step.give(1, std::move(picked));
+    }
+    if (step.wants(0) && !accumulate) {
+      put_along(op, grad, axis, places, expand_as(zero_for(grad), places), false);
+    }
+  });
+}
+
+ValuesAndIndices take_one_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
+                                bool keepdim) {
+  const Tensor values = take_along(op, x, axis, index);
+  if (keepdim) return {values, index};
+  return {squeeze(values, axis), squeeze(index, axis)};
+}
+
+Tensor true_positions(const Tensor& mask) {
+  const Tensor packed = contiguous(mask);
+  Tensor positions = allocate("nonzero", sum(packed).item<int64_t>(), int64, mask.device());
+  launch("nonzero", kernel::Compact{}, {positions}, {packed});
+  return positions;
+}
+
+}  // namespace spool::detail

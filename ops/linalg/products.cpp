@@ -1,0 +1,327 @@
+#include <spool/autograd/parts.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/half_precision.h>
+#include <spool/ops/linalg/launch_product.h>
+#include <spool/ops/linalg/products.h>
+#include <spool/ops/reduce/reductions.h>
+#include <spool/ops/shape/views.h>
+#include <spool/ops/support.h>
+#include <spool/runtime/nan_guard.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias = {});
+
+/// A bit for each of some axes, counted from the end so that it fits operands that broadcast.
+struct AxisSet {
+  void insert(int64_t axis) { bits |= uint32_t{1} << (-1 - axis); }
+  bool contains(int64_t axis) const { return (bits >> (-1 - axis) & 1) != 0; }
+  bool empty() const { return bits == 0; }
+
+  uint32_t bits = 0;
+};
+
+/// What the rule has to know of an operand, which it may not have saved.
+struct OperandLayout {
+  explicit OperandLayout(const Factor& x) : transposed(x.transposed) {
+    const View& view = impl_of(x.tensor);
+    ndim = static_cast<int8_t>(view.ndim());
+    column_major = view.strides[ndim - 2] == 1 && view.strides.back() > 1;
+    for (int64_t axis = -ndim; axis < -2; ++axis) {
+      if (view.shape[ndim + axis] == 1) continue;
+      batch_axes.insert(axis);
+      is_expanded |= view.strides[ndim + axis] == 0;
+    }
+  }
+
+  /// Those that it is not broadcast along.
+  AxisSet batch_axes;
+  int8_t ndim;
+  bool transposed;
+  bool column_major;
+  bool is_expanded = false;
+};
+
+/// The layout of an expanded operand as if it were broadcast, which spares it a gradient of its
+/// whole shape. That holds only along the axes that the pass would sum without anyone looking
+/// first.
+OperandLayout as_broadcast(Step& step, size_t input, OperandLayout operand) {
+  const Tensor total = gradient_so_far(step, input);
+  operand.batch_axes = {};
+  operand.is_expanded = false;
+  for (int64_t axis = -operand.ndim; axis < -2; ++axis) {
+    if (total.size(axis) == 1) continue;
+    if (total.stride(axis) != 0) operand.batch_axes.insert(axis);
+    operand.is_expanded |= total.stride(axis) == 0;
+  }
+  return operand;
+}
+
+/// Gives `left` times `right` as an operand's gradient, in that operand's own layout: a weight can
+/// then keep it, and an optimiser read it, without a copy.
+void give_product(Step& step, size_t input, OperandLayout operand, const char* op,
+                  const Factor& left, const Factor& right) {
+  const bool is_swapped = operand.transposed != operand.column_major;
+  const Factor a = is_swapped ? right.t() : left;
+  const Factor b = is_swapped ? left.t() : right;
+  // A weight that is used again and again, as in a recurrent network, needs no pass to add up.
+  const Tensor* total = private_gradient_so_far(step, input);
+  if (total != nullptr && launch_product_into(op, {*total, operand.column_major}, a, b)) return;
+  Tensor result = product(op, a, b);
+  if (operand.column_major) result = mT(std::exchange(result, {}));
+  if (!operand.is_expanded) return step.give(input, std::move(result));
+  // The whole sum goes to the first of the matrices that share memory.
+  const Shape strides = contiguous_strides(input_shape(step, input));
+  step.give_part(input, strides, {result.shape(), strides}, result);
+}
+
+/// The matrices of `x` stacked by rows along the `summed` axes, in at most `ndim` axes.
+Tensor stacked_rows(const Factor& x, AxisSet summed, int64_t ndim) {
+  // The common case, a linear layer's weight, needs no reordering.
+  if (ndim == 2 && !x.transposed) return flatten(x.tensor, 0, -2);
+  const int64_t own = x.tensor.ndim();
+  Dims order;
+  Shape shape;
+  for (int64_t axis = -own; axis < -2; ++axis) {
+    if (!summed.contains(axis)) order.push_back(axis);
+    if (axis >= -ndim) shape.push_back(summed.contains(axis) ? 1 : x.tensor.size(axis));
+  }
+  shape.push_back(x.rows());
+  for (int64_t axis = -own; axis < -2; ++axis) {
+    if (!summed.contains(axis)) continue;
+    order.push_back(axis);
+    shape.back() *= x.tensor.size(axis);
+  }
+  shape.push_back(x.columns());
+  order.push_back(x.transposed ? -1 : -2);
+  order.push_back(x.transposed ? -2 : -1);
+  return reshape(std::ranges::is_sorted(order) ? x.tensor : permute(x.tensor, order), shape);
+}
+
+/// Gives an operand its gradient, from the result's and the `other` operand. Where the operand was
+/// broadcast, that is a sum of products, which is taken as one deep product.
+void give_gradient(Step& step, size_t input, OperandLayout operand, const char* op,
+                   const Tensor& result_grad, const Factor& other) {
+  // With both as [depth, size], the gradient of a is grad' other, and that of b is other' grad.
+  const auto give = [&](const Factor& grad, const Factor& factor) {
+    input == 0 ? give_product(step, input, operand, op, grad.t(), factor)
+               : give_product(step, input, operand, op, factor.t(), grad);
+  };
+  const bool grad_is_transposed = input == 0;
+  if (operand.is_expanded) operand = as_broadcast(step, input, operand);
+  AxisSet summed;
+  for (int64_t axis = -result_grad.ndim(); axis < -2; ++axis) {
+    if (result_grad.size(axis) != 1 && !operand.batch_axes.contains(axis)) summed.insert(axis);
+  }
+  if (summed.empty()) return give({result_grad, grad_is_transposed}, other);
+
+  Tensor grad = result_grad;
+  Tensor factor = is_recording({other.tensor}) ? other.tensor : unexpanded(other.tensor);
+  for (int64_t axis = -grad.ndim(); axis < -2; ++axis) {
+    if (!summed.contains(axis) || (axis >= -factor.ndim() && factor.size(axis) != 1)) continue;
+    // The other operand is the same all along this axis, so it can be taken out of the sum.
+    grad = sum(to(grad, compute_type(grad.dtype())), axis, true);
+    factor = to(factor, grad.dtype());
+  }
+  const Factor first = {grad, grad_is_transposed};
+  const Factor second = {factor, other.transposed};
+  // Stacking copies a transposed factor, which may cost more than the separate products that the
+  // pass would sum. But in half precision each of those would be rounded.
+  const bool products_are_smaller =
+      grad.numel() / std::max<int64_t>(first.rows(), 1) * second.columns() <=
+      grad.numel() + factor.numel();
+  if (products_are_smaller && (first.transposed || second.transposed) && !is_half(grad.dtype()) &&
+      !operand.is_expanded) {
+    return give(first, second);
+  }
+  give({stacked_rows(first, summed, operand.ndim)}, {stacked_rows(second, summed, operand.ndim)});
+}
+
+/// The differentiable product of checked operands. `bias` is contiguous, with one element a column.
+Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
+  Tensor out = launch_product(op, a, b, bias);
+  if (!is_recording({a.tensor, b.tensor, bias})) return out;
+
+  auto rule = [op, left = OperandLayout(a), right = OperandLayout(b)](Step& step) {
+    Tensor grad = step.take_grad();
+    // That of a sum arrives broadcast, and is better copied once than for each product.
+    if (!has_blas_layout(grad)) grad = contiguous(grad);
+    if (step.wants(0)) give_gradient(step, 0, left, op, grad, {step.saved(1), !right.transposed});
+    if (step.wants(1)) give_gradient(step, 1, right, op, grad, {step.saved(0), left.transposed});
+    step.give(2, std::move(grad));
+  };
+  return record_one(op, out, {a.tensor, b.tensor, bias},
+                    saved(needed_by(b.tensor, a.tensor), needed_by(a.tensor, b.tensor)),
+                    RuleRef(rule));
+}
+
+void check_alike(const char* op, const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype()) {
+    fail("{}: dtypes {} and {} differ; convert one with to()", op, a.dtype(), b.dtype());
+  }
+  if (a.device() != b.device()) {
+    fail("{}: operands are on {} and {}; move one with to()", op, a.device(), b.device());
+  }
+  if (a.dtype() == bool_) fail("{}: bool has no products; convert with to(int64)", op);
+}
+
+void check_ranks(const char* op, const Tensor& a, int64_t a_ndim, const Tensor& b, int64_t b_ndim) {
+  if (a.ndim() != a_ndim || b.ndim() != b_ndim) {
+    fail(
+        "{}: needs operands of {} and {} axes, but their shapes are {} and {}; matmul takes others",
+        op, a_ndim, b_ndim, shape_of(a), shape_of(b));
+  }
+}
+
+void check_multipliable(const char* op, const Tensor& a, const Tensor& b) {
+  if (a.ndim() == 0 || b.ndim() == 0) {
+    fail("{}: shapes {} and {} must each have an axis; use * for a scalar", op, shape_of(a),
+         shape_of(b));
+  }
+  check_alike(op, a, b);
+  const int64_t columns = shape_of(a).back();
+  const int64_t rows = shape_of(b)[b.ndim() == 1 ? 0 : b.ndim() - 2];
+  if (columns != rows) {
+    fail("{}: shapes {} and {} cannot be multiplied: the inner sizes are {} and {}", op,
+         shape_of(a), shape_of(b), columns, rows);
+  }
+  for (int64_t back = 3; back <= a.ndim() && back <= b.ndim(); ++back) {
+    if (a.size(-back) != b.size(-back) && a.size(-back) != 1 && b.size(-back) != 1) {
+      fail("{}: shapes {} and {} do not broadcast: axis {} is {} and {}, and neither is 1", op,
+           shape_of(a), shape_of(b), -back, a.size(-back), b.size(-back));
+    }
+  }
+}
+
+Tensor multiply(const char* op, const Tensor& a, const Tensor& b) {
+  check_multipliable(op, a, b);
+  if (a.ndim() > 1 && b.ndim() > 1) return product(op, {a}, {b});
+  if (a.ndim() > 1) return squeeze(product(op, {a}, {unsqueeze(b, 1)}), -1);
+  if (b.ndim() > 1) return squeeze(product(op, {unsqueeze(a, 0)}, {b}), -2);
+  return squeeze(product(op, {unsqueeze(a, 0)}, {unsqueeze(b, 1)}));
+}
+
+bool is_row_of(const Tensor& bias, int64_t columns) {
+  return bias.ndim() == 1 && bias.numel() == columns;
+}
+
+void check_addend(const char* op, const Tensor& addend, const Tensor& result) {
+  if (!broadcasts_to(shape_of(addend), shape_of(result))) {
+    fail("{}: a term of shape {} does not broadcast to the product's, {}", op, shape_of(addend),
+         shape_of(result));
+  }
+}
+
+Tensor scaled(const Tensor& x, const Scalar& factor) {
+  if (factor.to<double>() == 1) return x;
+  if (factor.is_floating_point() && !x.is_floating_point()) {
+    fail("addmm: {} tensors cannot be scaled by {}; pass an integer", x.dtype(), factor);
+  }
+  return x * factor;
+}
+
+/// Halves are scaled in float32, since their product alone may overflow where the result fits.
+Tensor scaled_product(const Tensor& a, const Tensor& b, const Scalar& alpha) {
+  const auto steps = [alpha](const Tensor& a, const Tensor& b) {
+    return scaled(product("addmm", {a}, {b}), alpha);
+  };
+  if (!holds_halves(a) || alpha.to<double>() == 1) return steps(a, b);
+  return with_halves_widened("addmm", float32, steps, a, b);
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) { return multiply("matmul", a, b); }
+
+Tensor Tensor::matmul(const Tensor& other) const { return spool::matmul(*this, other); }
+Tensor Tensor::dot(const Tensor& other) const { return spool::dot(*this, other); }
+Tensor Tensor::mv(const Tensor& vector) const { return spool::mv(*this, vector); }
+Tensor Tensor::mm(const Tensor& other) const { return spool::mm(*this, other); }
+Tensor Tensor::bmm(const Tensor& other) const { return spool::bmm(*this, other); }
+Tensor Tensor::outer(const Tensor& other) const { return spool::outer(*this, other); }
+
+Tensor matmul_out(const Tensor& out, const Tensor& a, const Tensor& b) {
+  return write_out("matmul_out", out, multiply("matmul_out", a, b));
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const ComposedOp called("linear");
+  if (x.ndim() == 0 || weight.ndim() == 0 || weight.ndim() > 2 ||
+      shape_of(x).back() != shape_of(weight).back()) {
+    fail("linear: an input of shape {} does not fit a weight of shape {}, which is [out, in]",
+         shape_of(x), shape_of(weight));
+  }
+  check_alike("linear", x, weight);
+  if (bias.defined()) check_alike("linear", x, bias);
+  if (weight.ndim() == 2 && (!bias.defined() || is_row_of(bias, shape_of(weight)[0]))) {
+    const Tensor row = bias.defined() ? contiguous(bias) : bias;
+    if (x.ndim() == 1) return squeeze(product("linear", {unsqueeze(x, 0)}, {weight, true}, row), 0);
+    return product("linear", {x}, {weight, true}, row);
+  }
+  Tensor result = multiply("linear", x, t(weight));
+  if (!bias.defined()) return result;
+  check_addend("linear", bias, result);
+  return std::move(result) + bias;
+}
+
+Tensor dot(const Tensor& a, const Tensor& b) {
+  check_ranks("dot", a, 1, b, 1);
+  return multiply("dot", a, b);
+}
+
+Tensor mv(const Tensor& matrix, const Tensor& vector) {
+  check_ranks("mv", matrix, 2, vector, 1);
+  return multiply("mv", matrix, vector);
+}
+
+Tensor mm(const Tensor& a, const Tensor& b) {
+  check_ranks("mm", a, 2, b, 2);
+  return multiply("mm", a, b);
+}
+
+Tensor bmm(const Tensor& a, const Tensor& b) {
+  check_ranks("bmm", a, 3, b, 3);
+  if (a.size(0) != b.size(0)) {
+    fail("bmm: shapes {} and {} have different batch sizes; matmul broadcasts", shape_of(a),
+         shape_of(b));
+  }
+  return multiply("bmm", a, b);
+}
+
+Tensor outer(const Tensor& a, const Tensor& b) {
+  const ComposedOp called("outer");
+  if (a.ndim() != 1 || b.ndim() != 1) {
+    fail("outer: needs two vectors, but the shapes are {} and {}", shape_of(a), shape_of(b));
+  }
+  return unsqueeze(a, 1) * b;
+}
+
+Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, const Scalar& beta,
+             const Scalar& alpha) {
+  const ComposedOp called("addmm");
+  check_ranks("addmm", a, 2, b, 2);
+  check_multipliable("addmm", a, b);
+  check_alike("addmm", a, input);
+  if (beta.to<double>() == 1 && alpha.to<double>() == 1 && is_row_of(input, b.size(1))) {
+    return product("addmm", {a}, {b}, contiguous(input));
+  }
+  Tensor result = scaled_product(a, b, alpha);
+  check_addend("addmm", input, result);
+  if (beta.to<double>() != 0) {
+    return to(std::move(result) + scaled(in_float32(input), beta), a.dtype());
+  }
+  result = to(result, a.dtype());
+  // An empty slice adds nothing, NaN included, and still gives `input` its gradient of zeros.
+  if (!is_recording({input})) return result;
+  return std::move(result) + sum(narrow(unsqueeze(input, 0), 0, 0, 0));
+}
+
+}  // namespace spool

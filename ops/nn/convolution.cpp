@@ -1,0 +1,240 @@
+// A convolution is linear in its input and in its weight, so the derivatives of each of its three
+// passes are the other two. That gives every order.
+
+#include <spool/ops/nn/convolution.h>
+#include <spool/ops/nn/sliding.h>
+#include <spool/ops/shape/shaping.h>
+#include <spool/ops/support.h>
+#include <spool/runtime/tf32.h>
+
+#include <algorithm>
+#include <limits>
+
+namespace spool {
+namespace {
+
+using namespace detail;
+using Pass = kernel::Convolution::Pass;
+using Plan = SlidingPlan<kernel::Convolution>;
+
+Tensor backward_data(const Plan& plan, const Tensor& grad_y, const Tensor& weight);
+Tensor backward_weight(const Plan& plan, const Tensor& grad_y, const Tensor& x,
+                       const Tensor& grad_bias = {});
+
+/// The dtype that a kernel reads `x` in, and gives its results in. The tape keeps `x` as it is. A
+/// GPU takes halves, for its tensor cores.
+DType kernel_dtype(const Tensor& x) {
+  return x.device().is_cpu() ? compute_type(x.dtype()) : x.dtype();
+}
+
+Tensor widened(const Tensor& x) {
+  return x.defined() && kernel_dtype(x) != x.dtype() ? x.detach().to(kernel_dtype(x)) : x;
+}
+
+void run(const Plan& plan, Pass pass, TensorList outputs, TensorList inputs) {
+  kernel::Convolution kernel = plan.kernel;
+  kernel.pass = pass;
+  kernel.tf32 = allow_tf32();
+  launch(plan.op, kernel, outputs, inputs);
+}
+
+Tensor in_kernel_layout(const Tensor& weight) {
+  return weight.device().is_cpu() ? widened(weight).contiguous() : channels_last(weight);
+}
+
+Tensor forward(const Plan& plan, const Tensor& input, const Tensor& weight,
+               const Tensor& bias = {}) {
+  const Tensor x = channels_last(input);
+  const Tensor y =
+      allocate_channels_last(plan.op, {x.size(0), weight.size(0), plan.y_size[0], plan.y_size[1]},
+                             kernel_dtype(x), x.device());
+  if (x.numel() > 0) {
+    run(plan, Pass::forward, {y},
+        {widened(x), in_kernel_layout(weight), bias.defined() ? widened(bias).contiguous() : bias});
+  } else if (bias.defined()) {
+    launch_copy(plan.op, y, bias.reshape({bias.size(0), 1, 1}));
+  } else {
+    launch_fill(plan.op, y, 0);
+  }
+  return record(
+      plan.op, y, {x, weight, bias}, saved(needed_by(weight, x), needed_by(x, weight)),
+      [plan](const Tensor& any_grad, Wanted wanted, const Tensor& x, const Tensor& weight) {
+        const Tensor grad = channels_last(any_grad);
+        Gradients grads(3);
+        if (wanted[2]) {
+          const bool with_weight = wanted[1] && !is_grad_enabled() && x.numel() > 0;
+          grads[2] = with_weight ? allocate(plan.op, grad.size(1), grad.dtype(), grad.device())
+                                 : grad.sum({0, 2, 3});
+          if (with_weight) grads[1] = backward_weight(plan, grad, x, grads[2]);
+        }
+        if (wanted[1] && !grads[1].defined()) grads[1] = backward_weight(plan, grad, x);
+        if (wanted[0]) grads[0] = backward_data(plan, grad, weight);
+        return grads;
+      });
+}
+
+Tensor backward_data(const Plan& plan, const Tensor& any_grad_y, const Tensor& weight) {
+  const Tensor grad_y = channels_last(any_grad_y);
+  const int64_t channels = weight.size(1) * plan.kernel.groups;
+  const Tensor grad_x =
+      allocate_channels_last(plan.op, {grad_y.size(0), channels, plan.x_size[0], plan.x_size[1]},
+                             kernel_dtype(grad_y), grad_y.device());
+  if (grad_y.numel() > 0) {
+    run(plan, Pass::backward_data, {grad_x}, {widened(grad_y), in_kernel_layout(weight)});
+  } else {
+    launch_fill(plan.op, grad_x, 0);
+  }
+  return record(
+      plan.op, grad_x, {grad_y, weight},
+      saved(needed_by(weight, grad_y), needed_by(grad_y, weight)),
+      [plan](const Tensor& any_grad, Wanted wanted, const Tensor& grad_y, const Tensor& weight) {
+        const Tensor grad = channels_last(any_grad);
+        return Gradients{wanted[0] ? forward(plan, grad, weight) : Tensor(),
+                         wanted[1] ? backward_weight(plan, grad_y, grad) : Tensor()};
+      });
+}
+
+/// Also fills `grad_bias`, if it is defined.
+Tensor backward_weight(const Plan& plan, const Tensor& any_grad_y, const Tensor& input,
+                       const Tensor& grad_bias) {
+  const Tensor grad_y = channels_last(any_grad_y);
+  const Tensor x = channels_last(input);
+  const Shape shape = {grad_y.size(1), x.size(1) / plan.kernel.groups, plan.kernel.height.size,
+                       plan.kernel.width.size};
+  const Tensor grad_weight = x.device().is_cpu()
+                                 ? allocate(plan.op, shape, kernel_dtype(x), x.device())
+                                 : allocate_channels_last(plan.op, shape, x.dtype(), x.device());
+  if (x.numel() > 0) {
+    run(plan, Pass::backward_weight, {grad_weight, grad_bias}, {widened(grad_y), widened(x)});
+  } else {
+    launch_fill(plan.op, grad_weight, 0);
+  }
+  return record(plan.op, grad_weight, {grad_y, x},
+                saved(needed_by(x, grad_y), needed_by(grad_y, x)),
+                [plan](const Tensor& grad, Wanted wanted, const Tensor& grad_y, const Tensor& x) {
+                  return Gradients{wanted[0] ? forward(plan, x, grad) : Tensor(),
+                                   wanted[1] ? backward_data(plan, grad_y, grad) : Tensor()};
+                });
+}
+
+/// Returns the weight's kernel size.
+Shape check_weight(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
+                   int64_t groups) {
+  check_floating(op, x);
+  if (weight.ndim() != axes + 2) {
+    fail("{}: the weight must have {} axes, but it is {}", op, axes + 2, weight.shape());
+  }
+  if (weight.dtype() != x.dtype()) {
+    fail("{}: the input is {} and the weight is {}; convert one with to()", op, x.dtype(),
+         weight.dtype());
+  }
+  if (weight.device() != x.device()) {
+    fail("{}: the input is on {} and the weight on {}; move one with to()", op, x.device(),
+         weight.device());
+  }
+  if (groups < 1 || weight.size(0) % groups != 0) {
+    fail("{}: groups is {}, but it must be positive and divide axis 0 of the weight {}", op, groups,
+         weight.shape());
+  }
+  return axes == 1 ? Shape(weight.size(2)) : Shape{weight.size(2), weight.size(3)};
+}
+
+void check_channels(const char* op, const Tensor& x, const Tensor& images, const Tensor& weight,
+                    const Tensor& bias, int64_t in_channels, int64_t out_channels) {
+  if (images.size(1) != in_channels) {
+    fail("{}: the input {} has {} channels, but the weight {} takes {}", op, x.shape(),
+         images.size(1), weight.shape(), in_channels);
+  }
+  if (bias.defined() && (shape_of(bias) != Shape(out_channels) || bias.dtype() != x.dtype())) {
+    fail("{}: the bias must be [{}] of {}, but it is {} of {}", op, out_channels, x.dtype(),
+         bias.shape(), bias.dtype());
+  }
+}
+
+void check_sizes(const Plan& plan, const Tensor& images, int64_t out_channels) {
+  constexpr int64_t most = std::numeric_limits<int32_t>::max();
+  const int64_t largest = std::max({images.size(0), images.size(1), out_channels, plan.x_size[0],
+                                    plan.x_size[1], plan.y_size[0], plan.y_size[1]});
+  if (largest > most) {
+    fail("{}: an axis would have size {}, and the limit is {}; split the input", plan.op, largest,
+         most);
+  }
+}
+
+Tensor convolve(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
+                const Tensor& bias, const ConvOptions& options) {
+  const Sliding sliding(op, axes, x);
+  const auto slides = sliding.slides(check_weight(op, axes, x, weight, options.groups),
+                                     options.stride, options.padding, options.dilation);
+  const Tensor images = sliding.to_images(x);
+  check_channels(op, x, images, weight, bias, weight.size(1) * options.groups, weight.size(0));
+  const Plan plan = {op,
+                     {.height = slides[0], .width = slides[1], .groups = options.groups},
+                     image_size(images),
+                     sliding.window_counts(image_size(images), slides)};
+  check_sizes(plan, images, weight.size(0));
+  const Tensor y = forward(plan, images, axes == 2 ? weight : weight.unsqueeze(2), bias);
+  return sliding.from_images(y.to(x.dtype()));
+}
+
+Tensor convolve_transposed(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
+                           const Tensor& bias, const ConvTransposeOptions& options) {
+  const Sliding sliding(op, axes, x);
+  const auto slides = sliding.slides(check_weight(op, axes, x, weight, options.groups),
+                                     options.stride, options.padding, options.dilation);
+  const Pair extra = sliding.option("output_padding", options.output_padding, 0);
+  Tensor images = sliding.to_images(x);
+  const int64_t out_channels = weight.size(1) * options.groups;
+  check_channels(op, x, images, weight, bias, weight.size(0), out_channels);
+
+  const Pair given = image_size(images);
+  Plan plan = {op, {.height = slides[0], .width = slides[1], .groups = options.groups}, {}, given};
+  check_sizes(plan, images, out_channels);
+  for (size_t axis = 0; axis < 2; ++axis) {
+    const kernel::Slide& slide = slides[axis];
+    if (extra[axis] >= std::max(slide.stride, slide.dilation)) {
+      fail("{}: output_padding {} must be less than the stride {} or the dilation {}", op,
+           options.output_padding, options.stride, options.dilation);
+    }
+    plan.x_size[axis] =
+        (given[axis] - 1) * slide.stride - 2 * slide.padding + extent(slide) + extra[axis];
+    if (given[axis] == 0 || plan.x_size[axis] < 1) {
+      fail("{}: the input {} and the weight {} leave no result after padding {}", op, x.shape(),
+           weight.shape(), options.padding);
+    }
+  }
+  // With an output_padding of a whole stride, more windows fit in the result than the input has.
+  plan.y_size = sliding.window_counts(plan.x_size, slides);
+  check_sizes(plan, images, out_channels);
+  if (plan.y_size != given) {
+    images = pad(images, {0, plan.y_size[1] - given[1], 0, plan.y_size[0] - given[0]});
+  }
+
+  Tensor y = backward_data(plan, images, axes == 2 ? weight : weight.unsqueeze(2));
+  if (bias.defined()) y = std::move(y).add(bias.reshape({out_channels, 1, 1}));
+  return sliding.from_images(y.to(x.dtype()));
+}
+
+}  // namespace
+
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const ConvOptions& options) {
+  return convolve("conv1d", 1, x, weight, bias, options);
+}
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+              const ConvOptions& options) {
+  return convolve("conv2d", 2, x, weight, bias, options);
+}
+
+Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeOptions& options) {
+  return convolve_transposed("conv_transpose1d", 1, x, weight, bias, options);
+}
+
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                        const ConvTransposeOptions& options) {
+  return convolve_transposed("conv_transpose2d", 2, x, weight, bias, options);
+}
+
+}  // namespace spool

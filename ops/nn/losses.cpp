@@ -1,0 +1,260 @@
+#include <spool/backends/kernels/softmax.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/elementwise/pointwise.h>
+#include <spool/ops/half_precision.h>
+#include <spool/ops/index/take_put.h>
+#include <spool/ops/nn/losses.h>
+#include <spool/ops/nn/softmax.h>
+#include <spool/ops/reduce/reductions.h>
+#include <spool/ops/shape/views.h>
+#include <spool/ops/support.h>
+#include <spool/runtime/nan_guard.h>
+
+#include <utility>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Tensor reduced(Tensor losses, Reduction reduction) {
+  if (reduction == Reduction::none) return losses;
+  return reduction == Reduction::mean ? mean(losses) : sum(losses);
+}
+
+int64_t class_axis(const Tensor& scores) { return scores.ndim() == 1 ? 0 : 1; }
+
+void check_scores(const char* op, const Tensor& scores, const Tensor& weight) {
+  check_floating(op, scores);
+  if (scores.ndim() == 0) fail("{}: the input needs an axis of classes, but its shape is []", op);
+  const int64_t classes = scores.size(class_axis(scores));
+  if (weight.defined() && (weight.ndim() != 1 || weight.numel() != classes)) {
+    fail("{}: the weight has shape {}, but there are {} classes", op, shape_of(weight), classes);
+  }
+}
+
+void check_classes(const char* op, const Tensor& scores, const Tensor& target) {
+  Shape expected = shape_of(scores);
+  expected.erase(class_axis(scores));
+  if (target.is_floating_point() || target.dtype() == bool_) {
+    fail("{}: class indices must be integers, not {}; convert them with to(int64)", op,
+         target.dtype());
+  }
+  if (shape_of(target) != expected) {
+    fail("{}: an input of shape {} needs class indices of shape {}, not {}", op, shape_of(scores),
+         expected, shape_of(target));
+  }
+}
+
+/// Minus the log-probability of each target, with `smoothing` of it spread over all the classes.
+Tensor negative_log_likelihood(const char* op, const Tensor& log_probabilities,
+                               const Tensor& target, const NllLossOptions& options,
+                               double smoothing) {
+  const Tensor table = movedim(log_probabilities, class_axis(log_probabilities), 0);
+  const Tensor counted = target != options.ignore_index;
+  const Tensor classes = where(counted, target, 0);
+  Tensor losses = in_float32(take(op, table, {classes}, false));
+  Tensor weights = counted;
+  Tensor weighted_table = movedim(table, 0, -1);
+  if (options.weight.defined()) {
+    const Tensor by_class = to(options.weight, losses.dtype());
+    Shape spread = Shape::filled(table.ndim(), 1);
+    spread[0] = by_class.numel();
+    weights = where(counted, take(op, reshape(by_class, spread), {classes}, false), 0);
+    // An ignored target stands for class 0, whose log-probability may be infinite.
+    losses = where(counted, std::move(losses), 0) * weights;
+    if (smoothing > 0) weighted_table = weighted_table * by_class;
+  }
+  if (smoothing > 0)
+    losses = std::move(losses) * (1 - smoothing) + mean(weighted_table, -1) * smoothing;
+  losses = where(counted, -std::move(losses), 0);
+  if (options.reduction != Reduction::mean) return reduced(losses, options.reduction);
+  return sum(losses) / sum(weights);
+}
+
+/// The gradient of `fused_cross_entropy`, in ops that can be differentiated again.
+Tensor cross_entropy_gradient(const kernel::CrossEntropy& kernel, Tensor grad, const Tensor& logits,
+                              const Tensor& target, const Tensor& count) {
+  const Tensor column = unsqueeze(target, 1);
+  const Tensor counted = column != kernel.ignore_index;
+  const Tensor hits = column == arange(logits.size(1), {int64, logits.device()});
+  if (count.defined()) grad = grad / clamp_min(count, 1);
+  const Tensor errors = softmax(where(counted, in_float32(logits), 0), 1) - to(hits, grad.dtype());
+  return where(counted, errors * unsqueeze(grad, -1), 0);
+}
+
+/// For contiguous [rows, classes] logits and a vector of targets.
+Tensor fused_cross_entropy(const Tensor& logits, const Tensor& target,
+                           const CrossEntropyOptions& options) {
+  using Kernel = kernel::CrossEntropy;
+  constexpr const char* op = "cross_entropy";
+  const Kernel forward = {.reduction = static_cast<Kernel::Reduction>(options.reduction),
+                          .ignore_index = options.ignore_index};
+  const Shape shape = options.reduction == Reduction::none ? shape_of(target) : Shape();
+  const DType dtype = compute_type(logits.dtype());
+  const Tensor loss = allocate(op, shape, dtype, logits.device());
+  Tensor count;
+  if (options.reduction == Reduction::mean) count = allocate(op, {}, dtype, logits.device());
+  launch(op, forward, {loss, count}, {logits, target});
+
+  const auto rule = [forward](const Tensor& grad, const Tensor& logits, const Tensor& target,
+                              const Tensor& count) {
+    if (is_grad_enabled()) return cross_entropy_gradient(forward, grad, logits, target, count);
+    Kernel backward = forward;
+    backward.pass = Kernel::Pass::backward;
+    Tensor result = allocate(op, shape_of(logits), logits.dtype(), logits.device());
+    launch(op, backward, {result}, {logits, target, contiguous(grad), count});
+    return result;
+  };
+  return record(op, loss, {logits}, saved(logits, target, count), rule);
+}
+
+Tensor against_classes(const Tensor& logits, const Tensor& target,
+                       const CrossEntropyOptions& options) {
+  if (options.weight.defined() || options.label_smoothing > 0 || logits.numel() == 0) {
+    const auto steps = [ignored = options.ignore_index, reduction = options.reduction,
+                        smoothing = options.label_smoothing](
+                           const Tensor& logits, const Tensor& target, const Tensor& weight) {
+      return negative_log_likelihood("cross_entropy", log_softmax(logits, class_axis(logits)),
+                                     target, {weight, ignored, reduction}, smoothing);
+    };
+    return with_halves_widened("cross_entropy", logits.dtype(), steps, logits, target,
+                               options.weight);
+  }
+  if (logits.ndim() == 2)
+    return fused_cross_entropy(contiguous(logits), contiguous(target), options);
+  const Tensor rows = reshape(movedim(logits, class_axis(logits), -1), {target.numel(), -1});
+  const Tensor loss = fused_cross_entropy(contiguous(rows), contiguous(flatten(target)), options);
+  return options.reduction == Reduction::none ? reshape(loss, shape_of(target)) : loss;
+}
+
+Tensor against_probabilities(const Tensor& logits, const Tensor& target,
+                             const CrossEntropyOptions& options) {
+  if (options.ignore_index >= 0) {
+    fail("cross_entropy: ignore_index {} needs class indices, but the target holds probabilities",
+         options.ignore_index);
+  }
+  const auto steps = [reduction = options.reduction, smoothing = options.label_smoothing](
+                         const Tensor& logits, Tensor target, const Tensor& weight) {
+    const int64_t axis = class_axis(logits);
+    if (smoothing > 0) {
+      target = target * (1 - smoothing) + smoothing / static_cast<double>(logits.size(axis));
+    }
+    Tensor terms = movedim(log_softmax(logits, axis) * target, axis, -1);
+    if (weight.defined()) terms = terms * weight;
+    return reduced(-sum(terms, -1), reduction);
+  };
+  return with_halves_widened("cross_entropy", promote_types(logits.dtype(), target.dtype()), steps,
+                             logits, target, options.weight);
+}
+
+/// Reduces `loss(input - target)`.
+template <class Loss>
+Tensor loss_of_difference(const char* op, const Tensor& input, const Tensor& target,
+                          Reduction reduction, Loss loss) {
+  const ComposedOp called(op);
+  const Shape& a = shape_of(input);
+  const Shape& b = shape_of(target);
+  if (!broadcasts_to(a, b) && !broadcasts_to(b, a)) {
+    fail("{}: the input has shape {} and the target {}; reshape one to match the other", op, a, b);
+  }
+  if (!target.is_floating_point()) check_floating(op, input);
+  const auto steps = [loss, reduction](const Tensor& input, const Tensor& target) {
+    return reduced(loss(input - target), reduction);
+  };
+  const DType dtype = result_type(std::array{address_of(input), address_of(target)});
+  return with_halves_widened(op, dtype, steps, input, target);
+}
+
+Tensor huber(const Tensor& error, double delta) {
+  const Tensor held = clamp(detach(error), -delta, delta);
+  const auto rule = [delta](const Tensor& grad, const Tensor& error) {
+    return grad * clamp(error, -delta, delta);
+  };
+  return record("huber_loss", held * (detach(error) - held * 0.5), {error}, saved(error), rule);
+}
+
+void check_fits(const char* name, const Tensor& weight, const Tensor& input) {
+  if (weight.defined() && !broadcasts_to(shape_of(weight), shape_of(input))) {
+    fail("binary_cross_entropy_with_logits: {} of shape {} does not broadcast to the input's, {}",
+         name, shape_of(weight), shape_of(input));
+  }
+}
+
+/// -log(sigmoid(x)). Its parts have a corner at 0 where it has none, so it has a rule of its own.
+Tensor negative_log_sigmoid(const Tensor& x) {
+  const Tensor values = detach(x);
+  return record("binary_cross_entropy_with_logits", log1p(exp(-abs(values))) + relu(-values), {x},
+                saved(x), [](const Tensor& grad, const Tensor& x) { return -sigmoid(-x) * grad; });
+}
+
+}  // namespace
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& target,
+                     const CrossEntropyOptions& options) {
+  const ComposedOp called("cross_entropy");
+  check_scores("cross_entropy", logits, options.weight);
+  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
+    fail("cross_entropy: label_smoothing is {}; it must be from 0 to 1", options.label_smoothing);
+  }
+  if (target.is_floating_point() && shape_of(target) == shape_of(logits)) {
+    return against_probabilities(logits, target, options);
+  }
+  check_classes("cross_entropy", logits, target);
+  return to(against_classes(logits, to(target, int64), options), logits.dtype());
+}
+
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
+                const NllLossOptions& options) {
+  const ComposedOp called("nll_loss");
+  check_scores("nll_loss", log_probabilities, options.weight);
+  check_classes("nll_loss", log_probabilities, target);
+  return to(negative_log_likelihood("nll_loss", log_probabilities, to(target, int64), options, 0),
+            log_probabilities.dtype());
+}
+
+Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
+  return loss_of_difference("mse_loss", input, target, reduction,
+                            [](Tensor error) { return square(std::move(error)); });
+}
+
+Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
+  return loss_of_difference("l1_loss", input, target, reduction,
+                            [](Tensor error) { return abs(std::move(error)); });
+}
+
+Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction, double delta) {
+  if (!(delta > 0)) fail("huber_loss: delta is {}; it must be positive", delta);
+  return loss_of_difference("huber_loss", input, target, reduction,
+                            [delta](const Tensor& error) { return huber(error, delta); });
+}
+
+Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
+                                        const BinaryCrossEntropyOptions& options) {
+  const ComposedOp called("binary_cross_entropy_with_logits");
+  constexpr const char* op = "binary_cross_entropy_with_logits";
+  check_floating(op, input);
+  if (shape_of(input) != shape_of(target)) {
+    fail("{}: the input has shape {} and the target {}; reshape one to match the other", op,
+         shape_of(input), shape_of(target));
+  }
+  check_fits("a weight", options.weight, input);
+  check_fits("a pos_weight", options.pos_weight, input);
+  const auto steps = [reduction = options.reduction](const Tensor& x, const Tensor& target,
+                                                     const Tensor& weight,
+                                                     const Tensor& pos_weight) {
+    const Tensor y = to(target, x.dtype());
+    Tensor positive = y * negative_log_sigmoid(x);
+    if (pos_weight.defined()) positive = positive * pos_weight;
+    Tensor losses = std::move(positive) + (1 - y) * negative_log_sigmoid(-x);
+    if (weight.defined()) losses = losses * weight;
+    return reduced(losses, reduction);
+  };
+  return with_halves_widened(op, input.dtype(), steps, input, target, options.weight,
+                             options.pos_weight);
+}
+
+}  // namespace spool

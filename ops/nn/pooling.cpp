@@ -1,0 +1,173 @@
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/nn/pooling.h>
+#include <spool/ops/nn/sliding.h>
+#include <spool/ops/support.h>
+
+#include <limits>
+
+namespace spool {
+namespace {
+
+using namespace detail;
+using Kind = kernel::Pooling::Kind;
+
+struct Plan : SlidingPlan<kernel::Pooling> {
+  /// Whether the operands have their channels last, or are contiguous.
+  bool channels_last = false;
+  /// Whether the caller wants the positions of a max, which otherwise only the tape needs.
+  bool with_indices = false;
+};
+
+Tensor in_layout(const Plan& plan, const Tensor& images) {
+  return plan.channels_last ? channels_last(images) : images.contiguous();
+}
+
+Tensor allocate_images(const Plan& plan, const Tensor& like, Pair size, DType dtype) {
+  const Shape shape = {like.size(0), like.size(1), size[0], size[1]};
+  return plan.channels_last ? allocate_channels_last(plan.op, shape, dtype, like.device())
+                            : allocate(plan.op, shape, dtype, like.device());
+}
+
+/// As the kernel sees them. Contiguous planes are so many images of one channel.
+Tensor as_nhwc(const Plan& plan, const Tensor& images) {
+  if (!images.defined()) return {};
+  const Shape& size = shape_of(images);
+  const Shape shape = plan.channels_last ? Shape{size[0], size[2], size[3], size[1]}
+                                         : Shape{size[0] * size[1], size[2], size[3], 1};
+  return alias(images, {shape, contiguous_strides(shape)});
+}
+
+/// The elements of `images` that a max chose.
+Tensor chosen(const Tensor& images, const Tensor& positions) {
+  const Tensor index = positions.flatten(2).to(int64);
+  return where(index >= 0, images.flatten(2).gather(2, index.clamp_min(0)), 0)
+      .reshape(positions.shape());
+}
+
+ValuesAndIndices forward(const Plan& plan, const Tensor& x);
+
+Tensor backward(const Plan& plan, const Tensor& grad_y, const Tensor& positions) {
+  const Tensor grad_x = allocate_images(plan, grad_y, plan.x_size, grad_y.dtype());
+  kernel::Pooling kernel = plan.kernel;
+  kernel.backward = true;
+  launch(plan.op, kernel, {as_nhwc(plan, grad_x)},
+         {as_nhwc(plan, in_layout(plan, grad_y)), as_nhwc(plan, positions)});
+  return record(plan.op, grad_x, {grad_y}, saved(positions),
+                [plan](const Tensor& grad, const Tensor& positions) {
+                  return positions.defined() ? chosen(grad, positions) : forward(plan, grad).values;
+                });
+}
+
+ValuesAndIndices forward(const Plan& plan, const Tensor& x) {
+  const Tensor y = allocate_images(plan, x, plan.y_size, x.dtype());
+  const Tensor positions = plan.kernel.kind == Kind::max && (plan.with_indices || is_recording({x}))
+                               ? allocate_images(plan, x, plan.y_size, int32)
+                               : Tensor();
+  launch(plan.op, plan.kernel, {as_nhwc(plan, y), as_nhwc(plan, positions)},
+         {as_nhwc(plan, in_layout(plan, x))});
+  const auto rule = [plan](const Tensor& grad, const Tensor& positions) {
+    return backward(plan, grad, positions);
+  };
+  return {record(plan.op, y, {x}, saved(positions), rule), positions};
+}
+
+ValuesAndIndices pool(Plan plan, const Tensor& images) {
+  plan.channels_last = images.stride(1) == 1 && images.size(1) > 1;
+  auto [y, positions] = forward(plan, images.is_floating_point() ? images : images.to(int64));
+  return {y.to(images.dtype()), std::move(positions)};
+}
+
+Plan plan_windows(const char* op, const Sliding& sliding, const Tensor& images, const Shape& size,
+                  const Shape& stride, const Shape& padding, const Shape& dilation,
+                  bool ceil_mode) {
+  const auto slides = sliding.slides(size, stride.empty() ? size : stride, padding, dilation);
+  if (slides[0].padding > slides[0].size / 2 || slides[1].padding > slides[1].size / 2) {
+    fail("{}: padding {} must be at most half of the kernel size {}", op, padding, size);
+  }
+  return {{op,
+           {.height = slides[0], .width = slides[1]},
+           image_size(images),
+           sliding.window_counts(image_size(images), slides, ceil_mode)}};
+}
+
+ValuesAndIndices max_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size,
+                          const MaxPoolOptions& options, bool with_indices) {
+  const Sliding sliding(op, axes, x);
+  if (x.dtype() == bool_) fail("{}: the input is bool; convert it with to(uint8)", op);
+  const Tensor images = sliding.to_images(x);
+  constexpr int64_t most = std::numeric_limits<int32_t>::max();
+  if (images.size(2) * images.size(3) > most) {
+    fail("{}: one channel of the input {} has more than {} elements; split it", op, x.shape(),
+         most);
+  }
+  Plan plan = plan_windows(op, sliding, images, size, options.stride, options.padding,
+                           options.dilation, options.ceil_mode);
+  plan.with_indices = with_indices;
+  const auto [y, positions] = pool(plan, images);
+  return {sliding.from_images(y),
+          with_indices ? sliding.from_images(positions.to(int64)) : Tensor()};
+}
+
+Tensor avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size,
+                const AvgPoolOptions& options) {
+  const Sliding sliding(op, axes, x);
+  check_floating(op, x);
+  if (options.divisor_override == 0) fail("{}: divisor_override must not be 0", op);
+  const Tensor images = sliding.to_images(x);
+  Plan plan = plan_windows(op, sliding, images, size, options.stride, options.padding, 1,
+                           options.ceil_mode);
+  plan.kernel.kind = Kind::average;
+  plan.kernel.count_padding = options.count_include_pad;
+  plan.kernel.divisor = options.divisor_override.value_or(0);
+  return sliding.from_images(pool(plan, images).values);
+}
+
+Tensor adaptive_avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& output_size) {
+  const Sliding sliding(op, axes, x);
+  check_floating(op, x);
+  const Tensor images = sliding.to_images(x);
+  if (images.size(2) == 0 || images.size(3) == 0) {
+    fail("{}: the input {} has an empty spatial axis", op, x.shape());
+  }
+  Plan plan = {{op, {}, image_size(images), sliding.option("output_size", output_size, 1)}};
+  plan.kernel.kind = Kind::adaptive_average;
+  return sliding.from_images(pool(plan, images).values);
+}
+
+}  // namespace
+
+Tensor max_pool1d(const Tensor& x, const Shape& kernel_size, const MaxPoolOptions& options) {
+  return max_pool("max_pool1d", 1, x, kernel_size, options, false).values;
+}
+
+Tensor max_pool2d(const Tensor& x, const Shape& kernel_size, const MaxPoolOptions& options) {
+  return max_pool("max_pool2d", 2, x, kernel_size, options, false).values;
+}
+
+ValuesAndIndices max_pool1d_with_indices(const Tensor& x, const Shape& kernel_size,
+                                         const MaxPoolOptions& options) {
+  return max_pool("max_pool1d_with_indices", 1, x, kernel_size, options, true);
+}
+
+ValuesAndIndices max_pool2d_with_indices(const Tensor& x, const Shape& kernel_size,
+                                         const MaxPoolOptions& options) {
+  return max_pool("max_pool2d_with_indices", 2, x, kernel_size, options, true);
+}
+
+Tensor avg_pool1d(const Tensor& x, const Shape& kernel_size, const AvgPoolOptions& options) {
+  return avg_pool("avg_pool1d", 1, x, kernel_size, options);
+}
+
+Tensor avg_pool2d(const Tensor& x, const Shape& kernel_size, const AvgPoolOptions& options) {
+  return avg_pool("avg_pool2d", 2, x, kernel_size, options);
+}
+
+Tensor adaptive_avg_pool1d(const Tensor& x, const Shape& output_size) {
+  return adaptive_avg_pool("adaptive_avg_pool1d", 1, x, output_size);
+}
+
+Tensor adaptive_avg_pool2d(const Tensor& x, const Shape& output_size) {
+  return adaptive_avg_pool("adaptive_avg_pool2d", 2, x, output_size);
+}
+
+}  // namespace spool

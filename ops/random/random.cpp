@@ -1,0 +1,250 @@
+#include <spool/backends/math/philox.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/random/random.h>
+#include <spool/ops/reduce/reductions.h>
+#include <spool/ops/reduce/sorting.h>
+#include <spool/ops/shape/views.h>
+#include <spool/ops/support.h>
+
+#include <cmath>
+#include <limits>
+#include <vector>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+using kernel::Random;
+using Distribution = Random::Distribution;
+
+/// `draw` with the blocks of the stream that it needs to fill `out`, which no later draw gets.
+Random issued(Random draw, const Tensor& out, Generator& generator) {
+  const int per_block = philox::elements_per_block(draw.distribution, out.dtype() == float64);
+  draw.seed = generator.initial_seed();
+  draw.first_block = take_blocks(generator, (out.numel() + per_block - 1) / per_block);
+  return draw;
+}
+
+Tensor drawn(const char* op, const Random& draw, const Shape& shape, DType dtype,
+             Generator& generator, const TensorOptions& options) {
+  Tensor out = allocate(op, shape, dtype, options.device ? *options.device : default_device());
+  launch(op, issued(draw, out, generator), {out});
+  return finish_creation(std::move(out), options);
+}
+
+/// Element i of the draw goes to the i-th element in row-major order, whatever the layout of `x`.
+Tensor overwritten(const char* op, const Random& draw, const Tensor& x, Generator& generator) {
+  if (x.is_contiguous() && !x.requires_grad() && !impl_of(x).base) {
+    launch(op, issued(draw, x, generator), {x});
+  } else {
+    assign(op, x, drawn(op, draw, shape_of(x), x.dtype(), generator, options_of(x)));
+  }
+  return x;
+}
+
+void check_real(const char* op, DType dtype) {
+  if (!is_floating_point(dtype)) {
+    fail("{}: needs a floating dtype, not {}; randint draws integers", op, dtype);
+  }
+}
+
+void check_probability(const char* op, double p) {
+  if (!(p >= 0 && p <= 1)) fail("{}: the probability is {}; it must be from 0 to 1", op, p);
+}
+
+Random uniform_draw(const char* op, DType dtype, double from, double to) {
+  check_real(op, dtype);
+  if (!(from <= to) || !std::isfinite(to - from) || !can_hold(compute_type(dtype), to - from)) {
+    fail("{}: cannot draw {} from {} to {}; the range must rise and be finite", op, dtype, from,
+         to);
+  }
+  check_holds(op, dtype, from);
+  check_holds(op, dtype, to);
+  return {.distribution = Distribution::uniform, .a = from, .b = to};
+}
+
+Random normal_draw(const char* op, DType dtype, double mean, double std) {
+  check_real(op, dtype);
+  if (!(std >= 0)) fail("{}: the standard deviation is {}; it must be 0 or more", op, std);
+  return {.distribution = Distribution::normal, .a = mean, .b = std};
+}
+
+/// Throws unless `dtype` holds every integer from `lowest` to `highest`.
+void check_exact(const char* op, DType dtype, int64_t lowest, int64_t highest) {
+  const int digits = dtype == bfloat16 ? 8 : dtype == float16 ? 11 : dtype == float32 ? 24 : 53;
+  const int64_t limit = int64_t{1} << digits;
+  const bool holds = is_floating_point(dtype) ? lowest >= -limit && highest <= limit
+                     : dtype == bool_         ? lowest >= 0 && highest <= 1
+                                              : can_hold(dtype, lowest) && can_hold(dtype, highest);
+  if (!holds) {
+    fail("{}: {} cannot hold every integer from {} to {}; use a wider dtype", op, dtype, lowest,
+         highest);
+  }
+}
+
+TensorOptions like(const Tensor& x, const TensorOptions& options) {
+  return {options.dtype.value_or(x.dtype()), options.device.value_or(x.device()),
+          options.requires_grad};
+}
+
+/// Its derivative is the same draw over the gradient, so no mask is kept.
+Tensor dropped(const Tensor& x, const Random& draw) {
+  Tensor y = allocate("dropout", shape_of(x), x.dtype(), x.device());
+  if (!x.is_contiguous()) launch_copy("dropout", y, x);
+  launch("dropout", draw, {y}, {x.is_contiguous() ? x : y});
+  return record("dropout", y, {x}, saved(),
+                [draw](const Tensor& grad) { return dropped(grad, draw); });
+}
+
+/// It waits for the values, since a draw from bad weights would look like any other.
+void check_weights(const Tensor& weights, int64_t needed) {
+  const Tensor valid = all(isfinite(weights) & (weights >= 0));
+  if (!is_true(valid)) fail("multinomial: a weight is negative, infinite or NaN");
+  const auto fewest = amin(count_nonzero(weights, -1)).item<int64_t>();
+  if (fewest == 0) fail("multinomial: a row of weights is all zeros");
+  if (fewest < needed) {
+    fail("multinomial: cannot draw {} without replacement from {} positive weights", needed,
+         fewest);
+  }
+}
+
+}  // namespace
+
+Tensor rand(const Shape& shape, Generator& generator, const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(float32);
+  return drawn("rand", uniform_draw("rand", dtype, 0, 1), shape, dtype, generator, options);
+}
+
+Tensor randn(const Shape& shape, Generator& generator, const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(float32);
+  return drawn("randn", normal_draw("randn", dtype, 0, 1), shape, dtype, generator, options);
+}
+
+Tensor normal(double mean, double std, const Shape& shape, Generator& generator,
+              const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(float32);
+  return drawn("normal", normal_draw("normal", dtype, mean, std), shape, dtype, generator, options);
+}
+
+Tensor randint(int64_t low, int64_t high, const Shape& shape, Generator& generator,
+               const TensorOptions& options) {
+  if (low >= high) fail("randint: no integer lies from {} up to but not including {}", low, high);
+  const DType dtype = options.dtype.value_or(int64);
+  check_exact("randint", dtype, low, high - 1);
+  const Random draw = {.distribution = Distribution::integer,
+                       .low = low,
+                       .range = math::wrapping(high) - math::wrapping(low)};
+  return drawn("randint", draw, shape, dtype, generator, options);
+}
+
+Tensor randperm(int64_t n, Generator& generator, const TensorOptions& options) {
+  if (n < 0) fail("randperm: n is {}; it must be 0 or more", n);
+  const DType dtype = options.dtype.value_or(int64);
+  if (n > 0) check_exact("randperm", dtype, 0, n - 1);
+  // Two of these keys tie, and so keep their order, with probability 2^-63.
+  const Tensor keys =
+      randint(0, std::numeric_limits<int64_t>::max(), {n}, generator, {.device = options.device});
+  return finish_creation(to(argsort(keys), dtype), options);
+}
+
+Tensor rand(const Shape& shape, const TensorOptions& options) {
+  return rand(shape, default_generator(), options);
+}
+
+Tensor randn(const Shape& shape, const TensorOptions& options) {
+  return randn(shape, default_generator(), options);
+}
+
+Tensor normal(double mean, double std, const Shape& shape, const TensorOptions& options) {
+  return normal(mean, std, shape, default_generator(), options);
+}
+
+Tensor randint(int64_t low, int64_t high, const Shape& shape, const TensorOptions& options) {
+  return randint(low, high, shape, default_generator(), options);
+}
+
+Tensor randint(int64_t high, const Shape& shape) { return randint(0, high, shape); }
+
+Tensor randperm(int64_t n, const TensorOptions& options) {
+  return randperm(n, default_generator(), options);
+}
+
+Tensor rand_like(const Tensor& x, const TensorOptions& options) {
+  return rand(shape_of(x), like(x, options));
+}
+
+Tensor randn_like(const Tensor& x, const TensorOptions& options) {
+  return randn(shape_of(x), like(x, options));
+}
+
+Tensor randint_like(const Tensor& x, int64_t low, int64_t high, const TensorOptions& options) {
+  return randint(low, high, shape_of(x), like(x, options));
+}
+
+Tensor bernoulli(const Tensor& probabilities, Generator& generator) {
+  check_floating("bernoulli", probabilities);
+  const Tensor p = detach(probabilities);
+  if (!is_true(all((p >= 0) & (p <= 1)))) {
+    fail("bernoulli: a probability is NaN or lies outside 0 to 1");
+  }
+  return to(rand(shape_of(p), generator, {float64, p.device()}) < p, p.dtype());
+}
+
+Tensor multinomial(const Tensor& weights, int64_t num_samples, Flag replacement,
+                   Generator& generator) {
+  check_floating("multinomial", weights);
+  if (weights.ndim() < 1 || weights.ndim() > 2 || weights.size(-1) == 0 || num_samples < 1) {
+    fail(
+        "multinomial: cannot draw {} from weights of shape {}; it needs a vector or a matrix of "
+        "rows, and at least one draw",
+        num_samples, shape_of(weights));
+  }
+  Shape shape = shape_of(weights);
+  shape.back() = num_samples;
+  if (weights.numel() == 0) return allocate("multinomial", shape, int64, weights.device());
+  const Tensor wide = to(detach(weights), float64);
+  check_weights(wide, replacement ? 1 : num_samples);
+
+  if (replacement || num_samples == 1) {
+    // The last bound is exactly 1, so a draw is below it, and never lands on a weight of 0.
+    const Tensor totals = cumsum(wide / amax(wide, -1, true), -1);
+    const Tensor bounds = totals / narrow(totals, -1, totals.size(-1) - 1, 1);
+    return searchsorted(bounds, rand(shape, generator, options_of(wide)), true);
+  }
+  // A race: each position arrives after an exponential time, at a rate that is its weight.
+  const Tensor times = -log1p(-rand(shape_of(wide), generator, options_of(wide)));
+  const Tensor speeds = log(wide) - log(clamp_min(times, 0x1p-54));
+  return topk(speeds, num_samples).indices;
+}
+
+Tensor uniform_(const Tensor& x, double from, double to, Generator& generator) {
+  return overwritten("uniform_", uniform_draw("uniform_", x.dtype(), from, to), x, generator);
+}
+
+Tensor normal_(const Tensor& x, double mean, double std, Generator& generator) {
+  return overwritten("normal_", normal_draw("normal_", x.dtype(), mean, std), x, generator);
+}
+
+Tensor bernoulli_(const Tensor& x, double p, Generator& generator) {
+  check_probability("bernoulli_", p);
+  return overwritten("bernoulli_", {.distribution = Distribution::bernoulli, .a = p}, x, generator);
+}
+
+Tensor dropout(const Tensor& x, double p, Flag training, Generator& generator) {
+  check_probability("dropout", p);
+  if (!training || p == 0) return x;
+  check_floating("dropout", x);
+  const Random draw = {
+      .distribution = Distribution::dropout, .a = 1 - p, .b = p < 1 ? 1 / (1 - p) : 0};
+  return dropped(x, issued(draw, x, generator));
+}
+
+Tensor Tensor::uniform_(double from, double to) const { return spool::uniform_(*this, from, to); }
+Tensor Tensor::normal_(double mean, double std) const { return spool::normal_(*this, mean, std); }
+Tensor Tensor::bernoulli_(double p) const { return spool::bernoulli_(*this, p); }
+
+}  // namespace spool

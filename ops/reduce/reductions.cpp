@@ -1,0 +1,205 @@
+// Sums, products, extremes and tests of truth. The statistics are in statistics.cpp.
+
+#include <spool/ops/copy.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/half_precision.h>
+#include <spool/ops/index/take_put.h>
+#include <spool/ops/reduce/reduce_axes.h>
+#include <spool/ops/reduce/reductions.h>
+#include <spool/ops/shape/views.h>
+
+#include <limits>
+
+namespace spool {
+
+using namespace detail;
+using Kind = kernel::Reduce::Kind;
+
+namespace detail {
+
+Dims ReducedAxes::dims() const {
+  Dims dims;
+  for (int64_t axis = 0; mask_ >> axis != 0; ++axis) {
+    if (has(axis)) dims.push_back(axis);
+  }
+  return dims;
+}
+
+int64_t ReducedAxes::count(const Shape& shape) const {
+  int64_t count = 1;
+  for (int64_t axis = 0; axis < shape.size(); ++axis) count *= has(axis) ? shape[axis] : 1;
+  return count;
+}
+
+Shape ReducedAxes::result_shape(const Shape& shape) const {
+  Shape result;
+  for (int64_t axis = 0; axis < shape.size(); ++axis) {
+    if (keepdim_ || !has(axis)) result.push_back(has(axis) ? 1 : shape[axis]);
+  }
+  return result;
+}
+
+Tensor ReducedAxes::restore(const Tensor& result) const {
+  if (result_broadcasts()) return result;
+  Shape shape = result.shape();
+  for (const int64_t axis : dims()) shape.insert(axis, 1);
+  return view(result, shape);
+}
+
+Tensor reduce(const char* op, const kernel::Reduce& kernel, const Tensor& x, ReducedAxes axes) {
+  const Kind kind = kernel.kind;
+  const bool gives_positions = kind == Kind::argmax || kind == Kind::argmin;
+  const bool widens = (kind == Kind::sum || kind == Kind::prod) && !x.is_floating_point();
+  const DType dtype = gives_positions || widens ? int64 : x.dtype();
+  Tensor y = allocate(op, axes.result_shape(shape_of(x)), dtype, x.device());
+  if (x.numel() == 0) {
+    const bool is_undefined = kernel.divisor == 0 || kind == Kind::sum_of_squared_deviations;
+    launch_fill(op, y,
+                is_undefined ? Scalar(std::numeric_limits<double>::quiet_NaN())
+                             : Scalar(kind == Kind::prod));
+  } else if (axes.result_broadcasts()) {
+    launch(op, kernel, {y}, {x});
+  } else {
+    launch(op, kernel, {alias_as(y, axes.kept().result_shape(shape_of(x)))}, {x});
+  }
+  return y;
+}
+
+void check_not_empty(const char* op, const Tensor& x, ReducedAxes axes) {
+  if (x.numel() == 0 && axes.count(shape_of(x)) == 0) {
+    fail("{}: axes {} of shape {} hold no element to choose; reduce only axes that are not empty",
+         op, axes.dims(), shape_of(x));
+  }
+}
+
+Tensor share_among_ties(const Tensor& grad, const Tensor& x, const Tensor& result,
+                        ReducedAxes axes) {
+  const Tensor ties = (x == axes.restore(result)) | isnan(x);
+  const Tensor count = reduce("sum", {Kind::sum}, ties, axes.kept());
+  return where(ties, in_float32(axes.restore(grad)) / count, 0);
+}
+
+}  // namespace detail
+
+namespace {
+
+Tensor sum_over(const Tensor& x, ReducedAxes axes) {
+  return record(
+      "sum", reduce("sum", {Kind::sum}, x, axes), {x}, saved(),
+      [axes, shape = x.shape()](const Tensor& grad) { return expand(axes.restore(grad), shape); });
+}
+
+Tensor mean_over(const Tensor& x, ReducedAxes axes) {
+  check_floating("mean", x);
+  const auto count = static_cast<double>(axes.count(shape_of(x)));
+  return record("mean", reduce("mean", {Kind::sum, count}, x, axes), {x}, saved(),
+                [axes, count, shape = x.shape()](const Tensor& grad) {
+                  return expand(axes.restore(in_float32(grad) / count), shape);
+                });
+}
+
+// The derivative multiplies the other elements, as dividing the result by this one fails at 0.
+Tensor prod_over(const Tensor& x, ReducedAxes axes) {
+  return record("prod", reduce("prod", {Kind::prod}, x, axes), {x}, saved(x),
+                [axes](const Tensor& grad, const Tensor& x) {
+                  Tensor slope = axes.restore(grad);
+                  Tensor factors = in_float32(x);
+                  for (const int64_t axis : axes.dims()) {
+                    const Tensor later =
+                        reversed(product_of_earlier(reversed(factors, axis), axis), axis);
+                    slope = slope * (product_of_earlier(factors, axis) * later);
+                    factors = prod(factors, axis, true);
+                  }
+                  return slope;
+                });
+}
+
+Tensor pick(const char* op, Kind kind, const Tensor& x, ReducedAxes axes) {
+  check_not_empty(op, x, axes);
+  return reduce(op, {kind}, x, axes);
+}
+
+Tensor extreme(const char* op, Kind kind, const Tensor& x, ReducedAxes axes) {
+  const Tensor y = pick(op, kind, x, axes);
+  return record(op, y, {x}, saved(x, y),
+                [axes](const Tensor& grad, const Tensor& x, const Tensor& y) {
+                  return share_among_ties(grad, x, y, axes);
+                });
+}
+
+ValuesAndIndices extreme_along(const char* op, Kind kind, const Tensor& x, int64_t dim,
+                               bool keepdim) {
+  const int64_t axis = wrap_axis(op, dim, x.ndim());
+  return take_one_along(op, x, axis, pick(op, kind, x, {op, x, axis, true}), keepdim);
+}
+
+Tensor amax_over(const Tensor& x, ReducedAxes axes) { return extreme("amax", Kind::max, x, axes); }
+Tensor amin_over(const Tensor& x, ReducedAxes axes) { return extreme("amin", Kind::min, x, axes); }
+Tensor argmax_over(const Tensor& x, ReducedAxes axes) {
+  return pick("argmax", Kind::argmax, x, axes);
+}
+Tensor argmin_over(const Tensor& x, ReducedAxes axes) {
+  return pick("argmin", Kind::argmin, x, axes);
+}
+
+Tensor count_nonzero_over(const Tensor& x, ReducedAxes axes) {
+  return reduce("count_nonzero", {Kind::sum}, to(x, bool_), axes);
+}
+Tensor all_over(const Tensor& x, ReducedAxes axes) {
+  return count_nonzero_over(x, axes) == axes.count(shape_of(x));
+}
+Tensor any_over(const Tensor& x, ReducedAxes axes) { return count_nonzero_over(x, axes) != 0; }
+
+// A wider `out` asks for the sum in its own dtype, as in PyTorch.
+Tensor widened_for(const Tensor& out, const Tensor& x) {
+  return out.is_floating_point() ? to(x, promote_types(x.dtype(), out.dtype())) : x;
+}
+const Tensor& unchanged_for(const Tensor& /*out*/, const Tensor& x) { return x; }
+
+}  // namespace
+
+SPOOL_DEFINE_REDUCTION(sum)
+SPOOL_DEFINE_REDUCTION(mean)
+SPOOL_DEFINE_REDUCTION(prod)
+SPOOL_DEFINE_REDUCTION(amax)
+SPOOL_DEFINE_REDUCTION(amin)
+SPOOL_DEFINE_REDUCTION(argmax)
+SPOOL_DEFINE_REDUCTION(argmin)
+SPOOL_DEFINE_REDUCTION(count_nonzero)
+SPOOL_DEFINE_REDUCTION(all)
+SPOOL_DEFINE_REDUCTION(any)
+
+#define SPOOL_DEFINE_OUT(name, prepare)                                                   \
+  Tensor name##_out(const Tensor& out, const Tensor& x) {                                 \
+    return write_out(#name "_out", out, name(prepare(out, x)));                           \
+  }                                                                                       \
+  Tensor name##_out(const Tensor& out, const Tensor& x, const Dims& dims, Flag keepdim) { \
+    return write_out(#name "_out", out, name(prepare(out, x), dims, keepdim));            \
+  }
+SPOOL_DEFINE_OUT(sum, widened_for)
+SPOOL_DEFINE_OUT(mean, widened_for)
+SPOOL_DEFINE_OUT(amax, unchanged_for)
+SPOOL_DEFINE_OUT(amin, unchanged_for)
+SPOOL_DEFINE_OUT(argmax, unchanged_for)
+#undef SPOOL_DEFINE_OUT
+
+Tensor max(const Tensor& x) { return extreme("max", Kind::max, x, ReducedAxes(x)); }
+Tensor min(const Tensor& x) { return extreme("min", Kind::min, x, ReducedAxes(x)); }
+
+ValuesAndIndices max(const Tensor& x, AnyInteger dim, Flag keepdim) {
+  return extreme_along("max", Kind::argmax, x, dim.value, keepdim);
+}
+ValuesAndIndices min(const Tensor& x, AnyInteger dim, Flag keepdim) {
+  return extreme_along("min", Kind::argmin, x, dim.value, keepdim);
+}
+
+Tensor Tensor::max() const { return spool::max(*this); }
+Tensor Tensor::min() const { return spool::min(*this); }
+ValuesAndIndices Tensor::max(AnyInteger dim, Flag keepdim) const {
+  return spool::max(*this, dim, keepdim);
+}
+ValuesAndIndices Tensor::min(AnyInteger dim, Flag keepdim) const {
+  return spool::min(*this, dim, keepdim);
+}
+
+}  // namespace spool

@@ -1,0 +1,93 @@
+// Running sums and products, and differences.
+
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/half_precision.h>
+#include <spool/ops/reduce/reduce_axes.h>
+#include <spool/ops/reduce/reductions.h>
+#include <spool/ops/shape/shaping.h>
+#include <spool/ops/shape/views.h>
+#include <spool/runtime/nan_guard.h>
+
+#include <algorithm>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+Tensor scan(const char* op, kernel::Scan::Kind kind, const Tensor& x, int64_t axis) {
+  const DType dtype = x.is_floating_point() ? x.dtype() : int64;
+  Tensor y = allocate(op, shape_of(x), dtype, x.device());
+  launch(op, kernel::Scan{kind, axis}, {y}, {contiguous(to(detach(x), dtype))});
+  return y;
+}
+
+/// `x` without its first or its last `count` positions along `axis`, or without all that it has.
+Tensor drop_first(const Tensor& x, int64_t axis, int64_t count) {
+  count = std::min(count, x.size(axis));
+  return narrow(x, axis, count, x.size(axis) - count);
+}
+Tensor drop_last(const Tensor& x, int64_t axis, int64_t count) {
+  return narrow(x, axis, 0, std::max<int64_t>(x.size(axis) - count, 0));
+}
+
+/// Solves s[k] = terms[k] + x[k + 1] * s[k + 1] along `axis`, doubling the reach in each step. The
+/// usual shortcut divides by x, and so fails at 0.
+Tensor discounted_sums(Tensor terms, const Tensor& x, int64_t axis) {
+  const int64_t length = x.size(axis);
+  Tensor factors = drop_first(x, axis, 1);
+  for (int64_t reach = 1; reach < length; reach *= 2) {
+    const Tensor extended =
+        drop_last(terms, axis, reach) + factors * drop_first(terms, axis, reach);
+    terms = cat({extended, drop_first(terms, axis, length - reach)}, axis);
+    factors = drop_last(factors, axis, reach) * drop_first(factors, axis, reach);
+  }
+  return terms;
+}
+
+}  // namespace
+
+Tensor detail::product_of_earlier(const Tensor& x, int64_t axis) {
+  if (x.numel() == 0) return x;
+  return cat({ones_like(narrow(x, axis, 0, 1)), cumprod(drop_last(x, axis, 1), axis)}, axis);
+}
+
+Tensor cumsum(const Tensor& x, int64_t dim) {
+  const int64_t axis = wrap_axis("cumsum", dim, x.ndim());
+  return record(
+      "cumsum", scan("cumsum", kernel::Scan::Kind::sum, x, axis), {x}, saved(),
+      [axis](const Tensor& grad) { return reversed(cumsum(reversed(grad, axis), axis), axis); });
+}
+
+Tensor cumprod(const Tensor& x, int64_t dim) {
+  const int64_t axis = wrap_axis("cumprod", dim, x.ndim());
+  return record("cumprod", scan("cumprod", kernel::Scan::Kind::prod, x, axis), {x}, saved(x),
+                [axis](const Tensor& grad, const Tensor& x) {
+                  // A product over a stretch can leave the dtype's range though no result does.
+                  const Tensor wide = to(x, float64);
+                  return product_of_earlier(wide, axis) * discounted_sums(grad, wide, axis);
+                });
+}
+
+Tensor diff(const Tensor& x, int64_t n, int64_t dim) {
+  const ComposedOp called("diff");
+  const int64_t axis = wrap_axis("diff", dim, x.ndim());
+  if (n < 0) fail("diff: n is {}; it counts the differences taken, so it must be 0 or more", n);
+  if (n == 0 || x.size(axis) == 0) return clone(x);
+  Tensor y = n > 1 ? in_float32(x) : x;
+  for (int64_t i = 0; i < std::min(n, x.size(axis)); ++i) {
+    const Tensor later = drop_first(y, axis, 1);
+    const Tensor earlier = drop_last(y, axis, 1);
+    y = x.dtype() == bool_ ? later != earlier : later - earlier;
+  }
+  return to(y, x.dtype());
+}
+
+Tensor Tensor::cumsum(int64_t dim) const { return spool::cumsum(*this, dim); }
+Tensor Tensor::cumprod(int64_t dim) const { return spool::cumprod(*this, dim); }
+Tensor Tensor::diff(int64_t n, int64_t dim) const { return spool::diff(*this, n, dim); }
+
+}  // namespace spool

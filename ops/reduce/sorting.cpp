@@ -1,0 +1,158 @@
+#include <spool/backends/kernels/sort.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/index/indexing.h>
+#include <spool/ops/index/take_put.h>
+#include <spool/ops/reduce/reductions.h>
+#include <spool/ops/reduce/sorting.h>
+#include <spool/ops/shape/views.h>
+#include <spool/ops/support.h>
+
+#include <algorithm>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+enum class Wants { indices, both };
+
+/// The first `count` of the sorted order along `axis`. It records nothing.
+ValuesAndIndices order(const char* op, const Tensor& x, int64_t axis, int64_t count,
+                       bool descending, Wants wants) {
+  const auto swap_with_last = [&](const Tensor& each) {
+    return contiguous(axis == x.ndim() - 1 ? each : transpose(each, axis, -1));
+  };
+  const Tensor rows = swap_with_last(detach(x));
+  Shape shape = rows.shape();
+  shape.back() = count;
+  const Tensor indices = allocate(op, shape, int64, x.device());
+  const Tensor values =
+      wants == Wants::both ? allocate(op, shape, x.dtype(), x.device()) : Tensor();
+  launch(op, kernel::Sort{descending}, {indices, values}, {rows});
+  return {values.defined() ? detach(swap_with_last(values)) : values, swap_with_last(indices)};
+}
+
+ValuesAndIndices sort_first(const char* op, const Tensor& x, int64_t axis, int64_t count,
+                            bool descending) {
+  const auto [values, indices] = order(op, x, axis, count, descending, Wants::both);
+  const auto rule = [op, axis, shape = x.shape()](const Tensor& grad, const Tensor& places) {
+    Tensor unsorted = zeros(shape, options_of(grad));
+    put_along(op, unsorted, axis, places, grad, false);
+    return unsorted;
+  };
+  return {record(op, values, {x}, saved(indices), rule), indices};
+}
+
+/// Where each run of equal elements begins in a vector.
+Tensor run_starts(const Tensor& sorted) {
+  Tensor starts = ones_like(sorted, {.dtype = bool_});
+  const int64_t pairs = sorted.numel() - 1;
+  if (pairs > 0)
+    ne_out(narrow(starts, 0, 1, pairs), narrow(sorted, 0, 1, pairs), narrow(sorted, 0, 0, pairs));
+  return starts;
+}
+
+/// A number as a tensor that compares with `sequence` by value.
+Tensor comparable(const Scalar& value, const Tensor& sequence) {
+  const bool same_kind = sequence.is_floating_point() || !value.is_floating_point();
+  const bool fits = same_kind && sequence.dtype() != bool_ && can_hold(sequence.dtype(), value);
+  const DType wide = sequence.is_floating_point() ? float64 : value.dtype();
+  return full({}, value, {fits ? sequence.dtype() : wide, sequence.device()});
+}
+
+}  // namespace
+
+ValuesAndIndices sort(const Tensor& x, int64_t dim, Flag descending) {
+  const int64_t axis = wrap_axis("sort", dim, x.ndim());
+  return sort_first("sort", x, axis, x.size(axis), descending);
+}
+
+Tensor argsort(const Tensor& x, int64_t dim, Flag descending) {
+  const int64_t axis = wrap_axis("argsort", dim, x.ndim());
+  return order("argsort", x, axis, x.size(axis), descending, Wants::indices).indices;
+}
+
+ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options) {
+  const int64_t axis = wrap_axis("topk", options.dim, x.ndim());
+  if (k < 0 || k > x.size(axis)) {
+    fail("topk: k is {}, but on axis {} of shape {} it must be from 0 to {}", k, axis, shape_of(x),
+         x.size(axis));
+  }
+  return sort_first("topk", x, axis, k, options.largest);
+}
+
+Tensor unique(const Tensor& x) {
+  const Tensor sorted =
+      order("unique", flatten(detach(x)), 0, x.numel(), false, Wants::both).values;
+  return masked_select(sorted, run_starts(sorted));
+}
+
+UniqueResult unique_all(const Tensor& x) {
+  const auto [sorted, origins] =
+      order("unique_all", flatten(detach(x)), 0, x.numel(), false, Wants::both);
+  const Tensor starts = run_starts(sorted);
+  const Tensor runs = cumsum(starts, 0) - 1;
+  return {masked_select(sorted, starts),
+          view(scatter_(empty_like(runs), 0, origins, runs), x.shape()), bincount(runs)};
+}
+
+Tensor searchsorted(const Tensor& sorted_sequence, const Operand& values, Flag right) {
+  constexpr const char* op = "searchsorted";
+  const Tensor sought =
+      values.is_tensor() ? values.tensor() : comparable(values.scalar(), sorted_sequence);
+  const Shape& rows = shape_of(sorted_sequence);
+  const bool rows_match = !rows.empty() && rows.size() == sought.ndim() &&
+                          std::equal(rows.begin(), rows.end() - 1, shape_of(sought).begin());
+  if (rows.size() != 1 && !rows_match) {
+    fail(
+        "{}: the sequence has shape {} and the values {}; the sequence must be a vector, or differ "
+        "from the values only in its last axis",
+        op, rows, shape_of(sought));
+  }
+  Tensor y = allocate(op, shape_of(sought), int64, sought.device());
+  if (rows.back() == 0) return zero_(y);
+  const DType dtype = promote_types(sorted_sequence.dtype(), sought.dtype());
+  launch(op, kernel::Search{right}, {y},
+         {contiguous(to(detach(sorted_sequence), dtype)), contiguous(to(detach(sought), dtype))});
+  return y;
+}
+
+Tensor bincount(const Tensor& x, const Tensor& weights, int64_t minlength) {
+  constexpr const char* op = "bincount";
+  if (x.ndim() != 1 || (x.numel() > 0 && (x.is_floating_point() || x.dtype() == bool_))) {
+    fail("{}: the input must be a vector of integers, but is {} of shape {}", op, x.dtype(),
+         shape_of(x));
+  }
+  if (weights.defined() && shape_of(weights) != shape_of(x)) {
+    fail("{}: the weights have shape {}, and must have the input's, {}", op, shape_of(weights),
+         shape_of(x));
+  }
+  if (minlength < 0) fail("{}: minlength is {}; it must be 0 or more", op, minlength);
+  int64_t length = minlength;
+  if (x.numel() > 0) {
+    const auto lowest = min(x).item<int64_t>();
+    if (lowest < 0) fail("{}: the input holds {}; only 0 and above can be counted", op, lowest);
+    length = std::max(length, std::min(max(x).item<int64_t>(), INT64_MAX - 1) + 1);
+  }
+  const Tensor terms =
+      weights.defined() ? to(weights, float64) : expand_as(ones({}, {int64, x.device()}), x);
+  const Tensor bins = zero_(allocate(op, length, terms.dtype(), x.device()));
+  put_along(op, bins, 0, to(x, int64), terms, true);
+  return weights.defined() && weights.dtype() == float32 ? to(bins, float32) : bins;
+}
+
+ValuesAndIndices Tensor::sort(int64_t dim, Flag descending) const {
+  return spool::sort(*this, dim, descending);
+}
+Tensor Tensor::argsort(int64_t dim, Flag descending) const {
+  return spool::argsort(*this, dim, descending);
+}
+ValuesAndIndices Tensor::topk(int64_t k, const TopkOptions& options) const {
+  return spool::topk(*this, k, options);
+}
+Tensor Tensor::unique() const { return spool::unique(*this); }
+
+}  // namespace spool

@@ -1,0 +1,201 @@
+// Variance, norms, logsumexp, medians, and the reductions that skip NaN.
+
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/half_precision.h>
+#include <spool/ops/index/take_put.h>
+#include <spool/ops/reduce/reduce_axes.h>
+#include <spool/ops/reduce/reductions.h>
+#include <spool/ops/reduce/sorting.h>
+#include <spool/ops/shape/shaping.h>
+#include <spool/ops/shape/views.h>
+#include <spool/runtime/nan_guard.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace spool {
+
+using namespace detail;
+using Kind = kernel::Reduce::Kind;
+
+namespace {
+
+Tensor sum_over(const Tensor& x, ReducedAxes axes) { return sum(x, axes.dims(), axes.keepdim()); }
+
+/// a / b, and 0 where b is 0, with finite derivatives there too.
+Tensor quotient_or_zero(const Tensor& a, const Tensor& b) {
+  const Tensor is_zero = b == 0;
+  return where(is_zero, 0, in_float32(a) / where(is_zero, 1, b));
+}
+
+Tensor deviations(const Tensor& x, ReducedAxes axes) {
+  const Tensor wide = in_float32(x);
+  return wide - mean(wide, axes.dims(), true);
+}
+
+/// For a rule, the result `y` of `reduction(x)`. A half has lost digits or overflowed, which the
+/// derivative would magnify, so that is worked out again in float32.
+template <class Reduction>
+Tensor unrounded(const Tensor& y, const Tensor& x, const Reduction& reduction) {
+  return holds_halves(y) ? reduction(in_float32(x)) : y;
+}
+
+double degrees_of_freedom(const char* op, const Tensor& x, ReducedAxes axes, double correction) {
+  check_floating(op, x);
+  return std::max(static_cast<double>(axes.count(shape_of(x))) - correction, 0.0);
+}
+
+Tensor var_over(const Tensor& x, ReducedAxes axes, double correction) {
+  const double divisor = degrees_of_freedom("var", x, axes, correction);
+  const Tensor y = reduce("var", {Kind::sum_of_squared_deviations, divisor}, x, axes);
+  return record("var", y, {x}, saved(x), [axes, divisor](const Tensor& grad, const Tensor& x) {
+    return deviations(x, axes) * axes.restore(in_float32(grad) * 2 / divisor);
+  });
+}
+
+Tensor std_over(const Tensor& x, ReducedAxes axes, double correction) {
+  const double divisor = degrees_of_freedom("std", x, axes, correction);
+  const Tensor y = reduce("std", {Kind::sum_of_squared_deviations, divisor, true}, x, axes);
+  return record(
+      "std", y, {x}, saved(x, y),
+      [axes, correction, divisor](const Tensor& grad, const Tensor& x, const Tensor& y) {
+        const Tensor spread =
+            unrounded(y, x, [&](const Tensor& wide) { return std_over(wide, axes, correction); });
+        return deviations(x, axes) * axes.restore(quotient_or_zero(grad, spread) / divisor);
+      });
+}
+
+Tensor euclidean_norm(const Tensor& x, ReducedAxes axes) {
+  const Tensor y = reduce("norm", {Kind::sum_of_squares, 1, true}, x, axes);
+  return record(
+      "norm", y, {x}, saved(x, y), [axes](const Tensor& grad, const Tensor& x, const Tensor& y) {
+        const Tensor length =
+            unrounded(y, x, [&](const Tensor& wide) { return euclidean_norm(wide, axes); });
+        return in_float32(x) * axes.restore(quotient_or_zero(grad, length));
+      });
+}
+
+Tensor power_norm(const Tensor& x, double p, ReducedAxes axes) {
+  const Tensor y = to(pow(sum_over(pow(abs(in_float32(detach(x))), p), axes), 1 / p), x.dtype());
+  return record(
+      "norm", y, {x}, saved(x, y), [axes, p](const Tensor& grad, const Tensor& x, const Tensor& y) {
+        const Tensor length =
+            unrounded(y, x, [&](const Tensor& wide) { return power_norm(wide, p, axes); });
+        const Tensor share = quotient_or_zero(abs(x), axes.restore(length));
+        const Tensor is_zero = share == 0;
+        return where(is_zero, 0,
+                     pow(where(is_zero, 1, share), p - 1) * sign(x) * axes.restore(grad));
+      });
+}
+
+Tensor norm_over(const Tensor& x, double p, ReducedAxes axes) {
+  const ComposedOp called("norm");
+  check_floating("norm", x);
+  if (p == 2) return euclidean_norm(x, axes);
+  if (p == 1) return sum_over(abs(x), axes);
+  if (p == 0) {
+    const Tensor y = to(count_nonzero(x, axes.dims(), axes.keepdim()), x.dtype());
+    return record("norm", y, {x}, saved(x),
+                  [](const Tensor&, const Tensor& x) { return zeros_like(x); });
+  }
+  if (!std::isinf(p)) return power_norm(x, p, axes);
+  check_not_empty("norm", x, axes);
+  return p > 0 ? amax(abs(x), axes.dims(), axes.keepdim())
+               : amin(abs(x), axes.dims(), axes.keepdim());
+}
+
+Tensor logsumexp_over(const Tensor& x, ReducedAxes axes) {
+  const DType dtype = x.is_floating_point() ? x.dtype() : float32;
+  const Tensor values = to(detach(x), compute_type(dtype));
+  Tensor y;
+  if (x.numel() == 0) {
+    y = log(sum_over(values, axes));
+  } else {
+    const Tensor largest = reduce("logsumexp", {Kind::max}, values, axes);
+    const Tensor shift = where(isinf(largest), 0, largest);
+    y = log(sum_over(exp(values - axes.restore(shift)), axes)) + shift;
+  }
+  y = to(y, dtype);
+  return record("logsumexp", y, {x}, saved(x, y),
+                [axes](const Tensor& grad, const Tensor& x, const Tensor& y) {
+                  const Tensor total = unrounded(
+                      y, x, [&](const Tensor& wide) { return logsumexp_over(wide, axes); });
+                  return exp(in_float32(x) - axes.restore(total)) * axes.restore(grad);
+                });
+}
+
+Tensor nansum_over(const Tensor& x, ReducedAxes axes) {
+  const ComposedOp called("nansum");
+  return sum_over(x.is_floating_point() ? where(isnan(x), 0, x) : x, axes);
+}
+
+Tensor nanmean_over(const Tensor& x, ReducedAxes axes) {
+  const ComposedOp called("nanmean");
+  check_floating("nanmean", x);
+  const Tensor is_number = x == x;  // NOLINT(misc-redundant-expression)
+  return to(sum_over(where(is_number, in_float32(x), 0), axes) / sum_over(is_number, axes),
+            x.dtype());
+}
+
+}  // namespace
+
+SPOOL_DEFINE_REDUCTION(logsumexp)
+SPOOL_DEFINE_REDUCTION(nansum)
+SPOOL_DEFINE_REDUCTION(nanmean)
+
+Tensor var(const Tensor& x) { return var_over(x, ReducedAxes(x), 1); }
+Tensor var(const Tensor& x, const Dims& dims, const VarianceOptions& options) {
+  return var_over(x, {"var", x, dims, options.keepdim}, options.correction);
+}
+
+Tensor std(const Tensor& x) { return std_over(x, ReducedAxes(x), 1); }
+Tensor std(const Tensor& x, const Dims& dims, const VarianceOptions& options) {
+  return std_over(x, {"std", x, dims, options.keepdim}, options.correction);
+}
+
+Tensor norm(const Tensor& x, double p) { return norm_over(x, p, ReducedAxes(x)); }
+Tensor norm(const Tensor& x, double p, const Dims& dims, Flag keepdim) {
+  return norm_over(x, p, {"norm", x, dims, keepdim});
+}
+
+ValuesAndIndices median(const Tensor& x, AnyInteger dim, Flag keepdim) {
+  const int64_t axis = wrap_axis("median", dim.value, x.ndim());
+  check_not_empty("median", x, {"median", x, axis, true});
+  Tensor position = clone(narrow(argsort(x, axis), axis, (x.size(axis) - 1) / 2, 1));
+  if (x.is_floating_point()) {
+    position = where(any(isnan(x), axis, true), argmax(x, axis, true), position);
+  }
+  return take_one_along("median", x, axis, position, keepdim);
+}
+
+Tensor median(const Tensor& x) {
+  const Tensor y = x.numel() == 0 && x.is_floating_point()
+                       ? full({}, std::numeric_limits<double>::quiet_NaN(), options_of(x))
+                       : detach(median(flatten(detach(x)), 0).values);
+  return record("median", y, {x}, saved(x, y),
+                [](const Tensor& grad, const Tensor& x, const Tensor& y) {
+                  return share_among_ties(grad, x, y, ReducedAxes(x));
+                });
+}
+
+Tensor Tensor::var() const { return spool::var(*this); }
+Tensor Tensor::var(const Dims& dims, const VarianceOptions& options) const {
+  return spool::var(*this, dims, options);
+}
+Tensor Tensor::std() const { return spool::std(*this); }
+Tensor Tensor::std(const Dims& dims, const VarianceOptions& options) const {
+  return spool::std(*this, dims, options);
+}
+Tensor Tensor::norm(double p) const { return spool::norm(*this, p); }
+Tensor Tensor::norm(double p, const Dims& dims, Flag keepdim) const {
+  return spool::norm(*this, p, dims, keepdim);
+}
+Tensor Tensor::median() const { return spool::median(*this); }
+ValuesAndIndices Tensor::median(AnyInteger dim, Flag keepdim) const {
+  return spool::median(*this, dim, keepdim);
+}
+
+}  // namespace spool

@@ -1,0 +1,520 @@
+#include <spool/autograd/write.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/shape/shaping.h>
+#include <spool/ops/shape/views.h>
+#include <spool/ops/support.h>
+
+#include <algorithm>
+
+namespace spool {
+
+using namespace detail;
+
+namespace {
+
+int64_t add_sizes(const char* op, int64_t a, int64_t b) {
+  int64_t sum = 0;
+  if (__builtin_add_overflow(a, b, &sum)) fail("{}: the size {} + {} overflows int64", op, a, b);
+  return sum;
+}
+
+int64_t multiply_sizes(const char* op, int64_t a, int64_t b) {
+  int64_t product = 0;
+  if (__builtin_mul_overflow(a, b, &product))
+    fail("{}: the size {} * {} overflows int64", op, a, b);
+  return product;
+}
+
+/// `narrow` with no checks and no history.
+Tensor strip(const Tensor& x, int64_t axis, int64_t start, int64_t length) {
+  Window window{shape_of(x), impl_of(x).strides, start * impl_of(x).strides[axis]};
+  window.shape[axis] = length;
+  return alias(x, window);
+}
+
+/// The elements of `x` in row-major order, in new memory of another shape.
+Tensor copy_as(const char* op, const Tensor& x, const Shape& shape) {
+  const Tensor y = allocate(op, shape, x.dtype(), x.device());
+  launch_copy(op, alias_as(y, shape_of(x)), x);
+  return record(op, y, {x}, saved(),
+                [from = x.shape()](const Tensor& grad) { return reshape(grad, from); });
+}
+
+void check_not_empty(const char* op, TensorList tensors) {
+  if (tensors.empty()) fail("{}: the list is empty; pass at least one tensor", op);
+}
+
+void check_on_one_device(const char* op, TensorList tensors) {
+  for (size_t i = 1; i < tensors.size(); ++i) {
+    if (tensors[i].device() != tensors[0].device())
+      fail("{}: tensor 0 is on {} and tensor {} on {}; move one with to(device)", op,
+           tensors[0].device(), i, tensors[i].device());
+  }
+}
+
+// Joining.
+
+/// As in PyTorch, a tensor of shape [0] can be joined to any other, so that a loop can start on it.
+bool is_placeholder(const Tensor& x) { return x.ndim() == 1 && x.numel() == 0; }
+
+/// A checked cat or stack.
+struct Join {
+  const char* op;
+  TensorList pieces;
+  bool on_new_axis;
+  int64_t axis = 0;
+  Shape shape = {};
+  DType dtype = bool_;
+
+  int64_t length_of(const Tensor& piece) const {
+    if (on_new_axis) return 1;
+    return is_placeholder(piece) ? 0 : shape_of(piece)[axis];
+  }
+};
+
+Join start_join(const char* op, TensorList pieces, bool on_new_axis) {
+  check_not_empty(op, pieces);
+  check_on_one_device(op, pieces);
+  Join join{op, pieces, on_new_axis};
+  for (const Tensor& piece : pieces) join.dtype = promote_types(join.dtype, piece.dtype());
+  return join;
+}
+
+Join plan_cat(const char* op, TensorList pieces, int64_t dim) {
+  Join join = start_join(op, pieces, false);
+  size_t first = 0;
+  while (first + 1 < pieces.size() && is_placeholder(pieces[first])) ++first;
+  const Shape& model = shape_of(pieces[first]);
+  if (model.empty()) fail("{}: tensor {} has no axes to join along; use stack", op, first);
+  join.axis = is_placeholder(pieces[first]) ? 0 : wrap_axis(op, dim, model.size());
+  join.shape = model;
+  for (size_t i = first + 1; i < pieces.size(); ++i) {
+    if (is_placeholder(pieces[i])) continue;
+    const Shape& shape = shape_of(pieces[i]);
+    bool fits = shape.size() == model.size();
+    for (int64_t axis = 0; fits && axis < model.size(); ++axis)
+      fits = axis == join.axis || shape[axis] == model[axis];
+    if (!fits)
+      fail("{}: tensor {} has shape {} and tensor {} has {}; they may differ only on axis {}", op,
+           first, model, i, shape, join.axis);
+    join.shape[join.axis] = add_sizes(op, join.shape[join.axis], shape[join.axis]);
+  }
+  return join;
+}
+
+Join plan_stack(const char* op, TensorList pieces, int64_t dim) {
+  Join join = start_join(op, pieces, true);
+  join.shape = shape_of(pieces[0]);
+  for (size_t i = 1; i < pieces.size(); ++i) {
+    if (shape_of(pieces[i]) != join.shape)
+      fail("{}: tensor 0 has shape {} and tensor {} has {}; they must be equal, or use cat", op,
+           join.shape, i, shape_of(pieces[i]));
+  }
+  join.axis = wrap_axis(op, dim, join.shape.size() + 1);
+  join.shape.insert(join.axis, static_cast<int64_t>(pieces.size()));
+  return join;
+}
+
+void copy_pieces(const Join& join, const Tensor& target) {
+  Window place{join.shape, impl_of(target).strides};
+  const int64_t stride = place.strides[join.axis];
+  if (join.on_new_axis) place.strides.erase(join.axis);
+  for (const Tensor& piece : join.pieces) {
+    if (piece.numel() == 0) continue;
+    place.shape = shape_of(piece);
+    launch_copy(join.op, alias(target, place), piece);
+    place.offset += join.length_of(piece) * stride;
+  }
+}
+
+/// Channels-last images stay so, for the next convolution. Any other result is row-major.
+Tensor allocate_joined(const Join& join) {
+  const Device device = join.pieces[0].device();
+  bool channels_last = !join.on_new_axis;
+  for (size_t i = 0; channels_last && i < join.pieces.size(); ++i) {
+    const View& piece = impl_of(join.pieces[i]);
+    channels_last = piece.ndim() == 4 && !piece.contiguous && piece.strides[1] == 1;
+  }
+  if (!channels_last) return allocate(join.op, join.shape, join.dtype, device);
+  const Shape& s = join.shape;
+  checked_numel(join.op, s);
+  return allocate_strided(join.op, s, {s[1] * s[2] * s[3], 1, s[1] * s[3], s[1]}, join.dtype,
+                          device);
+}
+
+Tensor joined(const Join& join) {
+  Tensor y = allocate_joined(join);
+  copy_pieces(join, y);
+  if (!is_recording(join.pieces)) return y;
+
+  std::vector<int64_t> lengths;
+  std::vector<bool> placeholders;
+  for (const Tensor& piece : join.pieces) {
+    lengths.push_back(join.length_of(piece));
+    placeholders.push_back(!join.on_new_axis && is_placeholder(piece));
+  }
+  return record(join.op, y, join.pieces, saved(),
+                [lengths = std::move(lengths), placeholders = std::move(placeholders),
+                 axis = join.axis, stacked = join.on_new_axis](const Tensor& grad, Wanted wanted) {
+                  Gradients grads(lengths.size());
+                  int64_t start = 0;
+                  for (size_t i = 0; i < lengths.size(); start += lengths[i++]) {
+                    if (!wanted[i]) continue;
+                    grads[i] =
+                        stacked ? select(grad, axis, start) : narrow(grad, axis, start, lengths[i]);
+                    if (placeholders[i]) grads[i] = reshape(grads[i], {0});
+                  }
+                  return grads;
+                });
+}
+
+Tensor joined_into(const Tensor& out, const Join& join) {
+  check_out(join.op, out, join.shape, join.dtype);
+  check_on_one_device(join.op, {out, join.pieces[0]});
+  // The launch point sees one piece at a time, so it cannot tell that one overwrites the next.
+  bool direct = out.dtype() == join.dtype && !overlaps_itself(join.shape, impl_of(out).strides);
+  for (const Tensor& piece : join.pieces) {
+    direct = direct && !same_storage(out, piece) && !impl_of(piece).storage->is_borrowed();
+  }
+  if (!direct || impl_of(out).storage->is_borrowed() || begin_write(join.op, out, join.pieces))
+    return write_out(join.op, out, joined(join));
+  copy_pieces(join, out);
+  return out;
+}
+
+// Repeating.
+
+void check_count(const char* op, int64_t count) {
+  if (count < 0) fail("{}: a count of {} is negative", op, count);
+}
+
+Tensor repeated(const char* op, const Tensor& x, const Shape& repeats) {
+  const int64_t new_axes = repeats.size() - x.ndim();
+  Shape shape;
+  Shape spaced;  // each axis of x, behind one of size 1 that `spread` widens
+  Shape spread;
+  for (int64_t axis = 0; axis < repeats.size(); ++axis) {
+    check_count(op, repeats[axis]);
+    const int64_t size = axis < new_axes ? 1 : shape_of(x)[axis - new_axes];
+    shape.push_back(multiply_sizes(op, size, repeats[axis]));
+    if (repeats[axis] != 1) {
+      spaced.push_back(1);
+      spread.push_back(repeats[axis]);
+    }
+    if (size != 1) {
+      spaced.push_back(size);
+      spread.push_back(size);
+    }
+  }
+  checked_numel(op, shape);
+  return copy_as(op, expand(reshape(x, spaced), spread), shape);
+}
+
+// Rolling.
+
+/// Each shifted axis from `axis` on cuts the copy into two blocks that change places.
+void copy_rolled(const Tensor& target, const Tensor& source, const Shape& shifts, int64_t axis) {
+  while (axis < shifts.size() && shifts[axis] == 0) ++axis;
+  if (axis == shifts.size()) return launch_copy("roll", target, source);
+  const int64_t shift = shifts[axis];
+  const int64_t rest = shape_of(source)[axis] - shift;
+  copy_rolled(strip(target, axis, 0, shift), strip(source, axis, rest, shift), shifts, axis + 1);
+  copy_rolled(strip(target, axis, shift, rest), strip(source, axis, 0, rest), shifts, axis + 1);
+}
+
+/// `shifts` has one for every axis, from 0 up to its size.
+Tensor rolled(const Tensor& x, const Shape& shifts) {
+  const Tensor y = allocate("roll", shape_of(x), x.dtype(), x.device());
+  copy_rolled(y, x, shifts, 0);
+  return record("roll", y, {x}, saved(), [shifts](const Tensor& grad) {
+    Shape back = shifts;
+    for (int64_t axis = 0; axis < back.size(); ++axis) {
+      if (back[axis] != 0) back[axis] = shape_of(grad)[axis] - back[axis];
+    }
+    return rolled(grad, back);
+  });
+}
+
+// Padding.
+
+struct Margins {
+  int64_t before;
+  int64_t after;
+};
+
+/// The counts for `axis`, of which `padding` holds the last axis's first.
+Margins margins_of(const Shape& padding, int64_t axis, int64_t ndim) {
+  const int64_t pair = 2 * (ndim - 1 - axis);
+  return pair < padding.size() ? Margins{padding[pair], padding[pair + 1]} : Margins{0, 0};
+}
+
+Margins widening(Margins m) {
+  return {std::max<int64_t>(m.before, 0), std::max<int64_t>(m.after, 0)};
+}
+
+/// Applies the negative counts.
+Tensor cropped(const Tensor& x, int64_t axis, Margins m) {
+  if (m.before >= 0 && m.after >= 0) return x;
+  const int64_t size = shape_of(x)[axis];
+  const int64_t before = std::min<int64_t>(m.before, 0);
+  const int64_t after = std::min<int64_t>(m.after, 0);
+  if (before < -size || after < -size - before)
+    fail("pad: the counts {} and {} crop more than the {} positions of axis {}", m.before, m.after,
+         size, axis);
+  return narrow(x, axis, -before, size + before + after);
+}
+
+Tensor pad_with_constant(Tensor x, const Shape& padding, const Scalar& value) {
+  check_holds("pad", x.dtype(), value);
+  Shape shape;
+  Shape starts;
+  for (int64_t axis = 0; axis < x.ndim(); ++axis) {
+    const Margins margins = margins_of(padding, axis, x.ndim());
+    x = cropped(x, axis, margins);
+    const auto [before, after] = widening(margins);
+    shape.push_back(add_sizes("pad", add_sizes("pad", before, after), shape_of(x)[axis]));
+    starts.push_back(before);
+  }
+  const Tensor y = allocate("pad", shape, x.dtype(), x.device());
+  Tensor inside = y;
+  for (int64_t axis = 0; axis < x.ndim(); ++axis) {
+    const int64_t size = shape_of(x)[axis];
+    if (size == shape[axis]) continue;
+    const int64_t end = starts[axis] + size;
+    launch_fill("pad", strip(inside, axis, 0, starts[axis]), value);
+    launch_fill("pad", strip(inside, axis, end, shape[axis] - end), value);
+    inside = strip(inside, axis, starts[axis], size);
+  }
+  launch_copy("pad", inside, x);
+  return record("pad", y, {x}, saved(), [starts, sizes = x.shape()](Tensor grad) {
+    for (int64_t axis = 0; axis < sizes.size(); ++axis) {
+      if (sizes[axis] != shape_of(grad)[axis]) grad = narrow(grad, axis, starts[axis], sizes[axis]);
+    }
+    return grad;
+  });
+}
+
+/// A view of the `count` positions that go before or after `x` on `axis`.
+Tensor border(const Tensor& x, int64_t axis, int64_t count, PadMode mode, bool before) {
+  const int64_t size = shape_of(x)[axis];
+  if (count == 0) return narrow(x, axis, 0, 0);
+  if (mode == PadMode::reflect) {
+    if (count >= size)
+      fail("pad: cannot reflect {} positions of axis {}, of size {}; pad by less than the size",
+           count, axis, size);
+    return reversed(narrow(x, axis, before ? 1 : size - 1 - count, count), axis);
+  }
+  if (mode == PadMode::circular) {
+    if (count > size)
+      fail("pad: cannot wrap {} positions of axis {}, of size {}; pad by at most the size", count,
+           axis, size);
+    return narrow(x, axis, before ? size - count : 0, count);
+  }
+  if (size == 0) fail("pad: axis {} is empty, so it has no edge to replicate", axis);
+  Shape shape = x.shape();
+  shape[axis] = count;
+  return expand(narrow(x, axis, before ? 0 : size - 1, 1), shape);
+}
+
+Tensor pad_from_itself(const Tensor& x, const Shape& padding, PadMode mode) {
+  Tensor y = x;
+  for (int64_t axis = x.ndim() - 1; axis >= 0; --axis) {
+    const Margins margins = margins_of(padding, axis, x.ndim());
+    if (margins.before == 0 && margins.after == 0) continue;
+    // As in PyTorch, only a circular border is taken from what is left after cropping.
+    if (mode == PadMode::circular) y = cropped(y, axis, margins);
+    const auto [before, after] = widening(margins);
+    y = joined(plan_cat(
+        "pad", {border(y, axis, before, mode, true), y, border(y, axis, after, mode, false)},
+        axis));
+    if (mode != PadMode::circular) y = cropped(y, axis, margins);
+  }
+  return same_storage(x, y) || !is_dense(impl_of(y)) ? copy_as("pad", y, shape_of(y)) : y;
+}
+
+// Triangles.
+
+Tensor triangle(const char* op, const Tensor& x, int64_t diagonal, bool lower) {
+  if (x.ndim() < 2) fail("{}: needs at least 2 axes, but the shape is {}", op, shape_of(x));
+  if (x.numel() == 0) return clone(x);
+  const int64_t rows = x.size(-2);
+  const int64_t columns = x.size(-1);
+  const int64_t first = std::clamp(diagonal, -rows, columns);
+  const TensorOptions options{rows + columns < INT32_MAX / 2 ? int32 : int64, x.device()};
+  const Tensor column = arange(columns, options);
+  const Tensor edge = unsqueeze(arange(first, first + rows, options), 1);
+  return where(lower ? column <= edge : column >= edge, x, false);
+}
+
+}  // namespace
+
+Tensor cat(TensorList tensors, int64_t dim) { return joined(plan_cat("cat", tensors, dim)); }
+
+Tensor cat_out(const Tensor& out, TensorList tensors, int64_t dim) {
+  return joined_into(out, plan_cat("cat_out", tensors, dim));
+}
+
+Tensor stack(TensorList tensors, int64_t dim) { return joined(plan_stack("stack", tensors, dim)); }
+
+Tensor stack_out(const Tensor& out, TensorList tensors, int64_t dim) {
+  return joined_into(out, plan_stack("stack_out", tensors, dim));
+}
+
+Tensor repeat(const Tensor& x, const Shape& repeats) {
+  if (repeats.size() < x.ndim())
+    fail("repeat: the counts {} are too few for shape {}; give one for each axis, or use tile",
+         repeats, shape_of(x));
+  return repeated("repeat", x, repeats);
+}
+
+Tensor tile(const Tensor& x, const Shape& repeats) {
+  Shape counts = repeats;
+  while (counts.size() < x.ndim()) counts.insert(0, 1);
+  return repeated("tile", x, counts);
+}
+
+Tensor repeat_interleave(const Tensor& x, int64_t repeats, std::optional<int64_t> dim) {
+  constexpr const char* op = "repeat_interleave";
+  if (!dim) return repeat_interleave(flatten(x), repeats, 0);
+  check_count(op, repeats);
+  const int64_t axis = wrap_axis(op, *dim, x.ndim());
+  Shape shape = x.shape();
+  shape[axis] = multiply_sizes(op, shape[axis], repeats);
+  checked_numel(op, shape);
+  Shape spread = x.shape();
+  spread.insert(axis + 1, repeats);
+  return copy_as(op, expand(unsqueeze(x, axis + 1), spread), shape);
+}
+
+Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<int64_t> dim) {
+  constexpr const char* op = "repeat_interleave";
+  if (!dim) return repeat_interleave(flatten(x), repeats, 0);
+  const int64_t axis = wrap_axis(op, *dim, x.ndim());
+  if (repeats.is_floating_point() || repeats.dtype() == bool_)
+    fail("{}: the counts are {}; convert them with to(int64)", op, repeats.dtype());
+  if (repeats.ndim() > 1 || (repeats.numel() != 1 && repeats.numel() != shape_of(x)[axis]))
+    fail("{}: the counts have shape {}; give one, or one for each of the {} positions of axis {}",
+         op, shape_of(repeats), shape_of(x)[axis], axis);
+
+  // The result's size depends on the counts, so the host has to read them.
+  const std::vector<int64_t> counts = repeats.to_vector<int64_t>();
+  if (counts.size() == 1) return repeat_interleave(x, counts[0], axis);
+  int64_t total = 0;
+  for (const int64_t count : counts) {
+    check_count(op, count);
+    total = add_sizes(op, total, count);
+  }
+  const Tensor positions = allocate(op, {total}, int64, Device::cpu());
+  int64_t* next = wait_for(positions).as<int64_t>();
+  for (size_t i = 0; i < counts.size(); ++i)
+    next = std::fill_n(next, counts[i], static_cast<int64_t>(i));
+  return x.index_select(axis, to(positions, x.device()));
+}
+
+Tensor flip(const Tensor& x, const Dims& dims) {
+  const uint64_t flipped = axis_mask("flip", dims, x.ndim());
+  Window backward{shape_of(x), impl_of(x).strides};
+  for (int64_t axis = 0; axis < x.ndim() && x.numel() > 0; ++axis) {
+    if ((flipped >> axis & 1) == 0) continue;
+    backward.offset += (backward.shape[axis] - 1) * backward.strides[axis];
+    backward.strides[axis] = -backward.strides[axis];
+  }
+  const Tensor y = allocate_like(x, x.dtype());
+  launch_copy("flip", y, alias(x, backward));
+  return record("flip", y, {x}, saved(), [dims](const Tensor& grad) { return flip(grad, dims); });
+}
+
+Tensor roll(const Tensor& x, const Shape& shifts, const Dims& dims) {
+  if (shifts.size() != dims.size())
+    fail("roll: the shifts {} and the axes {} differ in number; give a shift for each axis", shifts,
+         dims);
+  Shape by_axis = Shape::filled(x.ndim(), 0);
+  for (int64_t i = 0; i < dims.size(); ++i) {
+    const int64_t axis = wrap_axis("roll", dims[i], x.ndim());
+    const int64_t size = shape_of(x)[axis];
+    if (x.numel() > 0) by_axis[axis] = (by_axis[axis] + shifts[i] % size + size) % size;
+  }
+  return rolled(x, by_axis);
+}
+
+Tensor roll(const Tensor& x, int64_t shift) {
+  return reshape(roll(flatten(x), shift, 0), shape_of(x));
+}
+
+Tensor pad(const Tensor& x, const Shape& padding, PadMode mode, const Scalar& value) {
+  if (padding.size() % 2 != 0 || padding.size() > 2 * x.ndim())
+    fail("pad: the counts {} do not fit shape {}; give a pair for each axis, the last axis first",
+         padding, shape_of(x));
+  if (mode == PadMode::constant) return pad_with_constant(x, padding, value);
+  if (value.to<double>() != 0) fail("pad: only PadMode::constant takes a value, here {}", value);
+  return pad_from_itself(x, padding, mode);
+}
+
+Tensor tril(const Tensor& x, int64_t diagonal) { return triangle("tril", x, diagonal, true); }
+
+Tensor triu(const Tensor& x, int64_t diagonal) { return triangle("triu", x, diagonal, false); }
+
+Tensor diag(const Tensor& x, int64_t diagonal) {
+  if (x.ndim() == 2) return clone(spool::diagonal(x, diagonal));
+  if (x.ndim() != 1)
+    fail("diag: needs a vector or a matrix, but the shape is {}; for batches use diagonal",
+         shape_of(x));
+  const int64_t distance = multiply_sizes("diag", diagonal, diagonal < 0 ? -1 : 1);
+  const int64_t size = add_sizes("diag", x.numel(), distance);
+  const Tensor y = allocate("diag", {size, size}, x.dtype(), x.device());
+  launch_fill("diag", y, 0);
+  launch_copy("diag", alias(spool::diagonal(y, diagonal)), x);
+  return record("diag", y, {x}, saved(),
+                [diagonal](const Tensor& grad) { return spool::diagonal(grad, diagonal); });
+}
+
+Tensor trace(const Tensor& x) {
+  if (x.ndim() != 2)
+    fail("trace: needs a matrix, but the shape is {}; for batches sum a diagonal", shape_of(x));
+  return diagonal(x).sum();
+}
+
+std::vector<Tensor> meshgrid(TensorList vectors, MeshgridIndexing indexing) {
+  check_not_empty("meshgrid", vectors);
+  check_on_one_device("meshgrid", vectors);
+  const bool swapped = indexing == MeshgridIndexing::xy && vectors.size() > 1;
+  const auto axis_of = [&](size_t i) { return static_cast<int64_t>(swapped && i < 2 ? 1 - i : i); };
+  Shape grid = Shape::filled(static_cast<int64_t>(vectors.size()), 1);
+  for (size_t i = 0; i < vectors.size(); ++i) {
+    if (vectors[i].ndim() > 1)
+      fail("meshgrid: tensor {} has shape {}; flatten it", i, shape_of(vectors[i]));
+    if (vectors[i].dtype() != vectors[0].dtype())
+      fail("meshgrid: tensor 0 is {} and tensor {} is {}; convert one with to(dtype)",
+           vectors[0].dtype(), i, vectors[i].dtype());
+    grid[axis_of(i)] = vectors[i].numel();
+  }
+  std::vector<Tensor> grids;
+  for (size_t i = 0; i < vectors.size(); ++i) {
+    Shape line = Shape::filled(grid.size(), 1);
+    line[axis_of(i)] = vectors[i].numel();
+    grids.push_back(expand(reshape(vectors[i], line), grid));
+  }
+  return grids;
+}
+
+Tensor Tensor::repeat(const Shape& repeats) const { return spool::repeat(*this, repeats); }
+Tensor Tensor::tile(const Shape& repeats) const { return spool::tile(*this, repeats); }
+Tensor Tensor::flip(const Dims& dims) const { return spool::flip(*this, dims); }
+Tensor Tensor::tril(int64_t diagonal) const { return spool::tril(*this, diagonal); }
+Tensor Tensor::triu(int64_t diagonal) const { return spool::triu(*this, diagonal); }
+Tensor Tensor::diag(int64_t diagonal) const { return spool::diag(*this, diagonal); }
+Tensor Tensor::trace() const { return spool::trace(*this); }
+Tensor Tensor::roll(const Shape& shifts, const Dims& dims) const {
+  return spool::roll(*this, shifts, dims);
+}
+Tensor Tensor::roll(int64_t shift) const { return spool::roll(*this, shift); }
+Tensor Tensor::repeat_interleave(int64_t repeats, std::optional<int64_t> dim) const {
+  return spool::repeat_interleave(*this, repeats, dim);
+}
+Tensor Tensor::repeat_interleave(const Tensor& repeats, std::optional<int64_t> dim) const {
+  return spool::repeat_interleave(*this, repeats, dim);
+}
+
+}  // namespace spool

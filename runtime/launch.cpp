@@ -1,0 +1,231 @@
+#include <spool/backends/cpu/kernels.h>
+#include <spool/backends/kernels/elementwise.h>
+#include <spool/runtime/async/engine.h>
+#include <spool/runtime/launch.h>
+#include <spool/runtime/nan_guard.h>
+#include <spool/runtime/watched_launch.h>
+#include <spool/tensor/dispatch.h>
+#include <spool/tensor/fail.h>
+#include <spool/tensor/make.h>
+
+#include <vector>
+
+namespace spool::detail {
+namespace {
+
+constexpr size_t max_operands = max_ndim + 16;
+
+Ref<Storage> storage_for(int64_t bytes, Device device) {
+  if (device.is_cpu()) return Storage::on_host(bytes);
+  return Storage::from(backend_for(device).allocator(), bytes);
+}
+
+void check_writable(const char* op, const TensorImpl& output) {
+  if (output.storage->is_read_only()) {
+    fail("{}: the target borrows read-only memory; write to a clone() of it", op);
+  }
+  if (!output.contiguous && overlaps_itself(output.shape, output.strides)) {
+    fail(
+        "{}: the target, of shape {} and strides {}, is a broadcast or overlapping view whose "
+        "elements share memory; write to a clone() of it",
+        op, output.shape, output.strides);
+  }
+}
+
+bool clashes(const TensorImpl& input, const TensorImpl& output, Aliasing aliasing) {
+  if (input.storage.get() != output.storage.get() && !input.storage->is_borrowed() &&
+      !output.storage->is_borrowed()) {
+    return false;
+  }
+  if (aliasing == Aliasing::elementwise && input.data == output.data &&
+      input.dtype == output.dtype && (&input == &output || same_layout(input, output))) {
+    return false;
+  }
+  if (input.numel == 0 || output.numel == 0) return false;
+  const auto [input_begin, input_end] = addresses_of(input);
+  const auto [output_begin, output_end] = addresses_of(output);
+  return input_begin < output_end && output_begin < input_end;
+}
+
+[[gnu::noinline]] Tensor dense_copy(const char* op, const Tensor& source) {
+  Tensor copy = allocate_like(source, source.dtype());
+  launch_copy(op, copy, source);
+  return copy;
+}
+
+void transfer(const char* op, const Tensor& target, const Tensor& source) {
+  if (target.numel() == 0) return;
+  const View* output = &impl_of(target);
+  const View* input = &impl_of(source);
+  const Device gpu = target.device().is_cpu() ? source.device() : target.device();
+  impl_of(target).storage->bump_version();
+  const kernel::Transfer kernel;
+  start_watched(start_kernel<kernel::Transfer>, backend_for(gpu), &kernel,
+                {op, &output, 1, &input, 1});
+}
+
+const View& wait_on_host(const Tensor& x, engine::Access access) {
+  if (launches_are_watched()) engine::wait_for_access(impl_of(x), access);
+  if (!x.device().is_cpu()) backend_for(x.device()).wait();
+  return impl_of(x);
+}
+
+}  // namespace
+
+std::pair<intptr_t, intptr_t> addresses_of(const View& view) {
+  const Reach reach = reach_of(view.shape, view.strides);
+  const auto origin = reinterpret_cast<intptr_t>(view.data);
+  const int64_t size = element_size(view.dtype);
+  return {origin + reach.lowest * size, origin + (reach.highest + 1) * size};
+}
+
+Tensor allocate(const char* op, const Shape& shape, DType dtype, Device device) {
+  const int64_t numel = checked_numel(op, shape);
+  Tensor result = blank_tensor();
+  TensorImpl& impl = impl_of(result);
+  impl.storage = storage_for(numel * element_size(dtype), device);
+  impl.data = impl.storage->data();
+  impl.shape = shape;
+  impl.strides = contiguous_strides(shape);
+  impl.numel = numel;
+  impl.device = device;
+  impl.dtype = dtype;
+  impl.contiguous = true;
+  return result;
+}
+
+Tensor allocate_strided(const char* op, const Shape& shape, const Shape& strides, DType dtype,
+                        Device device) {
+  if (checked_numel(op, shape) == 0) return allocate(op, shape, dtype, device);
+  const Reach reach = reach_of(shape, strides);
+  const int64_t bytes = (reach.highest - reach.lowest + 1) * element_size(dtype);
+  return tensor_over(storage_for(bytes, device), {shape, strides, -reach.lowest}, dtype, device);
+}
+
+Tensor allocate_like(const Tensor& like, DType dtype) {
+  const TensorImpl& model = impl_of(like);
+  Tensor result = blank_tensor();
+  TensorImpl& impl = impl_of(result);
+  static_cast<View&>(impl) = model;
+  if (!model.contiguous) {
+    impl.strides = dense_strides_like(model.shape, model.strides);
+    finish_layout(impl);
+  }
+  impl.storage = storage_for(model.numel * element_size(dtype), model.device);
+  impl.data = impl.storage->data();
+  impl.dtype = dtype;
+  return result;
+}
+
+namespace {
+
+const TensorImpl& impl_behind(const View* view) { return static_cast<const TensorImpl&>(*view); }
+
+[[gnu::always_inline]] inline void start_kernel(KernelStarter start, const void* kernel,
+                                                Device device, const Operands& operands,
+                                                const TensorList& outputs,
+                                                const TensorList& inputs) {
+  for (size_t k = 0; k < operands.output_count; ++k) {
+    if (operands.has_out(k)) impl_behind(operands.outputs[k]).storage->bump_version();
+  }
+  Backend& backend = device.is_cpu() ? cpu::backend() : backend_for(device);
+  if (launches_refuse_nan) [[unlikely]] {
+    start_guarded(start, backend, kernel, operands, outputs, inputs);
+  } else if (launches_are_watched()) [[unlikely]] {
+    start_watched(start, backend, kernel, operands);
+  } else {
+    start(backend, kernel, operands);
+  }
+}
+
+/// The launch of any operands, with every check.
+[[gnu::noinline]] void launch_checked(const char* op, KernelStarter start, const void* kernel,
+                                      Aliasing aliasing, const TensorList& outputs,
+                                      const TensorList& inputs) {
+  const size_t output_count = outputs.size();
+  const size_t count = output_count + inputs.size();
+  if (count > max_operands) {
+    fail("{}: a kernel takes at most {} operands; split the work", op, max_operands);
+  }
+  const View* views[max_operands];
+  const View* first = nullptr;
+  bool has_work = false;
+  for (size_t i = 0; i < count; ++i) {
+    const Tensor& operand = i < output_count ? outputs[i] : inputs[i - output_count];
+    views[i] = nullptr;
+    if (!operand.defined()) continue;
+    const TensorImpl& impl = impl_of(operand);
+    views[i] = &impl;
+    if (first == nullptr) first = &impl;
+    if (impl.device != first->device) {
+      fail("{}: the operands are on {} and {}; move one with to(device)", op, first->device,
+           impl.device);
+    }
+    if (i < output_count) {
+      check_writable(op, impl);
+      has_work |= impl.numel != 0;
+    }
+  }
+  if (!has_work) return;
+
+  std::vector<Tensor> copies;
+  for (size_t i = output_count; i < count; ++i) {
+    for (size_t k = 0; k < output_count && views[i] != nullptr; ++k) {
+      if (views[k] == nullptr || !clashes(impl_behind(views[i]), impl_behind(views[k]), aliasing))
+        continue;
+      views[i] = &impl_of(copies.emplace_back(dense_copy(op, inputs[i - output_count])));
+    }
+  }
+  start_kernel(start, kernel, first->device,
+               {op, views, output_count, views + output_count, inputs.size()}, outputs, inputs);
+}
+
+}  // namespace
+
+void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
+                   const TensorList& outputs, const TensorList& inputs) {
+  // Most launches have one contiguous output of spool's own, which no input can overlap by
+  // surprise.
+  const auto in_full = [&] { launch_checked(op, start, kernel, aliasing, outputs, inputs); };
+  const size_t input_count = inputs.size();
+  if (outputs.size() != 1 || input_count >= max_operands || !outputs[0].defined()) return in_full();
+  const TensorImpl& out = impl_of(outputs[0]);
+  if (!out.contiguous || out.numel == 0 || out.storage->is_borrowed()) return in_full();
+  const View* views[max_operands];
+  views[0] = &out;
+  for (size_t i = 0; i < input_count; ++i) {
+    const Tensor& input = inputs[i];
+    const TensorImpl* in = input.defined() ? &impl_of(input) : nullptr;
+    views[i + 1] = in;
+    if (in == nullptr || (in == &out && aliasing == Aliasing::elementwise)) continue;
+    if (in->device != out.device || in->storage.get() == out.storage.get() ||
+        in->storage->is_borrowed())
+      return in_full();
+  }
+  start_kernel(start, kernel, out.device, {op, views, 1, views + 1, input_count}, outputs, inputs);
+}
+
+void launch_copy(const char* op, const Tensor& target, const Tensor& source) {
+  if (target.device() == source.device()) return launch(op, kernel::Copy{}, {target}, {source});
+
+  // Only dense memory crosses between devices; the target's side converts and broadcasts.
+  const Tensor sent = is_dense(impl_of(source)) ? source : dense_copy(op, source);
+  if (target.dtype() == sent.dtype() && same_layout(impl_of(target), impl_of(sent))) {
+    check_writable(op, impl_of(target));
+    return transfer(op, target, sent);
+  }
+  const Tensor received = allocate_strided(op, impl_of(sent).shape, impl_of(sent).strides,
+                                           sent.dtype(), target.device());
+  transfer(op, received, sent);
+  launch(op, kernel::Copy{}, {target}, {received});
+}
+
+void launch_fill(const char* op, const Tensor& target, const Scalar& value) {
+  check_holds(op, target.dtype(), value);
+  launch(op, kernel::Copy{value}, {target});
+}
+
+const View& wait_for(const Tensor& x) { return wait_on_host(x, engine::Access::update); }
+const View& wait_for_values(const Tensor& x) { return wait_on_host(x, engine::Access::read); }
+
+}  // namespace spool::detail

@@ -1,0 +1,85 @@
+#include <spool/tensor/memory/guarded_memory.h>
+#include <spool/tensor/memory/pool.h>
+#include <spool/tensor/memory/storage.h>
+
+#include <utility>
+
+namespace spool::detail {
+namespace {
+
+/// The header and the elements in one pooled block.
+class alignas(pool::granule) SmallStorage final : public Storage {
+ public:
+  /// Guards are the host allocator's. Until this is initialised it is 0, which is safe too.
+  static inline const int64_t largest = guards_memory() ? -1 : 4096;
+
+  static Storage* make(int64_t bytes) {
+    return new (pool::allocate(sizeof(SmallStorage) + bytes)) SmallStorage(bytes);
+  }
+
+ private:
+  explicit SmallStorage(int64_t bytes) {
+    data_ = reinterpret_cast<std::byte*>(this + 1);
+    size_ = bytes;
+  }
+  void destroy() noexcept override {
+    if (ledger() != nullptr) [[unlikely]]
+      return hand_to_queue(*this);
+    pool::release(this, sizeof(SmallStorage) + size_);
+  }
+};
+
+class AllocatedStorage final : public Storage {
+ public:
+  AllocatedStorage(Allocator& allocator, std::byte* block, int64_t bytes) : allocator_(allocator) {
+    data_ = block;
+    size_ = bytes;
+  }
+
+ private:
+  void destroy() noexcept override {
+    if (ledger() != nullptr) [[unlikely]]
+      return hand_to_queue(*this);
+    if (data_ != nullptr) allocator_.release(data_, size_);
+    pool::release(this, sizeof(AllocatedStorage));
+  }
+
+  Allocator& allocator_;
+};
+
+class BorrowedStorage final : public Storage {
+ public:
+  BorrowedStorage(std::byte* data, std::function<void()> release, bool read_only)
+      : release_(std::move(release)) {
+    data_ = data;
+    borrowed_ = true;
+    read_only_ = read_only;
+  }
+
+ private:
+  void destroy() noexcept override {
+    if (release_) release_();
+    delete this;
+  }
+
+  std::function<void()> release_;
+};
+
+}  // namespace
+
+Ref<Storage> Storage::on_host(int64_t bytes) {
+  if (bytes > SmallStorage::largest) return from(host_allocator(), bytes);
+  return Ref<Storage>::adopt(SmallStorage::make(bytes));
+}
+
+Ref<Storage> Storage::from(Allocator& allocator, int64_t bytes) {
+  std::byte* block = bytes > 0 ? allocator.allocate(bytes) : nullptr;
+  void* header = pool::allocate(sizeof(AllocatedStorage));
+  return Ref<Storage>::adopt(new (header) AllocatedStorage(allocator, block, bytes));
+}
+
+Ref<Storage> Storage::borrow(std::byte* data, std::function<void()> release, bool read_only) {
+  return Ref<Storage>::adopt(new BorrowedStorage(data, std::move(release), read_only));
+}
+
+}  // namespace spool::detail

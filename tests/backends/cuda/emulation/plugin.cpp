@@ -1,0 +1,86 @@
+// Shows two emulated GPUs. The addresses that they hand out carry the device's number in high bits,
+// so host code that touches a GPU's memory crashes, as it would with a real one, and a kernel that
+// is given another device's memory is refused.
+
+#include <spool/backends/cuda/runtime/gpu.h>
+#include <spool/backends/gpu_plugin.h>
+#include <spool/tensor/fail.h>
+
+#include <deque>
+#include <vector>
+
+namespace spool::detail::gpu {
+namespace {
+
+constexpr int device_count = 2;
+constexpr int tag_shift = 52;
+
+uintptr_t tag_of(Device device) {
+  return device.is_cpu() ? 0 : static_cast<uintptr_t>(device.index() + 1) << tag_shift;
+}
+
+std::byte* toggle_tag(std::byte* address, Device device) {
+  return reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(address) ^ tag_of(device));
+}
+
+class TaggedGpu final : public Backend, public Allocator {
+ public:
+  explicit TaggedGpu(int index) : device_(Device::cuda(index)), gpu_(Gpu::at(index)) {}
+
+  std::byte* allocate(int64_t bytes) override {
+    return toggle_tag(gpu_.allocator().allocate(bytes), device_);
+  }
+  void release(std::byte* block, int64_t bytes) noexcept override {
+    gpu_.allocator().release(toggle_tag(block, device_), bytes);
+  }
+  MemoryStats stats() override { return gpu_.allocator().stats(); }
+  void empty_cache() override { gpu_.allocator().empty_cache(); }
+
+  Allocator& allocator() override { return *this; }
+  void wait() override { gpu_.wait(); }
+
+#define SPOOL_DEFINE(Family)                                                  \
+  void run(const kernel::Family& kernel, const Operands& operands) override { \
+    gpu_.run(kernel, Untagged(operands).operands);                            \
+  }
+  SPOOL_KERNEL_FAMILIES(SPOOL_DEFINE)
+  SPOOL_DEFINE(Transfer)
+#undef SPOOL_DEFINE
+
+ private:
+  struct Untagged {
+    explicit Untagged(const Operands& tagged) : operands(tagged) {
+      for (size_t i = 0; i < tagged.output_count; ++i) add(tagged.outputs[i]);
+      for (size_t i = 0; i < tagged.input_count; ++i) add(tagged.inputs[i]);
+      operands.outputs = pointers.data();
+      operands.inputs = pointers.data() + tagged.output_count;
+    }
+
+    void add(const View* view) {
+      pointers.push_back(view == nullptr ? nullptr : &views.emplace_back(*view));
+      if (view == nullptr || view->numel == 0) return;
+      views.back().data = toggle_tag(view->data, view->device);
+      if (reinterpret_cast<uintptr_t>(views.back().data) >> tag_shift != 0) {
+        fail("{}: an operand's memory is not on its device", operands.op);
+      }
+    }
+
+    Operands operands;
+    std::deque<View> views;
+    std::vector<const View*> pointers;
+  };
+
+  Device device_;
+  Gpu& gpu_;
+};
+
+}  // namespace
+}  // namespace spool::detail::gpu
+
+[[gnu::visibility("default")]] const spool::detail::GpuPlugin* spool_gpu_plugin() {
+  using namespace spool::detail;
+  static const GpuPlugin plugin = {
+      .device_count = gpu::device_count,
+      .open = [](int index) -> Backend& { return *new gpu::TaggedGpu(index); }};
+  return &plugin;
+}

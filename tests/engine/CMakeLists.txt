@@ -1,5 +1,0 @@
-spool_add_tests(engine)
-spool_add_variant(engine cuda SPOOL_TEST_DEVICE=cuda "--test-case=on any device*")
-if(COMMAND spool_add_emulated)
-  spool_add_emulated(engine "--test-case=on any device*")
-endif()

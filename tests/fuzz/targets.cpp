@@ -1,0 +1,173 @@
+// A libFuzzer target for each parser. The program's name, such as fuzz_npy, picks one.
+// Any input may be refused with a spool::Error; anything else that goes wrong is a finding.
+
+#include <spool/io/files.h>
+#include <spool/io/formats/formats.h>
+#include <spool/io/preprocess/preprocessor.h>
+#include <spool/ops/creation.h>
+#include <spool/runtime/launch.h>
+#include <spool/tensor/layout.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <sstream>
+
+namespace sp = spool;
+namespace io = spool::detail::io;
+using namespace std::string_literals;
+
+namespace {
+
+using Seeds = std::vector<std::string>;
+
+void require(bool holds, const char* what) {
+  if (holds) return;
+  std::fprintf(stderr, "finding: %s\n", what);
+  std::abort();
+}
+
+sp::Table read(const std::string& text, const sp::CsvOptions& options = {}) {
+  std::istringstream stream(text);
+  return sp::read_csv(stream, options);
+}
+
+/// What write_csv makes of a table must read back as the same cells.
+void check_round_trip(const sp::Table& table) {
+  std::ostringstream written;
+  sp::write_csv(written, table);
+  sp::Table again;
+  try {
+    again = read(written.str(), {.delimiter = ',', .header = true, .skip_rows = 0});
+  } catch (const sp::Error& error) {
+    require(false, error.what());
+  }
+  require(again.num_rows() == table.num_rows(), "rows were lost");
+  require(again.num_columns() == table.num_columns(), "columns were lost");
+  const std::vector<sp::Column> before = table.columns();
+  const std::vector<sp::Column> after = again.columns();
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    for (int64_t row = 0; row < table.num_rows(); ++row) {
+      require(before[i].text(row) == after[i].text(row), "a cell changed");
+    }
+  }
+}
+
+/// The first byte chooses options.
+void fuzz_csv(std::string_view input) {
+  if (input.empty()) return;
+  const auto bit = [&](int position) { return (input[0] >> position & 1) != 0; };
+  sp::CsvOptions options{.max_bytes = 1 << 16};
+  if (bit(0)) options.header = bit(1);
+  if (bit(2)) options.decimal = ',';
+  if (bit(3)) options.na_values = {"-200", "x"};
+  if (bit(4)) options.default_type = static_cast<sp::ColumnType>(input[0] >> 5 & 3);
+  if (bit(7)) options.encoding = "latin1";
+  const sp::Table table = read(std::string(input.substr(1)), options);
+  check_round_trip(table);
+  sp::Preprocessor::fit(table, {.standardize = true, .max_levels = 50}).transform(table);
+}
+
+const char* const sample_table = "n,w,b,y\n1.5,a,true,u\nNA,\"b,\"\"c\",,v\n-2e3,,FALSE,u\n";
+
+Seeds csv_seeds() {
+  return {"\0"s + sample_table, "\0Title\r\n\r\na;b\r\n1.000,5;$2\r\n?;'007\r\nTotal;3"s,
+          "\0sep=|\na|a\n9223372036854775807|inf\n"s};
+}
+
+void fuzz_preprocessor(std::string_view input) {
+  static const sp::Table table = read(sample_table);
+  const sp::Preprocessor preprocessor = sp::Preprocessor::from_json(input);
+  preprocessor.describe();
+  require(preprocessor.transform(table).size(1) == std::ssize(preprocessor.feature_names()),
+          "features and names differ");
+  preprocessor.transform_target(table);
+}
+
+Seeds preprocessor_seeds() {
+  const sp::Table table = read(sample_table);
+  return {sp::Preprocessor::fit(table, {.target = "y"}).to_json(),
+          sp::Preprocessor::fit(table,
+                                {.impute = sp::Impute::most_frequent, .missing_indicators = true})
+              .to_json()};
+}
+
+template <auto Read>
+void fuzz_reader(std::string_view input) {
+  io::MemorySource source("fuzz", input);
+  Read(source);
+}
+
+void fuzz_npz(std::string_view input) { io::read_npz("fuzz", input); }
+
+/// Through `deserialize`, which also covers gzip and telling the formats apart.
+void fuzz_idx(std::string_view input) { sp::deserialize(input); }
+
+const std::string idx_seed = "\0\0\x0B\2\0\0\0\1\0\0\0\2\1\0\xFF\xFE"s;
+
+template <sp::FileFormat Format>
+Seeds written_seeds() {
+  sp::TensorMap tensors = sp::deserialize(idx_seed);
+  if (Format != sp::FileFormat::npy) tensors["again"] = tensors["0"];
+  if (Format == sp::FileFormat::safetensors) tensors.metadata()["key"] = "value";
+  return {sp::serialize(tensors, Format)};
+}
+
+Seeds idx_seeds() {
+  // The second is gzip with one stored block, and a wrong checksum.
+  return {idx_seed,
+          "\x1F\x8B\x08\0\0\0\0\0\0\3\1\x10\0\xEF\xFF"s + idx_seed + "\0\0\0\0\x10\0\0\0"s};
+}
+
+Seeds mxnet_seeds() {
+  const uint32_t words[] = {0x112, 0, 0, 0, 1, 0, 0xF993FAC9, 0, 1, 1, 0, 1, 0, 4, 7, 1, 0, 1, 0};
+  return {std::string(reinterpret_cast<const char*>(words), sizeof words) + "w"};
+}
+
+struct Target {
+  const char* name;
+  void (*run)(std::string_view);
+  Seeds (*seeds)();
+};
+
+constexpr Target targets[] = {
+    {"fuzz_csv", fuzz_csv, csv_seeds},
+    {"fuzz_preprocessor", fuzz_preprocessor, preprocessor_seeds},
+    {"fuzz_safetensors", fuzz_reader<io::read_safetensors>,
+     written_seeds<sp::FileFormat::safetensors>},
+    {"fuzz_npy", fuzz_reader<io::read_npy>, written_seeds<sp::FileFormat::npy>},
+    {"fuzz_npz", fuzz_npz, written_seeds<sp::FileFormat::npz>},
+    {"fuzz_idx", fuzz_idx, idx_seeds},
+    {"fuzz_mxnet", fuzz_reader<io::read_mxnet>, mxnet_seeds}};
+
+const Target* chosen = nullptr;
+
+}  // namespace
+
+/// Stands in for the library's own, whose cached blocks would hide an overrun from the sanitizer.
+sp::Tensor sp::detail::allocate(const char* op, const Shape& shape, DType dtype, Device) {
+  void* const memory = std::malloc(checked_numel(op, shape) * element_size(dtype));
+  return borrow({memory, dtype, false}, shape, nullptr, [memory] { std::free(memory); });
+}
+
+/// If the last argument is a folder, it is the corpus and gets the seeds.
+extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
+  for (const Target& target : targets) {
+    if (std::string_view((*argv)[0]).ends_with(target.name)) chosen = &target;
+  }
+  require(chosen != nullptr, "the program's name is that of no target");
+  int count = 0;
+  for (const std::string& seed : chosen->seeds()) {
+    std::ofstream((*argv)[*argc - 1] + "/seed-"s + std::to_string(count++)) << seed;
+  }
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, std::size_t size) {
+  try {
+    chosen->run({reinterpret_cast<const char*>(data), size});
+  } catch (const sp::Error&) {
+    // A refusal is a right answer.
+  }
+  return 0;
+}
