@@ -1,5 +1,6 @@
 #pragma once
 
+#include <spool/backends/cpu/threads/num_threads.h>
 #include <spool/tensor/device.h>
 #include <spool/tensor/memory/memory_stats.h>
 
@@ -24,11 +25,6 @@ class AsyncScope {
 
 /// Waits for all queued work on every device, and throws the first error that no wait has thrown.
 void wait_all();
-
-/// Sets how many threads an op on the CPU may use, for the whole process.
-void set_num_threads(int count);
-/// By default OMP_NUM_THREADS, or else the cores that the affinity mask and the CPU quota allow.
-int get_num_threads();
 
 MemoryStats memory_stats(Device device = Device::cpu());
 /// Returns the cached memory of every device to the system.

@@ -1,5 +1,3 @@
-#include <spool/io/fs/extensions.h>
-#include <spool/io/fs/sink.h>
 #include <spool/runtime/async/engine.h>
 #include <spool/runtime/profiler/profiler.h>
 #include <spool/runtime/profiler/recording.h>
@@ -86,8 +84,7 @@ std::string Profiler::table() const {
   return text + fmt::format("{:.3f} ms in kernels, {:.3f} ms in all\n", total * 1e3, elapsed * 1e3);
 }
 
-void Profiler::save_trace(const std::string& path) const {
-  detail::io::check_extension(path, {".json", ".txt"}, "save a trace as .json");
+std::string Profiler::trace() const {
   const Recording recording = settled(*recording_, true);
   // One event at a time, since a tree of them all would take ten times the memory of their text.
   std::string text = fmt::format(R"({{"otherData":{{"dropped_events":{}}},"traceEvents":[)",
@@ -98,9 +95,7 @@ void Profiler::save_trace(const std::string& path) const {
     text += event_for(run, recording.begin).dump(-1, ' ', false, Json::error_handler_t::replace);
   }
   text += "\n]}\n";
-  detail::io::AtomicFile file(path);
-  file.write(text);
-  file.commit();
+  return text;
 }
 
 }  // namespace spool

@@ -43,6 +43,8 @@ class Profiler {
   void save_trace(const std::string& path) const;
 
  private:
+  std::string trace() const;
+
   std::unique_ptr<detail::Recording> recording_;
 };
 

@@ -4,9 +4,9 @@
 #include <spool/backends/cpu/gemm/gemm.h>
 #include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/scratch.h>
+#include <spool/backends/cpu/threads/num_threads.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/matmul.h>
-#include <spool/runtime/runtime.h>
 
 #include <algorithm>
 #include <type_traits>

@@ -5,10 +5,10 @@
 #include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/reduce/reduce_loops.h>
 #include <spool/backends/cpu/scratch.h>
+#include <spool/backends/cpu/threads/num_threads.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/indexing.h>
 #include <spool/backends/math/loop_plan.h>
-#include <spool/runtime/runtime.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/layout.h>

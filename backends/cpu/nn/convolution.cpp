@@ -2,7 +2,7 @@
 
 #include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/nn/convolution.h>
-#include <spool/runtime/runtime.h>
+#include <spool/backends/cpu/threads/num_threads.h>
 
 #include <algorithm>
 #include <limits>

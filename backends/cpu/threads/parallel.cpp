@@ -1,8 +1,8 @@
 #include <pthread.h>
 #include <spool/backends/cpu/threads/cores.h>
+#include <spool/backends/cpu/threads/num_threads.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/cpu/threads/thread_pool.h>
-#include <spool/runtime/runtime.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/memory/pool.h>
 

@@ -1,0 +1,17 @@
+// The profiler makes the text of a trace, and leaves the file to this layer.
+
+#include <spool/io/fs/extensions.h>
+#include <spool/io/fs/sink.h>
+#include <spool/runtime/profiler/profiler.h>
+
+namespace spool {
+
+void Profiler::save_trace(const std::string& path) const {
+  detail::io::check_extension(path, {".json", ".txt"}, "save a trace as .json");
+  const std::string text = trace();
+  detail::io::AtomicFile file(path);
+  file.write(text);
+  file.commit();
+}
+
+}  // namespace spool
