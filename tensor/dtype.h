@@ -34,50 +34,132 @@ inline constexpr DType bfloat16 = DType::bfloat16;
 inline constexpr DType float32 = DType::float32;
 inline constexpr DType float64 = DType::float64;
 
-constexpr bool is_floating_point(DType dtype) { return dtype >= float16; }
+namespace detail {
+
+enum class NumberKind : uint8_t { boolean, unsigned_integer, signed_integer, floating };
+
+struct DTypeTraits {
+  DType dtype;
+  const char* name;
+  NumberKind kind;
+  /// In bytes.
+  uint8_t size;
+  /// Binary digits of precision, as in std::numeric_limits.
+  uint8_t digits;
+  /// The dtype of the real part.
+  DType real;
+  /// What elementwise arithmetic is done in.
+  DType compute;
+  /// The narrowest dtype that sums and matrix products are accumulated in.
+  DType accumulation;
+};
+
+/// One row for each enumerator, in their order. Hidden, so that a lookup is a single load.
+// clang-format off
+[[gnu::visibility("hidden")]] inline constexpr DTypeTraits dtype_table[] = {
+  // dtype   name        kind                       size digits real    compute  accumulation
+  {bool_,    "bool",     NumberKind::boolean,          1,  1, bool_,    bool_,   int64},
+  {uint8,    "uint8",    NumberKind::unsigned_integer, 1,  8, uint8,    int32,   int64},
+  {int8,     "int8",     NumberKind::signed_integer,   1,  7, int8,     int32,   int64},
+  {int16,    "int16",    NumberKind::signed_integer,   2, 15, int16,    int32,   int64},
+  {int32,    "int32",    NumberKind::signed_integer,   4, 31, int32,    int32,   int64},
+  {int64,    "int64",    NumberKind::signed_integer,   8, 63, int64,    int64,   int64},
+  {float16,  "float16",  NumberKind::floating,         2, 11, float16,  float32, float32},
+  {bfloat16, "bfloat16", NumberKind::floating,         2,  8, bfloat16, float32, float32},
+  {float32,  "float32",  NumberKind::floating,         4, 24, float32,  float32, float32},
+  {float64,  "float64",  NumberKind::floating,         8, 53, float64,  float64, float64},
+};
+// clang-format on
+
+inline constexpr int dtype_count = std::extent_v<decltype(dtype_table)>;
+
+constexpr const DTypeTraits& dtype_traits(DType dtype) {
+#ifdef __CUDA_ARCH__
+  // A kernel cannot read the table, and nvcc would silently emit a trap. This stops the build.
+  if (!std::is_constant_evaluated()) asm("pass_dtype_traits_to_the_kernel_as_arguments;");
+#endif
+  return dtype_table[static_cast<int>(dtype)];
+}
+
+/// Whether an op on the two dtypes may give `to`. As in PyTorch, any floating dtype absorbs any
+/// integer; otherwise `to` must hold every value of `from`.
+constexpr bool promotes_to(const DTypeTraits& from, const DTypeTraits& to) {
+  if (from.kind == NumberKind::floating) {
+    const int exponent_bits = 8 * from.size - from.digits;
+    return to.kind == from.kind && to.digits >= from.digits &&
+           8 * to.size - to.digits >= exponent_bits;
+  }
+  if (to.kind == NumberKind::floating) return true;
+  return to.digits >= from.digits &&
+         (to.kind == from.kind || from.kind != NumberKind::signed_integer);
+}
+
+/// The narrowest dtype of either's kind that both promote to, or float64 if there is none.
+constexpr DType find_promotion(const DTypeTraits& a, const DTypeTraits& b) {
+  if (promotes_to(b, a)) return a.dtype;
+  if (promotes_to(a, b)) return b.dtype;
+  const DTypeTraits* best = &dtype_traits(float64);
+  for (const DTypeTraits& each : dtype_table) {
+    const bool is_candidate = (each.kind == a.kind || each.kind == b.kind) &&
+                              promotes_to(a, each) && promotes_to(b, each);
+    if (is_candidate && each.size <= best->size) best = &each;
+  }
+  return best->dtype;
+}
+
+struct PromotionTable {
+  DType results[dtype_count][dtype_count] = {};
+
+  constexpr PromotionTable() {
+    for (int a = 0; a < dtype_count; ++a) {
+      for (int b = 0; b <= a; ++b) {
+        results[a][b] = results[b][a] = find_promotion(dtype_table[a], dtype_table[b]);
+      }
+    }
+  }
+};
+[[gnu::visibility("hidden")]] inline constexpr PromotionTable promotion_table;
+
+/// The row for the C++ type T, or `dtype_count` if there is none.
+template <class T>
+constexpr int find_row() {
+  if (std::is_same_v<T, Float16>) return static_cast<int>(float16);
+  if (std::is_same_v<T, BFloat16>) return static_cast<int>(bfloat16);
+  const NumberKind kind = std::is_same_v<T, bool>       ? NumberKind::boolean
+                          : std::is_floating_point_v<T> ? NumberKind::floating
+                          : std::is_signed_v<T>         ? NumberKind::signed_integer
+                                                        : NumberKind::unsigned_integer;
+  for (int row = 0; std::is_arithmetic_v<T> && row < dtype_count; ++row) {
+    if (dtype_table[row].kind == kind && dtype_table[row].size == sizeof(T)) return row;
+  }
+  return dtype_count;
+}
+
+template <class T>
+constexpr DType find_dtype() {
+  static_assert(find_row<T>() < dtype_count,
+                "spool has no dtype for this type: use bool, uint8_t, a signed integer, float or "
+                "double");
+  return static_cast<DType>(find_row<T>());
+}
+
+}  // namespace detail
+
+constexpr bool is_floating_point(DType dtype) {
+  return detail::dtype_traits(dtype).kind == detail::NumberKind::floating;
+}
 
 /// Bytes in one element.
-constexpr int64_t element_size(DType dtype) {
-  constexpr uint64_t size_in_each_nibble = 0x8422842111;
-  return static_cast<int64_t>((size_in_each_nibble >> (4 * static_cast<int>(dtype))) & 0xF);
-}
+constexpr int64_t element_size(DType dtype) { return detail::dtype_traits(dtype).size; }
 
 /// The dtype of an op on tensors of these two dtypes, by PyTorch's rules.
 constexpr DType promote_types(DType a, DType b) {
-  const DType low = a < b ? a : b;
-  const DType high = a < b ? b : a;
-  if (low == uint8 && high == int8) return int16;
-  if (low == float16 && high == bfloat16) return float32;
-  return high;
+  return detail::promotion_table.results[static_cast<int>(a)][static_cast<int>(b)];
 }
 
 /// The name, such as "float32".
 std::string to_string(DType dtype);
 std::ostream& operator<<(std::ostream& stream, DType dtype);
-
-namespace detail {
-
-template <class T>
-constexpr DType find_dtype() {
-  if constexpr (std::is_same_v<T, bool>) {
-    return bool_;
-  } else if constexpr (std::is_same_v<T, uint8_t>) {
-    return uint8;
-  } else if constexpr (std::is_integral_v<T> && std::is_signed_v<T>) {
-    return sizeof(T) == 1 ? int8 : sizeof(T) == 2 ? int16 : sizeof(T) == 4 ? int32 : int64;
-  } else if constexpr (std::is_same_v<T, Float16>) {
-    return float16;
-  } else if constexpr (std::is_same_v<T, BFloat16>) {
-    return bfloat16;
-  } else {
-    static_assert(std::is_same_v<T, float> || std::is_same_v<T, double>,
-                  "spool has no dtype for this type: use bool, uint8_t, a signed integer, float "
-                  "or double");
-    return sizeof(T) == 4 ? float32 : float64;
-  }
-}
-
-}  // namespace detail
 
 /// The dtype that holds the C++ type T.
 template <class T>

@@ -31,11 +31,7 @@ bool in_range(const Scalar& value) {
 
 }  // namespace
 
-std::string to_string(DType dtype) {
-  constexpr const char* names[] = {"bool",  "uint8",   "int8",     "int16",   "int32",
-                                   "int64", "float16", "bfloat16", "float32", "float64"};
-  return names[static_cast<int>(dtype)];
-}
+std::string to_string(DType dtype) { return detail::dtype_name(dtype); }
 
 std::ostream& operator<<(std::ostream& stream, DType dtype) { return stream << to_string(dtype); }
 

@@ -22,15 +22,6 @@
 namespace spool::detail::cpu {
 namespace {
 
-/// Calls `visitor.template operator()<T>()` with an integer type as large as `dtype`.
-template <class Visitor>
-auto dispatch_size(DType dtype, const Visitor& visitor) {
-  if (element_size(dtype) == 1) return visitor.template operator()<uint8_t>();
-  if (element_size(dtype) == 2) return visitor.template operator()<uint16_t>();
-  if (element_size(dtype) == 4) return visitor.template operator()<uint32_t>();
-  return visitor.template operator()<uint64_t>();
-}
-
 /// The shape of `view` with size 1 wherever it only repeats itself.
 Shape distinct_shape(const View& view) {
   Shape shape = view.shape;

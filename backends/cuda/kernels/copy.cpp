@@ -41,7 +41,7 @@ struct ConvertKernel {
   SPOOL_DEVICE void operator()(int64_t thread) const {
     const auto place = grid(thread);
     if (place.count == 0) return;
-    if (is_floating_point(in.dtype)) {
+    if (in.is_floating) {
       out.set(place.offsets[0], in.get<double>(place.offsets[1]));
     } else {
       out.set(place.offsets[0], in.get<int64_t>(place.offsets[1]));

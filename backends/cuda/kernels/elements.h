@@ -27,13 +27,9 @@ SPOOL_DEVICE To convert(From x) {
   return math::convert<To>(x);
 }
 
-/// The C++ type of `compute_type`.
 template <class T>
-using Compute = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
-
-template <class T>
-SPOOL_DEVICE Compute<T> widen(T x) {
-  return convert<Compute<T>>(x);
+SPOOL_DEVICE Widened<T> widen(T x) {
+  return convert<Widened<T>>(x);
 }
 
 /// Neighbouring elements that one instruction moves, up to 16 bytes of them.
@@ -98,9 +94,16 @@ SPOOL_DEVICE void store_pack(T* first, int64_t step, int count, const Pack<T, Wi
 struct AnyArray {
   std::byte* data = nullptr;
   DType dtype = float32;
+  // From the dtype's traits, which a kernel cannot read.
+  bool is_floating = true;
+  uint8_t size = sizeof(float);
 
   AnyArray() = default;
-  explicit AnyArray(const View& view) : data(view.data), dtype(view.dtype) {}
+  explicit AnyArray(const View& view)
+      : data(view.data),
+        dtype(view.dtype),
+        is_floating(is_floating_point(dtype)),
+        size(dtype_traits(dtype).size) {}
 
   template <class T>
   SPOOL_DEVICE T* as() const {
@@ -114,29 +117,16 @@ struct AnyArray {
   SPOOL_DEVICE void set(int64_t i, From value) const {
     dispatch(dtype, [&]<class T>() { as<T>()[i] = convert<T>(value); });
   }
-};
-
-/// Calls `visitor.template operator()<T>()` with an unsigned integer as large as the elements.
-template <class Visitor>
-constexpr decltype(auto) dispatch_size(DType dtype, Visitor&& visitor) {
-  // clang-format off
-  switch (element_size(dtype)) {
-    case 1:  return visitor.template operator()<uint8_t>();
-    case 2:  return visitor.template operator()<uint16_t>();
-    case 4:  return visitor.template operator()<uint32_t>();
-    default: return visitor.template operator()<uint64_t>();
+  /// An element's bits, zero-extended.
+  SPOOL_DEVICE uint64_t get_bits(int64_t i) const {
+    const auto read = [&]<class T>() -> uint64_t { return as<T>()[i]; };
+    return find_size(size, read, SizeTypes());
   }
-  // clang-format on
-}
-
-/// The same with the C++ type of a floating dtype, for the kernels that take nothing else.
-template <class Visitor>
-void dispatch_floating(DType dtype, Visitor&& visitor) {
-  if (dtype == float16) return visitor.template operator()<Float16>();
-  if (dtype == bfloat16) return visitor.template operator()<BFloat16>();
-  if (dtype == float32) return visitor.template operator()<float>();
-  visitor.template operator()<double>();
-}
+  SPOOL_DEVICE void set_bits(int64_t i, uint64_t bits) const {
+    const auto write = [&]<class T>() { as<T>()[i] = static_cast<T>(bits); };
+    find_size(size, write, SizeTypes());
+  }
+};
 
 /// The elements of an optional operand, or null.
 template <class T>

@@ -206,7 +206,7 @@ struct SortedScatter {
     }
     int64_t row = last;
     while (row > 0 && rows.keys[row - 1] == key) --row;
-    using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, Compute<T>>;
+    using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, Widened<T>>;
     auto sum = static_cast<Sum>(widen(target));
     for (; row <= last; ++row) sum += static_cast<Sum>(widen(values[rows.values[row] + at[0]]));
     target = static_cast<T>(sum);

@@ -13,7 +13,7 @@ SPOOL_DEVICE T element_or(const T* values, int64_t i, int otherwise) {
   return values != nullptr ? values[i] : static_cast<T>(otherwise);
 }
 
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct ForwardOperands {
   ForwardOperands(const Operands& operands, double eps)
       : rows(operands.in().shape[0]),
@@ -41,7 +41,7 @@ struct ForwardOperands {
   const T *weight, *bias;
 };
 
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct BackwardOperands {
   explicit BackwardOperands(const Operands& operands)
       : rows(operands.in(1).shape[0]),
@@ -70,7 +70,7 @@ struct Flow {
   T normalized;
 };
 
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct LayerNormForward {
   ForwardOperands<S> o;
 
@@ -90,7 +90,7 @@ struct LayerNormForward {
   }
 };
 
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct LayerNormBackward {
   BackwardOperands<S> o;
 
@@ -116,7 +116,7 @@ struct LayerNormBackward {
 };
 
 /// Sums grad_y, and grad_y times the normalised x, down each column.
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct ParameterGradients {
   using State = SumPair;
 
@@ -145,7 +145,7 @@ struct ParameterGradients {
 };
 
 /// Sums each column's distances from its first element, and their squares.
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct BatchStatistics {
   using State = SumPair;
 
@@ -176,7 +176,7 @@ struct BatchStatistics {
   }
 };
 
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct RunningStatistics {
   ForwardOperands<S> o;
   const T *running_mean, *running_var;
@@ -188,7 +188,7 @@ struct RunningStatistics {
 };
 
 /// Gives each thread a pack of a contiguous matrix, which may run on into the next row.
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct MatrixPacks {
   static constexpr int width = pack_width<S>;
 
@@ -217,7 +217,7 @@ struct MatrixPacks {
   Divider columns;
 };
 
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct BatchNormForward {
   ForwardOperands<S> o;
   MatrixPacks<S> packs;
@@ -230,7 +230,7 @@ struct BatchNormForward {
   }
 };
 
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct BatchNormBackward {
   BackwardOperands<S> o;
   MatrixPacks<S> packs;
@@ -256,7 +256,7 @@ constexpr Lines columns_of(int64_t rows, int64_t columns) { return {columns, row
 }  // namespace
 
 void run(Job& job, const kernel::LayerNorm& norm, const Operands& operands) {
-  dispatch_floating(operands.in().dtype, [&]<class S>() {
+  dispatch<FloatingTypes>(operands.op, operands.in().dtype, [&]<class S>() {
     if (norm.direction == kernel::Direction::forward) {
       const ForwardOperands<S> o(operands, norm.eps);
       launch_teams(job, o.rows, layout_for({o.rows, o.columns}), LayerNormForward<S>{o});
@@ -273,8 +273,8 @@ void run(Job& job, const kernel::LayerNorm& norm, const Operands& operands) {
 }
 
 void run(Job& job, const kernel::BatchNorm& norm, const Operands& operands) {
-  dispatch_floating(operands.in().dtype, [&]<class S>() {
-    using T = Compute<S>;
+  dispatch<FloatingTypes>(operands.op, operands.in().dtype, [&]<class S>() {
+    using T = Widened<S>;
     if (norm.direction == kernel::Direction::forward) {
       const ForwardOperands<S> o(operands, norm.eps);
       if (norm.training) {

@@ -10,7 +10,7 @@ namespace {
 
 template <class T>
 struct StepKernel {
-  using Real = Compute<T>;
+  using Real = Widened<T>;
   using Method = optimizer::Method;
   static constexpr int width = std::min(pack_width<T>, 4);
   static constexpr int max_states = kernel::OptimizerStep::max_states;
@@ -65,10 +65,10 @@ void run(Job& job, const kernel::OptimizerStep& step, const Operands& operands) 
   const View& parameter = operands.out();
   dispatch(parameter.dtype, [&]<class T>() {
     if constexpr (!std::is_integral_v<T>) {
-      StepKernel<T> kernel = {step.method, optimizer::Rates<Compute<T>>(step), parameter.numel,
+      StepKernel<T> kernel = {step.method, optimizer::Rates<Widened<T>>(step), parameter.numel,
                               operands.in().as<T>(), parameter.as<T>()};
       for (int k = 0; k < state_count(step.method); ++k) {
-        kernel.states[k] = operands.out(1 + k).as<Compute<T>>();
+        kernel.states[k] = operands.out(1 + k).as<Widened<T>>();
       }
       launch_threads(job, divide_up(parameter.numel, kernel.width), kernel);
     }

@@ -80,7 +80,7 @@ class PooledAxis {
 };
 
 /// Elements are stored as S and computed as T.
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct PoolingKernel {
   PooledAxis height, width;
   Divider channels;
@@ -178,7 +178,7 @@ void run(Job& job, const kernel::Pooling& pooling, const Operands& operands) {
   if (out.dtype == int64) {
     launch.operator()<int64_t>();
   } else {
-    dispatch_floating(out.dtype, launch);
+    dispatch<FloatingTypes>(operands.op, out.dtype, launch);
   }
 }
 

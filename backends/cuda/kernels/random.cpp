@@ -47,8 +47,8 @@ struct RandomKernel {
         pack = load_pack<width>(in + first, 1, count);
         SPOOL_UNROLL
         for (int i = 0; i < width; ++i) {
-          const auto factor = philox::element_of<Compute<T>>(known, block, i);
-          pack[i] = convert<T>(convert<Compute<T>>(pack[i]) * factor);
+          const auto factor = philox::element_of<Widened<T>>(known, block, i);
+          pack[i] = convert<T>(convert<Widened<T>>(pack[i]) * factor);
         }
       }
     }

@@ -177,7 +177,7 @@ void reduce_typed(Job& job, const kernel::Reduce& reduce, const View& in, const 
     apply(TotalFold<W, Times, 1>{{1, false}});
   } else if (wants_position || kind == ReduceKind::max || kind == ReduceKind::min) {
     const bool largest = kind == ReduceKind::max || kind == ReduceKind::argmax;
-    apply(ExtremeFold<Compute<T>>{largest, wants_position});
+    apply(ExtremeFold<Widened<T>>{largest, wants_position});
   } else if constexpr (!std::is_integral_v<T>) {
     const bool deviations = kind == ReduceKind::sum_of_squared_deviations;
     const auto count = static_cast<double>(source.lines.length);

@@ -23,7 +23,7 @@ SPOOL_DEVICE Exponentials<T> exponentials_of(Line& line) {
   return {largest, static_cast<T>(line.sum([&](T x) { return std::exp(x - largest); }))};
 }
 
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct SoftmaxForward {
   MiddleAxis axis;
   bool log;
@@ -43,7 +43,7 @@ struct SoftmaxForward {
   }
 };
 
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct SoftmaxBackward {
   struct Element {
     T grad;
@@ -74,7 +74,7 @@ struct SoftmaxBackward {
 };
 
 /// Writes each row's loss, or if `grad` is given the gradient of its logits.
-template <class S, class T = Compute<S>>
+template <class S, class T = Widened<S>>
 struct CrossEntropyRows {
   int64_t classes;
   int64_t ignore_index;
@@ -142,7 +142,7 @@ struct LossTotal {
 void run(Job& job, const kernel::Softmax& softmax, const Operands& operands) {
   const MiddleAxis axis(softmax.outer, softmax.length, softmax.inner);
   const TeamLayout layout = layout_for(axis.lines());
-  dispatch_floating(operands.out().dtype, [&]<class S>() {
+  dispatch<FloatingTypes>(operands.op, operands.out().dtype, [&]<class S>() {
     S* out = operands.out().as<S>();
     const S* in = operands.in().as<S>();
     if (softmax.pass == kernel::Softmax::Pass::forward) {
@@ -162,8 +162,8 @@ void run(Job& job, const kernel::CrossEntropy& entropy, const Operands& operands
   const bool is_forward = entropy.pass == kernel::CrossEntropy::Pass::forward;
   const bool is_mean = entropy.reduction == Reduction::mean;
   const bool reduces = entropy.reduction != Reduction::none;
-  dispatch_floating(logits.dtype, [&]<class S>() {
-    using T = Compute<S>;
+  dispatch<FloatingTypes>(operands.op, logits.dtype, [&]<class S>() {
+    using T = Widened<S>;
     CrossEntropyRows<S> kernel = {rows.length, entropy.ignore_index, logits.as<S>(), targets,
                                   job.reporter()};
     if (is_forward) {

@@ -25,14 +25,12 @@ class Keys {
 
   int bits() const { return static_cast<int>(8 * element_size(array_.dtype)); }
 
-  SPOOL_DEVICE uint64_t raw(int64_t i) const {
-    return dispatch_size(array_.dtype, [&]<class T>() -> uint64_t { return array_.as<T>()[i]; });
-  }
+  SPOOL_DEVICE uint64_t raw(int64_t i) const { return array_.get_bits(i); }
   SPOOL_DEVICE uint64_t operator[](int64_t i) const { return ascending(raw(i)) ^ flip_; }
 
  private:
   SPOOL_DEVICE uint64_t ascending(uint64_t bits) const {
-    if (!is_floating_point(array_.dtype)) return bits ^ sign_;
+    if (!array_.is_floating) return bits ^ sign_;
     const uint64_t magnitude = bits & ~sign_;
     if (magnitude > infinity_) return all_;
     return (bits & sign_) != 0 ? sign_ - magnitude : sign_ + magnitude;
@@ -57,9 +55,7 @@ struct SortedRows {
     if (rank >= kept) return;
     positions[row * kept + rank] = position;
     if (values.data == nullptr) return;
-    const uint64_t raw = keys.raw(row * length.divisor() + position);
-    dispatch_size(values.dtype,
-                  [&]<class T>() { values.as<T>()[row * kept + rank] = static_cast<T>(raw); });
+    values.set_bits(row * kept + rank, keys.raw(row * length.divisor() + position));
   }
 };
 
