@@ -24,6 +24,17 @@ spool_find_library(hwy hwy/highway.h)
 spool_find_library(openblas cblas.h openblas-openmp openblas)
 spool_find_library(zip zip.h)
 
+# libbacktrace is an archive in g++'s own folder, which clang knows too.
+if(NOT TARGET spool::backtrace)
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libbacktrace.a
+    OUTPUT_VARIABLE spool_gcc_folder OUTPUT_STRIP_TRAILING_WHITESPACE)
+  cmake_path(GET spool_gcc_folder PARENT_PATH spool_gcc_folder)
+  find_library(SPOOL_backtrace_LIBRARY backtrace REQUIRED HINTS ${spool_gcc_folder})
+  find_file(SPOOL_backtrace_HEADER backtrace.h REQUIRED HINTS ${spool_gcc_folder}/include)
+  add_library(spool::backtrace UNKNOWN IMPORTED GLOBAL)
+  set_target_properties(spool::backtrace PROPERTIES IMPORTED_LOCATION ${SPOOL_backtrace_LIBRARY})
+endif()
+
 function(spool_link_dependencies target)
   find_path(SPOOL_fast_float_INCLUDE_DIR fast_float/fast_float.h REQUIRED)
   find_path(SPOOL_json_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
@@ -32,6 +43,18 @@ function(spool_link_dependencies target)
   # OpenMP comes first so that, under clang, libomp also serves oneDNN and the BLAS.
   target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX spool::dnnl spool::openblas spool::hwy
     spool::zip ZLIB::ZLIB fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+
+  # The header is copied, because the rest of its folder would hide clang's own headers.
+  configure_file(${SPOOL_backtrace_HEADER} ${PROJECT_BINARY_DIR}/backtrace/backtrace.h COPYONLY)
+  set_property(SOURCE tensor/errors/call_stack.cpp APPEND PROPERTY
+    INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/backtrace)
+  target_link_libraries(${target} PRIVATE spool::backtrace)
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,libbacktrace.a)
+  # A GPU plugin looks for this symbol, which with a static spool is in the program.
+  if(NOT BUILD_SHARED_LIBS)
+    target_link_options(${target} INTERFACE
+      LINKER:--export-dynamic-symbol=spool_capture_error_context)
+  endif()
 
   # glibc has had vector forms of all the usual functions since 2.35.
   include(CheckLibraryExists)

@@ -34,12 +34,9 @@ bool has_nan_constant(const kernel::Map& map) {
                      [](const Scalar& number) { return std::isnan(number.to<double>()); });
 }
 
-const char* called_op(const char* part) { return composed_op != nullptr ? composed_op : part; }
-
 }  // namespace
 
 SPOOL_THREAD_LOCAL bool launches_refuse_nan = false;
-SPOOL_THREAD_LOCAL const char* composed_op = nullptr;
 
 void start_guarded(KernelStarter start, Backend& backend, const void* kernel,
                    const Operands& operands, TensorList outputs, TensorList inputs) {
@@ -61,14 +58,14 @@ void start_guarded(KernelStarter start, Backend& backend, const void* kernel,
   }
   if (came_in) refuse_nan_input(operands.op);
   fail("{}: made a NaN from values that held none, which DetectNan refuses; check its inputs",
-       called_op(operands.op));
+       operands.op);
 }
 
 void refuse_nan_input(const char* op) {
   fail(
       "{}: its input holds a NaN, which DetectNan refuses; find where that tensor came from, or "
       "replace the NaN first, as with nan_to_num",
-      called_op(op));
+      op);
 }
 
 bool contains_nan(TensorList tensors) { return any_element(formula::id<formula::IsNan>, tensors); }

@@ -3,6 +3,7 @@
 // What DetectNan does at the launch point.
 
 #include <spool/runtime/launch.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <utility>
 
@@ -23,21 +24,7 @@ class NanGuardPause {
   bool was_on_;
 };
 
-[[gnu::tls_model("initial-exec")]] extern constinit thread_local const char* composed_op;
-
-/// Until the end of the scope the guard names `op`, which the user called, and not its parts.
-class ComposedOp {
- public:
-  explicit ComposedOp(const char* op) : outer_(composed_op) {
-    if (outer_ == nullptr) composed_op = op;
-  }
-  ~ComposedOp() { composed_op = outer_; }
-  ComposedOp(const ComposedOp&) = delete;
-  ComposedOp& operator=(const ComposedOp&) = delete;
-
- private:
-  const char* outer_;
-};
+using ComposedOp = CalledOp;
 
 /// Runs the kernel, and throws if it leaves a NaN in an output, unless it is a copy or was asked
 /// to write one. The error says whether the NaN came in or was made.
