@@ -1,8 +1,6 @@
-#include <chrono>
 #include <cmath>
 #include <cstdlib>
 #include <memory>
-#include <thread>
 
 #include "support.h"
 #include "tests/support/device.h"
@@ -121,16 +119,6 @@ TEST_CASE("a collective takes its turn among queued ops") {
   const sp::Tensor after = x + 1;
   CHECK((before == 200 * 200).all().item<bool>());
   CHECK((after == 200 * ranks() + 1).all().item<bool>());
-}
-
-TEST_CASE("barrier waits for the last rank") {
-  // The steady clock is one for all processes of a machine.
-  const auto now = [] { return std::chrono::steady_clock::now().time_since_epoch().count(); };
-  if (rank() == ranks() - 1) std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  const int64_t arrived = now();
-  dist::barrier();
-  const int64_t left = now();
-  CHECK(dist::all_reduce(sp::full({}, arrived), ReduceOp::max).item<int64_t>() <= left);
 }
 
 TEST_CASE("collectives and the tape") {

@@ -1,11 +1,9 @@
-// These stand in for two of MPI's functions, through its profiling interface, to see when gradients
-// are on their way.
+// Wraps two of MPI's functions, through its profiling interface, to see when gradients are in
+// flight.
 
 #include <mpi.h>
 
 #include <atomic>
-#include <chrono>
-#include <thread>
 
 #include "support.h"
 
@@ -24,7 +22,10 @@ int MPI_Iallreduce(const void* from, void* into, int count, MPI_Datatype type, M
 
 int MPI_Testall(int count, MPI_Request* requests, int* done, MPI_Status* statuses) {
   const int status = PMPI_Testall(count, requests, done, statuses);
-  if (*done != 0) reductions_finished = reductions_started.load();
+  if (*done != 0) {
+    reductions_finished = reductions_started.load();
+    reductions_finished.notify_all();
+  }
   return status;
 }
 
@@ -48,10 +49,9 @@ TEST_CASE("the first bucket is summed while backward is still running") {
 
   parallel.backward(loss_with_hook([] {
                       CHECK(reductions_started == 1);
-                      // The pass stands still here, so only another thread can finish the sum.
-                      for (int waited = 0; reductions_finished == 0 && waited < 60000; ++waited) {
-                        std::this_thread::sleep_for(std::chrono::milliseconds(1));
-                      }
+                      // Backward is blocked here, so this returns only if another thread finishes
+                      // the sum.
+                      reductions_finished.wait(0);
                       CHECK(reductions_finished == 1);
                       check_refused("still under way", dist::barrier);
                     }),

@@ -1,5 +1,6 @@
 // Jobs in which rank 1 goes wrong. The argument says how, and CMakeLists.txt what must come of it.
 
+#include <fcntl.h>
 #include <mpi.h>
 #include <spool/autograd/hooks.h>
 #include <spool/distributed/distributed.h>
@@ -7,15 +8,17 @@
 #include <spool/nn/module.h>
 #include <spool/nn/optim/optim.h>
 #include <spool/ops/creation.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include <chrono>
+#include <array>
 #include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <string_view>
-#include <thread>
 
 namespace sp = spool;
 namespace dist = spool::distributed;
@@ -65,14 +68,47 @@ void start_a_program(const std::string& program) {
   dist::barrier();
 }
 
-/// Without starting MPI.
-bool is_rank_1() {
+/// Reads the launcher's variables, so as not to start MPI.
+int launched_rank() {
   const char* rank = std::getenv("PMIX_RANK");
   if (rank == nullptr) rank = std::getenv("PMI_RANK");
-  return rank != nullptr && std::string_view(rank) == "1";
+  return rank != nullptr ? std::atoi(rank) : 0;
+}
+
+/// Opens the named pipe from rank 1 to `reader`. It blocks until the other end is opened too.
+int open_pipe_to(int reader, int mode) {
+  const std::filesystem::path path =
+      std::filesystem::temp_directory_path() /
+      ("spool-ending-" + std::to_string(getppid()) + "-" + std::to_string(reader));
+  mkfifo(path.c_str(), 0600);
+  const int end = open(path.c_str(), mode | O_CLOEXEC);
+  if (end < 0) throw std::runtime_error("cannot open " + path.string());
+  if (mode == O_RDONLY) std::filesystem::remove(path);
+  return end;
+}
+
+/// Rank 1's ends of the pipes. They close when it starts MPI or when its process ends.
+std::array write_ends = {-1, -1};
+
+/// Rank 1 leaves main before any rank has started MPI.
+void return_at_once() {
+  if (launched_rank() == 1) {
+    write_ends = {open_pipe_to(0, O_WRONLY), open_pipe_to(2, O_WRONLY)};
+    return;
+  }
+  char byte = 0;
+  if (read(open_pipe_to(launched_rank(), O_RDONLY), &byte, 1) == 0) dist::barrier();
 }
 
 }  // namespace
+
+// Wrapped through MPI's profiling interface. It waits for all ranks, so the others must go on.
+int MPI_Init_thread(int* argc, char*** argv, int required, int* provided) {
+  for (const int end : write_ends) {
+    if (end >= 0) close(end);
+  }
+  return PMPI_Init_thread(argc, argv, required, provided);
+}
 
 int main(int argc, char** argv) {
   const std::string_view ending = argc > 1 ? argv[1] : "";
@@ -80,10 +116,7 @@ int main(int argc, char** argv) {
   if (ending == "throws") train(throw_error, {});
   if (ending == "exits_in_backward") train({}, [] { std::exit(0); });
   if (ending == "returns_early" && dist::get_rank() != 1) dist::barrier();
-  if (ending == "returns_at_once" && !is_rank_1()) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(500));
-    dist::barrier();
-  }
+  if (ending == "returns_at_once") return_at_once();
   if (ending == "last_step_differs") end_apart(true);
   if (ending == "loads_after_training") end_apart(false);
   if (ending == "starts_a_program") start_a_program(argv[0]);
