@@ -3,12 +3,13 @@
 // A language model has one task: given some text, say how likely each character is to come next.
 // Draw a character from its answer, append it and ask again, and the model writes.
 
-#include <algorithm>
-#include <filesystem>
+#include <cmath>
+#include <optional>
 
 #include "support/book.h"
 #include "support/loss_curve.h"
 #include "support/progress.h"
+#include "support/stories.h"
 #include "support/text.h"
 
 namespace {
@@ -26,28 +27,14 @@ constexpr int64_t batch_size = 16;
 constexpr int64_t shortest_text = 1000;
 constexpr int64_t largest_alphabet = 20000;
 
-/// The user's file, or else the pages of spool's manual.
-sp::Tensor choose_text() {
-  if (!book::arguments().empty()) {
-    const std::string& path = book::arguments().front();
-    const sp::Tensor text = read_text(path);
-    if (text.numel() >= shortest_text) return text;
-    throw sp::Error(fmt::format(
-        "'{}' {}; it takes {} characters to train at all, and 100,000 or more to train well", path,
-        text.numel() == 0 ? "is empty"
-                          : fmt::format("is too short, with {} characters", text.numel()),
-        shortest_text));
-  }
-  say("No file was named, so the model will read spool's manual. A novel is more fun:\n"
-      "./run tutorial 12 FILE.txt");
-  std::vector<std::string> paths;
-  for (const auto& page : std::filesystem::directory_iterator(BOOK_MANUAL)) {
-    if (page.path().extension() == ".md") paths.push_back(page.path());
-  }
-  std::sort(paths.begin(), paths.end());
-  std::vector<sp::Tensor> pages;
-  for (const std::string& path : paths) pages.push_back(read_text(path));
-  return sp::cat(pages);
+sp::Tensor read_training_text(const std::string& path) {
+  const sp::Tensor text = read_text(path);
+  if (text.numel() >= shortest_text) return text;
+  throw sp::Error(fmt::format(
+      "'{}' {}; it takes {} characters to train at all, and 100,000 or more to train well", path,
+      text.numel() == 0 ? "is empty"
+                        : fmt::format("is too short, with {} characters", text.numel()),
+      shortest_text));
 }
 
 struct Corpus {
@@ -228,8 +215,35 @@ sp::Tensor generate(Transformer& model, sp::Tensor tokens, int64_t count, double
   return tokens;
 }
 
+/// The entropy, in nats, of the frequencies of some integers.
+double entropy_of(const sp::Tensor& values) {
+  const auto [distinct, positions, counts] = sp::unique_all(values);
+  const sp::Tensor shares = counts / values.numel();
+  return -(shares * shares.log()).sum().item<double>();
+}
+
+/// We know how the stories were made, so we know what loss to expect of them.
+void check_against_grammar(double loss, const Stories& stories) {
+  const sp::Tensor pairs = stories.text * 256 + sp::roll(stories.text, -1);
+  const double bigram_loss = entropy_of(pairs) - entropy_of(stories.text);
+  say(fmt::format(
+      "The loss is {:.3f}. A model that saw only the last character could not go below {:.3f}, so "
+      "ours uses its attention. The grammar's own random choices cost {:.3f}, and a model could "
+      "do much better than that only by seeing the future.",
+      loss, bigram_loss, stories.entropy));
+  CHECK(loss < (book::quick() ? 0.85 * bigram_loss : 2 * stories.entropy));
+  CHECK(loss > 0.95 * stories.entropy);
+}
+
 void chapter() {
-  const Corpus corpus = tokenize(choose_text());
+  std::optional<Stories> stories;
+  if (book::arguments().empty()) {
+    say("No file was named, so the model will read stories made by a small grammar. A novel is "
+        "more fun:\n./run tutorial 12 FILE.txt");
+    stories = make_stories(3000);
+  }
+  const Corpus corpus =
+      tokenize(stories ? stories->text : read_training_text(book::arguments().front()));
   attention_by_hand();
 
   section("Training");
@@ -248,8 +262,7 @@ void chapter() {
                   "of the next character as if they chose among {:.1f}, against {:.1f} by "
                   "frequency alone.",
                   std::exp(loss), std::exp(corpus.baseline)));
-  // Your own text may have no pattern to find. The manual has.
-  if (book::arguments().empty()) CHECK(loss < corpus.baseline - (book::quick() ? 0.3 : 1.0));
+  if (stories) check_against_grammar(loss, *stories);
 
   section("Writing");
   const sp::Tensor prompt = corpus.held_out[0][sp::Slice(0, 20)];

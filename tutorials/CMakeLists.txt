@@ -11,8 +11,7 @@ endforeach()
 # What the chapters share, with one precompiled header for all of them.
 add_library(spool_book STATIC support/book.cpp support/loss_curve.cpp)
 target_link_libraries(spool_book PUBLIC spool::spool fmt::fmt)
-target_compile_definitions(spool_book PUBLIC
-  BOOK_OUTPUT="${CMAKE_CURRENT_BINARY_DIR}/output" BOOK_MANUAL="${PROJECT_SOURCE_DIR}/docs")
+target_compile_definitions(spool_book PUBLIC BOOK_OUTPUT="${CMAKE_CURRENT_BINARY_DIR}/output")
 spool_set_warnings(spool_book)
 spool_precompile(spool_book <spool/spool.h> <spool/fmt.h> <sstream>)
 
