@@ -15,7 +15,7 @@ int hold_during_fork() {
   return pthread_atfork([] { mutex.lock(); }, unlock, unlock);
 }
 
-/// The same for a global mutex that guards no global state, which the child may simply unlock.
+/// The same for a global mutex that guards no global state, which the child resets to unlocked.
 template <auto& mutex>
 int unlock_after_fork() {
   return pthread_atfork(nullptr, nullptr, [] { std::construct_at(&mutex); });

@@ -26,7 +26,7 @@ struct Ellipsis {};
 struct NewAxis {};
 }  // namespace detail
 
-/// Stands for as many whole axes as the other indices leave over.
+/// Stands for as many whole axes as the other indices do not cover.
 inline constexpr detail::Ellipsis ellipsis;
 /// Inserts an axis of size 1.
 inline constexpr detail::NewAxis newaxis;
@@ -56,7 +56,7 @@ class Index {
   Tensor tensor_;
 };
 
-/// What `X[...]` returns: the selected tensor, which also remembers where it came from.
+/// What `X[...]` returns: the selected tensor, together with its source and indices.
 ///
 /// While it is a temporary, `=`, `+=` and the like write through to X. Once it has a name it acts
 /// as a plain Tensor, and `=` rebinds it.
@@ -88,7 +88,7 @@ class Indexed : public Tensor {
   SPOOL_DECLARE(^=)
 #undef SPOOL_DECLARE
 
-  // On a temporary copy these remember that a write would be lost, as in `X[mask][0] = v`.
+  // On a temporary copy these note that a write would be lost, as in `X[mask][0] = v`.
 #define SPOOL_DECLARE(Indices)                                                         \
   Indexed operator[](Indices indices)&& { return chain(Tensor::operator[](indices)); } \
   Indexed operator[](Indices indices)& { return Tensor::operator[](indices); }         \

@@ -7,15 +7,15 @@
 namespace spool::detail {
 namespace {
 
-bool has_order(const Shape& shape, const Shape& strides, int64_t axis) {
+bool is_strided_axis(const Shape& shape, const Shape& strides, int64_t axis) {
   return shape[axis] > 1 && strides[axis] != 0;
 }
 
-/// The axes that move through memory, from the shortest stride to the longest.
-Dims moving_axes(const Shape& shape, const Shape& strides) {
+/// The axes of size above 1 and nonzero stride, from the smallest stride to the largest.
+Dims axes_by_stride(const Shape& shape, const Shape& strides) {
   Dims axes;
   for (int64_t axis = shape.size() - 1; axis >= 0; --axis) {
-    if (!has_order(shape, strides, axis)) continue;
+    if (!is_strided_axis(shape, strides, axis)) continue;
     int64_t place = axes.size();
     while (place > 0 && std::abs(strides[axes[place - 1]]) > std::abs(strides[axis])) --place;
     axes.insert(place, axis);
@@ -47,7 +47,8 @@ Dims all_axes(int64_t ndim) {
 }
 
 int64_t checked_numel(const char* op, const Shape& shape) {
-  // Leaves room to count bytes. Sizes of 0 are passed over, so that strides cannot overflow either.
+  // Keeps the size in bytes within int64. Sizes of 0 are skipped, so that strides cannot overflow
+  // either.
   constexpr int64_t limit = int64_t{1} << 59;
   int64_t count = 1;
   bool is_empty = false;
@@ -95,12 +96,12 @@ Shape contiguous_strides(const Shape& shape) {
 }
 
 Shape dense_strides_like(const Shape& shape, const Shape& strides) {
-  const Dims moving = moving_axes(shape, strides);
+  const Dims by_stride = axes_by_stride(shape, strides);
   Shape dense = shape;
   int64_t stride = 1;
   int64_t next = 0;
   for (int64_t place = shape.size() - 1; place >= 0; --place) {
-    const int64_t axis = has_order(shape, strides, place) ? moving[next++] : place;
+    const int64_t axis = is_strided_axis(shape, strides, place) ? by_stride[next++] : place;
     dense[axis] = stride;
     stride *= std::max<int64_t>(shape[axis], 1);
   }
@@ -120,7 +121,7 @@ bool is_contiguous(const Shape& shape, const Shape& strides) {
 bool is_dense(const View& view) {
   if (view.contiguous) return true;
   int64_t count = 1;
-  for (const int64_t axis : moving_axes(view.shape, view.strides)) {
+  for (const int64_t axis : axes_by_stride(view.shape, view.strides)) {
     if (view.strides[axis] != count) return false;
     count *= view.shape[axis];
   }
@@ -144,7 +145,7 @@ bool overlaps_itself(const Shape& shape, const Shape& strides) {
     if (shape[axis] > 1 && strides[axis] == 0) return true;
   }
   int64_t reach = 0;
-  for (const int64_t axis : moving_axes(shape, strides)) {
+  for (const int64_t axis : axes_by_stride(shape, strides)) {
     if (std::abs(strides[axis]) <= reach) return true;
     reach += std::abs(strides[axis]) * (shape[axis] - 1);
   }

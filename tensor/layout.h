@@ -8,7 +8,7 @@
 
 namespace spool::detail {
 
-/// Where a view's elements lie, in elements from some origin.
+/// A view's shape, strides and offset, all in elements.
 struct Window {
   Shape shape;
   Shape strides;

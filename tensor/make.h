@@ -39,7 +39,7 @@ inline bool same_storage(const Tensor& a, const Tensor& b) {
   return impl_of(a).storage.get() == impl_of(b).storage.get();
 }
 
-/// Whether nothing but this handle can see the elements, and they fill their memory.
+/// Whether this handle is the only way to reach the elements, and they are dense.
 bool is_sole_owner(const Tensor& x);
 
 }  // namespace spool::detail

@@ -24,7 +24,7 @@ struct BackwardOptions {
 };
 
 struct VarianceOptions {
-  /// The divisor is the count less this: 1 for the sample variance, 0 for the population's.
+  /// The divisor is the count minus this: 1 for the sample variance, 0 for the population's.
   double correction = 1;
   bool keepdim = false;
 };

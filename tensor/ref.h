@@ -6,7 +6,7 @@
 
 namespace spool::detail {
 
-/// An object that counts its owners. It is born with one.
+/// An object with an intrusive reference count, which starts at 1.
 class Counted {
  public:
   Counted() = default;
@@ -16,7 +16,7 @@ class Counted {
   int32_t owners() const { return owners_.load(std::memory_order_acquire); }
   void retain() { owners_.fetch_add(1, std::memory_order_relaxed); }
   void release() noexcept {
-    // No other thread can reach an object that has one owner, which spares most atomic writes.
+    // No other thread can reach an object that has one owner, which avoids most atomic writes.
     if (owners() == 1 || owners_.fetch_sub(1, std::memory_order_acq_rel) == 1) destroy();
   }
 
@@ -35,7 +35,7 @@ template <class T>
 class Ref {
  public:
   Ref() = default;
-  static Ref adopt(T* newborn) { return Ref(newborn); }
+  static Ref adopt(T* object) { return Ref(object); }
   static Ref share(T* object) {
     object->retain();
     return Ref(object);
@@ -57,7 +57,7 @@ class Ref {
   T* operator->() const { return get(); }
   T& operator*() const { return *get(); }
   explicit operator bool() const { return object_ != nullptr; }
-  /// Lets go of the object without releasing it: the end of a borrow begun with `adopt`.
+  /// Drops the pointer without decrementing the count. This ends a borrow begun with `adopt`.
   void forget() { object_ = nullptr; }
 
  private:

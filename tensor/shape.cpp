@@ -6,9 +6,9 @@
 namespace spool {
 
 void Shape::spill(const int64_t* values) {
-  auto* room = new int64_t[max_ndim];
-  std::memcpy(room, values, static_cast<size_t>(size_) * sizeof(int64_t));
-  spilled_ = room;
+  auto* heap = new int64_t[max_ndim];
+  std::memcpy(heap, values, static_cast<size_t>(size_) * sizeof(int64_t));
+  spilled_ = heap;
 }
 
 void Shape::make_room() {

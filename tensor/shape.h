@@ -19,7 +19,7 @@ namespace detail {
 template <class T>
 concept Integer = std::integral<T> && !std::same_as<T, bool>;
 
-/// Takes any integer type, so that `{v.size(), 3}` is no narrowing error.
+/// Takes any integer type, so that `{v.size(), 3}` is not a narrowing error.
 struct AnyInteger {
   template <Integer I>
   constexpr AnyInteger(I number) : value(static_cast<int64_t>(number)) {}

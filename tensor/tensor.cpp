@@ -21,7 +21,7 @@ namespace detail {
 namespace {
 
 /// A handle to the storage of `x`, with no layout yet.
-Tensor sharing(const TensorImpl& x, int64_t offset) {
+Tensor share_storage(const TensorImpl& x, int64_t offset) {
   Tensor result = blank_tensor();
   TensorImpl& impl = impl_of(result);
   impl.storage = x.storage;
@@ -61,7 +61,7 @@ Tensor alias(const Tensor& x) {
 
 Tensor alias(const Tensor& x, const Window& window) {
   // An empty tensor may have no memory for an offset to point into.
-  Tensor result = sharing(impl_of(x), x.numel() == 0 ? 0 : window.offset);
+  Tensor result = share_storage(impl_of(x), x.numel() == 0 ? 0 : window.offset);
   impl_of(result).shape = window.shape;
   impl_of(result).strides = window.strides;
   finish_layout(impl_of(result));
@@ -69,7 +69,7 @@ Tensor alias(const Tensor& x, const Window& window) {
 }
 
 Tensor alias_as(const Tensor& x, const Shape& shape) {
-  Tensor result = sharing(impl_of(x), 0);
+  Tensor result = share_storage(impl_of(x), 0);
   TensorImpl& impl = impl_of(result);
   impl.shape = shape;
   impl.strides = contiguous_strides(shape);
@@ -82,7 +82,7 @@ bool is_sole_owner(const Tensor& x) {
   const TensorImpl& impl = impl_of(x);
   if (impl.owners() != 1 || impl.grad_owner || impl.storage->is_borrowed()) return false;
   if (!impl.base) return impl.storage->owners() == 1 && is_dense(impl);
-  // A base that only this view keeps alive cannot see the elements either.
+  // A base that only this view keeps alive gives no other access to the elements.
   const TensorImpl& base = *impl.base;
   return impl.storage->owners() == 2 && base.owners() == 1 && base.numel == impl.numel &&
          base.storage.get() == impl.storage.get() && is_dense(impl);

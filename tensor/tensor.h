@@ -27,7 +27,7 @@ namespace detail {
 /// Throws if `x` is undefined.
 inline TensorImpl& impl_of(const Tensor& x);
 inline Tensor handle_to(Ref<TensorImpl> impl);
-/// Makes `operand` give up a temporary tensor.
+/// Moves a temporary tensor out of `operand`.
 inline Tensor take_tensor(Operand& operand);
 
 }  // namespace detail
@@ -112,7 +112,7 @@ class Tensor {
   Tensor grad() const;
   /// Replaces the gradient. An undefined tensor clears it.
   void set_grad(const Tensor& grad) const;
-  /// Makes backward fill `grad()` although this is no leaf.
+  /// Makes backward fill `grad()` although this is not a leaf.
   void retain_grad() const;
   /// Adds this tensor's gradient to each leaf's. Only a tensor of one element needs no `seed`.
   void backward(const Tensor& seed = {}, const BackwardOptions& options = {}) const;
@@ -325,8 +325,8 @@ struct ValuesAndIndices {
   Tensor indices;
 };
 
-/// A parameter that takes a tensor or a number. It borrows a named tensor, so it is not for
-/// keeping. Taken by value, it lets the op reuse the memory of a temporary one.
+/// A parameter that takes a tensor or a number. It borrows a named tensor, so it must not be
+/// stored. Taken by value, it lets the op reuse the memory of a temporary one.
 class Operand {
  public:
   Operand(const Tensor& tensor)

@@ -11,7 +11,7 @@ namespace spool::detail {
 
 /// Strided memory: all that a backend sees of a tensor.
 struct View {
-  /// The element at index 0 on every axis. With negative strides others lie below it.
+  /// The element at index 0 on every axis. With negative strides, others have lower addresses.
   std::byte* data = nullptr;
   Shape shape;
   /// In elements, and signed. The stride of an axis of size 1 means nothing.

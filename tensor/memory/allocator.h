@@ -13,7 +13,7 @@ class Allocator {
  public:
   /// Aligned to 64 bytes or more. Throws OutOfMemory.
   virtual std::byte* allocate(int64_t bytes) = 0;
-  /// `bytes` is what was asked for.
+  /// `bytes` is the size that was passed to `allocate`.
   virtual void release(std::byte* block, int64_t bytes) noexcept = 0;
   virtual MemoryStats stats() = 0;
   virtual void empty_cache() = 0;

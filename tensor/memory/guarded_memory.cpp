@@ -13,7 +13,7 @@
 namespace spool::detail {
 namespace {
 
-/// Not 0xFF, so that copying unwritten elements out of bounds shows too.
+/// Not 0xFF, so that copying unwritten elements out of bounds is detected too.
 constexpr int guard_byte = 0xFD;
 
 /// A mapping is a guard page, `usable` bytes with the block at `lead` in them, and a guard page.

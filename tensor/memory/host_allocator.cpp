@@ -20,13 +20,13 @@ namespace {
 
 constexpr int64_t page = 4096;
 constexpr int64_t huge_page = int64_t{2} << 20;
-constexpr int64_t most_cached_bytes = int64_t{1} << 30;
-constexpr size_t most_cached_blocks = 1024;
+constexpr int64_t max_cached_bytes = int64_t{1} << 30;
+constexpr size_t max_cached_blocks = 1024;
 
 /// A sanitizer and the guards both need blocks that are exact and not reused.
 bool caches_blocks() { return caches_memory && !guards_memory(); }
 
-/// Eight sizes to each doubling, so that at most an eighth of a block is waste.
+/// Eight size classes for each power of two, so that at most an eighth of a block is wasted.
 int64_t block_size(int64_t bytes) {
   if (!caches_blocks()) return bytes;
   const auto eighth = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
@@ -73,7 +73,7 @@ constinit std::mutex allocator_mutex;
 
 class HostAllocator final : public Allocator {
  public:
-  HostAllocator() { cache_.reserve(most_cached_blocks + 1); }
+  HostAllocator() { cache_.reserve(max_cached_blocks + 1); }
 
   std::byte* allocate(int64_t bytes) override {
     const int64_t size = block_size(bytes);
@@ -90,10 +90,10 @@ class HostAllocator final : public Allocator {
     const int64_t size = block_size(bytes);
     const std::lock_guard lock(allocator_mutex);
     stats_.allocated_bytes -= size;
-    if (!caches_blocks() || size > most_cached_bytes) return return_to_system(block, size);
+    if (!caches_blocks() || size > max_cached_bytes) return return_to_system(block, size);
     cache_.push_back({block, size});
     stats_.cached_bytes += size;
-    shrink_cache_to(most_cached_bytes);
+    shrink_cache_to(max_cached_bytes);
   }
 
   MemoryStats stats() override {
@@ -126,7 +126,8 @@ class HostAllocator final : public Allocator {
   }
 
   std::byte* take_fresh(int64_t size) {
-    // Changing shapes leave blocks that nothing fits, so the total is held to twice the peak use.
+    // Changing shapes leave blocks that no request matches, so the total is capped at twice the
+    // peak use.
     const int64_t in_use = stats_.allocated_bytes + size;
     shrink_cache_to(2 * std::max(in_use, stats_.peak_allocated_bytes) - in_use);
     if (std::byte* block = take_from_system(size)) return block;
@@ -138,7 +139,7 @@ class HostAllocator final : public Allocator {
   }
 
   void shrink_cache_to(int64_t bytes) {
-    while (stats_.cached_bytes > bytes || cache_.size() > most_cached_blocks) {
+    while (stats_.cached_bytes > bytes || cache_.size() > max_cached_blocks) {
       return_to_system(cache_.front().data, cache_.front().size);
       stats_.cached_bytes -= cache_.front().size;
       cache_.erase(cache_.begin());

@@ -38,18 +38,18 @@ void* allocate_fresh(size_t bytes) {
   return block;
 }
 
-void free_for_good(void* block) noexcept { std::free(block); }
+void free_to_system(void* block) noexcept { std::free(block); }
 
 void empty() noexcept {
   if (lists == nullptr) return;
   for (FreeBlock*& head : lists->heads) {
     while (head != nullptr) {
       FreeBlock* next = head->next;
-      free_for_good(head);
+      free_to_system(head);
       head = next;
     }
   }
-  lists->room = bytes_kept_per_thread;
+  lists->bytes_left = bytes_kept_per_thread;
 }
 
 }  // namespace spool::detail::pool

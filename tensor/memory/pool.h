@@ -15,7 +15,7 @@
 #endif
 #endif
 
-/// A thread's variable that costs one instruction to reach, in a shared library too.
+/// A thread-local variable that takes one instruction to access, in a shared library too.
 #define SPOOL_THREAD_LOCAL [[gnu::tls_model("initial-exec")]] constinit thread_local
 
 namespace spool::detail {
@@ -39,15 +39,15 @@ struct FreeBlock {
 
 struct Lists {
   FreeBlock* heads[list_count];
-  /// Bytes that may still be kept.
-  int64_t room;
+  /// How many more bytes the lists may hold.
+  int64_t bytes_left;
 };
 
 /// Null until the thread first allocates, and again once it has begun to exit.
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Lists* lists;
 
 void* allocate_fresh(size_t bytes);
-void free_for_good(void* block) noexcept;
+void free_to_system(void* block) noexcept;
 /// Frees the calling thread's lists.
 void empty() noexcept;
 
@@ -61,16 +61,16 @@ inline void* allocate(size_t bytes) {
   }
   FreeBlock* block = lists->heads[list];
   lists->heads[list] = block->next;
-  lists->room += static_cast<int64_t>(list * granule);
+  lists->bytes_left += static_cast<int64_t>(list * granule);
   return block;
 }
 
 inline void release(void* block, size_t bytes) noexcept {
   const size_t list = list_for(bytes);
-  if (lists == nullptr || list >= list_count || lists->room <= 0) [[unlikely]] {
-    return free_for_good(block);
+  if (lists == nullptr || list >= list_count || lists->bytes_left <= 0) [[unlikely]] {
+    return free_to_system(block);
   }
-  lists->room -= static_cast<int64_t>(list * granule);
+  lists->bytes_left -= static_cast<int64_t>(list * granule);
   lists->heads[list] = new (block) FreeBlock{lists->heads[list]};
 }
 
