@@ -11,7 +11,7 @@ namespace spool::detail {
 class Buckets {
  public:
   Buckets(const std::vector<Tensor>& parameters, double cap_bytes, Transfers& transfers)
-      : parameters_(parameters), places_(parameters.size()), transfers_(transfers) {
+      : parameters_(parameters), locations_(parameters.size()), transfers_(transfers) {
     for (size_t index = parameters.size(); index-- > 0;) {
       const DType dtype = reduction_dtype(parameters[index].dtype());
       if (buckets_.empty() || buckets_.back().dtype != dtype ||
@@ -19,7 +19,7 @@ class Buckets {
         buckets_.push_back({dtype});
       }
       Bucket& bucket = buckets_.back();
-      places_[index] = {buckets_.size() - 1, bucket.size};
+      locations_[index] = {buckets_.size() - 1, bucket.size};
       bucket.size += parameters[index].numel() + 1;
       ++bucket.missing;
     }
@@ -28,7 +28,7 @@ class Buckets {
   /// Takes this rank's part of the sum and a gradient to be averaged, either of which may be
   /// undefined, and sends what can now be sent.
   void put(size_t index, const Tensor& part, const Tensor& averaged) {
-    Bucket& bucket = buckets_[places_[index].bucket];
+    Bucket& bucket = buckets_[locations_[index].bucket];
     if (!bucket.buffer.defined()) bucket.buffer = host_buffer({bucket.size}, bucket.dtype);
     if (averaged.defined()) {
       values(index).copy_(averaged).div_(job().size);
@@ -38,7 +38,7 @@ class Buckets {
     } else {
       values(index).zero_();
     }
-    givers(index).fill_(part.defined() || averaged.defined() ? 1 : 0);
+    contributor_count(index).fill_(part.defined() || averaged.defined() ? 1 : 0);
     --bucket.missing;
     // A full bucket waits for those before it, since ranks may fill them in different orders.
     const size_t sent_before = sent_;
@@ -50,7 +50,7 @@ class Buckets {
 
   /// Once the transfers are finished, the sum. It is undefined if no rank had a gradient.
   Tensor sum(size_t index) const {
-    if (givers(index).item<double>() == 0) return {};
+    if (contributor_count(index).item<double>() == 0) return {};
     return values(index).to(parameters_[index].device(), parameters_[index].dtype());
   }
 
@@ -61,26 +61,26 @@ class Buckets {
     int64_t missing = 0;
     Tensor buffer = {};
   };
-  struct Place {
+  struct Location {
     size_t bucket;
     int64_t offset;
   };
 
   Tensor values(size_t index) const {
     const Tensor& parameter = parameters_[index];
-    const Place& place = places_[index];
-    return buckets_[place.bucket]
-        .buffer.narrow(0, place.offset, parameter.numel())
+    const Location& location = locations_[index];
+    return buckets_[location.bucket]
+        .buffer.narrow(0, location.offset, parameter.numel())
         .view(parameter.shape());
   }
   /// The element after the values counts the ranks that had a gradient.
-  Tensor givers(size_t index) const {
-    const Place& place = places_[index];
-    return buckets_[place.bucket].buffer.select(0, place.offset + parameters_[index].numel());
+  Tensor contributor_count(size_t index) const {
+    const Location& location = locations_[index];
+    return buckets_[location.bucket].buffer.select(0, location.offset + parameters_[index].numel());
   }
 
   const std::vector<Tensor>& parameters_;
-  std::vector<Place> places_;
+  std::vector<Location> locations_;
   std::vector<Bucket> buckets_;
   size_t sent_ = 0;
   Transfers& transfers_;

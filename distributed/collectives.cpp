@@ -20,7 +20,7 @@ void check_tensor(const char* op, const Tensor& x) {
   }
 }
 
-/// It waits, so that a queued kernel's error is thrown before the ranks agree.
+/// It waits, so that a queued kernel's error is thrown before the handshake.
 Tensor packed_copy(const Tensor& x, DType dtype) {
   Tensor buffer = host_buffer(x.shape(), dtype).copy_(x);
   buffer.wait_to_read();
@@ -40,11 +40,12 @@ Tensor all_reduce(const Tensor& tensor, ReduceOp op) {
     fail("all_reduce: {} cannot hold an average; convert it with to(), or use sum", tensor.dtype());
   }
   Tensor buffer = packed_copy(tensor, reduction_dtype(tensor.dtype()));
-  const bool is_done = op == ReduceOp::sum && SharedLeaves::is_summed_gradient(tensor);
+  const bool is_already_summed = op == ReduceOp::sum && SharedLeaves::is_summed_gradient(tensor);
   const Collective collective(
-      "all_reduce", {describe(tensor) + (is_done ? ", which DataParallel has summed" : ""),
-                     fmt::format("ReduceOp::{}", names[static_cast<int>(op)])});
-  if (is_done) return tensor;
+      "all_reduce",
+      {describe(tensor) + (is_already_summed ? ", which DataParallel has summed" : ""),
+       fmt::format("ReduceOp::{}", names[static_cast<int>(op)])});
+  if (is_already_summed) return tensor;
   Transfers transfers;
   transfers.start_all_reduce(buffer, op);
   transfers.finish();

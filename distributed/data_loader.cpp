@@ -1,4 +1,4 @@
-// What the ranks' loaders must agree on. Each cuts its shard by index, so the shards make up a
+// What the ranks' loaders must agree on. Each selects its shard by index, so the shards make up a
 // batch only if an index means the same sample on every rank.
 
 #include <spool/distributed/data_loader.h>
@@ -18,7 +18,7 @@ constexpr const char* remedy =
     "every rank must hold all the data in the same order, so sort lists of files, and seed a "
     "shuffle or split alike on all";
 
-thread_local DrawnBatch drawn_batch;
+thread_local LoaderPosition loader_position;
 
 /// The `i`th of `count` positions that are spread from 0 to `size` - 1.
 int64_t spread(int64_t i, int64_t count, int64_t size) {
@@ -26,24 +26,25 @@ int64_t spread(int64_t i, int64_t count, int64_t size) {
   return (size - 1) / (count - 1) * i + (size - 1) % (count - 1) * i / (count - 1);
 }
 
-/// Of all rows, in runs that bound the memory. Of a larger tensor it reads about a GiB.
+/// Hashes the rows in chunks, to bound the memory used. It samples about 1 GiB of a larger tensor.
 uint64_t fingerprint_rows(const Tensor& x) {
-  constexpr int64_t run_bytes = 1 << 20;
-  constexpr int64_t most_runs = 1024;
+  constexpr int64_t chunk_bytes = 1 << 20;
+  constexpr int64_t max_chunks = 1024;
   if (x.numel() == 0) return fingerprint(x);
   const int64_t rows = x.size(0);
-  const int64_t run = std::max<int64_t>(run_bytes / (x.numel() / rows * x.element_size()), 1);
-  const int64_t runs = (rows + run - 1) / run;
-  const int64_t count = std::min(runs, most_runs);
+  const int64_t chunk_rows =
+      std::max<int64_t>(chunk_bytes / (x.numel() / rows * x.element_size()), 1);
+  const int64_t chunks = (rows + chunk_rows - 1) / chunk_rows;
+  const int64_t count = std::min(chunks, max_chunks);
   uint64_t hash = 0;
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t first = spread(i, count, runs) * run;
-    hash = mix(hash, fingerprint(x.detach().narrow(0, first, std::min(run, rows - first))));
+    const int64_t first = spread(i, count, chunks) * chunk_rows;
+    hash = mix(hash, fingerprint(x.detach().narrow(0, first, std::min(chunk_rows, rows - first))));
   }
   return hash;
 }
 
-/// Of each tensor of a sample, read with the same random draws on every rank.
+/// Hashes each tensor of a sample, read with the same random draws on every rank.
 std::vector<uint64_t> fingerprint_sample(const SampleReader& read, int64_t index, size_t fields) {
   std::vector<uint64_t> hashes;
   const GeneratorScope scope(index);
@@ -99,10 +100,10 @@ void check_same_data(const std::vector<Tensor>& tensors) {
 }
 
 void check_same_data(int64_t samples, size_t fields, const SampleReader& read) {
-  constexpr int64_t most_probes = 1024;
-  constexpr int most_rereads = 32;
+  constexpr int64_t max_probes = 1024;
+  constexpr int max_rereads = 32;
   if (job().size == 1) return;
-  const int64_t probes = std::min(samples, most_probes);
+  const int64_t probes = std::min(samples, max_probes);
   std::vector<uint64_t> own;
   for (int64_t i = 0; i < probes; ++i) {
     for (const uint64_t hash : fingerprint_sample(read, spread(i, probes, samples), fields)) {
@@ -115,10 +116,10 @@ void check_same_data(int64_t samples, size_t fields, const SampleReader& read) {
     size_t place = field;
     while (place < own.size() && first_to_differ(all, place) == 0) place += fields;
     if (place >= own.size()) continue;
-    // A dataset may alter a tensor at random by its own means. That one says nothing of the order.
+    // A dataset may augment a tensor with its own generator. Such a tensor cannot show the order.
     const int64_t index = spread(static_cast<int64_t>(place / fields), probes, samples);
     bool varies = false;
-    for (int i = 0; i < most_rereads && !varies; ++i) {
+    for (int i = 0; i < max_rereads && !varies; ++i) {
       varies = fingerprint_sample(read, index, fields)[field] != own[place];
     }
     if (std::ranges::max(gather({varies})) == 0) {
@@ -128,13 +129,13 @@ void check_same_data(int64_t samples, size_t fields, const SampleReader& read) {
   }
 }
 
-void note_drawn_batch(uint64_t number, const Batches& loader) {
+void note_loader_position(uint64_t number, const Batches& loader) {
   if (job().size == 1) return;
   const TensorMap state = loader.state_dict();
   const auto read = [&](const char* key) { return state.at(key).item<int64_t>(); };
-  drawn_batch = {number, read("seed"), read("epoch"), read("position"), read("shuffle")};
+  loader_position = {number, read("seed"), read("epoch"), read("position"), read("shuffle")};
 }
 
-DrawnBatch take_drawn_batch() { return std::exchange(drawn_batch, {}); }
+LoaderPosition take_loader_position() { return std::exchange(loader_position, {}); }
 
 }  // namespace spool::detail

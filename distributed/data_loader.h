@@ -20,8 +20,8 @@ uint64_t align_loaders(Batches& loader);
 void check_same_data(const std::vector<Tensor>& tensors);
 /// The same for up to 1,024 of a dataset's `samples`, each of which has `fields` tensors.
 void check_same_data(int64_t samples, size_t fields, const SampleReader& read);
-/// Lets the next pass of a DataParallel check that the ranks' loaders stand at the same batch.
-void note_drawn_batch(uint64_t number, const Batches& loader);
+/// Lets the next pass of a DataParallel check that the ranks' loaders are at the same batch.
+void note_loader_position(uint64_t number, const Batches& loader);
 
 }  // namespace spool::detail
 
@@ -47,7 +47,7 @@ class DataLoader : public nn::DataLoader<N> {
   explicit DataLoader(const std::shared_ptr<D>& dataset, const nn::DataLoaderOptions& options = {})
       : nn::DataLoader<N>(dataset, options) {
     join();
-    // `get` may count or draw, so the check reads a copy where one is sure to be harmless.
+    // `get` may change the dataset's state, so the check reads a copy if copying is trivial.
     if constexpr (std::is_trivially_copy_constructible_v<D>) {
       check_samples(*std::make_unique<D>(std::as_const(*dataset)));
     } else {
@@ -57,12 +57,12 @@ class DataLoader : public nn::DataLoader<N> {
 
   typename nn::DataLoader<N>::Batch next() {
     auto batch = nn::DataLoader<N>::next();
-    detail::note_drawn_batch(number_, *this);
+    detail::note_loader_position(number_, *this);
     return batch;
   }
   typename nn::DataLoader<N>::Iterator begin() {
     auto first = nn::DataLoader<N>::begin();
-    detail::note_drawn_batch(number_, *this);
+    detail::note_loader_position(number_, *this);
     return first;
   }
 

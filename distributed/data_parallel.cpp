@@ -22,7 +22,7 @@ namespace {
 
 using namespace detail;
 
-/// What `member` is, for the ranks to agree on.
+/// The line for `member` in the handshake's signature.
 std::string term_for(const Member& member) {
   return fmt::format("\"{}\" as {}{}", member.key, describe(member.tensor),
                      member.is_parameter && !member.tensor.requires_grad() ? ", frozen" : "");
@@ -65,24 +65,24 @@ void check_arguments(const char* op, const Tensor& loss, double samples,
 }
 
 /// What each rank tells the others before a pass, in one exchange.
-struct Report {
+struct RankSummary {
   double samples;
   double total_loss;
-  uint64_t has_tape;
+  uint64_t has_graph;
   uint64_t outside_leaves;
   uint64_t weights;
-  DrawnBatch batch;
+  LoaderPosition batch;
 };
 
 /// The sums of the samples and of the losses.
-std::pair<double, double> totals_of(const char* op, const std::vector<Report>& reports) {
+std::pair<double, double> totals_of(const char* op, const std::vector<RankSummary>& summaries) {
   double samples = 0;
   double loss = 0;
-  for (const Report& report : reports) {
-    samples += report.samples;
-    loss += report.total_loss;
+  for (const RankSummary& summary : summaries) {
+    samples += summary.samples;
+    loss += summary.total_loss;
   }
-  if (samples > 0 && std::ranges::none_of(reports, &Report::has_tape)) {
+  if (samples > 0 && std::ranges::none_of(summaries, &RankSummary::has_graph)) {
     fail(
         "{}: no rank's loss requires grad; compute it outside NoGrad, from parameters that are "
         "not frozen",
@@ -91,10 +91,10 @@ std::pair<double, double> totals_of(const char* op, const std::vector<Report>& r
   return {samples, loss};
 }
 
-void check_same_batch(const char* op, const std::vector<Report>& reports) {
-  const DrawnBatch& first = reports[0].batch;
-  for (size_t rank = 1; rank < reports.size(); ++rank) {
-    const DrawnBatch& other = reports[rank].batch;
+void check_same_batch(const char* op, const std::vector<RankSummary>& summaries) {
+  const LoaderPosition& first = summaries[0].batch;
+  for (size_t rank = 1; rank < summaries.size(); ++rank) {
+    const LoaderPosition& other = summaries[rank].batch;
     if (other.loader != first.loader || other.has_samples_of(first)) continue;
     fail(
         "{}: the DataLoader of rank 0 is at batch {} of epoch {} with seed {}, but that of rank {} "
@@ -107,8 +107,9 @@ void check_same_batch(const char* op, const std::vector<Report>& reports) {
 }  // namespace
 
 struct DataParallel::State {
-  /// The module as it is now: parameters may be frozen or thawed, and buffers rebound, at any time.
-  struct Inventory {
+  /// The module as it is now: parameters may be frozen or unfrozen, and buffers rebound, at any
+  /// time.
+  struct ModuleTensors {
     std::vector<Member> parameters;
     std::vector<Tensor> trained;
     /// What is broadcast.
@@ -116,23 +117,23 @@ struct DataParallel::State {
     std::vector<std::string> terms;
   };
 
-  Inventory take_inventory(bool copies_parameters, bool copies_buffers) const {
-    Inventory inventory;
-    inventory.terms = {fmt::format("bucket_cap_mb = {}", options.bucket_cap_mb),
-                       fmt::format("broadcast_buffers = {}", options.broadcast_buffers)};
+  ModuleTensors collect_tensors(bool copies_parameters, bool copies_buffers) const {
+    ModuleTensors tensors;
+    tensors.terms = {fmt::format("bucket_cap_mb = {}", options.bucket_cap_mb),
+                     fmt::format("broadcast_buffers = {}", options.broadcast_buffers)};
     for (Member& member : members_of(module)) {
       const bool is_copied = member.is_parameter ? copies_parameters : copies_buffers;
       if (member.is_repeat || !(member.is_parameter || is_copied)) continue;
-      inventory.terms.push_back(term_for(member));
-      if (is_copied) inventory.copied.push_back(member.tensor);
+      tensors.terms.push_back(term_for(member));
+      if (is_copied) tensors.copied.push_back(member.tensor);
       if (!member.is_parameter) continue;
       if (member.tensor.requires_grad() && member.tensor.is_leaf()) {
-        inventory.trained.push_back(member.tensor);
+        tensors.trained.push_back(member.tensor);
         grad_slot_of(member.tensor).refusal = refusal;
       }
-      inventory.parameters.push_back(std::move(member));
+      tensors.parameters.push_back(std::move(member));
     }
-    return inventory;
+    return tensors;
   }
 
   double run_pass(const char* op, const Tensor& loss, double samples,
@@ -150,7 +151,7 @@ struct DataParallel::State {
       "averaged; call that wrapper's backward(loss, samples), or freeze its module for this pass");
 };
 
-/// Sums over the ranks what `run_backward` gives for `leaves`, with the gradients held back.
+/// Sums over the ranks what `run_backward` gives for `leaves`, together with the unsent gradients.
 void DataParallel::State::send(std::vector<Tensor> leaves, const std::vector<Tensor>& copied,
                                const auto& run_backward) {
   const size_t reached = leaves.size();
@@ -182,32 +183,32 @@ double DataParallel::State::run_pass(const char* op, const Tensor& loss, double 
                                      const BackwardOptions& pass_options, bool sends) {
   check_arguments(op, loss, samples, pass_options);
   const bool is_alone = job().size == 1;
-  const bool has_tape = samples > 0 && loss.requires_grad();
-  Inventory inventory = take_inventory(false, sends && options.broadcast_buffers);
-  const Report own{samples,
-                   samples > 0 ? samples * loss.item<double>() : 0,
-                   has_tape,
-                   is_alone ? 0 : shared.find_outside(loss, samples),
-                   is_alone || !sends ? 0 : weights.measure(inventory.parameters),
-                   take_drawn_batch()};
+  const bool has_graph = samples > 0 && loss.requires_grad();
+  ModuleTensors tensors = collect_tensors(false, sends && options.broadcast_buffers);
+  const RankSummary own{samples,
+                        samples > 0 ? samples * loss.item<double>() : 0,
+                        has_graph,
+                        is_alone ? 0 : shared.find_outside(loss, samples),
+                        is_alone || !sends ? 0 : weights.measure(tensors.parameters),
+                        take_loader_position()};
 
   const NoGrad no_grad;
-  const Collective collective(op, inventory.terms);
-  const std::vector<Report> reports = collective.gather(std::vector{own});
-  const auto [total_samples, total_loss] = totals_of(op, reports);
-  if (std::ranges::count(reports, own.weights, &Report::weights) != job().size) {
+  const Collective collective(op, tensors.terms);
+  const std::vector<RankSummary> summaries = collective.gather(std::vector{own});
+  const auto [total_samples, total_loss] = totals_of(op, summaries);
+  if (std::ranges::count(summaries, own.weights, &RankSummary::weights) != job().size) {
     for (const Tensor& drifted : weights.find_drift(op, collective)) {
-      inventory.copied.push_back(drifted);
+      tensors.copied.push_back(drifted);
     }
   }
-  check_same_batch(op, reports);
+  check_same_batch(op, summaries);
   std::vector<Tensor> leaves = shared.match(
-      op, collective, std::ranges::max(reports, {}, &Report::outside_leaves).outside_leaves);
-  leaves.insert(leaves.end(), inventory.trained.begin(), inventory.trained.end());
+      op, collective, std::ranges::max(summaries, {}, &RankSummary::outside_leaves).outside_leaves);
+  leaves.insert(leaves.end(), tensors.trained.begin(), tensors.trained.end());
 
   const double share = samples / total_samples;
   const auto run_backward = [&](const GradientReceiver& receive) {
-    if (has_tape) {
+    if (has_graph) {
       backward_handing_over(loss, full_like(loss, share), pass_options.retain_graph.value_or(false),
                             leaves, receive);
     } else {
@@ -215,7 +216,7 @@ double DataParallel::State::run_pass(const char* op, const Tensor& loss, double 
     }
   };
   complete_or_stop(op, [&] {
-    if (sends && !is_alone) return send(leaves, inventory.copied, run_backward);
+    if (sends && !is_alone) return send(leaves, tensors.copied, run_backward);
     // Kept until the pass is over, so that an error in it leaves each grad() as it was.
     std::vector<Tensor> grads(leaves.size());
     run_backward([&](size_t index, Tensor grad) { grads[index] = std::move(grad); });
@@ -239,10 +240,10 @@ DataParallel::DataParallel(const DataParallelOptions& options, nn::ModuleRef mod
   if (!(options.bucket_cap_mb >= 0)) {
     fail("DataParallel: bucket_cap_mb is {}; give 0 or more", options.bucket_cap_mb);
   }
-  const State::Inventory inventory = state_->take_inventory(true, true);
-  const Collective collective("DataParallel", inventory.terms);
+  const State::ModuleTensors tensors = state_->collect_tensors(true, true);
+  const Collective collective("DataParallel", tensors.terms);
   Transfers transfers;
-  complete_or_stop("DataParallel", [&] { broadcast_all(inventory.copied, transfers); });
+  complete_or_stop("DataParallel", [&] { broadcast_all(tensors.copied, transfers); });
   state_->weights.start();
 }
 

@@ -16,7 +16,7 @@ struct DataParallelOptions {
 
 /// Keeps the ranks' copies of a module equal while each trains on its shard of a batch. It borrows
 /// the module. While it lives, a plain `loss.backward()` that reaches a parameter is an Error,
-/// since the copies would drift apart, and so is a `backward` that finds them apart. The
+/// since the copies would diverge, and so is a `backward` that finds that they have. The
 /// constructor and both passes are collectives.
 class DataParallel {
  public:
@@ -30,8 +30,8 @@ class DataParallel {
 
   /// Takes the mean `loss` of this rank's `samples`, and does what `backward` on the mean loss of
   /// all ranks' samples would do in one process. It returns that mean. With 0 samples, `loss` is
-  /// not looked at and may be undefined. A leaf outside the module that all ranks share is
-  /// treated as a parameter, and an input gets this rank's part.
+  /// ignored and may be undefined. A leaf outside the module that all ranks share is treated as a
+  /// parameter, and an input gets this rank's part.
   double backward(const Tensor& loss, double samples, const BackwardOptions& options = {});
   /// The same, but sends nothing: each `grad()` stays this rank's own until the next `backward`,
   /// and an optimiser refuses to step meanwhile.

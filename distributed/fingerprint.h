@@ -1,6 +1,6 @@
 #pragma once
 
-// Small values by which ranks find out that they hold different things.
+// Hashes and positions that ranks compare to detect that their state differs.
 
 #include <spool/tensor/tensor.h>
 
@@ -18,8 +18,8 @@ inline uint64_t mix(uint64_t hash, uint64_t word) {
 /// never 0.
 uint64_t fingerprint(const Tensor& x);
 
-/// Where a distributed::DataLoader stood when it began a loop or gave a batch by `next`.
-struct DrawnBatch {
+/// A distributed::DataLoader's position when it began a loop or returned a batch from `next`.
+struct LoaderPosition {
   /// Loaders are numbered from 1 in the order in which they are made; 0 is none.
   uint64_t loader = 0;
   int64_t seed = 0;
@@ -28,13 +28,13 @@ struct DrawnBatch {
   int64_t shuffles = 0;
 
   /// Without shuffling, every epoch has the same batches.
-  bool has_samples_of(const DrawnBatch& other) const {
+  bool has_samples_of(const LoaderPosition& other) const {
     return position == other.position &&
            (!shuffles || (seed == other.seed && epoch == other.epoch));
   }
 };
 
-/// This thread's latest since the last call.
-DrawnBatch take_drawn_batch();
+/// Returns this thread's latest position, and clears it.
+LoaderPosition take_loader_position();
 
 }  // namespace spool::detail

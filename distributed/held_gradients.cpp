@@ -8,28 +8,28 @@
 
 namespace spool::detail {
 
-Sighting::Sighting(const Tensor& x)
-    : seen_(x), version_(x.defined() ? impl_of(x).storage->version() : 0) {}
+TensorVersion::TensorVersion(const Tensor& x)
+    : tensor_(x), version_(x.defined() ? impl_of(x).storage->version() : 0) {}
 
-bool Sighting::still_holds(const Tensor& x) const {
-  return seen_.defined() && x.defined() && same_storage(x, seen_) &&
-         impl_of(x).data == impl_of(seen_).data && impl_of(x).storage->version() == version_;
+bool TensorVersion::matches(const Tensor& x) const {
+  return tensor_.defined() && x.defined() && same_storage(x, tensor_) &&
+         impl_of(x).data == impl_of(tensor_).data && impl_of(x).storage->version() == version_;
 }
 
 void HeldGradients::add(const Tensor& leaf, Tensor part) {
   const auto [place, is_new] = index_of_.emplace(&impl_of(leaf), held_.size());
   if (is_new) held_.push_back({leaf});
   Held& held = held_[place->second];
-  if (const Tensor grad = leaf.grad(); !held.after.still_holds(grad)) {
+  if (const Tensor grad = leaf.grad(); !held.after.matches(grad)) {
     held.before = grad.defined() ? grad.clone() : grad;
   }
   GradSlot& slot = grad_slot_of(leaf);
   if (part.defined()) {
     deposit(slot, job().size == 1 ? std::move(part) : std::move(part) * job().size);
   }
-  held.after = Sighting(leaf.grad());
-  if (!mark_) mark_ = std::make_shared<char>();
-  slot.unsent = mark_;
+  held.after = TensorVersion(leaf.grad());
+  if (!unsent_token_) unsent_token_ = std::make_shared<char>();
+  slot.unsent = unsent_token_;
 }
 
 void HeldGradients::append_missing(std::vector<Tensor>& leaves) const {
@@ -49,11 +49,11 @@ Tensor HeldGradients::find(const Tensor& leaf) const {
 }
 
 void HeldGradients::drop() {
-  if (!std::exchange(mark_, nullptr)) return;
+  if (!std::exchange(unsent_token_, nullptr)) return;
   // The list stays, since it must be the same on a rank that dropped nothing.
   for (Held& held : held_) {
     const Tensor grad = held.leaf.grad();
-    const bool is_untouched = std::exchange(held.after, {}).still_holds(grad);
+    const bool is_untouched = std::exchange(held.after, {}).matches(grad);
     const Tensor before = std::exchange(held.before, {});
     held.leaf.set_grad(is_untouched ? before : Tensor());
   }
@@ -62,7 +62,7 @@ void HeldGradients::drop() {
 void HeldGradients::forget() {
   held_.clear();
   index_of_.clear();
-  mark_.reset();
+  unsent_token_.reset();
 }
 
 }  // namespace spool::detail

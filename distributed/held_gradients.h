@@ -1,9 +1,9 @@
 #pragma once
 
-// The gradients that `accumulate` holds back.
+// The gradients that `accumulate` has computed and not yet sent.
 //
-// They lie in `grad()`, so every way of zeroing a gradient drops them. A rank adds its part times
-// the number of ranks. The mean over the ranks is then right, whatever `grad()` held before.
+// They are stored in `grad()`, so every way of zeroing a gradient drops them. A rank adds its part
+// times the number of ranks. The mean over the ranks is then right, whatever `grad()` held before.
 
 #include <spool/autograd/entry.h>
 
@@ -14,19 +14,19 @@
 
 namespace spool::detail {
 
-/// Of a leaf that requires grad, or once did.
+/// `leaf` must require grad, or have done so earlier.
 inline GradSlot& grad_slot_of(const Tensor& leaf) { return *impl_of(leaf).grad_owner->slot; }
 
-/// A tensor as it was at some moment.
-class Sighting {
+/// A tensor and the version that its storage had at construction.
+class TensorVersion {
  public:
-  Sighting() = default;
-  explicit Sighting(const Tensor& x);
-  /// Whether `x` is those elements, not written to since.
-  bool still_holds(const Tensor& x) const;
+  TensorVersion() = default;
+  explicit TensorVersion(const Tensor& x);
+  /// Whether `x` aliases that tensor, and nothing has written to it since.
+  bool matches(const Tensor& x) const;
 
  private:
-  Tensor seen_;
+  Tensor tensor_;
   uint64_t version_ = 0;
 };
 
@@ -35,7 +35,7 @@ class HeldGradients {
   HeldGradients() = default;
   HeldGradients(const HeldGradients&) = delete;
   HeldGradients& operator=(const HeldGradients&) = delete;
-  /// Nothing could send them any more.
+  /// Unsent gradients are dropped, since nothing could send them afterwards.
   ~HeldGradients() { drop(); }
 
   /// Every rank adds the same leaves in the same order. Its `part` may be undefined.
@@ -46,7 +46,7 @@ class HeldGradients {
   Tensor find(const Tensor& leaf) const;
   /// Puts each `grad()` back to what it was before the parts that it now holds.
   void drop();
-  /// Ends the holding, once the gradients are sent.
+  /// Clears the list, once the gradients are sent.
   void forget();
 
  private:
@@ -54,13 +54,13 @@ class HeldGradients {
     Tensor leaf;
     Tensor before = {};
     /// The gradient after the last part was added.
-    Sighting after = {};
+    TensorVersion after = {};
   };
 
   std::vector<Held> held_;
   std::unordered_map<const TensorImpl*, size_t> index_of_;
   /// What GradSlot::unsent points to.
-  std::shared_ptr<const void> mark_;
+  std::shared_ptr<const void> unsent_token_;
 };
 
 }  // namespace spool::detail

@@ -3,10 +3,10 @@
 // This process's part in the MPI job.
 //
 // Note [No hangs]
-// MPI waits for ever, or moves the wrong bytes, when ranks make calls that do not match. So every
-// collective begins with the same small exchange, in which each rank says what it is about to do,
-// and data moves only if all said the same. Ending the program is announced in that way too. From
-// the agreement until its last transfer, a collective may not throw: it stops the job instead.
+// MPI hangs, or moves the wrong bytes, when ranks make calls that do not match. So every collective
+// begins with a handshake: each rank sends a signature of its call, and data moves only if all the
+// signatures match. A rank that exits sends one too. Between the handshake and its last transfer, a
+// collective may not throw: it aborts the job instead.
 
 #include <mpi.h>
 
@@ -19,17 +19,17 @@
 
 namespace spool::detail {
 
-struct Job {
+struct MpiJob {
   int rank = 0;
   int size = 1;
-  /// With one rank it is not used, and MPI need not have been started.
+  /// The communicator. With one rank it is not used, and MPI need not have been started.
   MPI_Comm ranks = {};
   /// Whether MPI may be called from a second thread.
   bool allows_threads = false;
 };
 
-/// Joins the job on the first call.
-const Job& job();
+/// Initialises MPI on the first call.
+const MpiJob& job();
 
 /// Prints the reason and ends every rank.
 [[noreturn]] void stop_job(std::string_view reason);

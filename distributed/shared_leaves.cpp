@@ -16,7 +16,7 @@ using Slots = std::vector<std::weak_ptr<GradSlot>>;
 /// The gradient of each shared leaf, as it was when it had been summed.
 auto& summed_gradients() {
   // Never destroyed, since its tensors must not be freed after their allocator.
-  static auto* const sums = new std::map<std::weak_ptr<GradSlot>, Sighting, std::owner_less<>>;
+  static auto* const sums = new std::map<std::weak_ptr<GradSlot>, TensorVersion, std::owner_less<>>;
   return *sums;
 }
 
@@ -68,7 +68,7 @@ uint64_t number_in_optimizer(const Tensor& leaf) {
   return number;
 }
 
-/// Whether one axis, or the first few together, count the `samples`.
+/// Whether the size of one axis, or the product of the first few, equals `samples`.
 bool has_sample_axis(const Tensor& leaf, double samples) {
   double leading = 1;
   return leaf.numel() != 1 && std::ranges::any_of(leaf.shape(), [&](int64_t length) {
@@ -83,9 +83,9 @@ size_t SharedLeaves::find_outside(const Tensor& loss, double samples) {
   std::erase_if(known_, [](const auto& slot) { return !outside_leaf(slot).defined(); });
   erase_expired(first_passes_);
   outside_.clear();
-  descriptions_.clear();
+  infos_.clear();
   std::map<const GradSlot*, size_t> index_of;
-  const auto describe = [&](const std::weak_ptr<GradSlot>& slot, bool is_known) -> Description& {
+  const auto describe = [&](const std::weak_ptr<GradSlot>& slot, bool is_known) -> LeafInfo& {
     const auto [place, is_new] = index_of.emplace(slot.lock().get(), outside_.size());
     if (is_new) {
       const Tensor leaf = outside_leaf(slot);
@@ -93,31 +93,32 @@ size_t SharedLeaves::find_outside(const Tensor& loss, double samples) {
       const uint64_t values = fingerprint(leaf);
       const FirstPass& first = first_passes_.try_emplace(slot, FirstPass{values}).first->second;
       const uint64_t number = number_in_optimizer(leaf);
-      descriptions_.push_back({.fingerprint = std::max<uint64_t>(mix(values, number), 1),
-                               .numel = leaf.numel(),
-                               .has_sample_axis = !is_known && has_sample_axis(leaf, samples),
-                               .is_trained = is_known || number != 0,
-                               .was_written = values != first.fingerprint,
-                               .began_on_all = first.is_on_all});
+      infos_.push_back({.fingerprint = std::max<uint64_t>(mix(values, number), 1),
+                        .numel = leaf.numel(),
+                        .has_sample_axis = !is_known && has_sample_axis(leaf, samples),
+                        .is_trained = is_known || number != 0,
+                        .was_written = values != first.fingerprint,
+                        .began_on_all = first.is_on_all});
     }
-    return descriptions_[place->second];
+    return infos_[place->second];
   };
   for (const auto& slot : known_) describe(slot, true);
   for (const auto& slot : outside_leaves_of(loss)) describe(slot, false).is_used = true;
   return outside_.size();
 }
 
-std::vector<Tensor> SharedLeaves::match(const char* op, const Collective& collective, size_t most) {
-  descriptions_.resize(most);
-  const std::vector<Description> all = collective.gather(descriptions_);
+std::vector<Tensor> SharedLeaves::match(const char* op, const Collective& collective,
+                                        size_t max_count) {
+  infos_.resize(max_count);
+  const std::vector<LeafInfo> all = collective.gather(infos_);
 
   // The nth leaf with some fingerprint on one rank is the nth with it on another.
   std::map<std::pair<uint64_t, int>, std::vector<size_t>> matches;
-  std::map<uint64_t, int> met;
+  std::map<uint64_t, int> occurrences;
   for (size_t i = 0; i < all.size(); ++i) {
-    if (i % most == 0) met.clear();
+    if (i % max_count == 0) occurrences.clear();
     if (const uint64_t values = all[i].fingerprint; values != 0) {
-      matches[{values, met[values]++}].push_back(i);
+      matches[{values, occurrences[values]++}].push_back(i);
     }
   }
 
@@ -127,15 +128,15 @@ std::vector<Tensor> SharedLeaves::match(const char* op, const Collective& collec
       return std::ranges::any_of(list, [&](size_t i) { return holds(all[i]); });
     };
     const bool is_on_all = std::ssize(places) == job().size;
-    const bool may_be_input = !any([](const Description& leaf) { return !leaf.has_sample_axis; });
+    const bool may_be_input = !any([](const LeafInfo& leaf) { return !leaf.has_sample_axis; });
     const bool is_trained =
-        any([](const Description& leaf) { return leaf.is_trained && leaf.is_used; });
-    const bool is_trained_by_hand = any([](const Description& leaf) {
+        any([](const LeafInfo& leaf) { return leaf.is_trained && leaf.is_used; });
+    const bool is_trained_by_hand = any([](const LeafInfo& leaf) {
       return leaf.is_used && leaf.was_written && (leaf.began_on_all || !leaf.has_sample_axis);
     });
     if (is_on_all) {
-      const size_t own = places[job().rank] % most;
-      if (!descriptions_[own].was_written) first_passes_.at(outside_[own]).is_on_all = true;
+      const size_t own = places[job().rank] % max_count;
+      if (!infos_[own].was_written) first_passes_.at(outside_[own]).is_on_all = true;
       if (!may_be_input) own_by_first[places[0]] = own;
     }
     if (is_on_all ? is_trained && may_be_input
@@ -143,7 +144,7 @@ std::vector<Tensor> SharedLeaves::match(const char* op, const Collective& collec
       fail(
           "{}: rank {} trains a leaf of {} elements that is outside the module, and {}; name a "
           "shared one in the module's visit, and take the gradient of a rank's own with grad()",
-          op, places[0] / most, all[places[0]].numel,
+          op, places[0] / max_count, all[places[0]].numel,
           is_on_all ? "it may be shared or have a part for each sample"
                     : "not every rank uses one with the same values");
     }
@@ -162,13 +163,13 @@ void SharedLeaves::note_summed_gradients() {
   erase_expired(summed_gradients());
   for (const auto& slot : known_) {
     const Tensor leaf = outside_leaf(slot);
-    if (leaf.defined()) summed_gradients()[slot] = Sighting(leaf.grad());
+    if (leaf.defined()) summed_gradients()[slot] = TensorVersion(leaf.grad());
   }
 }
 
 bool SharedLeaves::is_summed_gradient(const Tensor& x) {
   return std::ranges::any_of(summed_gradients(),
-                             [&](const auto& entry) { return entry.second.still_holds(x); });
+                             [&](const auto& entry) { return entry.second.matches(x); });
 }
 
 }  // namespace spool::detail

@@ -1,11 +1,11 @@
 #pragma once
 
-// Leaves that a loss depends on, but that are no parameters of the module.
+// Leaves that a loss depends on, but that are not parameters of the module.
 //
-// An input is its rank's own, and keeps that rank's gradient. A shared value, such as a learned
+// An input belongs to one rank, and keeps that rank's gradient. A shared value, such as a learned
 // temperature, needs the sum over the ranks. A leaf is shared if every rank has one with the same
 // values, unless it has an axis of samples on every rank, as a batch of zeros has. Values
-// alone cannot settle every case, so a leaf that was taken for an input is an error once it turns
+// alone cannot decide every case, so a leaf that was taken for an input is an error once it turns
 // out to be trained: an optimiser has it, or it is written between passes.
 
 #include <spool/distributed/held_gradients.h>
@@ -22,9 +22,9 @@ class SharedLeaves {
  public:
   /// Finds this rank's leaves outside the module, and returns how many there are.
   size_t find_outside(const Tensor& loss, double samples);
-  /// Those of them that are shared, in one order on all ranks. `most` is the highest count of any
-  /// rank. It throws on all ranks if a leaf is being trained and is not the same on all.
-  std::vector<Tensor> match(const char* op, const Collective& collective, size_t most);
+  /// Those of them that are shared, in one order on all ranks. `max_count` is the highest count of
+  /// any rank. It throws on all ranks if a leaf is being trained and is not the same on all.
+  std::vector<Tensor> match(const char* op, const Collective& collective, size_t max_count);
 
   /// Notes that the shared leaves' gradients are now the sums over the ranks.
   void note_summed_gradients();
@@ -32,10 +32,10 @@ class SharedLeaves {
   static bool is_summed_gradient(const Tensor& x);
 
  private:
-  /// What a rank says of one leaf.
-  struct Description {
-    /// Of its values, and of its place in an optimiser, which tells apart leaves that start equal.
-    /// It is 0 in the padding of a rank that has fewer.
+  /// What a rank sends about one leaf.
+  struct LeafInfo {
+    /// A hash of its values and of its index in an optimiser, which distinguishes leaves that start
+    /// equal. It is 0 in the padding of a rank that has fewer.
     uint64_t fingerprint = 0;
     int64_t numel = 0;
     bool has_sample_axis = false;
@@ -52,9 +52,9 @@ class SharedLeaves {
     bool is_on_all = false;
   };
 
-  /// From `find_outside` until `match`. They are not owned, so an input is freed as usual.
+  /// Valid from `find_outside` until `match`. The pointers are weak, so an input is freed as usual.
   std::vector<std::weak_ptr<GradSlot>> outside_;
-  std::vector<Description> descriptions_;
+  std::vector<LeafInfo> infos_;
   /// Those found to be shared so far. A rank whose shard is empty has no graph to find them in.
   std::vector<std::weak_ptr<GradSlot>> known_;
   std::map<std::weak_ptr<GradSlot>, FirstPass, std::owner_less<>> first_passes_;

@@ -1,9 +1,9 @@
 #pragma once
 
-// Moving tensors between ranks that have agreed to: see Note [No hangs].
+// Moves tensors between ranks after the handshake: see Note [No hangs].
 //
-// MPI only ever sees packed host tensors that were made for it. Ordinary ops fill and empty them,
-// which takes care of layouts, devices, version counters and the asynchronous engine.
+// MPI only ever sees contiguous staging buffers on the host. Ordinary ops copy to and from them,
+// which handles layouts, devices, version counters and the asynchronous engine.
 
 #include <spool/distributed/collectives.h>
 #include <spool/distributed/job.h>
@@ -14,11 +14,11 @@
 
 namespace spool::detail {
 
-/// A new packed tensor on the host.
+/// A new contiguous tensor on the host.
 Tensor host_buffer(const Shape& shape, DType dtype);
 /// The dtype in which tensors of `dtype` are reduced.
 DType reduction_dtype(DType dtype);
-/// A term for the ranks to agree on, such as "float32 [2, 3]".
+/// A line of the handshake's signature, such as "float32 [2, 3]".
 std::string describe(const Tensor& x);
 
 /// Transfers in flight, each in place in a host buffer. All ranks must start them in one order.
@@ -32,7 +32,7 @@ class Transfers {
   /// `avg` is a sum here.
   void start_all_reduce(const Tensor& buffer, distributed::ReduceOp op);
   void start_broadcast(const Tensor& buffer, int64_t source);
-  /// MPI advances a transfer only while it is being called, so this has a thread keep calling it.
+  /// MPI advances a transfer only while it is being called, so this starts a progress thread.
   void continue_in_background();
   /// Waits for all of them.
   void finish();

@@ -39,7 +39,7 @@ bool WeightCheck::Measured::is_current() const {
   return impl_of(member.tensor).storage.get() == storage && storage->version() == version;
 }
 
-bool WeightCheck::Measured::was_only_stepped() const {
+bool WeightCheck::Measured::changed_only_by_step() const {
   const TensorImpl& impl = impl_of(member.tensor);
   return is_current() || (impl.storage.get() == storage && impl.grad_owner &&
                           impl.grad_owner->slot->stepped_version == storage->version());
@@ -51,9 +51,10 @@ void WeightCheck::start() {
 }
 
 WeightCheck::~WeightCheck() {
-  // After training a rank may do as it likes, such as load the best weights to evaluate them.
+  // After training a rank may change its weights, for example by loading the best weights to
+  // evaluate them.
   if (have_differed_ || measured_.empty() || std::uncaught_exceptions() > 0 ||
-      !std::ranges::all_of(measured_, &Measured::was_only_stepped)) {
+      !std::ranges::all_of(measured_, &Measured::changed_only_by_step)) {
     return;
   }
   try {
@@ -61,7 +62,7 @@ WeightCheck::~WeightCheck() {
     for (const Measured& each : measured_) parameters.push_back(each.member);
     compare_at_end(number_, measure(parameters));
   } catch (const Error&) {
-    // Queued work on a weight has failed, and whatever reads that weight is told so.
+    // Queued work on a weight has failed, and the next read of that weight will throw.
   }
 }
 
@@ -70,7 +71,8 @@ uint64_t WeightCheck::measure(const std::vector<Member>& parameters) {
   uint64_t joint = 0;
   for (const Member& member : parameters) {
     const Measured* before = now.size() < measured_.size() ? &measured_[now.size()] : nullptr;
-    // A trained one is always read, since a write through a pointer leaves the version as it was.
+    // A trainable parameter is always hashed, since a write through a pointer leaves the version as
+    // it was.
     const bool is_known = before != nullptr && !member.tensor.requires_grad() &&
                           identity(before->member.tensor) == identity(member.tensor) &&
                           before->is_current();
@@ -98,13 +100,13 @@ std::vector<Tensor> WeightCheck::find_drift(const char* op, const Collective& co
     Difference difference;
     complete_or_stop(op, [&] { difference = difference_from_first(member.tensor); });
     const std::vector<Difference> differences = collective.gather(std::vector{difference});
-    const auto far = std::ranges::find(differences, false, &Difference::is_rounding);
-    if (far != differences.end()) {
+    const auto outlier = std::ranges::find(differences, false, &Difference::is_rounding);
+    if (outlier != differences.end()) {
       fail(
           "{}: \"{}\" on rank {} differs from that on rank 0 by up to {:.3g}; every rank must make "
           "the same steps, with the same options and clipping, and load the same weights and "
           "optimiser state",
-          op, member.key, far - differences.begin(), far->largest);
+          op, member.key, outlier - differences.begin(), outlier->largest);
     }
     drifted.push_back(member.tensor);
   }

@@ -20,12 +20,12 @@ class WeightCheck {
   WeightCheck& operator=(const WeightCheck&) = delete;
   ~WeightCheck();
 
-  /// Called once the ranks have agreed to make the DataParallel.
+  /// Called after the handshake in DataParallel's constructor.
   void start();
   /// The joint fingerprint of `parameters`.
   uint64_t measure(const std::vector<Member>& parameters);
-  /// For when those differ: the parameters that differ by rounding alone, as between a CPU and a
-  /// GPU. It throws on all ranks if one differs by more.
+  /// Called when the ranks' fingerprints differ. Returns the parameters that differ by rounding
+  /// alone, as between a CPU and a GPU. It throws on all ranks if one differs by more.
   std::vector<Tensor> find_drift(const char* op, const Collective& collective);
 
  private:
@@ -36,12 +36,12 @@ class WeightCheck {
     uint64_t fingerprint;
 
     bool is_current() const;
-    bool was_only_stepped() const;
+    bool changed_only_by_step() const;
   };
 
   uint64_t number_ = 0;
   std::vector<Measured> measured_;
-  /// Once the ranks have differed, by rounding or with an error, the end has nothing to add.
+  /// Once the ranks have differed, by rounding or with an error, the check at exit is skipped.
   bool have_differed_ = false;
 };
 

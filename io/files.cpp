@@ -14,7 +14,7 @@ namespace {
 /// Enough to tell the formats apart.
 constexpr int64_t signature_size = 16;
 
-/// It has no signature but a length and a brace, and the length may spell another format's.
+/// The format starts with only a length and a brace, and that length may match another's signature.
 bool is_safetensors(std::string_view start) {
   return start.size() > 8 && start.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
 }

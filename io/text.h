@@ -26,7 +26,7 @@ bool equals_ignoring_case(std::string_view text, std::string_view lower);
 
 /// Fit for one line of a terminal: cut to `limit` characters, and with control bytes escaped.
 std::string one_line(std::string_view text, std::size_t limit);
-/// A value as a message shows it, in quotes.
+/// A value in quotes, for an error message.
 std::string shown(std::string_view text);
 /// The end of a message about a name that is not among `names`.
 std::string suggest(std::string_view name, const std::vector<std::string>& names);

@@ -16,7 +16,7 @@ constexpr const char* version_key = "spool.checkpoint";
 constexpr const char* version = "1";
 constexpr std::string_view parts_prefix = "checkpoint/";
 
-/// Also the key in the metadata that says that the part is there, since it may have no tensors.
+/// Also the metadata key that marks the part as present, since it may have no tensors.
 std::string prefix_of(const CheckpointPart& part) {
   return fmt::format("{}{}/", parts_prefix, part.name);
 }
@@ -45,7 +45,7 @@ TensorMap extract(const TensorMap& file, const std::string& prefix) {
   return part;
 }
 
-/// A state that loading cannot overwrite.
+/// A deep copy of the part's state, for rollback.
 TensorMap snapshot(const CheckpointPart& part) {
   TensorMap state = part.get();
   for (auto& entry : state) entry.second = entry.second.detach().clone();
@@ -114,7 +114,7 @@ IncompatibleKeys load_checkpoint(const std::string& path, ModuleRef model,
     if (!key.starts_with(parts_prefix)) weights.insert(key, tensor);
   }
 
-  // Each load is all or nothing by itself, so only those before a failure need undoing.
+  // Each load is atomic by itself, so only those before a failure need undoing.
   std::vector<TensorMap> before;
   try {
     for (const CheckpointPart& part : all) {

@@ -1,7 +1,6 @@
 #pragma once
 
-// Saving a run so that it goes on exactly. For a model alone, `save(path, state_dict(net))` will
-// do.
+// Saving a run so that it resumes exactly. For a model alone, use `save(path, state_dict(net))`.
 
 #include <spool/nn/module.h>
 #include <spool/ops/random/random.h>
@@ -38,7 +37,7 @@ struct CheckpointPart {
 void save_checkpoint(const std::string& path, ModuleRef model,
                      const std::vector<CheckpointPart>& parts = {});
 
-/// Restores the model, the default generator and `parts`; other parts in the file are passed over.
+/// Restores the model, the default generator and `parts`; other parts in the file are ignored.
 /// `options` are for the model's keys. If it throws, nothing has changed.
 IncompatibleKeys load_checkpoint(const std::string& path, ModuleRef model,
                                  const std::vector<CheckpointPart>& parts = {},

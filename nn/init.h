@@ -1,6 +1,6 @@
 #pragma once
 
-// Ways to set a weight's first values. Each overwrites `weight` without recording, and returns it.
+// Weight initialisers. Each overwrites `weight` under NoGrad, and returns it.
 // A weight is [out, in, ...]: its fan in is `in` times the other axes, and its fan out likewise.
 
 #include <spool/tensor/tensor.h>

@@ -35,7 +35,7 @@ class Outline final : public Visitor {
     std::string type;
     size_t depth = 0;
     std::string tensors = {};
-    /// Its own parameters and its members'. A tied weight counts where it is first met.
+    /// Its own parameters and its members'. A tied weight counts at its first visit.
     int64_t count = 0;
   };
 

@@ -21,10 +21,10 @@ struct Member {
 /// Every tensor of `module`. It throws if two have the same key.
 std::vector<Member> members_of(nn::ModuleRef module);
 
-/// What tells tied weights from equal ones.
+/// Equal for tied weights, and different for weights that only have equal values.
 inline const void* identity(const Tensor& tensor) { return &impl_of(tensor); }
 
-/// As written in the source, less the namespaces.
+/// As written in the source, without namespaces.
 std::string type_name(const std::type_info& type);
 
 }  // namespace spool::detail

@@ -46,7 +46,7 @@ std::string listing(const char* title, const std::vector<std::string>& items) {
 }
 
 /// Whether either source would leave the same values in `target`.
-bool load_alike(const Tensor& target, const Tensor& first, const Tensor& second) {
+bool load_same_values(const Tensor& target, const Tensor& first, const Tensor& second) {
   const Tensor a = first.detach().type_as(target);
   const Tensor b = second.detach().type_as(target);
   return ((a == b) | (isnan(a) & isnan(b))).all().item<bool>();
@@ -68,7 +68,7 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
   TensorMap unused = renamed(state, options.rename);
   std::vector<std::pair<Tensor, Tensor>> copies;
   std::unordered_map<const void*, TensorMap::value_type> found;
-  std::vector<std::string> misshapen;
+  std::vector<std::string> wrong_shapes;
   std::vector<std::string> differing;
   for (const Member& member : members) {
     if (!member.is_saved || !unused.contains(member.key)) continue;
@@ -77,12 +77,12 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
     const auto [first, is_new] = found.try_emplace(identity(member.tensor), member.key, source);
     const auto& [first_key, first_source] = first->second;
     if (source.shape() != member.tensor.shape()) {
-      misshapen.push_back(format_message("{} is {} in the state and {} in the module", member.key,
-                                         source.shape(), member.tensor.shape()));
+      wrong_shapes.push_back(format_message("{} is {} in the state and {} in the module",
+                                            member.key, source.shape(), member.tensor.shape()));
     } else if (is_new) {
       copies.emplace_back(member.tensor, source);
     } else if (first_source.shape() == source.shape() &&
-               !load_alike(member.tensor, first_source, source)) {
+               !load_same_values(member.tensor, first_source, source)) {
       differing.push_back(
           fmt::format("{} and {} (erase one, or untie them)", first_key, member.key));
     }
@@ -94,13 +94,13 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
       keys.missing_keys.push_back(member.key);
     }
   }
-  const std::string key_faults =
+  const std::string key_errors =
       listing("missing", keys.missing_keys) + listing("unexpected", keys.unexpected_keys);
-  if (!misshapen.empty() || !differing.empty() || (options.strict && !key_faults.empty())) {
+  if (!wrong_shapes.empty() || !differing.empty() || (options.strict && !key_errors.empty())) {
     fail("load_state_dict: the state does not fit the module, which is unchanged{}{}{}{}",
-         key_faults, listing("misshapen", misshapen),
+         key_errors, listing("misshapen", wrong_shapes),
          listing("tied, but with different values", differing),
-         key_faults.empty() ? "" : "\nSet .rename for keys that moved, or .strict = false");
+         key_errors.empty() ? "" : "\nSet .rename for keys that moved, or .strict = false");
   }
 
   // The state may be the module's own under other keys, which the first copies would overwrite.

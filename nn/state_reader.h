@@ -11,7 +11,7 @@
 
 namespace spool::detail {
 
-/// Reads the state dict of an optimiser or a schedule, and knows which keys were never asked for.
+/// Reads the state dict of an optimiser or a schedule, and tracks which keys were never read.
 class StateReader {
  public:
   /// `owner` is "optimiser" or "schedule".

@@ -44,20 +44,21 @@ class ModuleRef {
   void (*visit_)(const void* module, Visitor& visitor);
 };
 
-/// What a module shows its members to. Their names join with dots to make keys like "fc.weight".
+/// A module's `visit` passes each of its members to this. Their names join with dots to make keys
+/// like "fc.weight".
 class Visitor {
  public:
-  /// A parameter. An undefined tensor is passed over.
+  /// A parameter. An undefined tensor is skipped.
   void operator()(std::string_view name, Tensor& parameter);
   /// A tensor that is not trained. Unless `persistent`, it stays out of the state dict.
   void buffer(std::string_view name, Tensor& buffer, Flag persistent = true);
-  /// A buffer that gathers small updates, which half precision would lose. Where `to` converts the
-  /// module to float16 or bfloat16, it becomes float32.
+  /// A buffer that accumulates small updates, which half precision would lose. Where `to` converts
+  /// the module to float16 or bfloat16, it becomes float32.
   void running_statistic(std::string_view name, Tensor& statistic);
   /// The flag that says whether the module is training.
   void mode(bool& training) { on_mode(training); }
 
-  /// A module. With an empty name its members stand among the caller's own.
+  /// A module. With an empty name its members' keys get no prefix.
   template <Module M>
   void operator()(std::string_view name, M& module) {
     static_assert(!std::is_const_v<M>, "a visited member must not be const");

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the files that define ops have in common: check, launch, record.
+// Includes and helpers for the files that define ops. Each op checks, launches and records.
 
 #include <spool/autograd/record.h>
 #include <spool/runtime/launch.h>
@@ -33,7 +33,8 @@ const Tensor& needed_by(const Tensor& user, const Tensor& x);
 
 /// Throws unless a `result` of this shape and dtype may be written to `out`.
 void check_out(const char* op, const Tensor& out, const Shape& shape, DType dtype);
-/// The _out form of an op that has no kernel for it: checks `out` and copies `result` there.
+/// The _out form of an op whose kernel cannot write to `out`: checks `out` and copies `result`
+/// there.
 Tensor write_out(const char* op, const Tensor& out, const Tensor& result);
 
 /// `copy_` and `fill_` in one, under another op's name.

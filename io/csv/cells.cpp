@@ -13,9 +13,9 @@ namespace {
 
 using Chunk = CsvBody::Chunk;
 
-constexpr int64_t smallest_chunk = 1 << 18;
+constexpr int64_t min_chunk_bytes = 1 << 18;
 
-/// Numbers the distinct spellings of a column's cells.
+/// Dictionary encoding: gives each distinct cell text of a column a code.
 class Dictionary {
  public:
   std::vector<Word> words;
@@ -86,7 +86,7 @@ struct Part {
   void* values = nullptr;
   const Markers* markers = nullptr;
   /// The first number that has a decimal mark and only one reading, and the first that has two.
-  std::string_view settled;
+  std::string_view unambiguous;
   std::string_view ambiguous;
   std::string_view leading_zero;
   Dictionary dictionary;
@@ -100,10 +100,10 @@ struct Part {
   }
   void put_real(int64_t row, double value) {
     if (mode == Mode::integers) [[unlikely]]
-      turn_real(row);
+      convert_to_reals(row);
     static_cast<double*>(values)[row] = value;
   }
-  void turn_real(int64_t rows) {
+  void convert_to_reals(int64_t rows) {
     for (int64_t row = 0; row < rows; ++row) {
       const double real = as_real(static_cast<int64_t*>(values)[row]);
       std::memcpy(static_cast<char*>(values) + row * sizeof real, &real, sizeof real);
@@ -119,9 +119,9 @@ struct Part {
 using Mode = Part::Mode;
 
 /// As many decimal digits as always fit a uint64.
-constexpr int64_t most_digits = 19;
+constexpr int64_t max_digits = 19;
 constexpr auto powers_of_ten = [] {
-  std::array<uint64_t, most_digits + 1> powers{1};
+  std::array<uint64_t, max_digits + 1> powers{1};
   for (std::size_t i = 1; i < powers.size(); ++i) powers[i] = 10 * powers[i - 1];
   return powers;
 }();
@@ -146,8 +146,8 @@ constexpr auto powers_of_ten = [] {
   return at;
 }
 
-/// Reads a number such as -12 or 3.5e2 that fills its cell, and returns the stop after it. Returns
-/// null for anything else.
+/// Reads a number such as -12 or 3.5e2 that fills its cell, and returns the delimiter or line end
+/// after it. Returns null for anything else.
 [[gnu::always_inline]] inline const char* read_plain_number(const CsvScanner& scanner,
                                                             const char* at, Part& part,
                                                             int64_t row) {
@@ -172,7 +172,7 @@ constexpr auto powers_of_ten = [] {
 
   double real = 0;
   if (!is_real) {
-    if (digit_count > most_digits || magnitude > INT64_MAX) return nullptr;
+    if (digit_count > max_digits || magnitude > INT64_MAX) return nullptr;
   } else if (!has_exponent && digit_count <= 15) {
     // Both sides are exact doubles, so the quotient is correctly rounded.
     constexpr double signs[] = {1, -1};
@@ -194,9 +194,9 @@ constexpr auto powers_of_ten = [] {
     part.put_integer(row, is_negative ? -value : value);
     return at;
   }
-  if (has_mark && part.settled.empty()) [[unlikely]] {
+  if (has_mark && part.unambiguous.empty()) [[unlikely]] {
     const bool has_other_reading = parse_number(cell, part.decimal == '.' ? ',' : '.').has_value();
-    std::string_view& first = has_other_reading ? part.ambiguous : part.settled;
+    std::string_view& first = has_other_reading ? part.ambiguous : part.unambiguous;
     if (first.empty()) first = cell;
   }
   part.put_real(row, real);
@@ -311,7 +311,7 @@ void keep_first(std::string_view& first, std::string_view next) {
   if (first.empty()) first = next;
 }
 
-/// Makes one column of its parts, which lie in its array with gaps between them.
+/// Makes one column of its parts, which have gaps between them in its array.
 void join_parts(CsvColumn& column, std::span<ChunkReader> readers, std::span<const Chunk> chunks) {
   const auto any_is = [&](Mode mode) {
     return std::any_of(readers.begin(), readers.end(), [&](const ChunkReader& reader) {
@@ -332,8 +332,9 @@ void join_parts(CsvColumn& column, std::span<ChunkReader> readers, std::span<con
       const Dictionary dictionary = std::move(part.dictionary);
       column.words.insert(column.words.end(), dictionary.words.begin(), dictionary.words.end());
     } else {
-      if (part.mode == Mode::integers && data.type == ColumnType::real) part.turn_real(rows);
-      keep_first(part.decimal == '.' ? column.evidence.point : column.evidence.comma, part.settled);
+      if (part.mode == Mode::integers && data.type == ColumnType::real) part.convert_to_reals(rows);
+      keep_first(part.decimal == '.' ? column.evidence.point : column.evidence.comma,
+                 part.unambiguous);
       keep_first(column.evidence.ambiguous, part.ambiguous);
       keep_first(column.leading_zero, part.leading_zero);
     }
@@ -349,7 +350,7 @@ void join_parts(CsvColumn& column, std::span<ChunkReader> readers, std::span<con
 
 bool Markers::among_words(std::string_view text) const {
   text = trim(text);
-  return text.empty() || (has_defaults && is_usual_marker(text)) ||
+  return text.empty() || (has_defaults && is_default_marker(text)) ||
          std::find(texts.begin(), texts.end(), text) != texts.end();
 }
 
@@ -364,7 +365,7 @@ bool Markers::matches(const Number& number) const {
 CsvBody::CsvBody(const CsvText& text, const CsvLayout& layout)
     : text_(text), layout_(layout), scanner_(layout.delimiter, text.end()) {
   const int64_t size = text.end() - layout.body;
-  const int64_t count = std::clamp<int64_t>(size / smallest_chunk, 1, get_num_threads());
+  const int64_t count = std::clamp<int64_t>(size / min_chunk_bytes, 1, get_num_threads());
   const char* begin = layout.body;
   for (int64_t i = 1; i <= count && begin < text.end(); ++i) {
     const char* const target = layout.body + size / count * i;
@@ -374,7 +375,7 @@ CsvBody::CsvBody(const CsvText& text, const CsvLayout& layout)
   }
   cpu::parallel_for(std::ssize(chunks_), 1, [&](int64_t first, int64_t last) {
     for (Chunk& chunk : std::span(chunks_).subspan(first, last - first)) {
-      // A row takes a line, and a byte for each column; one more may be begun and be ragged.
+      // A row takes a line, and a byte for each column; one extra row may be a ragged one.
       chunk.capacity = std::min(count_line_ends(chunk.begin, chunk.end),
                                 (chunk.end - chunk.begin) / std::ssize(layout.names) + 1);
     }
@@ -415,7 +416,7 @@ void CsvBody::read(std::span<CsvColumn> columns) {
     }
   });
   for (const ChunkReader& reader : readers) {
-    // The first in the file, whichever thread met its error first.
+    // The first in the file, whichever thread failed first.
     if (reader.error) std::rethrow_exception(reader.error);
     if (reader.last_row != nullptr) last_row_ = reader.last_row;
   }

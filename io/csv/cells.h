@@ -3,9 +3,9 @@
 // Reading the body of a table, in parallel.
 //
 // A column is read in one of two ways. Plain numbers go straight into their array. Anything else
-// is read as words: each cell becomes a code for its spelling, so that types, markers and number
-// formats are worked out once for each distinct cell (csv_types.h). A column that starts as plain
-// numbers and turns out not to be is read again as words.
+// is read as words, which are dictionary-encoded: each distinct text gets a code, so that types,
+// markers and number formats are inferred once for each distinct cell (types.h). A column
+// that starts as plain numbers and turns out not to be is read again as words.
 
 #include <spool/io/csv/layout.h>
 #include <spool/io/csv/scanner.h>
@@ -19,7 +19,7 @@
 
 namespace spool::detail::io {
 
-/// What means missing in one column. An empty cell always does.
+/// The texts that mean a missing value in one column. An empty cell always does.
 struct Markers {
   bool has_defaults = true;
   std::vector<std::string> texts = {};
@@ -31,7 +31,7 @@ struct Markers {
   bool matches(const Number& number) const;
 };
 
-/// A cell as the file first spells it, with its quotes.
+/// A distinct cell text, with its quotes: its first occurrence and its count.
 struct Word {
   std::string_view cell;
   int64_t count = 0;
@@ -76,7 +76,7 @@ class CsvBody {
   struct Chunk {
     const char* begin;
     const char* end;
-    /// Its place in the columns, which has room for `capacity` rows.
+    /// Its first row in the columns' arrays, where it has space for `capacity` rows.
     int64_t first_row = 0;
     int64_t capacity = 0;
   };

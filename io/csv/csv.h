@@ -11,7 +11,7 @@
 
 namespace spool {
 
-/// What is left unset is worked out from the file.
+/// Options that are left unset are inferred from the file.
 struct CsvOptions {
   /// Unset: a comma, semicolon, tab or bar.
   std::optional<char> delimiter = {};
@@ -23,7 +23,7 @@ struct CsvOptions {
   std::string encoding = {};
   /// Whether the first row holds the names. Without one the columns are "0", "1", ...
   std::optional<bool> header = {};
-  /// How many lines stand above the table. Unset, title lines are recognised.
+  /// How many lines come before the table. Unset, title lines are recognised.
   std::optional<int64_t> skip_rows = {};
   /// The columns to read, in this order; all of them if this is empty.
   std::vector<std::string> columns = {};
@@ -48,7 +48,7 @@ Table read_csv(std::istream& stream, const CsvOptions& options = {});
 struct WriteCsvOptions {
   char delimiter = ',';
   /// Puts an apostrophe before text that would be taken for a formula, a number or a missing
-  /// value. `read_csv` takes it off again.
+  /// value. `read_csv` removes it.
   bool protect_text = true;
 };
 

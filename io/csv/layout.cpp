@@ -1,4 +1,4 @@
-// The guesses about a file: its delimiter, what stands above the header, and the names.
+// Infers a file's layout: its delimiter, the title rows above the header, and the names.
 
 #include <spool/io/csv/layout.h>
 #include <spool/io/csv/scanner.h>
@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t sampled_rows = 100;
 constexpr std::size_t sampled_cells = 200'000;
-constexpr std::size_t most_title_rows = 30;
+constexpr std::size_t max_title_rows = 30;
 
 struct Row {
   const char* begin = nullptr;
@@ -80,18 +80,18 @@ std::vector<Row> sample_rows(const CsvText& text, const char* at, char delimiter
   return rows;
 }
 
-struct Agreement {
+struct CommonWidth {
   /// The commonest width above 1, and how many rows have it.
   std::size_t width = 1;
   std::size_t rows = 0;
 };
 
-Agreement agreement_of(Rows rows) {
+CommonWidth commonest_width(Rows rows) {
   std::map<std::size_t, std::size_t> counts;
   for (const Row& row : rows) {
     if (row.width > 1 && row.bad_quote == nullptr) ++counts[row.width];
   }
-  Agreement best;
+  CommonWidth best;
   for (const auto& [width, count] : counts) {
     if (count >= best.rows) best = {width, count};
   }
@@ -103,9 +103,10 @@ bool has_several_columns(Rows rows) {
   return std::any_of(rows.begin(), rows.end(), [](const Row& row) { return row.cells.size() > 1; });
 }
 
-/// Whether a name stands over lines such as "1,5", where the comma need not be a delimiter.
+/// Whether a single name is followed by lines such as "1,5", where the comma need not be a
+/// delimiter.
 bool is_column_of_decimal_commas(Rows rows) {
-  return rows.size() > 1 && rows[0].width == 1 && agreement_of(rows).width == 2 &&
+  return rows.size() > 1 && rows[0].width == 1 && commonest_width(rows).width == 2 &&
          std::all_of(rows.begin() + 1, rows.end(), [](const Row& row) {
            const std::string_view line(row.begin, row.end);
            const std::string_view cell = line.substr(0, line.find_first_of("\r\n"));
@@ -117,11 +118,11 @@ char guess_delimiter(const CsvText& text, const char* start, const CsvOptions& o
                      std::vector<std::string>& warnings) {
   char best = ',';
   double best_score = 0;
-  // The comma is last and loses ties, since it is the likeliest to stand inside cells.
+  // The comma is last and loses ties, since it is the likeliest to occur inside cells.
   for (const char delimiter : {'\t', ';', '|', ','}) {
     const std::vector<Row> rows = sample_rows(text, start, delimiter);
-    const Agreement agreement = agreement_of(rows);
-    if (agreement.rows == 0) continue;
+    const CommonWidth common = commonest_width(rows);
+    if (common.rows == 0) continue;
     if (delimiter == ',' && best_score == 0 && is_column_of_decimal_commas(rows)) {
       if (!options.decimal) {
         warnings.push_back(fmt::format(
@@ -131,14 +132,14 @@ char guess_delimiter(const CsvText& text, const char* start, const CsvOptions& o
       return ';';
     }
     // Below a line that it does not split, a delimiter must split most rows alike.
-    if (rows[0].width == 1 && (agreement.rows < 2 || 2 * agreement.rows < rows.size() - 1) &&
+    if (rows[0].width == 1 && (common.rows < 2 || 2 * common.rows < rows.size() - 1) &&
         rows[0].bad_quote == nullptr) {
       const auto is_split = [](const Row& row) { return row.width > 1; };
       const auto first = std::find_if(rows.begin(), rows.end(), is_split);
-      if (agreement.rows < 2 || !std::all_of(first, rows.end(), is_split)) continue;
+      if (common.rows < 2 || !std::all_of(first, rows.end(), is_split)) continue;
     }
-    const double score = (has_several_columns(rows) ? 1 : 0.1) *
-                         static_cast<double>(agreement.rows) / static_cast<double>(rows.size());
+    const double score = (has_several_columns(rows) ? 1 : 0.1) * static_cast<double>(common.rows) /
+                         static_cast<double>(rows.size());
     if (score > best_score) {
       best = delimiter;
       best_score = score;
@@ -158,7 +159,7 @@ bool holds_values(Rows rows, std::size_t column) {
   return balance > 0;
 }
 
-/// Whether the first row is all words, with one over each column of numbers, of which there is one.
+/// Whether the first row is all text, and names each numeric column. There must be at least one.
 bool is_certain_header(Rows rows) {
   bool names_numbers = false;
   for (std::size_t i = 0; i < rows[0].cells.size(); ++i) {
@@ -170,12 +171,13 @@ bool is_certain_header(Rows rows) {
   return names_numbers;
 }
 
-/// How many of the rows stand above the header.
+/// How many of the rows come before the header.
 std::size_t count_title_rows(Rows rows) {
   if (!has_several_columns(rows)) return 0;
-  const std::size_t width = agreement_of(rows).width;
-  const std::size_t candidates = std::min(rows.size(), most_title_rows + 1);
-  // The fullest certain header before the numbers start. It may lack the name of an index column.
+  const std::size_t width = commonest_width(rows).width;
+  const std::size_t candidates = std::min(rows.size(), max_title_rows + 1);
+  // Of the certain headers before the numbers start, the one with the most filled cells. It may
+  // lack the name of an index column.
   const auto holds_value = [](std::string_view cell) { return is_value(inside_of(cell)); };
   std::optional<std::size_t> header;
   std::size_t fullest = 0;
@@ -188,7 +190,7 @@ std::size_t count_title_rows(Rows rows) {
     fullest = std::max(fullest, row.filled + (row.at(0).empty() ? 1 : 0));
   }
   if (header) return *header;
-  // Without one, only what cannot be a header: a lone cell, a comment or a block set apart.
+  // Without one, skip only what cannot be a header: a lone cell, a comment or a block set apart.
   std::size_t titles = 0;
   for (std::size_t i = 0; i + 1 < candidates; ++i) {
     const Row& row = rows[i];
@@ -299,7 +301,7 @@ CsvLayout find_layout(const CsvText& text, const CsvOptions& options) {
         text.place(first.begin), text.shown_line(first.begin));
   }
 
-  // Columns at the end that have neither a name nor values are no columns.
+  // Trailing columns with neither a name nor values are dropped.
   std::size_t count = 1;
   for (const Row& row : rows) count = std::max(count, std::min(row.cells.size(), first.width));
   if (count > max_columns) {

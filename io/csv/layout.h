@@ -10,14 +10,14 @@ namespace spool::detail::io {
 
 inline constexpr std::size_t max_columns = 1'000'000;
 
-/// Where a table lies in its text, as the options and the first rows show it.
+/// Where a table is in its text, as the options and the first rows show it.
 struct CsvLayout {
   char delimiter = ',';
   /// Distinct, and one for each cell that a row must have.
   std::vector<std::string> names;
   /// The start of the line after the header.
   const char* body = nullptr;
-  /// The cells of the first rows of the body. They choose fast paths, and never a result.
+  /// The cells of the first rows of the body. They select fast paths, and never change a result.
   std::vector<std::vector<std::string_view>> sample;
   std::vector<std::string> warnings;
 };

@@ -48,7 +48,7 @@ std::optional<char> plain_decimal(const CsvColumn& column, const CsvLayout& layo
   return decimal && options.decimal ? options.decimal : decimal;
 }
 
-/// `markers` keeps what the columns point to.
+/// `markers` owns the Markers that the columns point to.
 std::vector<CsvColumn> plan_columns(const CsvText& text, const CsvLayout& layout,
                                     const CsvOptions& options, std::deque<Markers>& markers) {
   const NameIndex index(layout.names);
@@ -79,7 +79,7 @@ std::vector<CsvColumn> plan_columns(const CsvText& text, const CsvLayout& layout
   return chosen;
 }
 
-void forget(CsvColumn& column) {
+void mark_for_rereading(CsvColumn& column) {
   column = {std::move(column.name), column.field, column.markers, column.wanted};
 }
 
@@ -111,9 +111,9 @@ Table read_table(const CsvText& text, const CsvOptions& options) {
   CsvBody body(text, layout);
   body.read(columns);
   for (CsvColumn& column : columns) {
-    const bool misfits = column.data && column.wanted == ColumnType::integer &&
-                         column.data->type == ColumnType::real;
-    if (!column.data || misfits) forget(column);
+    const bool has_wrong_type = column.data && column.wanted == ColumnType::integer &&
+                                column.data->type == ColumnType::real;
+    if (!column.data || has_wrong_type) mark_for_rereading(column);
   }
   body.read(columns);
 
@@ -125,14 +125,15 @@ Table read_table(const CsvText& text, const CsvOptions& options) {
   for (CsvColumn& column : columns) {
     decimals.push_back(marks.of(column));
     const bool depends_on_mark = !column.evidence.ambiguous.empty();
-    if (column.decimal && column.decimal != decimals.back().mark && depends_on_mark) forget(column);
+    if (column.decimal && column.decimal != decimals.back().mark && depends_on_mark)
+      mark_for_rereading(column);
   }
   body.read(columns);
 
   std::vector<ColumnPtr> data(columns.size());
   std::vector<std::vector<std::string>> column_warnings(columns.size());
   each_column([&](int64_t i, CsvColumn& column) {
-    data[i] = settle(column, text, decimals[i], column_warnings[i]);
+    data[i] = convert_column(column, text, decimals[i], column_warnings[i]);
   });
 
   std::vector<Column> result;

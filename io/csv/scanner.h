@@ -101,7 +101,7 @@ inline std::string_view inside_of(std::string_view cell) {
   return cell.starts_with('"') ? cell.substr(1, cell.size() - 2) : trim(cell);
 }
 
-/// What a cell says.
+/// A cell's text, without its outer quotes and with doubled quotes unescaped.
 inline std::string content_of(std::string_view cell) {
   const std::string_view inside = inside_of(cell);
   if (!cell.starts_with('"')) return std::string(inside);

@@ -13,7 +13,7 @@
 namespace spool::detail::io {
 namespace {
 
-/// The bytes that are worth a thread.
+/// The fewest bytes to give one thread.
 constexpr int64_t grain = 1 << 20;
 
 class StreamSource final : public Source {

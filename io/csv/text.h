@@ -13,8 +13,8 @@ namespace spool::detail::io {
 
 class Source;
 
-/// The whole of a table's text in memory, as valid UTF-8 without NULs. Its last line ends too, and
-/// `padding` more line ends follow, so that scanning needs no test for the end.
+/// The whole of a table's text in memory, as valid UTF-8 without NULs. Its last line has a line
+/// end, and `padding` more line ends follow, so that scanning needs no test for the end.
 class CsvText {
  public:
   static constexpr int64_t padding = 16;
@@ -45,7 +45,7 @@ class CsvText {
   mutable std::vector<int64_t> lines_before_block_{0};
 };
 
-/// How many lines end in the range, which `end[0]` must be readable after.
+/// How many lines end in the range. `end[0]` must be readable.
 int64_t count_line_ends(const char* begin, const char* end);
 
 }  // namespace spool::detail::io

@@ -7,8 +7,8 @@
 namespace spool::detail::io {
 namespace {
 
-/// Above this many levels a column is no set of categories, and is not checked for near twins.
-constexpr std::size_t most_compared_levels = 10'000;
+/// Above this many levels a column is not categorical, and is not checked for near duplicates.
+constexpr std::size_t max_compared_levels = 10'000;
 
 /// Whether `write_csv` put an apostrophe before it.
 bool is_protected(std::string_view cell) {
@@ -19,9 +19,10 @@ bool has_combining_accent(std::string_view text) {
   return text.find('\xCC') != std::string_view::npos;  // the first byte of U+0300 to U+033F
 }
 
-class Settler {
+class ColumnConverter {
  public:
-  Settler(CsvColumn& column, const CsvText& text, char decimal, std::vector<std::string>& warnings)
+  ColumnConverter(CsvColumn& column, const CsvText& text, char decimal,
+                  std::vector<std::string>& warnings)
       : column_(column),
         markers_(*column.markers),
         text_(text),
@@ -62,11 +63,11 @@ class Settler {
       if (ColumnPtr numbers = as_numbers()) return numbers;
     }
     ColumnPtr text = as_text();
-    text->doubt = find_doubt();
-    if (!text->doubt.empty()) {
-      warnings_.push_back(text->doubt);
-    } else if (text->levels.size() <= most_compared_levels) {
-      warn_of_near_twins();
+    text->number_error = diagnose_numbers();
+    if (!text->number_error.empty()) {
+      warnings_.push_back(text->number_error);
+    } else if (text->levels.size() <= max_compared_levels) {
+      warn_of_near_duplicates();
     }
     return text;
   }
@@ -77,8 +78,9 @@ class Settler {
   }
 
  private:
-  /// Null, unless a type was asked for.
-  ColumnPtr misfit(const Word& word) const {
+  /// Throws if the options gave the column a type. Otherwise returns null, so the next type is
+  /// tried.
+  ColumnPtr reject(const Word& word) const {
     if (!column_.wanted) return nullptr;
     fail("{}, which is not {}; correct it, list it in `na_values`, or change the `types` option",
          about(word.cell), *column_.wanted);
@@ -92,7 +94,7 @@ class Settler {
       if (markers_.among_numbers(cell)) continue;
       values.back() = parse_boolean(cell);
       if (column_.wanted && (cell == "0" || cell == "1")) values.back() = cell == "1";
-      if (!values.back()) return misfit(word);
+      if (!values.back()) return reject(word);
     }
     return make_integers(ColumnType::boolean, column_.data->size,
                          [&](int64_t row) { return values[column_.data->codes()[row]]; });
@@ -107,14 +109,14 @@ class Settler {
       const std::string_view cell = inside_of(word.cell);
       std::optional<Number>& number = values.emplace_back();
       if (markers_.among_numbers(cell)) continue;
-      if (!(number = parse_number(cell, decimal_))) return misfit(word);
+      if (!(number = parse_number(cell, decimal_))) return reject(word);
       if (markers_.matches(*number)) {
         number.reset();
         continue;
       }
       if (column_.wanted == ColumnType::integer && !number->integer) {
         const double x = number->value;
-        if (x != std::floor(x) || std::abs(x) > 0x1p53) return misfit(word);
+        if (x != std::floor(x) || std::abs(x) > 0x1p53) return reject(word);
         number = Number{x, static_cast<int64_t>(x), true};
       }
       any_present = true;
@@ -159,12 +161,13 @@ class Settler {
     return number && markers_.matches(*number);
   }
 
-  /// If half or more of the cells are numbers, bare or with a sign or one unit, what went wrong.
-  std::string find_doubt() const {
+  /// If half or more of the cells are numbers, bare or with a sign or one unit, returns a message
+  /// that says why the column is text. Otherwise returns "".
+  std::string diagnose_numbers() const {
     int64_t present = 0;
     int64_t numeric = 0;
     std::unordered_map<std::string_view, int64_t> units;
-    std::string_view stray;
+    std::string_view first_non_number;
     for (const Word& word : column_.words) {
       const std::string_view cell = inside_of(word.cell);
       if (markers_.among_numbers(cell)) continue;
@@ -174,7 +177,7 @@ class Settler {
         numeric += word.count;
         continue;
       }
-      if (stray.empty()) stray = word.cell;
+      if (first_non_number.empty()) first_non_number = word.cell;
       if (parse_any_number(cell) || is_decorated_number(cell)) {
         numeric += word.count;
       } else if (const std::string_view unit = unit_of(cell); !unit.empty()) {
@@ -184,17 +187,17 @@ class Settler {
     // One unit for all, so that "1st" and "2nd" stay words.
     const int64_t with_unit = units.size() == 1 ? units.begin()->second : 0;
     const bool is_unit_common = with_unit > 1 && numeric + with_unit == present;
-    if (stray.empty() || (2 * numeric < present && !is_unit_common)) return "";
+    if (first_non_number.empty() || (2 * numeric < present && !is_unit_common)) return "";
     return fmt::format(
         "{}, so it is text although it looks like numbers; {}, or make the column text in the "
         "`types` option",
-        about(stray),
-        parse_any_number(inside_of(stray))
+        about(first_non_number),
+        parse_any_number(inside_of(first_non_number))
             ? "use one decimal mark and name it in the `decimal` option"
             : "write bare numbers, list the value in the `na_values` option");
   }
 
-  void warn_of_near_twins() const {
+  void warn_of_near_duplicates() const {
     std::unordered_map<std::string, std::string> first_spelling;
     for (const Word& word : column_.words) {
       const std::string content = content_of(word.cell);
@@ -263,22 +266,23 @@ DecimalMarks::Choice DecimalMarks::of(const CsvColumn& column) const {
   if (has_points_ && !has_commas_) return {'.'};
   if (has_commas_ && !has_points_)
     return {',', is_with_point && delimiter_ == ',' ? ambiguous : ""};
-  // Only the delimiter is left: semicolons are at home where the comma is the decimal mark.
+  // Only the delimiter is left: semicolons are usual where the comma is the decimal mark.
   if (is_with_point) return {'.', has_commas_ || delimiter_ == ';' ? ambiguous : ""};
   return {delimiter_ == ';' ? ',' : '.', ambiguous};
 }
 
-ColumnPtr settle(CsvColumn& column, const CsvText& text, DecimalMarks::Choice decimal,
-                 std::vector<std::string>& warnings) {
-  Settler settler(column, text, decimal.mark, warnings);
-  ColumnPtr data = column.decimal ? settler.from_numbers() : settler.from_words();
-  if (data->type != ColumnType::text && !decimal.doubtful.empty()) {
-    warnings.push_back(fmt::format("{}, read as {}; set the `decimal` option to say which is meant",
-                                   settler.about(decimal.doubtful),
-                                   parse_number(inside_of(decimal.doubtful), decimal.mark)->value));
+ColumnPtr convert_column(CsvColumn& column, const CsvText& text, DecimalMarks::Choice decimal,
+                         std::vector<std::string>& warnings) {
+  ColumnConverter converter(column, text, decimal.mark, warnings);
+  ColumnPtr data = column.decimal ? converter.from_numbers() : converter.from_words();
+  if (data->type != ColumnType::text && !decimal.ambiguous_cell.empty()) {
+    warnings.push_back(
+        fmt::format("{}, read as {}; set the `decimal` option to say which is meant",
+                    converter.about(decimal.ambiguous_cell),
+                    parse_number(inside_of(decimal.ambiguous_cell), decimal.mark)->value));
   }
   if (data->type == ColumnType::integer && !column.wanted && !column.leading_zero.empty()) {
-    warnings.push_back(settler.about(column.leading_zero) +
+    warnings.push_back(converter.about(column.leading_zero) +
                        ", read as a number without its leading zero; make the column text in the "
                        "`types` option to keep it");
   }

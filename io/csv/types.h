@@ -1,6 +1,6 @@
 #pragma once
 
-// From the cells of a whole column to its type and values.
+// Infers a column's type from all its cells, and converts them.
 
 #include <spool/io/csv/cells.h>
 
@@ -20,7 +20,7 @@ class DecimalMarks {
   struct Choice {
     char mark;
     /// A cell that might have been meant the other way, if any.
-    std::string_view doubtful = {};
+    std::string_view ambiguous_cell = {};
   };
   Choice of(const CsvColumn& column) const;
 
@@ -32,7 +32,7 @@ class DecimalMarks {
 };
 
 /// The column with its final type. It refuses a value that a wanted type cannot hold.
-ColumnPtr settle(CsvColumn& column, const CsvText& text, DecimalMarks::Choice decimal,
-                 std::vector<std::string>& warnings);
+ColumnPtr convert_column(CsvColumn& column, const CsvText& text, DecimalMarks::Choice decimal,
+                         std::vector<std::string>& warnings);
 
 }  // namespace spool::detail::io

@@ -7,7 +7,7 @@
 namespace spool::detail::io {
 namespace {
 
-/// Those that many formats share, such as .bin, .ckpt, .dat and .params, promise nothing.
+/// Extensions that many formats share, such as .bin, .ckpt, .dat and .params, are not listed.
 constexpr std::string_view well_known[] = {
     // Tensors and models
     ".safetensors", ".npy", ".npz", ".pt", ".pth", ".pkl", ".pickle", ".joblib", ".h5", ".hdf",

@@ -22,8 +22,8 @@ std::string folder_of(const std::string& path) {
 
 /// A rename would replace a link, where a plain write goes through it.
 std::string follow_links(std::string path) {
-  constexpr int most_links = 40;
-  for (int i = 0; i < most_links; ++i) {
+  constexpr int max_links = 40;
+  for (int i = 0; i < max_links; ++i) {
     std::string link(PATH_MAX, '\0');
     const ssize_t length = ::readlink(path.c_str(), link.data(), link.size());
     if (length <= 0) break;
@@ -54,11 +54,11 @@ AtomicFile::AtomicFile(const std::string& path)
   }
   if (exists ? ::access(path.c_str(), W_OK) != 0 : errno != ENOENT) refuse();
 
-  static std::atomic<uint64_t> drafts{0};
+  static std::atomic<uint64_t> temp_count{0};
   const mode_t mode = exists ? old.st_mode & 0777 : 0666;
   while (descriptor_ < 0) {
-    draft_ = fmt::format("{}.spool-{}-{}.tmp", folder_, ::getpid(), drafts++);
-    descriptor_ = ::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    temp_path_ = fmt::format("{}.spool-{}-{}.tmp", folder_, ::getpid(), temp_count++);
+    descriptor_ = ::open(temp_path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (descriptor_ < 0 && errno != EEXIST) refuse();
   }
   // The umask may have narrowed the old file's permissions.
@@ -67,13 +67,13 @@ AtomicFile::AtomicFile(const std::string& path)
 
 AtomicFile::~AtomicFile() {
   ::close(descriptor_);
-  if (!draft_.empty()) ::unlink(draft_.c_str());
+  if (!temp_path_.empty()) ::unlink(temp_path_.c_str());
 }
 
 void AtomicFile::commit() {
-  if (::fsync(descriptor_) != 0 || std::rename(draft_.c_str(), target_.c_str()) != 0) refuse();
-  draft_.clear();
-  // The new name lasts through a power cut only once the folder is flushed too.
+  if (::fsync(descriptor_) != 0 || std::rename(temp_path_.c_str(), target_.c_str()) != 0) refuse();
+  temp_path_.clear();
+  // The new name survives a power failure only once the folder is flushed too.
   const int folder = ::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0) return;
   const int error = ::fsync(folder) == 0 ? 0 : errno;

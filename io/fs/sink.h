@@ -16,7 +16,7 @@ class Sink {
   Sink& operator=(const Sink&) = delete;
   virtual ~Sink() = default;
 
-  /// What messages start with.
+  /// The prefix of error messages.
   const std::string& name() const { return name_; }
   int64_t position() const { return position_; }
   int64_t size() const { return size_; }
@@ -43,7 +43,7 @@ class MemorySink final : public Sink {
   std::string bytes_;
 };
 
-/// Writes beside `path` under another name. Unless `commit` succeeds, the old file stays.
+/// Writes a temporary file in the folder of `path`. Unless `commit` succeeds, the old file stays.
 class AtomicFile final : public Sink {
  public:
   explicit AtomicFile(const std::string& path);
@@ -58,7 +58,7 @@ class AtomicFile final : public Sink {
 
   std::string target_;
   std::string folder_;
-  std::string draft_;
+  std::string temp_path_;
   int descriptor_ = -1;
 };
 

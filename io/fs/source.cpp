@@ -15,10 +15,11 @@
 namespace spool::detail::io {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "the formats are read as they lie");
+static_assert(std::endian::native == std::endian::little,
+              "the formats are read without swapping bytes");
 
 /// System calls and zlib take 32-bit counts.
-constexpr int64_t largest_read = int64_t{1} << 30;
+constexpr int64_t max_read_bytes = int64_t{1} << 30;
 
 class GzipSource final : public Source {
  public:
@@ -42,7 +43,7 @@ class GzipSource final : public Source {
       }
       if (between_members_) {
         if (stream_.avail_in == 0) break;
-        // Tapes and block devices pad a file with zeros, which gzip itself passes over.
+        // Tapes and block devices pad a file with zeros, which gzip itself skips.
         if (*stream_.next_in == 0) {
           ++stream_.next_in;
           --stream_.avail_in;
@@ -83,7 +84,7 @@ int64_t Source::read_up_to(void* target, int64_t count) {
   int64_t done = 0;
   while (done < count) {
     const int64_t got =
-        read_some(static_cast<char*>(target) + done, std::min(count - done, largest_read));
+        read_some(static_cast<char*>(target) + done, std::min(count - done, max_read_bytes));
     if (got == 0) break;
     done += got;
   }
@@ -138,7 +139,7 @@ int64_t FileSource::read_at(int64_t offset, void* target, int64_t count) const {
   int64_t done = 0;
   while (done < count) {
     const int64_t got = ::pread(file_.descriptor, static_cast<char*>(target) + done,
-                                std::min(count - done, largest_read), offset + done);
+                                std::min(count - done, max_read_bytes), offset + done);
     if (got == 0) break;
     if (got < 0 && errno != EINTR) fail("{}: cannot read it: {}", name(), std::strerror(errno));
     done += std::max<int64_t>(got, 0);

@@ -25,9 +25,9 @@ class Source {
   Source& operator=(const Source&) = delete;
   virtual ~Source() = default;
 
-  /// What messages start with.
+  /// The prefix of error messages.
   const std::string& name() const { return name_; }
-  /// An upper bound, to check a size against before memory is taken for it.
+  /// An upper bound, to check a size against before allocating.
   int64_t remaining() const { return remaining_; }
 
   /// Reads fewer than `count` bytes only at the end.
@@ -90,7 +90,7 @@ class FileSource final : public Source {
 };
 
 inline bool is_gzip(std::string_view start) { return start.starts_with("\x1F\x8B"); }
-/// What `compressed`, which must outlive the result, holds.
+/// The decompressed bytes of `compressed`, which must outlive the result.
 std::unique_ptr<Source> gunzip(Source& compressed);
 
 }  // namespace spool::detail::io

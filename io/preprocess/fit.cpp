@@ -104,7 +104,7 @@ void check_level_count(const Column& column, std::size_t count, int64_t max_leve
 
 void fit_levels(FittedColumn& fitted, const Column& column, const ColumnImpute& rule,
                 const PreprocessorOptions& options) {
-  refuse_doubt(op, column);
+  check_not_malformed_numbers(op, column);
   check_level_count(column, data_of(column).levels.size(), options.max_levels);
   fitted.categorical = options.categorical;
   std::vector<std::string>& levels = fitted.levels = data_of(column).levels;
@@ -147,12 +147,12 @@ FittedColumn fit_feature(const Column& column, const ColumnImpute* own_rule,
     rule = {};
   }
   FittedColumn fitted{column.name(), column.type(), column.missing_count()};
-  const bool keeps_gaps = rule.impute == Impute::mean || rule.impute == Impute::median;
+  const bool keeps_missing = rule.impute == Impute::mean || rule.impute == Impute::median;
   if (!column.is_numeric()) {
     fit_levels(fitted, column, rule, options);
-  } else if (column.type() == ColumnType::boolean && fitted.missing > 0 && keeps_gaps &&
+  } else if (column.type() == ColumnType::boolean && fitted.missing > 0 && keeps_missing &&
              own_rule == nullptr) {
-    // To pandas, booleans with gaps are categories.
+    // To pandas, booleans with missing values are categories.
     fitted.categorical = options.categorical;
     fitted.levels = levels_of_numbers(column, 2);
   } else {
@@ -253,8 +253,8 @@ LoadedCsv load_table(Table table, const LoadCsvOptions& options) {
 
 }  // namespace
 
-void detail::io::refuse_doubt(const char* op, const Column& column) {
-  if (!data_of(column).doubt.empty()) fail("{}: {}", op, data_of(column).doubt);
+void detail::io::check_not_malformed_numbers(const char* op, const Column& column) {
+  if (!data_of(column).number_error.empty()) fail("{}: {}", op, data_of(column).number_error);
 }
 
 Preprocessor detail::preprocessor_of(std::shared_ptr<Fitted> fitted) {

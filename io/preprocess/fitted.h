@@ -1,6 +1,6 @@
 #pragma once
 
-// What is behind a Preprocessor.
+// The fitted state of a Preprocessor.
 
 #include <spool/io/preprocess/preprocessor.h>
 
@@ -16,7 +16,7 @@ namespace spool::detail {
 struct FittedColumn {
   std::string name;
   ColumnType type = ColumnType::real;
-  /// In the fitted rows.
+  /// The count of missing values in the fitted rows.
   int64_t missing = 0;
   bool has_indicator = false;
 
@@ -27,7 +27,8 @@ struct FittedColumn {
 
   std::optional<Categorical> categorical = {};
   std::vector<std::string> levels = {};
-  /// The level that stands in for missing. Unset, missing is a level of its own, after the others.
+  /// The level that replaces a missing value. Unset, missing is a level of its own, after the
+  /// others.
   std::optional<int32_t> fill_level = {};
 
   /// How many features it makes, apart from its indicator.
@@ -52,7 +53,7 @@ struct Fitted {
 namespace io {
 
 /// Refuses a text column that looks like numbers which could not be read.
-void refuse_doubt(const char* op, const Column& column);
+void check_not_malformed_numbers(const char* op, const Column& column);
 
 }  // namespace io
 }  // namespace spool::detail

@@ -21,7 +21,7 @@ struct Fitted;
 Preprocessor preprocessor_of(std::shared_ptr<Fitted> fitted);
 }  // namespace detail
 
-/// What stands in for a missing value. Under `mean` and `median`, missing text is a level.
+/// What replaces a missing value. Under `mean` and `median`, missing text is a level.
 enum class Impute : uint8_t { mean, median, most_frequent, constant };
 
 /// How a text column becomes numbers: a feature for each level, or one feature of level numbers.
@@ -36,7 +36,7 @@ struct ColumnImpute {
 
 /// The defaults give what pandas' `get_dummies(dummy_na=True)` and then `fillna(mean)` give.
 struct PreprocessorOptions {
-  /// The column to predict, which is no feature. Rows that lack it are left out of the fit.
+  /// The column to predict, which is not a feature. Rows that lack it are left out of the fit.
   std::string target = {};
   Impute impute = Impute::mean;
   /// For `Impute::constant`: a number fills the numeric columns, and a text the text ones.
@@ -70,9 +70,9 @@ class Preprocessor {
   std::vector<std::string> feature_names() const;
   /// The name of each class. It is empty for a target of numbers.
   std::vector<std::string> class_names() const;
-  /// How many rows the fit left out for want of a target.
+  /// How many rows the fit left out because they had no target.
   int64_t dropped_rows() const;
-  /// A row for each fitted column: column, type, missing, fill (what stands in), features.
+  /// A row for each fitted column: column, type, missing, fill (the imputed value), features.
   Table describe() const;
   /// Those of the fitted table, of the fit and of the latest `transform`.
   std::vector<std::string> warnings() const;
@@ -96,7 +96,7 @@ std::ostream& operator<<(std::ostream& stream, const Preprocessor& preprocessor)
 struct LoadCsvOptions {
   /// The column to predict. Without one, `y` is undefined.
   std::string target = {};
-  /// Columns that are no features, such as identifiers.
+  /// Columns that are not features, such as identifiers.
   std::vector<std::string> drop = {};
   CsvOptions csv = {};
   PreprocessorOptions preprocess = {};

@@ -83,9 +83,9 @@ struct Input {
     }
   }
 
-  /// Text can stand where numbers were fitted only if all of it is markers such as "?".
+  /// A column that was fitted as numbers may now be text only if all of it is markers such as "?".
   void read_as_numbers(const char* op) {
-    refuse_doubt(op, column);
+    check_not_malformed_numbers(op, column);
     for (const std::string& level : data_of(column).levels) {
       if (is_marker_among_numbers(level)) continue;
       fail(

@@ -88,7 +88,7 @@ std::optional<bool> parse_boolean(std::string_view text) {
   return {};
 }
 
-bool is_usual_marker(std::string_view text) {
+bool is_default_marker(std::string_view text) {
   // Not in every case: Na is sodium, and Nan a name.
   constexpr std::string_view markers[] = {"",    "NA",   "N/A",  "n/a",  "NaN",
                                           "nan", "null", "NULL", "#N/A", "<NA>"};

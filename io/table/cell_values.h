@@ -1,6 +1,6 @@
 #pragma once
 
-// What the text of one cell can mean. Nothing here depends on the process's locale.
+// Parses the text of one cell. Nothing here depends on the process's locale.
 
 #include <cstdint>
 #include <optional>
@@ -31,8 +31,8 @@ std::optional<Number> parse_any_number(std::string_view text);
 std::optional<bool> parse_boolean(std::string_view text);
 
 /// A marker that means missing in any column, such as NA.
-bool is_usual_marker(std::string_view text);
-/// One that means missing among numbers, such as "?" or "None". The usual ones do too.
+bool is_default_marker(std::string_view text);
+/// One that means missing among numbers, such as "?" or "None". The default markers do too.
 bool is_marker_among_numbers(std::string_view text);
 
 /// A number with a currency sign, a per cent sign, brackets or a minus sign after it.

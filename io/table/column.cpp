@@ -26,9 +26,10 @@ int64_t checked_row(const Column& column, int64_t row) {
 
 const ColumnData& numeric(const char* op, const Column& column) {
   if (column.is_numeric()) return data_of(column);
-  const std::string& doubt = data_of(column).doubt;
+  const std::string& number_error = data_of(column).number_error;
   fail("{}: column {} is text, not numbers; {}", op, shown(column.name()),
-       doubt.empty() ? "see its categories(), or encode it with a Preprocessor" : doubt);
+       number_error.empty() ? "see its categories(), or encode it with a Preprocessor"
+                            : number_error);
 }
 
 const ColumnData& textual(const char* op, const Column& column) {
@@ -215,7 +216,7 @@ Column Column::fillna(const FillValue& value) const {
     ColumnPtr filled = make_text(levels, size(), [&](int64_t row) {
       return old.is_missing(row) ? static_cast<int32_t>(levels.size() - 1) : old.codes()[row];
     });
-    filled->doubt = old.doubt;
+    filled->number_error = old.number_error;
     return {name_, std::move(filled)};
   }
   const double fill = value.number;

@@ -95,7 +95,7 @@ Column take_rows(const Column& column, std::span<const int64_t> rows) {
   const int64_t size = std::ssize(rows);
   if (old.type == ColumnType::text) {
     ColumnPtr taken = make_text(old.levels, size, [&](int64_t i) { return old.codes()[rows[i]]; });
-    taken->doubt = old.doubt;
+    taken->number_error = old.number_error;
     return column_of(column.name(), std::move(taken));
   }
   auto taken = std::make_shared<ColumnData>(old.type, size);

@@ -1,6 +1,6 @@
 #pragma once
 
-// What is behind a Column.
+// The storage of a Column.
 
 #include <spool/io/buffer.h>
 #include <spool/io/table/column.h>
@@ -32,7 +32,7 @@ struct ColumnData {
   /// Of a text column: sorted, distinct and all in use.
   std::vector<std::string> levels;
   /// Why a text column looks like numbers that could not be read, or else empty.
-  std::string doubt;
+  std::string number_error;
 
   int64_t value_size() const { return type == ColumnType::text ? 4 : 8; }
   /// NaN is missing.

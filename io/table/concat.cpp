@@ -34,12 +34,12 @@ Column join_rows(const std::vector<Column>& parts) {
   std::vector<int64_t> starts{0};
   std::vector<int32_t> first_codes;
   std::vector<std::string> levels;
-  std::string doubt;
+  std::string number_error;
   for (const Column& part : parts) {
     starts.push_back(starts.back() + part.size());
     first_codes.push_back(static_cast<int32_t>(levels.size()));
     levels.insert(levels.end(), data_of(part).levels.begin(), data_of(part).levels.end());
-    if (doubt.empty()) doubt = data_of(part).doubt;
+    if (number_error.empty()) number_error = data_of(part).number_error;
   }
   // Turns `value_at(data, row in the part, part)` into a function of the row in the whole.
   const auto across = [&](auto missing, auto value_at) {
@@ -57,7 +57,7 @@ Column join_rows(const std::vector<Column>& parts) {
       return first_codes[part] + data.codes()[row];
     };
     joined = make_text(levels, starts.back(), across(detail::missing_code, code));
-    joined->doubt = doubt;
+    joined->number_error = number_error;
   } else if (type == ColumnType::real) {
     const auto real = [](const ColumnData& data, int64_t row, int64_t) { return data.number(row); };
     joined = make_reals(starts.back(), across(double{NAN}, real));

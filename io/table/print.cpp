@@ -10,16 +10,16 @@ namespace spool {
 namespace {
 
 constexpr std::size_t longest_cell = 32;
-constexpr int64_t most_columns = 20;
+constexpr int64_t max_printed_columns = 20;
 /// Stands for the rows or columns that are left out.
 constexpr int64_t gap = -1;
 
-std::vector<int64_t> positions_shown(int64_t count, int64_t most) {
+std::vector<int64_t> positions_shown(int64_t count, int64_t max_count) {
   std::vector<int64_t> positions;
   for (int64_t i = 0; i < count; ++i) {
-    if (count > most && i == (most + 1) / 2) {
+    if (count > max_count && i == (max_count + 1) / 2) {
       positions.push_back(gap);
-      i = count - most / 2 - 1;
+      i = count - max_count / 2 - 1;
     } else {
       positions.push_back(i);
     }
@@ -27,7 +27,7 @@ std::vector<int64_t> positions_shown(int64_t count, int64_t most) {
   return positions;
 }
 
-/// In the cells of a terminal: fmt knows which characters take two when it pads.
+/// The width in terminal cells. fmt knows which characters are double-width when it pads.
 std::size_t width_of(const std::string& text) {
   const std::size_t room = 2 * text.size() + 1;
   return room - (fmt::format("{:{}}", text, room).size() - text.size());
@@ -50,7 +50,7 @@ std::string to_string(const Table& table, int64_t max_rows) {
       positions_shown(table.num_rows(), std::max<int64_t>(max_rows, 0));
   const std::vector<Column> columns = table.columns();
   std::vector<std::string> lines(rows.size() + 1);
-  for (const int64_t position : positions_shown(table.num_columns(), most_columns)) {
+  for (const int64_t position : positions_shown(table.num_columns(), max_printed_columns)) {
     std::vector<std::string> cells(lines.size(), "...");
     if (position != gap) {
       cells[0] = detail::io::one_line(columns[position].name(), longest_cell);

@@ -232,9 +232,9 @@ Table Table::describe() const {
 Tensor Table::to_tensor(const TensorOptions& options) const {
   for (const Column& column : columns_) {
     if (column.is_numeric()) continue;
-    const std::string& doubt = data_of(column).doubt;
+    const std::string& number_error = data_of(column).number_error;
     fail("to_tensor: column {} is text; {}", shown(column.name()),
-         doubt.empty() ? "drop it, or encode the table with a Preprocessor" : doubt);
+         number_error.empty() ? "drop it, or encode the table with a Preprocessor" : number_error);
   }
   const DType dtype = options.dtype.value_or(float32);
   Tensor matrix = detail::allocate("to_tensor", {num_rows(), num_columns()}, dtype, Device::cpu());

@@ -34,7 +34,7 @@ class Table {
   std::vector<Column> columns() const { return columns_; }
   bool contains(const std::string& name) const;
   Column operator[](const std::string& name) const;
-  /// What the reader doubted or skipped, each with its line, value and remedy.
+  /// What the reader found ambiguous or skipped, each with its line, value and remedy.
   std::vector<std::string> warnings() const { return warnings_; }
 
   /// These columns, in this order.

@@ -18,7 +18,7 @@ namespace {
 
 constexpr int64_t state_version = 1;
 
-/// A seed for the `index`th thing that `seed` governs, by SplitMix64.
+/// The `index`th child seed of `seed`, by SplitMix64.
 uint64_t derive_seed(uint64_t seed, int64_t index) {
   uint64_t bits = seed + 0x9E3779B97F4A7C15 * (static_cast<uint64_t>(index) + 1);
   bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
@@ -67,14 +67,14 @@ class Prefetcher {
     changed_.notify_all();
   }
 
-  bool wait_for_room(int64_t depth) {
+  bool wait_for_space(int64_t depth) {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return stopping_ || std::ssize(ready_) < depth; });
     return !stopping_;
   }
 
   void work(const Maker& make, int64_t first, int64_t last, int64_t depth) {
-    for (int64_t position = first; position < last && wait_for_room(depth); ++position) {
+    for (int64_t position = first; position < last && wait_for_space(depth); ++position) {
       Outcome batch = outcome_of(make, position);
       update([&] { ready_.push_back(std::move(batch)); });
     }
@@ -107,8 +107,8 @@ struct Batches::State {
   }
 
   int64_t size() const {
-    const bool has_rest = !options.drop_last && samples % options.batch_size != 0;
-    return samples / options.batch_size + (has_rest ? 1 : 0);
+    const bool has_remainder = !options.drop_last && samples % options.batch_size != 0;
+    return samples / options.batch_size + (has_remainder ? 1 : 0);
   }
 
   void move_to(int64_t new_epoch, int64_t new_position) {
@@ -145,14 +145,14 @@ struct Batches::State {
     const int64_t start = batch_position * options.batch_size;
     const int64_t count = std::min(options.batch_size, samples - start);
     const auto edge = [&](int64_t i) { return count / shards * i + std::min(i, count % shards); };
-    if (shard < count) return make_run(start + edge(shard), edge(shard + 1) - edge(shard));
+    if (shard < count) return make_slice(start + edge(shard), edge(shard + 1) - edge(shard));
     // An empty shard still has the shapes and dtypes of a sample.
-    std::vector<Tensor> batch = make_run(start, 1);
+    std::vector<Tensor> batch = make_slice(start, 1);
     for (Tensor& field : batch) field = field.narrow(0, 0, 0);
     return batch;
   }
 
-  std::vector<Tensor> make_run(int64_t start, int64_t count) const {
+  std::vector<Tensor> make_slice(int64_t start, int64_t count) const {
     const Tensor indices = options.shuffle
                                ? order.narrow(0, start, count)
                                : arange(start, start + count, {.device = Device::cpu()});
@@ -170,9 +170,9 @@ struct Batches::State {
       order = randperm(samples, generator, {.device = Device::cpu()});
     }
     if (options.prefetch > 0 && !prefetcher) {
-      const auto maker = [this, recording = is_grad_enabled(),
+      const auto maker = [this, grad_enabled = is_grad_enabled(),
                           device = default_device()](int64_t batch_position) {
-        const GradMode mode(recording);
+        const GradMode mode(grad_enabled);
         const DeviceScope scope(device);
         return make(batch_position);
       };
@@ -193,7 +193,7 @@ struct Batches::State {
 
   uint64_t seed = 0;
   int64_t epoch = 0;
-  /// The batches of this epoch that were handed out, or that threw.
+  /// The batches of this epoch that were returned, or that threw.
   int64_t position = 0;
   /// Whether the next loop finishes this epoch rather than starting another.
   bool resuming = false;
@@ -244,7 +244,7 @@ bool Batches::take(Tensor* batch) {
   return true;
 }
 
-void Batches::take_endlessly(Tensor* batch) {
+void Batches::take_across_epochs(Tensor* batch) {
   if (size() == 0) {
     fail("DataLoader: {} samples make no batch of {}", state_->samples, state_->options.batch_size);
   }

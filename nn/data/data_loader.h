@@ -23,7 +23,7 @@ struct DataLoaderOptions {
   bool drop_last = false;
   /// Unset, it is drawn from the default generator, unless the loader reads tensors in order.
   std::optional<uint64_t> seed = {};
-  /// How many batches a thread makes ahead. With 0 there is no thread.
+  /// How many batches a background thread loads ahead. With 0 there is no thread.
   int64_t prefetch = 0;
 };
 
@@ -40,11 +40,11 @@ class Batches {
 
   /// The batches in an epoch.
   int64_t size() const;
-  /// The epoch under way, from 0.
+  /// The current epoch, from 0.
   int64_t epoch() const;
-  /// The seed and the position after the last batch that was handed out.
+  /// The seed and the position after the last batch that was returned.
   TensorMap state_dict() const;
-  /// Makes the next loop, or `next`, go on from there. If it throws, nothing has changed.
+  /// Makes the next loop, or `next`, resume from there. If it throws, nothing has changed.
   void load_state_dict(const TensorMap& state);
 
  protected:
@@ -53,12 +53,12 @@ class Batches {
   Batches(std::vector<Tensor> tensors, const nn::DataLoaderOptions& options);
   Batches(int64_t samples, Getter get, const nn::DataLoaderOptions& options);
 
-  /// Cuts every batch into `shards` runs, the longer ones first, and makes only that of `shard`.
+  /// Splits every batch into `shards` slices, the longer ones first, and loads only slice `shard`.
   void keep_shard(int64_t shard, int64_t shards);
   void begin_epoch();
   /// Fills `batch`, or ends the epoch and returns false. A batch that throws counts as taken.
   bool take(Tensor* batch);
-  void take_endlessly(Tensor* batch);
+  void take_across_epochs(Tensor* batch);
 
  private:
   struct State;
@@ -66,18 +66,18 @@ class Batches {
 };
 
 template <class Dataset>
-concept DrawingDataset = requires(Dataset& dataset, Generator& generator) {
+concept TakesGenerator = requires(Dataset& dataset, Generator& generator) {
   dataset.get(int64_t{}, generator);
 };
 
 template <class Dataset>
-concept HasSamples = DrawingDataset<Dataset> || requires(Dataset& dataset) {
+concept HasSamples = TakesGenerator<Dataset> || requires(Dataset& dataset) {
   dataset.get(int64_t{});
 };
 
 template <HasSamples Dataset>
 auto sample_of(Dataset& dataset, int64_t index) {
-  if constexpr (DrawingDataset<Dataset>) {
+  if constexpr (TakesGenerator<Dataset>) {
     return dataset.get(index, default_generator());
   } else {
     return dataset.get(index);
@@ -90,7 +90,7 @@ namespace spool::nn {
 
 /// A type with `size()` and `get(index)` or `get(index, Generator&)`, which returns an array, pair
 /// or tuple of tensors. Inside `get` the default generator, which is also the one that is passed,
-/// is seeded for that sample and epoch, so random changes repeat and resume exactly.
+/// is seeded for that sample and epoch, so random augmentations repeat and resume exactly.
 template <class D>
 concept Dataset = detail::HasSamples<D> && requires(D& dataset) {
   dataset.size();
@@ -123,10 +123,10 @@ class DataLoader : public detail::Batches {
             },
             options) {}
 
-  /// The next batch, running on from one epoch into another.
+  /// The next batch, continuing into the next epoch when one ends.
   Batch next() {
     Batch batch;
-    take_endlessly(batch.data());
+    take_across_epochs(batch.data());
     return batch;
   }
 

@@ -13,12 +13,12 @@ namespace spool::detail {
 
 class Schedule;
 
-/// What an optimiser's options come to at one step.
-struct Recipe {
+/// The kernel arguments and state names that an optimiser's options give at one step.
+struct StepPlan {
   kernel::OptimizerStep kernel;
   /// The names of the kernel's states, in its order.
   std::array<const char*, kernel::OptimizerStep::max_states> state_names = {};
-  /// What every element of a new state holds.
+  /// The initial value of every element of a new state.
   double initial_state = 0;
 };
 
@@ -44,20 +44,20 @@ class OptimizerCore : public std::enable_shared_from_this<OptimizerCore> {
   /// A group's options as numbers, the learning rate first.
   virtual std::vector<double> settings(size_t group) const = 0;
   virtual void set_settings(size_t group, const std::vector<double>& values) = 0;
-  virtual Recipe recipe_from(const std::vector<double>& settings) const = 0;
-  virtual Recipe recipe(size_t group, int64_t step) const = 0;
+  virtual StepPlan plan_from(const std::vector<double>& settings) const = 0;
+  virtual StepPlan step_plan(size_t group, int64_t step) const = 0;
 
   /// Adds the group whose options were added last.
   void add_group(const std::vector<Tensor>& parameters);
   size_t checked_group(size_t group) const;
 
   std::vector<Group> groups;
-  /// Those that set its rates, oldest first.
+  /// The schedules that set its learning rates, oldest first.
   std::vector<Schedule*> schedules;
 };
 
-/// A dense copy of `x` in `dtype`, with the device and axis order of `model`.
-Tensor copied_like(const char* op, const Tensor& x, const Tensor& model, DType dtype);
+/// A dense copy of `x` in `dtype`, with the device and axis order of `like`.
+Tensor copied_like(const char* op, const Tensor& x, const Tensor& like, DType dtype);
 
 /// Throws if the gradient of `parameter` is one that a DataParallel has yet to sum over the ranks.
 void check_gradient_is_complete(const char* op, const Tensor& parameter);

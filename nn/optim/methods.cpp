@@ -1,4 +1,4 @@
-// What is particular to each optimiser: its options, and the kernel that they come to.
+// What is particular to each optimiser: its options, and the kernel arguments that they give.
 
 #include <spool/nn/optim/core.h>
 #include <spool/nn/optim/optim.h>
@@ -74,7 +74,7 @@ Description describe(Options& o) {
 
 // `step` counts from 1.
 
-Recipe recipe_for(const SGDOptions& options, int64_t step) {
+StepPlan plan_for(const SGDOptions& options, int64_t step) {
   return {{.method = options.momentum != 0 ? Method::sgd_momentum : Method::sgd,
            .nesterov = options.nesterov,
            .lr = options.lr,
@@ -84,7 +84,7 @@ Recipe recipe_for(const SGDOptions& options, int64_t step) {
           {"momentum_buffer"}};
 }
 
-Recipe recipe_for(const AdagradOptions& options, int64_t step) {
+StepPlan plan_for(const AdagradOptions& options, int64_t step) {
   return {{.method = Method::adagrad,
            .lr = options.lr / (1 + static_cast<double>(step - 1) * options.lr_decay),
            .weight_decay = options.weight_decay,
@@ -93,7 +93,7 @@ Recipe recipe_for(const AdagradOptions& options, int64_t step) {
           options.initial_accumulator_value};
 }
 
-Recipe recipe_for(const RMSpropOptions& options, int64_t /*step*/) {
+StepPlan plan_for(const RMSpropOptions& options, int64_t /*step*/) {
   const Method uncentered = options.momentum != 0 ? Method::rmsprop_momentum : Method::rmsprop;
   return {{.method = options.centered ? Method::rmsprop_centered : uncentered,
            .lr = options.lr,
@@ -104,7 +104,7 @@ Recipe recipe_for(const RMSpropOptions& options, int64_t /*step*/) {
           {"square_avg", "momentum_buffer", "grad_avg"}};
 }
 
-Recipe recipe_for(const AdadeltaOptions& options, int64_t /*step*/) {
+StepPlan plan_for(const AdadeltaOptions& options, int64_t /*step*/) {
   return {{.method = Method::adadelta,
            .lr = options.lr,
            .weight_decay = options.weight_decay,
@@ -114,7 +114,7 @@ Recipe recipe_for(const AdadeltaOptions& options, int64_t /*step*/) {
 }
 
 template <AdamLike Options>
-Recipe recipe_for(const Options& options, int64_t step) {
+StepPlan plan_for(const Options& options, int64_t step) {
   constexpr bool is_decoupled = std::is_same_v<Options, AdamWOptions>;
   const auto [beta1, beta2] = options.betas;
   return {{.method = options.amsgrad ? Method::amsgrad : Method::adam,
@@ -172,10 +172,10 @@ Options from_settings(const std::vector<double>& values) {
   return checked(options);
 }
 
-/// `options` with those that are named in their place. A structured binding fails to compile if the
-/// two structs differ in length.
+/// `options`, with the fields that are set in `named` replaced. A structured binding fails to
+/// compile if the two structs differ in length.
 template <class Options>
-Options overridden(Options options, const SomeOptions<Options>& named) {
+Options overridden(Options options, const PartialOptions<Options>& named) {
   const auto fields = [](auto& all) {
     if constexpr (std::is_same_v<Options, AdadeltaOptions>) {
       auto& [a, b, c, d] = all;
@@ -215,11 +215,11 @@ struct Core final : OptimizerCore {
   void set_settings(size_t group, const std::vector<double>& values) override {
     options[group] = from_settings<Options>(values);
   }
-  Recipe recipe_from(const std::vector<double>& values) const override {
-    return recipe_for(from_settings<Options>(values), 1);
+  StepPlan plan_from(const std::vector<double>& values) const override {
+    return plan_for(from_settings<Options>(values), 1);
   }
-  Recipe recipe(size_t group, int64_t step) const override {
-    return recipe_for(options[group], step);
+  StepPlan step_plan(size_t group, int64_t step) const override {
+    return plan_for(options[group], step);
   }
 
   /// The constructor's, which a later group inherits.
@@ -243,7 +243,7 @@ OptimizerWith<Options>::OptimizerWith(const std::vector<Tensor>& parameters, con
 
 template <class Options>
 void OptimizerWith<Options>::add_param_group(const std::vector<Tensor>& parameters,
-                                             const SomeOptions<Options>& named) {
+                                             const PartialOptions<Options>& named) {
   add_group(parameters, overridden(typed<Options>(core()).defaults, named));
 }
 
@@ -267,7 +267,7 @@ const Options& OptimizerWith<Options>::options(size_t group) const {
 }
 
 template <class Options>
-void OptimizerWith<Options>::set_options(size_t group, const SomeOptions<Options>& named) {
+void OptimizerWith<Options>::set_options(size_t group, const PartialOptions<Options>& named) {
   replace_options(group, overridden(options(group), named));
 }
 

@@ -11,10 +11,10 @@
 namespace spool::detail {
 namespace {
 
-/// Whether `x` has `dtype`, and can be walked as one flat array beside the dense `model`.
-bool lies_like(const Tensor& x, const Tensor& model, DType dtype) {
-  return x.dtype() == dtype && x.device() == model.device() &&
-         same_layout(impl_of(x), impl_of(model));
+/// Whether `x` has `dtype`, and can be iterated as one flat array together with the dense `like`.
+bool has_layout_of(const Tensor& x, const Tensor& like, DType dtype) {
+  return x.dtype() == dtype && x.device() == like.device() &&
+         same_layout(impl_of(x), impl_of(like));
 }
 
 /// Null if `parameter` never had or required a gradient.
@@ -28,11 +28,11 @@ void update(const OptimizerCore& core, size_t group, OptimizerCore::Slot& slot) 
   const Tensor& parameter = slot.parameter;
   Tensor grad = parameter.grad();
   if (!grad.defined()) return;
-  const Recipe plan = core.recipe(group, slot.steps + 1);
+  const StepPlan plan = core.step_plan(group, slot.steps + 1);
   const DType dtype = parameter.dtype();
   const bool in_place = parameter.is_contiguous() || is_dense(impl_of(parameter));
   const Tensor values = in_place ? parameter : copied_like(op, parameter, parameter, dtype);
-  if (!lies_like(grad, values, dtype)) grad = copied_like(op, grad, values, dtype);
+  if (!has_layout_of(grad, values, dtype)) grad = copied_like(op, grad, values, dtype);
 
   const DType state_dtype = compute_type(dtype);
   const int count = kernel::state_count(plan.kernel.method);
@@ -41,7 +41,7 @@ void update(const OptimizerCore& core, size_t group, OptimizerCore::Slot& slot) 
     if (!state.defined()) {
       state = allocate_like(values, state_dtype);
       launch_fill(op, state, plan.initial_state);
-    } else if (!lies_like(state, values, state_dtype) || !is_sole_owner(state)) {
+    } else if (!has_layout_of(state, values, state_dtype) || !is_sole_owner(state)) {
       // Another owner is a state dict, which must stay as it was.
       state = copied_like(op, state, values, state_dtype);
     }
@@ -55,8 +55,8 @@ void update(const OptimizerCore& core, size_t group, OptimizerCore::Slot& slot) 
 
 }  // namespace
 
-Tensor copied_like(const char* op, const Tensor& x, const Tensor& model, DType dtype) {
-  Tensor copy = allocate_like(model, dtype);
+Tensor copied_like(const char* op, const Tensor& x, const Tensor& like, DType dtype) {
+  Tensor copy = allocate_like(like, dtype);
   launch_copy(op, copy, x);
   return copy;
 }
@@ -144,7 +144,7 @@ void Optimizer::set_lr(size_t group, double lr) {
   values.front() = lr;
   own.set_settings(group, values);
   own.groups[group].initial_lr = lr;
-  for (Schedule* schedule : own.schedules) schedule->go_on_from(group, lr);
+  for (Schedule* schedule : own.schedules) schedule->rebase(group, lr);
 }
 
 }  // namespace spool::optim

@@ -18,9 +18,9 @@ namespace spool::detail {
 
 class OptimizerCore;
 
-/// The fields of `Options`, each of which may be left unnamed.
+/// The fields of `Options`, each of them optional.
 template <class Options>
-struct SomeOptions;
+struct PartialOptions;
 
 }  // namespace spool::detail
 
@@ -41,13 +41,13 @@ class Optimizer {
   size_t num_groups() const;
   /// The learning rate of one group of parameters.
   double lr(size_t group = 0) const;
-  /// Sets the learning rate of every group, or of one. Schedules go on from the new rate.
+  /// Sets the learning rate of every group, or of one. Schedules continue from the new rate.
   void set_lr(double lr);
   void set_lr(size_t group, double lr);
 
   /// The options of each group and the state of each parameter. Later steps do not change it.
   TensorMap state_dict() const;
-  /// Goes on exactly as the optimiser that gave `state` would. If it throws, nothing has changed.
+  /// Resumes exactly where the optimiser that gave `state` was. If it throws, nothing has changed.
   void load_state_dict(const TensorMap& state);
 
  protected:
@@ -71,12 +71,12 @@ class OptimizerWith : public Optimizer {
   /// Adds more parameters. An option that is not named, as in `{.weight_decay = 0}`, is that of the
   /// constructor.
   void add_param_group(const std::vector<Tensor>& parameters,
-                       const detail::SomeOptions<Options>& named = {});
+                       const detail::PartialOptions<Options>& named = {});
   const Options& options(size_t group = 0) const;
   /// Changes the options that are named.
-  void set_options(size_t group, const detail::SomeOptions<Options>& named);
+  void set_options(size_t group, const detail::PartialOptions<Options>& named);
 
-  // A whole struct names every option. These are templates so that braces never choose them.
+  // A whole struct sets every option. These are templates so that braces never choose them.
   template <std::derived_from<Options> Whole>
   void add_param_group(const std::vector<Tensor>& parameters, const Whole& options) {
     add_group(parameters, options);
@@ -151,7 +151,7 @@ struct AdamWOptions {
 /// Adam whose weight decay shrinks the parameter itself and stays out of the gradient.
 using AdamW = OptimizerWith<AdamWOptions>;
 
-/// Scales the gradients so that their joint norm is at most `max_norm`, and returns the norm that
+/// Scales the gradients so that their total norm is at most `max_norm`, and returns the norm that
 /// they had.
 Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm, double norm_type = 2);
 /// The same, under PyTorch's spelling.
@@ -163,38 +163,38 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm,
 namespace spool::detail {
 
 /// An optional pair that `{0.9, 0.95}` initialises, which `std::optional` does not allow.
-struct SomeBetas : std::optional<std::pair<double, double>> {
-  SomeBetas() = default;
-  SomeBetas(const value_type& betas) : optional(betas) {}
-  SomeBetas(double first, double second) : optional(value_type(first, second)) {}
+struct OptionalBetas : std::optional<std::pair<double, double>> {
+  OptionalBetas() = default;
+  OptionalBetas(const value_type& betas) : optional(betas) {}
+  OptionalBetas(double first, double second) : optional(value_type(first, second)) {}
 };
 
 template <>
-struct SomeOptions<optim::SGDOptions> {
+struct PartialOptions<optim::SGDOptions> {
   std::optional<double> lr = {}, momentum = {}, dampening = {}, weight_decay = {};
   std::optional<bool> nesterov = {};
 };
 template <>
-struct SomeOptions<optim::AdagradOptions> {
+struct PartialOptions<optim::AdagradOptions> {
   std::optional<double> lr = {}, lr_decay = {}, weight_decay = {}, initial_accumulator_value = {},
                         eps = {};
 };
 template <>
-struct SomeOptions<optim::RMSpropOptions> {
+struct PartialOptions<optim::RMSpropOptions> {
   std::optional<double> lr = {}, alpha = {}, eps = {}, weight_decay = {}, momentum = {};
   std::optional<bool> centered = {};
 };
 template <>
-struct SomeOptions<optim::AdadeltaOptions> {
+struct PartialOptions<optim::AdadeltaOptions> {
   std::optional<double> lr = {}, rho = {}, eps = {}, weight_decay = {};
 };
 template <class Options>
 concept AdamLike =
     std::same_as<Options, optim::AdamOptions> || std::same_as<Options, optim::AdamWOptions>;
 template <AdamLike Options>
-struct SomeOptions<Options> {
+struct PartialOptions<Options> {
   std::optional<double> lr = {};
-  SomeBetas betas = {};
+  OptionalBetas betas = {};
   std::optional<double> eps = {}, weight_decay = {};
   std::optional<bool> amsgrad = {};
 };

@@ -1,4 +1,4 @@
-// The curve of each kind of schedule. scheduling.h says how they come to an optimiser's rates.
+// The curve of each kind of schedule. scheduling.h says how they combine into an optimiser's rates.
 
 #include <spool/nn/optim/schedules.h>
 #include <spool/nn/optim/scheduling.h>
@@ -223,10 +223,10 @@ Curve plateau_curve(const OptimizerCore& optimizer, const ReduceLROnPlateauOptio
 
 bool improves(const ReduceLROnPlateauOptions& options, double metric, double best) {
   const double sign = options.mode == PlateauMode::min ? -1 : 1;
-  const double bar = options.threshold_mode == ThresholdMode::rel
-                         ? best * (1 + sign * options.threshold)
-                         : best + sign * options.threshold;
-  return sign * metric > sign * bar;
+  const double target = options.threshold_mode == ThresholdMode::rel
+                            ? best * (1 + sign * options.threshold)
+                            : best + sign * options.threshold;
+  return sign * metric > sign * target;
 }
 
 }  // namespace

@@ -26,13 +26,13 @@ class LRScheduler {
   using Rule = std::function<double(double initial_lr, int64_t step)>;
   LRScheduler(Optimizer& optimizer, Rule rule);
 
-  /// Moves on by one step or epoch. Call it after the optimiser's `step`.
+  /// Advances by one step or epoch. Call it after the optimiser's `step`.
   void step();
   /// The rate of each of the optimiser's groups.
   std::vector<double> get_last_lr() const;
   /// The initial rates and the count of steps.
   TensorMap state_dict() const;
-  /// Goes on from `state`, and sets the optimiser's rates. If it throws, nothing has changed.
+  /// Resumes from `state`, and sets the optimiser's rates. If it throws, nothing has changed.
   void load_state_dict(const TensorMap& state);
 
  protected:

@@ -18,8 +18,8 @@ double times_factor(double rate, const Schedule::Term& term, double initial) {
   if (rate == initial && term.reference == initial) return term.rate;
   if (term.rate == term.reference || initial == 0) return rate;
   // A rate that was set by hand near a curve's low point must not be multiplied up to its peak.
-  const double most = std::max(1.0, term.rate / initial);
-  return rate * std::min(term.rate / term.reference, most);
+  const double max_factor = std::max(1.0, term.rate / initial);
+  return rate * std::min(term.rate / term.reference, max_factor);
 }
 
 }  // namespace
@@ -29,7 +29,8 @@ Schedule::Schedule(OptimizerCore& optimizer, Curve curve)
   for (const OptimizerCore::Group& group : optimizer.groups) {
     terms_.push_back(term_at(0, terms_.size(), group.initial_lr, group.initial_lr));
   }
-  // One that has annealed to its end would hold the new one down, unless it is stepped again.
+  // An earlier schedule that has annealed to its end would keep the rate near 0, so its factor is
+  // reset to 1 until it is stepped again.
   for (Schedule* earlier : optimizer.schedules) {
     for (size_t group = 0; group < terms_.size(); ++group) {
       Term& term = earlier->terms_[group];
@@ -43,7 +44,7 @@ Schedule::Schedule(OptimizerCore& optimizer, Curve curve)
 Schedule::~Schedule() {
   const auto optimizer = optimizer_.lock();
   if (!optimizer || !is_attached_) return;
-  // As in `schedule = StepLR(...)`, where the new one is made before the old one goes.
+  // As in `schedule = StepLR(...)`, where the new one is made before the old one is destroyed.
   const Schedule* newest = optimizer->schedules.back();
   const bool is_replaced = newest != this && newest->time_ == 0;
   std::erase(optimizer->schedules, this);
@@ -111,7 +112,7 @@ void Schedule::scale_to(size_t group, double lr) {
   base = base == present ? lr : base * (lr / present);
 }
 
-void Schedule::go_on_from(size_t group, double lr) {
+void Schedule::rebase(size_t group, double lr) {
   Term& term = terms_[group];
   if (time_ == 0 || term.rate == 0 || has_ended(group)) term.base = term.rate = lr;
   term.reference = term.rate;
@@ -124,7 +125,7 @@ void Schedule::add_group(OptimizerCore& optimizer, OptimizerCore::Group group) {
   std::vector<Term> terms;
   for (const Schedule* schedule : optimizer.schedules) {
     Term& term = terms.emplace_back(schedule->term_at(schedule->time_, index, initial, initial));
-    // A factor that gave way to a later schedule does so for the new group too.
+    // A factor that a later schedule reset to 1 is 1 for the new group too.
     const Term& first = schedule->terms_[0];
     if (schedule->has_ended(0) && first.rate == first.reference) term = {initial, initial, initial};
   }
@@ -211,7 +212,7 @@ void Schedule::load_state_dict(const TensorMap& state) {
   set_rates(owner);
 }
 
-// In version 1 a schedule took the rate of the moment as its base, though that might hold the
+// In version 1 a schedule took the current rate as its base, though that might hold the
 // factor of an earlier schedule. Such a base is recognised, since the earlier one's curve gives it.
 bool Schedule::started_from(const Schedule& other, size_t group) const {
   const double own = version_1_rates_[group];

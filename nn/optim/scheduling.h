@@ -4,10 +4,10 @@
 //
 // Note [Rates]
 // A group's rate is its initial rate times one factor for each of the optimiser's schedules. A
-// schedule works out the rate that it would set by itself, and its factor is that over a reference
+// schedule computes the rate that it would set by itself, and its factor is that over a reference
 // rate. At first the reference is the initial rate. `set_lr` makes the new rate the initial one and
-// each schedule's present rate its reference, so that every factor is 1 again. The product is taken
-// anew after each change, so the order of stepping and of loading does not matter.
+// each schedule's present rate its reference, so that every factor is 1 again. The product is
+// recomputed after each change, so the order of stepping and of loading does not matter.
 
 #include <spool/nn/optim/core.h>
 
@@ -20,14 +20,14 @@
 
 namespace spool::detail {
 
-/// What tells one kind of schedule from another. Time counts steps, and may have a fraction.
+/// The formula of one kind of schedule. Time counts steps, and may have a fraction.
 struct Curve {
   const char* name;
   /// The rate of a group that started from `base`.
   std::function<double(double base, size_t group, double time)> rate;
   /// When annealing is over.
   double end = std::numeric_limits<double>::infinity();
-  /// Empty, or giving nothing, where the momentum is left alone.
+  /// Empty, or returning nullopt, if the schedule does not set the momentum.
   std::function<std::optional<double>(size_t group, double time)> momentum = {};
 };
 
@@ -41,7 +41,7 @@ class Schedule {
     double rate;
     std::optional<double> momentum = {};
   };
-  /// What ReduceLROnPlateau has seen.
+  /// The state of ReduceLROnPlateau.
   struct Plateau {
     double best;
     int64_t bad_epochs = 0;
@@ -55,7 +55,7 @@ class Schedule {
 
   const Curve& curve() const { return curve_; }
   double time() const { return time_; }
-  /// Throws if it is gone.
+  /// Throws if the optimiser was destroyed.
   OptimizerCore& optimizer(const char* op) const;
   /// Stops setting rates, because a SequentialLR follows its curve instead.
   void detach();
@@ -65,14 +65,14 @@ class Schedule {
   /// Changes its factor for `group`, so that the next move gives the rate `lr`.
   void scale_to(size_t group, double lr);
   /// Makes its factor for `group` 1, once that group's rate was set to `lr`.
-  void go_on_from(size_t group, double lr);
+  void rebase(size_t group, double lr);
 
   TensorMap state_dict() const;
   void load_state_dict(const TensorMap& state);
 
   /// Adds a group to `optimizer` and to its schedules. If it throws, nothing has changed.
   static void add_group(OptimizerCore& optimizer, OptimizerCore::Group group);
-  /// Works out the initial rates, which version 1 did not store, after a state of it was loaded.
+  /// Infers the initial rates, which version 1 did not store, after a state of it was loaded.
   static void migrate_version_1(OptimizerCore& optimizer);
 
   std::optional<Plateau> plateau;

@@ -31,9 +31,9 @@ std::string state_key(size_t index, const char* name) {
   return format_message("state.{}.{}", index, name);
 }
 
-/// Mends states that were kept in the half dtype `stored`, where squares underflow and overflow. A
-/// step divides by the root of such a square, so it would be huge, or 0 for ever. Elements that the
-/// dtype could hold are left as they are.
+/// Repairs states that were kept in the half dtype `stored`, where squares underflow and overflow.
+/// A step divides by the root of such a square, so it would be huge, or 0 for ever. Elements that
+/// the dtype could hold are left as they are.
 void repair_half_states(Slot& slot, const kernel::OptimizerStep& step, DType stored) {
   const NoGrad no_grad;
   const double largest = stored == float16 ? 65504 : std::numeric_limits<float>::max();
@@ -47,11 +47,11 @@ void repair_half_states(Slot& slot, const kernel::OptimizerStep& step, DType sto
   }
 
   if (is_adam) {
-    // What a constant gradient with this mean leaves, and which makes a step of lr.
+    // The second moment of a constant gradient with this mean. It gives a step of size lr.
     const double mean_bias = 1 - std::pow(1 - step.gain, slot.steps);
     const double square_bias = 1 - std::pow(step.smoothing, slot.steps);
     const Tensor steady = nan_to_num(square(states[0] / mean_bias) * square_bias);
-    // A sound state makes steps of up to about 3 lr.
+    // A valid state makes steps of up to about 3 lr.
     const Tensor underflowed = (states[1] < least_normal) & (states[1] * 16 < steady);
     states[1] = where(underflowed | (states[1] == largest), maximum(states[1], steady), states[1]);
     if (step.method == Method::amsgrad) states[2] = maximum(states[2], states[1]);
@@ -62,7 +62,7 @@ void repair_half_states(Slot& slot, const kernel::OptimizerStep& step, DType sto
   }
 }
 
-Slot read_slot(StateReader& reader, size_t index, const Tensor& parameter, const Recipe& plan) {
+Slot read_slot(StateReader& reader, size_t index, const Tensor& parameter, const StepPlan& plan) {
   Slot slot{parameter, reader.take_count(state_key(index, "step"))};
   DType stored = float32;
   for (int i = 0; slot.steps > 0 && i < kernel::state_count(plan.kernel.method); ++i) {
@@ -87,7 +87,7 @@ TensorMap Optimizer::state_dict() const {
   for (size_t group = 0; group < own.groups.size(); ++group) {
     initial_lrs.push_back(own.groups[group].initial_lr);
     state.insert(group_key(group), tensor(own.settings(group), on_cpu));
-    const Recipe plan = own.recipe(group, 1);
+    const StepPlan plan = own.step_plan(group, 1);
     for (const auto& [parameter, steps, states] : own.groups[group].slots) {
       state.insert(state_key(index, "step"), tensor(steps, on_cpu));
       // A state is still missing if an option that needs it was set after the last step.
@@ -113,7 +113,7 @@ void Optimizer::load_state_dict(const TensorMap& state) {
   size_t index = 0;
   for (size_t group = 0; group < groups.size(); ++group) {
     const Tensor& values = reader.take(group_key(group), {own.settings(group).size()}, true);
-    const Recipe plan = own.recipe_from(settings.emplace_back(values.to_vector<double>()));
+    const StepPlan plan = own.plan_from(settings.emplace_back(values.to_vector<double>()));
     for (Slot& slot : groups[group].slots) slot = read_slot(reader, index++, slot.parameter, plan);
   }
   if (version > 1) {

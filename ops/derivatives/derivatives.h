@@ -86,8 +86,9 @@ struct GradcheckReport {
 std::ostream& operator<<(std::ostream& stream, const GradcheckReport& report);
 
 /// Compares the tape's Jacobian with finite differences, for the inputs that require grad, which
-/// must be float64. It nudges each of their elements in place, runs `f` twice and puts the value
-/// back, so keep them small; `f` may also reach them by another name, as a module's parameters.
+/// must be float64. It perturbs each of their elements in place, runs `f` twice and puts the value
+/// back, so keep them small; `f` may also reach them by another name, such as a module's
+/// parameters.
 GradcheckReport gradcheck(const FunctionOfOne& f, const Tensor& x,
                           const GradcheckOptions& options = {});
 GradcheckReport gradcheck(const FunctionOfMany& f, TensorList inputs,
