@@ -1,7 +1,7 @@
 #pragma once
 
 // GPT-2's byte-pair encoding, from its merges.txt. Tokens 0 to 255 are single bytes, and each merge
-// makes the next one. Words are cut by Unicode's classes, which the standard library lacks, so a
+// makes the next one. Words are split by Unicode's classes, which the standard library lacks, so a
 // character outside ASCII and the ranges below is refused.
 
 #include <algorithm>
@@ -21,11 +21,11 @@ class Tokenizer {
   explicit Tokenizer(const std::string& merges_path) {
     // The file spells each byte as a visible character: itself if it is one, or one from 256 up.
     std::map<std::string, int64_t> spelled;
-    int stand_in = 256;
+    int placeholder = 256;
     for (const bool visible : {true, false}) {
       for (int byte = 0; byte < 256; ++byte) {
         if (visible != ((byte > 32 && byte < 127) || (byte > 160 && byte != 173))) continue;
-        const int code = visible ? byte : stand_in++;
+        const int code = visible ? byte : placeholder++;
         const std::string utf8 =
             code < 128 ? std::string(1, char(code))
                        : std::string{char(0xC0 | code >> 6), char(0x80 | (code & 63))};
@@ -67,8 +67,8 @@ class Tokenizer {
   std::string decode(int64_t token) const { return token == end_of_text ? "\n" : texts_.at(token); }
 
  private:
-  /// An ASCII character that is cut as the code point is, or 0 if its class is not known here.
-  static char stand_in_for(char32_t code) {
+  /// An ASCII character of the same class as the code point, or 0 if its class is not known here.
+  static char placeholder_for(char32_t code) {
     using Range = std::pair<char32_t, char32_t>;
     // Latin, Greek, Cyrillic, kana, Han and Hangul.
     constexpr Range letters[] = {
@@ -87,7 +87,8 @@ class Tokenizer {
     return std::ranges::any_of(symbols, holds) ? '!' : 0;
   }
 
-  /// UTF-8 `text` with a stand-in for each byte outside ASCII, so that its words keep their places.
+  /// UTF-8 `text` with a placeholder for each byte outside ASCII, so that its words keep their
+  /// offsets.
   static std::string as_ascii(std::string text) {
     for (size_t at = 0; at < text.size(); ++at) {
       const auto lead = static_cast<unsigned char>(text[at]);
@@ -98,13 +99,13 @@ class Tokenizer {
       for (; read < length && (text[at + read] & 0xC0) == 0x80; ++read) {
         code = code << 6 | (text[at + read] & 0x3F);
       }
-      const char stand_in = read == length ? stand_in_for(code) : '\0';
-      if (stand_in == 0) {
+      const char placeholder = read == length ? placeholder_for(code) : '\0';
+      if (placeholder == 0) {
         throw std::runtime_error("this tokenizer does not know how GPT-2 cuts \"" +
                                  text.substr(at, read) + "\", at byte " + std::to_string(at) +
                                  " of the prompt; leave it out");
       }
-      text.replace(at, length, length, stand_in);
+      text.replace(at, length, length, placeholder);
     }
     return text;
   }

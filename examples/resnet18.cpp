@@ -88,12 +88,12 @@ Tensor prepare(const Tensor& pixels) {
 }
 
 void print_best_classes(const Tensor& logits) {
-  const auto [chances, classes] = logits.softmax(1).topk(5);
+  const auto [probabilities, classes] = logits.softmax(1).topk(5);
   for (int64_t image = 0; image < logits.size(0); ++image) {
     std::cout << "image " << image << ":";
     for (int64_t rank = 0; rank < 5; ++rank) {
       std::cout << "  class " << classes[{image, rank}].item<int64_t>() << " ("
-                << chances[{image, rank}].item<double>() << ")";
+                << probabilities[{image, rank}].item<double>() << ")";
     }
     std::cout << '\n';
   }

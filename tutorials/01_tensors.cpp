@@ -39,7 +39,7 @@ void inspect_and_reshape() {
   SHOW(x.dtype()).is("float32");
   SHOW(x.device()).is("cpu");
 
-  say("reshape deals the same elements into another grid, row by row. One size may be -1, which "
+  say("reshape arranges the same elements in another shape, row by row. One size may be -1, which "
       "stands for whatever is left.");
   RUN(const sp::Tensor X = x.reshape({3, -1}));
   SHOW(X).is({{0, 1, 2, 3}, {4, 5, 6, 7}, {8, 9, 10, 11}});
@@ -49,7 +49,7 @@ void inspect_and_reshape() {
   SHOW(X.unsqueeze(0).shape()).is("[1, 3, 4]");
   REFUSED(x.reshape({5, -1}), "reshape");
 
-  say("item takes a lone element out as a C++ number, and to_vector takes them all.");
+  say("item takes a single element out as a C++ number, and to_vector takes them all.");
   SHOW(X.max().item<double>()).is(11);
   SHOW(X.to_vector<float>().size()).is(12);
 }
@@ -95,7 +95,7 @@ void operate() {
   SHOW(sp::pow(x, y)).is({1, 16, 729});
   SHOW(x.sqrt().exp()).is({2.7183, 7.3891, 20.0855});
 
-  say("Mixed dtypes meet at the wider one, and dividing integers gives fractions.");
+  say("Mixed dtypes are promoted to the wider one, and dividing integers gives fractions.");
   SHOW(sp::tensor({1, 2, 3}) / 2).is({0.5, 1, 1.5});
   SHOW((x + y.to(sp::float64)).dtype()).is("float64");
 }
@@ -136,7 +136,7 @@ void broadcast() {
   RUN(const sp::Tensor row = sp::tensor({1, 2}));
   SHOW(column + row).is({{11, 12}, {21, 22}, {31, 32}});
 
-  say("Sizes that differ, with neither of them 1, are refused. Like every fault in spool this "
+  say("Sizes that differ, with neither of them 1, are refused. Like every error in spool this "
       "throws sp::Error, which you can catch, and which says what went wrong.");
   REFUSED(sp::ones({3, 2}) + sp::ones({2, 3}), "do not broadcast");
 }

@@ -10,7 +10,7 @@ namespace {
 void alias_view_and_copy() {
   section("Alias, view and copy");
   say("Copying a Tensor copies only the handle. Indexing, reshaping and transposing make views: "
-      "other ways to walk the same memory. Only clone makes new elements.");
+      "other ways to index the same memory. Only clone makes new elements.");
   RUN(sp::Tensor X = sp::arange(6).reshape({2, 3}));
   RUN(sp::Tensor alias = X);
   RUN(sp::Tensor view = X.t());
@@ -30,8 +30,8 @@ void alias_view_and_copy() {
   SHOW(X[sp::Slice(sp::none, sp::none, -1)].strides()).is("[-3, 1]");
   SHOW(X[0].expand({1000, 3}).strides()).is("[0, 1]");
 
-  say("No one stride can walk the transpose as a flat list. There reshape makes a copy, while view "
-      "promises never to, and must refuse.");
+  say("No single stride can step through the transpose as a flat list. There reshape makes a copy, "
+      "while view promises never to, and must refuse.");
   SHOW(X.reshape({6}).data_ptr() == X.data_ptr()).is(true);
   SHOW(X.t().reshape({6}).data_ptr() == X.data_ptr()).is(false);
   REFUSED(X.t().view({6}), "view");
@@ -53,7 +53,7 @@ void new_memory_or_old() {
   RUN(sp::add_out(Y, Y, X));
   SHOW(before).is({3, 3, 3});
 
-  say("Y = Y + X puts the sum in new memory and turns the handle Y toward it. The aliases are left "
+  say("Y = Y + X puts the sum in new memory and points the handle Y at it. The aliases are left "
       "with the old values. That is why a weight is updated in place: the model and the optimiser "
       "both hold it.");
   RUN(Y = Y + X);
@@ -72,7 +72,7 @@ int64_t allocations(const std::function<void()>& work) {
 void count_the_cost() {
   section("What an expression costs");
   say("sp::memory_stats counts the requests for memory. There is no need to contort a formula to "
-      "save them: a temporary that nothing else can see lends its block to the next result.");
+      "save them: the next result reuses the block of a temporary that nothing else refers to.");
   RUN(const sp::Tensor X = sp::ones({1000, 1000}));
   RUN(sp::Tensor Y = X.clone());
   SHOW(allocations([&] { Y += X; })).is(0);
@@ -104,7 +104,8 @@ void numpy() {
   SHOW(sp::load_tensor(npy)).is(X, 0);
   SHOW(sp::load(npz).at("labels")).is({1, 0});
 
-  say("Try the other side in Python. What numpy.save and numpy.savez write loads here just so.");
+  say("Try the other side in Python. What numpy.save and numpy.savez write loads here in the same "
+      "way.");
   fmt::print("    import numpy\n    numpy.load('{}')\n    numpy.load('{}')['labels']\n", npy, npz);
   say("Within one process, <spool/dlpack.h> shares the memory itself, with no file and no copy.");
 }

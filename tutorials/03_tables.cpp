@@ -1,7 +1,7 @@
 // Chapter 3. Tables: from a CSV file with gaps to tensors
 //
 // Data seldom arrives as a tensor. It comes as a table, with words among the numbers and with cells
-// left empty. We mend one by hand, to see each decision, and then have it done in one call.
+// left empty. We clean one by hand, to see each decision, and then have it done in one call.
 
 #include <fstream>
 
@@ -24,8 +24,7 @@ sp::Table read_flats(const std::string& path) {
   std::ofstream(path) << flats_csv;
 
   say("read_csv works out the delimiter and the type of each column. It takes an empty cell, NA "
-      "and "
-      "the like for missing values.");
+      "and the like for missing values.");
   RUN(const sp::Table flats = sp::read_csv(path));
   SHOW(flats);
   SHOW(flats.num_rows()).is(5);
@@ -50,15 +49,14 @@ sp::Table split(const sp::Table& flats) {
 
 void drop_or_impute(const sp::Table& flats) {
   section("Dropping or imputing");
-  say("A gap would become NaN, and NaN spreads through all arithmetic. The simplest cure is to "
-      "drop "
+  say("A gap would become NaN, and NaN spreads through all arithmetic. The simplest fix is to drop "
       "the rows, or the columns, that have gaps. Here three empty cells cost most of the table. "
       "(Drop rows before you split off the targets, so that the two stay in step.)");
   SHOW(flats.dropna().num_rows()).is(2);
   SHOW(flats.dropna({.subset = {"Rooms"}}).num_rows()).is(4);
   SHOW(flats.dropna({.axis = 1}).column_names()).is("Rent");
 
-  say("The other cure is to impute: to fill each gap with a fair guess.");
+  say("The other fix is to impute: to fill each gap with a fair guess.");
   RUN(sp::Table filled = flats.fillna("Rooms", flats["Rooms"].mean()));
   RUN(filled = filled.fillna("Floor", flats["Floor"].median()));
   RUN(filled = filled.fillna("Heating", "unknown"));
@@ -68,20 +66,20 @@ void drop_or_impute(const sp::Table& flats) {
 
 void convert(const sp::Table& inputs) {
   section("Converting");
-  say("Numeric columns convert as they stand. Words do not.");
+  say("Numeric columns convert as they are. Words do not.");
   SHOW(inputs.select({"Rooms", "Floor"}).head(3).to_tensor()).is({{2, 1}, {NAN, 3}, {4, NAN}});
   REFUSED(inputs.to_tensor(), "Heating");
 
   say("A Preprocessor does both jobs. It fills the numeric gaps, by default with the mean, and "
-      "gives each word a column of its own that is 1 where the word stood. A missing word counts "
-      "as one more word.");
+      "gives each word a column of its own that is 1 in the rows that have the word. A missing "
+      "word counts as one more word.");
   RUN(const auto preprocessor = sp::Preprocessor::fit(inputs));
   SHOW(preprocessor.feature_names()).is("Rooms, Floor, Heating_electric, Heating_gas, Heating_nan");
   SHOW(preprocessor.transform(inputs))
       .is({{2, 1, 0, 1, 0}, {3, 3, 1, 0, 0}, {4, 3, 0, 1, 0}, {3, 2, 0, 0, 1}, {3, 6, 0, 1, 0}});
 
   say("It remembers what it learned. Later rows get the same columns and the same fill values, in "
-      "whatever order their file has them, and it warns of a word that it has not met.");
+      "whatever order their file has them, and it warns of a word that it has not seen.");
   RUN(std::istringstream later("Heating,Rooms,Floor\nelectric,NA,0\nwood,5,1\n"));
   SHOW(preprocessor.transform(sp::read_csv(later))).is({{3, 0, 1, 0, 0}, {5, 1, 0, 0, 0}});
   SHOW(preprocessor.warnings().at(0));

@@ -24,7 +24,7 @@ void scalars_vectors_matrices() {
 
 void reductions() {
   section("Reductions");
-  say("A reduction folds many elements into one. Name an axis, and that is the axis that goes: "
+  say("A reduction combines many elements into one. Name an axis, and the result loses that axis: "
       "summing over axis 0 adds the rows together.");
   RUN(const sp::Tensor A = sp::tensor({{1.0, 3.0, 4.0}, {5.0, 9.0, 2.0}}));
   SHOW(A.sum()).is(24);
@@ -49,8 +49,7 @@ void products() {
   SHOW(sp::dot(u, v)).is(1);
 
   say("A matrix times a vector is the dot product of each row with it. A matrix times a matrix "
-      "does "
-      "that for each column of the second. Both are matmul; the * of C++ stays elementwise.");
+      "does that for each column of the second. Both are matmul; the * of C++ stays elementwise.");
   RUN(const sp::Tensor A = sp::stack({u, v}));
   SHOW(sp::matmul(A, u)).is({14, 1});
   SHOW(sp::matmul(A, A.t())).is({{14, 1}, {1, 17}});
@@ -83,7 +82,7 @@ void norms() {
 
 void power_iteration() {
   section("Putting it together");
-  say("Multiply a vector by a matrix again and again, and it swings toward the direction that the "
+  say("Multiply a vector by a matrix again and again, and it turns toward the direction that the "
       "matrix stretches most: its leading eigenvector.");
   RUN(const sp::Tensor A = sp::tensor({{5.0, 2.0}, {2.0, 2.0}}));
   RUN(sp::Tensor v = sp::tensor({0.0, 1.0}));
@@ -93,7 +92,7 @@ void power_iteration() {
     fmt::print("    step {}: {:.5f}\n", step, v);
   }
 
-  say("It has settled on the direction (2, 1), which A only scales, by the eigenvalue 6.");
+  say("It has converged to the direction (2, 1), which A only scales, by the eigenvalue 6.");
   SHOW(v / v[1]).is({2, 1});
   SHOW(sp::matmul(A, v) / v).is({6, 6});
 }

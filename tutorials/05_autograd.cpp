@@ -1,7 +1,7 @@
 // Chapter 5. Automatic differentiation
 //
-// While you compute, spool notes each op on a tape. Played backward, with the chain rule applied at
-// each entry, the tape tells how the result depends on every input, for about the cost of the
+// While you compute, spool records each op on a tape. The backward pass applies the chain rule to
+// each entry in reverse, and finds how the result depends on every input, for about the cost of the
 // computation itself.
 
 #include "support/book.h"
@@ -15,7 +15,7 @@ void first_gradient() {
   RUN(const sp::Tensor y = 2 * sp::dot(x, x));
   SHOW(y).is(28);
 
-  say("There is no gradient until backward plays the tape. By calculus it should be 4 x.");
+  say("There is no gradient until backward runs. By calculus it should be 4 x.");
   SHOW(x.grad().defined()).is(false);
   RUN(y.backward());
   SHOW(x.grad()).is({0, 4, 8, 12});
@@ -33,7 +33,7 @@ void first_gradient() {
 }
 
 void several_outputs() {
-  section("A result that is no scalar");
+  section("A result that is not a scalar");
   say("A vector has a gradient for each of its elements, so backward needs to know how to weigh "
       "them. Weights of 1 give the gradient of their sum.");
   RUN(const sp::Tensor x = sp::arange(4.0).requires_grad_(true));
@@ -110,8 +110,7 @@ void where_against_cond() {
 void second_derivatives() {
   section("Second derivatives");
   say("With create_graph the backward pass is itself recorded, so a gradient has a gradient. From "
-      "x "
-      "cubed come 3 x squared and then 6 x.");
+      "x cubed come 3 x squared and then 6 x.");
   RUN(const sp::Tensor x = sp::tensor({1.0, 2.0}, {.requires_grad = true}));
   RUN(const sp::Tensor slope = sp::grad(x.pow(3).sum(), {x}, {.create_graph = true})[0]);
   SHOW(slope).is({3, 12});
@@ -128,7 +127,7 @@ sp::Tensor cube_root(const sp::Tensor& x) {
   for (double& value : values) value = std::cbrt(value);
   const sp::Tensor y = sp::tensor(values).reshape(x.shape()).to(x.device(), x.dtype());
 
-  // The rule turns the result's gradient into the input's. It is handed what was saved.
+  // The rule turns the result's gradient into the input's. It also receives the saved tensors.
   const auto rule = [](const sp::Tensor& grad, const sp::Tensor& root) {
     return grad / (3 * root * root);
   };
@@ -144,7 +143,7 @@ void your_own_op() {
   SHOW(sp::tape_to_string(y));
   SHOW(sp::grad(y, {x})[0]).is({4, 1});
 
-  say("A wrong rule trains badly and says nothing, so test each against finite differences. Since "
+  say("A wrong rule trains badly without any error, so test each against finite differences. Since "
       "this one is written with ops, its second derivative comes for free.");
   SHOW(sp::gradcheck(cube_root, x).mismatches).is(0);
   SHOW(sp::gradgradcheck(cube_root, x).mismatches).is(0);

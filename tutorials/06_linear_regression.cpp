@@ -46,7 +46,7 @@ void from_scratch(const sp::Tensor& X, const sp::Tensor& y, book::LossCurve& cur
       const sp::Tensor loss = loss_of(X[rows], y[rows]);
       loss.backward();
 
-      // The update is no part of the model, so it must stay off the tape.
+      // The update is not part of the model, so it must stay off the tape.
       const sp::NoGrad no_grad;
       w -= learning_rate * w.grad();
       b -= learning_rate * b.grad();
@@ -66,11 +66,11 @@ void from_scratch(const sp::Tensor& X, const sp::Tensor& y, book::LossCurve& cur
 
 void with_nn(const sp::Tensor& X, const sp::Tensor& y, book::LossCurve& curve) {
   section("With nn");
-  say("A layer owns the parameters, a loader deals the batches, and an optimiser makes the update. "
-      "The loop keeps this form for every model in the book.");
+  say("A layer owns the parameters, a loader supplies the batches, and an optimiser makes the "
+      "update. The loop keeps this form for every model in the book.");
   sp::nn::Linear model(3, 1);
   sp::optim::SGD optimizer(sp::nn::parameters(model), {.lr = learning_rate});
-  // The layer answers with a column, so the targets must be one too.
+  // The layer returns a column, so the targets must be one too.
   const sp::Tensor column = y.unsqueeze(1);
   sp::nn::DataLoader loader({X, column}, {.batch_size = batch_size, .shuffle = true});
 

@@ -26,7 +26,8 @@ FashionMnist look_at_the_data() {
     fmt::print("    {}\n", line);
   }
 
-  say("The models of this chapter know nothing of neighbours: to them it is a row of 784 numbers.");
+  say("The models of this chapter ignore which pixels are neighbours: to them it is a row of 784 "
+      "numbers.");
   return {data.train.flattened(), data.test.flattened()};
 }
 
@@ -54,7 +55,7 @@ template <class Net>
 double fit(Net& net, const std::string& name, const FashionMnist& data, book::LossCurve& curve) {
   const int epochs = book::quick() ? 5 : 15;
   sp::optim::SGD optimizer(sp::nn::parameters(net), {.lr = 0.1, .momentum = 0.9});
-  // Long steps find the valley, and short ones settle in it.
+  // A high learning rate makes fast progress at first, and a low one converges at the end.
   sp::optim::CosineAnnealingLR schedule(optimizer, epochs);
 
   Evaluation test{};

@@ -89,7 +89,7 @@ double choose_decay(const sp::Table& table, const std::string& target) {
   section("K-fold validation");
   say("Weight decay pulls the weights toward 0. Too little lets a network learn the noise, and too "
       "much keeps it from learning at all. Only rows that it did not train on can tell which, and "
-      "a small table has few to spare. So we deal the rows into five folds and hold each out in "
+      "a small table has few to spare. So we split the rows into five folds and hold each out in "
       "turn: every row is tested once.");
   const sp::Tensor fold_of_row = sp::randperm(table.num_rows()) % folds;
   book::LossCurve curve("Validation on the first fold", "step", "root mean squared error");
@@ -117,7 +117,7 @@ void train_and_save(const sp::Table& table, const std::string& target, double de
                     const std::string& path) {
   section("The final model");
   say("With the setting chosen, we train once more, on every row. The weights are useless without "
-      "the preprocessing that they were trained behind, so both go into one file.");
+      "the preprocessing that they were trained with, so both go into one file.");
   const sp::Preprocessor preprocessor = fit_preprocessor(table, target);
   fmt::print("{}\n", to_string(preprocessor.describe(), 60));
   print_warnings(preprocessor.warnings());
@@ -148,8 +148,7 @@ sp::Tensor predict_for_new_rows(const sp::Table& rows, const std::string& target
                                 const std::string& model_path) {
   section("Predictions for a second file");
   say("New rows are filled and scaled with the saved statistics, never with their own: a house "
-      "must "
-      "get the same price whatever else is in its file.");
+      "must get the same price whatever else is in its file.");
 
   print_warnings(rows.warnings());
   const sp::Tensor predictions = predict(model_path, rows);
@@ -175,7 +174,7 @@ void chapter() {
 
   if (book::arguments().empty()) {
     say("We made these houses up, so we can look at the true prices. The error is about what the "
-        "folds foretold: the noise, and something more for the missing values.");
+        "folds predicted: the noise, and something more for the missing values.");
     const sp::Tensor truth =
         sp::read_csv(book::output_path("true_prices.csv"))["Price"].to_tensor();
     SHOW(rmse(predictions, truth)).is(16000, 4000);

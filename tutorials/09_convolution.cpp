@@ -1,6 +1,6 @@
 // Chapter 9. Convolution as a matrix product, then LeNet
 //
-// An edge looks the same wherever it stands in a picture. A convolution builds that in: it slides
+// An edge looks the same wherever it is in a picture. A convolution builds that in: it slides
 // one small grid of weights over the whole image. We compute one three ways, then train with it.
 
 #include "support/book.h"
@@ -25,8 +25,7 @@ sp::Tensor slide(const sp::Tensor& image, const sp::Tensor& kernel) {
 void one_kernel() {
   section("Sliding a window");
   say("This image has a bright bar. The kernel subtracts the left of each window from its right, "
-      "so "
-      "it answers only at upright edges.");
+      "so it responds only to vertical edges.");
   RUN(sp::Tensor image = sp::zeros({3, 5}));
   RUN(image[{sp::Slice(), sp::Slice(2, 4)}] = sp::tensor({1, 2, 3}).unsqueeze(1));
   RUN(const sp::Tensor kernel = sp::tensor({{-1.0, 1.0}, {-1.0, 1.0}}));
@@ -36,8 +35,7 @@ void one_kernel() {
   section("Expand, then multiply");
   say("Each of those eight results is a dot product with the same kernel. So copy each window into "
       "a column of a matrix, which is what im2col does, and one product gives them all. Images "
-      "come "
-      "as [batch, channels, height, width].");
+      "come as [batch, channels, height, width].");
   RUN(const sp::Tensor columns = sp::im2col(image.reshape({1, 1, 3, 5}), 2)[0]);
   SHOW(columns);
   SHOW(sp::matmul(kernel.flatten(), columns).reshape({2, 4})).is(slide(image, kernel));
@@ -55,8 +53,7 @@ void many_kernels() {
   section("Channels and batches");
   say("With several input channels each column grows longer, and with several kernels the vector "
       "becomes a matrix. A border of zeros keeps the image's size. That is all of conv2d, and "
-      "since "
-      "our version is made of ops, it has the same gradient too.");
+      "since our version is made of ops, it has the same gradient too.");
   RUN(const sp::Tensor x = sp::randn({16, 8, 28, 28}));
   RUN(const sp::Tensor weight = sp::randn({16, 8, 5, 5}, {.requires_grad = true}));
   RUN(const sp::Tensor ours = expand_and_multiply(x, weight));
@@ -95,9 +92,9 @@ sp::nn::Sequential lenet() {
 void train_lenet() {
   section("LeNet");
   say("LeNet learns its kernels. Twice it convolves and then pools, which keeps the largest of "
-      "each "
-      "2 by 2 block; then an MLP reads what is left. We give it relu and max pooling, which train "
-      "faster than the smooth functions and averages of the original. Follow one image through:");
+      "each 2 by 2 block; then an MLP reads what is left. We give it relu and max pooling, which "
+      "train faster than the smooth functions and averages of the original. Follow one image "
+      "through:");
   sp::nn::Sequential net = lenet();
   for (const int64_t layers : {0, 1, 3, 4, 6, 7, 12}) {
     fmt::print("    after {:2} layers  {}\n", layers,

@@ -12,8 +12,7 @@ namespace {
 void short_term() {
   section("For the short term");
   say("save takes a tensor, a list, or a map from names. Whatever happens while it writes, the "
-      "path "
-      "holds either the whole old file or the whole new one.");
+      "path holds either the whole old file or the whole new one.");
   const std::string path = book::output_path("tensors.safetensors");
   RUN(const sp::Tensor x = sp::arange(3.0));
   RUN(sp::save(path, x));
@@ -24,7 +23,7 @@ void short_term() {
   SHOW(sp::load(path).names()).is("position, speed");
 
   say("For a snapshot, such as the best model so far, no file is needed. serialize gives the same "
-      "bytes in a string, to keep or to send. (A state_dict alone is no snapshot: it shares the "
+      "bytes in a string, to keep or to send. (A state_dict alone is not a snapshot: it shares the "
       "model's memory.)");
   RUN(Mlp net(2, 8, 1));
   RUN(const sp::Tensor answer = net(sp::ones({2})));
@@ -69,8 +68,8 @@ struct Renamed {
 
 void after_a_rename(const std::string& path, const sp::Tensor& saved_answer) {
   section("After a rename");
-  say("Code moves on and files stay. Suppose that the layer 'hidden' is now called 'body'. Loading "
-      "lists all that does not match, and leaves the model as it was.");
+  say("Code changes after its files are written. Suppose that the layer 'hidden' is now called "
+      "'body'. Loading lists all that does not match, and leaves the model as it was.");
   RUN(Renamed net);
   REFUSED(sp::nn::load_state_dict(net, sp::load(path)), "body.weight");
 
@@ -125,26 +124,26 @@ void exact_resume() {
   say("A run is more than its weights. It is also the optimiser's running averages, the schedule's "
       "count, the loader's place in its shuffled epoch, and the generator behind dropout. This one "
       "saves them all on its way.");
-  RUN(Training unbroken);
-  RUN(unbroken.run_until(interruption, "unbroken", curve));
-  RUN(sp::nn::save_checkpoint(path, unbroken.net, unbroken.parts()));
-  RUN(unbroken.run_until(steps, "unbroken", curve));
+  RUN(Training uninterrupted);
+  RUN(uninterrupted.run_until(interruption, "uninterrupted", curve));
+  RUN(sp::nn::save_checkpoint(path, uninterrupted.net, uninterrupted.parts()));
+  RUN(uninterrupted.run_until(steps, "uninterrupted", curve));
 
-  say("Had it died there, a new one could take over, and end on the very same bits.");
+  say("Had it crashed there, a new run could resume, and end with the same weights bit for bit.");
   RUN(Training resumed);
   RUN(sp::nn::load_checkpoint(path, resumed.net, resumed.parts()));
   SHOW(resumed.step).is(interruption);
   RUN(resumed.run_until(steps, "resumed", curve));
-  SHOW(sp::equal(resumed.weights(), unbroken.weights())).is(true);
+  SHOW(sp::equal(resumed.weights(), uninterrupted.weights())).is(true);
 
   say("With the weights and the step alone, it goes somewhere else.");
-  RUN(Training forgetful);
-  RUN(sp::nn::load_checkpoint(path, forgetful.net, {{"step", forgetful.step}}));
-  RUN(forgetful.run_until(steps, "weights alone", curve));
-  SHOW(sp::equal(forgetful.weights(), unbroken.weights())).is(false);
+  RUN(Training weights_only);
+  RUN(sp::nn::load_checkpoint(path, weights_only.net, {{"step", weights_only.step}}));
+  RUN(weights_only.run_until(steps, "weights alone", curve));
+  SHOW(sp::equal(weights_only.weights(), uninterrupted.weights())).is(false);
 
   curve.save();
-  say("In that picture the resumed run hides the rest of the unbroken one.");
+  say("In that picture the resumed run hides the rest of the uninterrupted one.");
 }
 
 void chapter() {

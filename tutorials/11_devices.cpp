@@ -16,9 +16,8 @@ void devices() {
   RUN(const sp::Device device = gpus > 0 ? sp::Device::cuda(0) : sp::Device::cpu());
   SHOW(device);
 
-  say("Move a tensor or a model there, or make it there in the first place. Gradients find their "
-      "way "
-      "back across a move.");
+  say("Move a tensor or a model there, or make it there in the first place. Gradients flow back "
+      "across a move.");
   RUN(const sp::Tensor x = sp::tensor({1.0, 2.0}, {.requires_grad = true}));
   RUN(const sp::Tensor y = sp::full({2}, 3.0, {.device = device}));
   RUN(sp::dot(x.to(device), y).backward());
@@ -40,8 +39,7 @@ void devices() {
 void threads() {
   section("Threads");
   say("On the CPU, a large op is shared among threads. The pieces of a sum do not depend on how "
-      "many "
-      "there are, so neither does its last bit.");
+      "many there are, so neither does its last bit.");
   RUN(const sp::Tensor X = sp::randn({2000, 2000}));
   RUN(const sp::Tensor total = X.sum());
   const int all_threads = sp::get_num_threads();
@@ -71,9 +69,8 @@ void asynchrony() {
   SHOW(d[{0, 0}]).is(6);
   SHOW(X[{0, 0}]).is(101);
 
-  say("A fault that depends on values, such as an index out of range, cannot be known when the op "
-      "is "
-      "queued. It is thrown by the wait.");
+  say("An error that depends on values, such as an index out of range, cannot be known when the op "
+      "is queued. It is thrown by the wait.");
   RUN(const sp::Tensor row = X[sp::tensor({5000})]);
   REFUSED(row.wait_to_read(), "out of range");
 }
@@ -106,7 +103,7 @@ void when_it_pays() {
 
 void profile() {
   section("The profiler");
-  say("Before you make a program faster, find out where its time goes. A Profiler records every op "
+  say("Before you make a program faster, find out where its time goes. A Profiler times every op "
       "from its construction until it is stopped. Here are 20 training steps of chapter 7's MLP.");
   Mlp net(784, 256, 10);
   sp::optim::SGD optimizer(sp::nn::parameters(net), {.lr = 0.1});
@@ -117,7 +114,7 @@ void profile() {
     sp::cross_entropy(net(images), labels).backward();
     optimizer.step();
   };
-  // The first step also prepares kernels and fills the cache of memory, so it is not typical.
+  // The first step also prepares kernels and fills the allocator's cache, so it is not typical.
   train_step();
 
   sp::Profiler profiler;

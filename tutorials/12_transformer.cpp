@@ -61,12 +61,12 @@ Corpus tokenize(const sp::Tensor& text) {
                   text.numel(), alphabet.numel()));
   fmt::print("{}\n{}\n", to_utf8(text[sp::Slice(0, 12)]), tokens[sp::Slice(0, 12)]);
 
-  say("We cut it into passages and hold every tenth out, to tell learning from learning by heart.");
+  say("We cut it into passages and hold every tenth out, to tell learning from memorising.");
   const sp::Tensor passages = tokens.unfold(0, context + 1, context + 1);
   const sp::Tensor is_held_out = sp::arange(passages.size(0)) % 10 == 9;
   // unfold makes a view, so the overlapping windows take no memory.
   const sp::Tensor windows = passages[~is_held_out].flatten().unfold(0, context + 1, 1);
-  // About a hundred passages, from all through the text, are test enough.
+  // About a hundred passages, from all through the text, are enough for a test.
   sp::Tensor held_out = passages[is_held_out];
   held_out = held_out[sp::Slice(0, sp::none, held_out.size(0) / 128 + 1)];
 
@@ -76,7 +76,7 @@ Corpus tokenize(const sp::Tensor& text) {
 
 void attention_by_hand() {
   section("Attention");
-  say("Each position puts out a query, a key and a value. It scores every position by the dot "
+  say("Each position computes a query, a key and a value. It scores every position by the dot "
       "product of its own query with that one's key, and takes a mean of the values, weighted by "
       "the softmax of the scores. A mask hides the future, which is what it has to predict.");
   RUN(const sp::Tensor q = sp::randn({4, 16}), k = sp::randn({4, 16}), v = sp::randn({4, 2}));
@@ -89,11 +89,11 @@ void attention_by_hand() {
   SHOW(sp::scaled_dot_product_attention(q, k, v, {.is_causal = true})).is(sp::matmul(weights, v));
 }
 
-/// Attention lets the positions talk, and an MLP lets each think. Both add to what was there.
+/// Attention mixes the positions, and an MLP transforms each. Both have residual connections.
 struct Block {
   nn::LayerNorm norm1{width}, norm2{width};
-  nn::Linear qkv{width, 3 * width}, mix{width, width};
-  nn::Linear widen{width, 4 * width}, narrow{4 * width, width};
+  nn::Linear qkv{width, 3 * width}, projection{width, width};
+  nn::Linear mlp_in{width, 4 * width}, mlp_out{4 * width, width};
   nn::Dropout dropout{0.1};
 
   /// Each head attends by itself, with its own share of the width.
@@ -102,40 +102,41 @@ struct Block {
     const auto parts = qkv(x).unflatten(2, {3, heads, -1}).permute({2, 0, 3, 1, 4}).unbind();
     const sp::Tensor y =
         sp::scaled_dot_product_attention(parts[0], parts[1], parts[2], {.is_causal = true});
-    return mix(y.transpose(1, 2).flatten(2));
+    return projection(y.transpose(1, 2).flatten(2));
   }
 
   sp::Tensor operator()(sp::Tensor x) const {
     x = x + dropout(attend(norm1(x)));
-    return x + dropout(narrow(sp::relu(widen(norm2(x)))));
+    return x + dropout(mlp_out(sp::relu(mlp_in(norm2(x)))));
   }
 
   void visit(nn::Visitor& v) {
     v("norm1", norm1);
     v("qkv", qkv);
-    v("mix", mix);
+    v("projection", projection);
     v("norm2", norm2);
-    v("widen", widen);
-    v("narrow", narrow);
+    v("mlp_in", mlp_in);
+    v("mlp_out", mlp_out);
     v("dropout", dropout);
   }
 };
 
 struct Transformer {
   nn::Embedding characters;
-  // Attention alone cannot tell where anything stands.
+  // Attention alone does not know the order of the tokens.
   nn::Embedding positions{context, width};
   std::vector<Block> blocks = std::vector<Block>(depth);
   nn::LayerNorm norm{width};
   nn::Linear head;
 
-  explicit Transformer(int64_t kinds) : characters(kinds, width), head(width, kinds) {
-    // Small vectors are sooner reshaped by training.
+  explicit Transformer(int64_t vocabulary)
+      : characters(vocabulary, width), head(width, vocabulary) {
+    // Small initial embeddings train faster.
     nn::init::normal_(characters.weight, 0, 0.1);
     nn::init::normal_(positions.weight, 0, 0.1);
   }
 
-  /// From tokens [batch, time] to scores [batch, time, kinds] for the token after each.
+  /// From tokens [batch, time] to scores [batch, time, vocabulary] for the token after each.
   sp::Tensor operator()(const sp::Tensor& tokens) const {
     sp::Tensor x = characters(tokens) + positions(sp::arange(tokens.size(1)));
     for (const Block& block : blocks) x = block(x);

@@ -19,7 +19,7 @@ namespace {
 
 constexpr int64_t batch_size = 512;
 
-void talk() {
+void ranks_and_collectives() {
   section("Ranks");
   say("Every rank runs every line of this program. They differ only in their number. What you read "
       "is the output of rank 0; the others have been silenced.");
@@ -45,27 +45,27 @@ void talk() {
   REFUSED(dist::all_reduce(sp::zeros({2 + rank})), "the ranks disagree");
 }
 
-void deal() {
+void shards() {
   section("Shards");
   say("The distributed loader cuts each batch into a shard for each rank. batch_size counts the "
       "whole batch, so training does not depend on the number of ranks. Here are 9 samples in "
       "batches of 4, and how many each rank gets.");
   RUN(dist::DataLoader loader({sp::arange(9)}, {.batch_size = 4}));
-  int64_t dealt = 0;
+  int64_t total = 0;
   for (const auto& [shard] : loader) {
     const sp::Tensor sizes = sp::stack(dist::all_gather(sp::full({}, shard.size(0))));
     fmt::print("    rank 0 has {}; the shards hold {}\n", shard, sizes);
-    dealt += sizes.sum().item<int64_t>();
+    total += sizes.sum().item<int64_t>();
   }
-  CHECK(dealt == 9);
+  CHECK(total == 9);
   say("No sample is repeated to fill the last batch, so a shard may be short, or even empty.");
 }
 
 void compare_with_one_process(const Images& images) {
   section("One step");
-  say("DataParallel first gives every rank the weights of rank 0. Its backward then stands in for "
-      "the loss's. It is told how many samples the loss is the mean of, and weights the ranks by "
-      "that. We give it 7 images, which two ranks cannot share evenly.");
+  say("DataParallel first gives every rank the weights of rank 0. Its backward then replaces the "
+      "loss's. It is told how many samples the loss is the mean of, and weights the ranks by that. "
+      "We give it 7 images, which two ranks cannot share evenly.");
   const sp::Tensor X = images.pixels[sp::Slice(0, 7)];
   const sp::Tensor y = images.labels[sp::Slice(0, 7)];
   const auto [own_X, own_y] = dist::DataLoader({X, y}, {.batch_size = 7}).next();
@@ -84,7 +84,7 @@ void compare_with_one_process(const Images& images) {
 
 /// Each rank looks at its shard of the images, and the counts are added.
 double shared_accuracy(sp::nn::Sequential& net, const Images& images) {
-  const sp::NoGrad only_predicting;
+  const sp::NoGrad no_grad;
   sp::Tensor correct = sp::zeros({}, {.dtype = sp::int64});
   dist::DataLoader loader({images.pixels, images.labels}, {.batch_size = 1000});
   for (const auto& [X, y] : loader) correct += (net(X).argmax(1) == y).sum();
@@ -98,8 +98,8 @@ double milliseconds_now() {
 
 void train(const Images& training, const Images& test) {
   section("Training");
-  say("The loop is the usual one. Gradients travel in buckets: that of the last two layers is on "
-      "its way while backward still works on the first. Every rank then makes the same update.");
+  say("The loop is the usual one. Gradients are sent in buckets: that of the last two layers is in "
+      "flight while backward still works on the first. Every rank then makes the same update.");
   sp::nn::Sequential net(sp::nn::Linear(784, 512), sp::nn::ReLU(), sp::nn::Linear(512, 512),
                          sp::nn::ReLU(), sp::nn::Linear(512, 10));
   dist::DataParallel parallel(net);
@@ -127,7 +127,7 @@ void train(const Images& training, const Images& test) {
   }
   CHECK(shared_accuracy(net, test) > (book::quick() ? 0.45 : 0.8));
 
-  say("The copies never drifted apart: they are equal bit for bit. So one rank saves for all.");
+  say("The copies never diverged: they are equal bit for bit. So one rank saves for all.");
   RUN(const auto copies = dist::all_gather(sp::nn::parameters(net)[0].detach()));
   SHOW(sp::equal(copies.front(), copies.back())).is("true");
   if (dist::get_rank() == 0) {
@@ -138,8 +138,8 @@ void train(const Images& training, const Images& test) {
 
 void chapter() {
   if (dist::get_rank() != 0) CHECK(std::freopen("/dev/null", "w", stdout) != nullptr);
-  talk();
-  deal();
+  ranks_and_collectives();
+  shards();
   const FashionMnist data =
       load_fashion_mnist(book::data_folder(fashion_mnist_folder), book::quick() ? 3000 : 60000);
   compare_with_one_process(data.train.flattened());

@@ -24,7 +24,7 @@ int main(int argc, char** argv) try {
 
   const auto start = std::chrono::steady_clock::now();
   for (int epoch = 1; epoch <= epochs; ++epoch) {
-    // Long steps find the valley, and short ones settle in it.
+    // A high learning rate makes fast progress at first, and a low one converges at the end.
     optimizer.set_lr(0.1 * (epochs + 1 - epoch) / epochs);
     const double loss = train_epoch(net, optimizer, train, 256);
     fmt::print("epoch {:2}  loss {:.4f}\n", epoch, loss);

@@ -31,7 +31,7 @@ endfunction()
 
 foreach(name matrixExpansion matrixExpansionTranspose maxPooling zeroPadding)
   spool_add_mex(${name}.cpp spool_mex .)
-  # `help` reads the .m file that stands beside a MEX file.
+  # `help` reads the .m file next to a MEX file.
   configure_file(${name}.m ${name}.m COPYONLY)
 endforeach()
 spool_add_mex(examples/logSumExp.cpp spool_mex examples)

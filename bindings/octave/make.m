@@ -43,7 +43,7 @@ function make(varargin)
     buildInMatlab(sources, output, includes, library);
   end
 
-  % help reads the .m file that stands beside a MEX file.
+  % help reads the .m file next to a MEX file.
   for k = 1:numel(sources)
     [folder, name] = fileparts(sources{k});
     helpFile = fullfile(folder, [name '.m']);

@@ -20,7 +20,7 @@
 namespace spool::detail {
 namespace {
 
-/// Fresh pages cost more to fault in than to fill, unless they are huge.
+/// Fresh pages cost more to fault in than to fill, unless they are huge pages.
 void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t huge_page = uintptr_t{2} << 20;

@@ -1,5 +1,5 @@
 // Programs written against the first release. Every later one must compile and run them as they
-// are: if a change breaks this file, mend the library.
+// are: if a change breaks this file, fix the library.
 
 #include <doctest/doctest.h>
 #include <spool/spool.h>

@@ -79,11 +79,11 @@ sp::TensorMap state_after(Run& run, int steps) {
 
 }  // namespace
 
-TEST_CASE("a checkpoint of version 1, saved after three steps, goes on as an unbroken run") {
+TEST_CASE("a checkpoint of version 1, saved after three steps, resumes like an uninterrupted run") {
   for (const int further : {0, 3}) {
-    Run unbroken;
+    Run uninterrupted;
     sp::manual_seed(5);
-    const sp::TensorMap expected = state_after(unbroken, 3 + further);
+    const sp::TensorMap expected = state_after(uninterrupted, 3 + further);
 
     Run resumed;
     sp::nn::load_checkpoint(STORED "checkpoint_1.safetensors", resumed.net, resumed.parts());

@@ -15,15 +15,15 @@ TEST_CASE("a state of float16 weights resumes with steps of the right size") {
     HalfRun resumed(float16);
     nn::load_checkpoint(STORED "half_weights_" + version + ".safetensors", resumed,
                         resumed.parts());
-    HalfRun unbroken(float32);
-    for (int step = 0; step < 3; ++step) unbroken.step(1);
+    HalfRun uninterrupted(float32);
+    for (int step = 0; step < 3; ++step) uninterrupted.step(1);
     // From 0, so that float16 can show how far each goes.
-    for (HalfRun* run : {&resumed, &unbroken}) {
+    for (HalfRun* run : {&resumed, &uninterrupted}) {
       for (const Tensor& weight : run->weights) weight.zero_();
       for (const double scale : {0, 1, 0}) run->step(scale);
     }
     for (size_t i = 0; i < resumed.weights.size(); ++i) {
-      const Tensor ratio = resumed.weights[i] / unbroken.weights[i];
+      const Tensor ratio = resumed.weights[i] / uninterrupted.weights[i];
       INFO("version ", version, ", optimiser ", i, ": ", ratio);
       // SGD's rate is so low that float16 shows only its step for the largest gradient. For the
       // others, version 1 lost the squares of all but the third.

@@ -29,7 +29,7 @@ bool is_alone() {
   return ranks() == 1;
 }
 
-/// Sample i is `ids[i]`, and an image that may be altered by draws of the rank's own.
+/// Sample i is `ids[i]`, and an image that each rank augments with its own generator.
 struct Files {
   int64_t size() const { return std::ssize(ids); }
   std::array<sp::Tensor, 2> get(int64_t index) {
@@ -42,7 +42,7 @@ struct Files {
 
 }  // namespace
 
-TEST_CASE("every way of zeroing drops the gradients that were held back") {
+TEST_CASE("every way of zeroing drops the gradients that were not yet sent") {
   const std::function<void(Run&)> ways[] = {
       [](Run& run) { run.optimizer.zero_grad(); },
       [](Run& run) { run.parallel.zero_grad(); },
@@ -60,7 +60,7 @@ TEST_CASE("every way of zeroing drops the gradients that were held back") {
   }
 }
 
-TEST_CASE("held gradients add to earlier ones, and the wrapper drops only its own") {
+TEST_CASE("unsent gradients add to earlier ones, and the wrapper drops only its own") {
   Run run;
   run.parallel.backward(run.loss(1), 1);
   run.parallel.accumulate(run.loss(2), 1);
@@ -126,8 +126,10 @@ TEST_CASE("a shared leaf outside the module gets one gradient, and an input its 
   Run run;
   const sp::Tensor scale = parameter({}), shift = parameter({});
   const sp::Tensor input = sp::full({1}, rank() + 1.0).requires_grad_();
-  const sp::Tensor nudge = sp::zeros({4, 2}).requires_grad_();
-  const auto loss = [&] { return (run.w * (scale * input + nudge * input) + 3 * shift).mean(); };
+  const sp::Tensor perturbation = sp::zeros({4, 2}).requires_grad_();
+  const auto loss = [&] {
+    return (run.w * (scale * input + perturbation * input) + 3 * shift).mean();
+  };
   const double mean_input = (ranks() + 1) / 2.0;
 
   run.parallel.accumulate(loss(), 4);
@@ -136,7 +138,7 @@ TEST_CASE("a shared leaf outside the module gets one gradient, and an input its 
   CHECK(scale.grad().item<double>() == doctest::Approx(2 * mean_input));
   CHECK(shift.grad().item<double>() == doctest::Approx(6));
   CHECK(input.grad().item<double>() * ranks() == doctest::Approx(2));
-  CHECK(nudge.grad().sum().item<double>() * ranks() == doctest::Approx(2 * (rank() + 1)));
+  CHECK(perturbation.grad().sum().item<double>() * ranks() == doctest::Approx(2 * (rank() + 1)));
   CHECK(dist::all_reduce(shift.grad()).item<double>() == doctest::Approx(6));
 
   // The other ranks have empty shards, and no graph.
@@ -170,7 +172,8 @@ TEST_CASE("shared leaves with equal values are not taken for one another") {
   CHECK(b.grad().item<double>() == doctest::Approx(5));
 }
 
-TEST_CASE("a leaf outside the module that is trained by hand cannot differ in silence") {
+TEST_CASE(
+    "a leaf outside the module that is trained by hand is an error if it differs between ranks") {
   if (is_alone()) return;
   const sp::Tensor unseeded = sp::full({}, rank() + 1.0).requires_grad_();
   const sp::Tensor as_wide_as_the_shard = parameter({2});
@@ -219,14 +222,14 @@ TEST_CASE("ranks that hold differently ordered data are an error") {
 
   const sp::Tensor ids = sp::arange(100) - 1;
   CHECK(dist::DataLoader(Files{ids.to_vector<int64_t>()}).size() == 100);
-  const Files turned{(rank() == 1 ? ids.flip(0) : ids).to_vector<int64_t>()};
-  check_refused("tensor 1 of sample 1 differs", [&] { dist::DataLoader{turned}; });
-  Files nearly{sp::arange(1000).to_vector<int64_t>()};
-  if (rank() == 1) std::swap(nearly.ids[501], nearly.ids[502]);
-  check_refused("tensor 1 of sample 501 differs", [&] { dist::DataLoader{nearly}; });
+  const Files reversed{(rank() == 1 ? ids.flip(0) : ids).to_vector<int64_t>()};
+  check_refused("tensor 1 of sample 1 differs", [&] { dist::DataLoader{reversed}; });
+  Files nearly_same{sp::arange(1000).to_vector<int64_t>()};
+  if (rank() == 1) std::swap(nearly_same.ids[501], nearly_same.ids[502]);
+  check_refused("tensor 1 of sample 501 differs", [&] { dist::DataLoader{nearly_same}; });
 }
 
-TEST_CASE("loaders that stand at different batches are an error") {
+TEST_CASE("loaders that are at different batches are an error") {
   if (is_alone()) return;
   Run run;
   dist::DataLoader loader({sp::arange(12)}, {.batch_size = 3, .shuffle = true});

@@ -103,14 +103,14 @@ TEST_CASE("reductions treat extremes as the ops do") {
   CHECK(dist::all_reduce(halves, ReduceOp::avg).item<double>() == 60000);
 }
 
-TEST_CASE("a tensor that goes in pieces") {
+TEST_CASE("a large tensor is sent in several messages") {
   const int64_t count = (int64_t{1} << 23) + 5;
   const sp::Tensor ramp = sp::arange(count, {.dtype = sp::float64});
   CHECK(sp::equal(dist::all_reduce(ramp.clone()), ramp * ranks()));
   CHECK(sp::equal(dist::broadcast(ramp + rank(), 0), ramp));
 }
 
-TEST_CASE("a collective takes its turn among queued ops") {
+TEST_CASE("a collective runs in order with queued ops") {
   const sp::AsyncScope async;
   const sp::Tensor square = sp::ones({200, 200});
   const sp::Tensor x = sp::matmul(square, square);
@@ -168,7 +168,7 @@ TEST_CASE("ranks that disagree all throw, and change nothing") {
 TEST_CASE("the shards of a batch make up that of one process") {
   const sp::Tensor ids = sp::arange(11);
   for (const int64_t prefetch : {0, 2}) {
-    // The seed of rank 0 serves all.
+    // Every rank uses the seed of rank 0.
     dist::DataLoader shards(
         {ids}, {.batch_size = 5, .shuffle = true, .seed = rank(), .prefetch = prefetch});
     sp::nn::DataLoader whole({ids}, {.batch_size = 5, .shuffle = true, .seed = 0});

@@ -37,25 +37,25 @@ struct Net {
   }
 };
 
-struct Recipe {
+struct Settings {
   sp::DType dtype = sp::float64;
   double tolerance = 1e-12;
   dist::DataParallelOptions options = {};
   int passes_in_a_step = 1;
-  bool holds_back = false;
+  bool accumulates = false;
 };
 
 /// Trains on shards, and beside that as one process would. 22 samples in batches of 7 leave a last
 /// batch of one, so all ranks but the first then have an empty shard.
-void check_training(const Recipe& recipe) {
+void check_training(const Settings& config) {
   sp::manual_seed(1);
-  const sp::Tensor X = sp::randn({22, 4}).to(sp::test::test_device(), recipe.dtype);
+  const sp::Tensor X = sp::randn({22, 4}).to(sp::test::test_device(), config.dtype);
   const sp::Tensor y = sp::randint(0, 3, {22}).to(X.device());
-  Net alone(recipe.dtype);
-  Net net = rank() == 0 ? nn::clone(alone) : Net(recipe.dtype);
+  Net alone(config.dtype);
+  Net net = rank() == 0 ? nn::clone(alone) : Net(config.dtype);
   const sp::Tensor start = alone.first.weight.detach().clone();
 
-  dist::DataParallel parallel(net, recipe.options);
+  dist::DataParallel parallel(net, config.options);
   const nn::DataLoaderOptions batching{.batch_size = 7, .shuffle = true, .seed = 5};
   dist::DataLoader shards({X, y}, batching);
   nn::DataLoader batches({X, y}, batching);
@@ -73,17 +73,17 @@ void check_training(const Recipe& recipe) {
     }
     optimizer.zero_grad();
     alone_optimizer.zero_grad();
-    for (int pass = 1; pass <= recipe.passes_in_a_step; ++pass) {
+    for (int pass = 1; pass <= config.passes_in_a_step; ++pass) {
       const auto [inputs, labels] = batches.next();
       const sp::Tensor expected = sp::cross_entropy(alone(inputs), labels);
       expected.backward();
 
       const auto [own_inputs, own_labels] = shards.next();
       const sp::Tensor loss = sp::cross_entropy(net(own_inputs), own_labels);
-      const double mean = recipe.holds_back && pass < recipe.passes_in_a_step
+      const double mean = config.accumulates && pass < config.passes_in_a_step
                               ? parallel.accumulate(loss, own_labels.numel())
                               : parallel.backward(loss, own_labels.numel());
-      CHECK(std::abs(mean - expected.item<double>()) <= recipe.tolerance);
+      CHECK(std::abs(mean - expected.item<double>()) <= config.tolerance);
     }
     CHECK(net.rare.weight.grad().defined() == alone.rare.weight.grad().defined());
     optimizer.step();
@@ -93,7 +93,7 @@ void check_training(const Recipe& recipe) {
   const sp::TensorMap expected = nn::state_dict(alone);
   for (const auto& entry : nn::state_dict(net)) {
     INFO(entry.first);
-    CHECK((entry.second - expected.at(entry.first)).abs().max().item<double>() <= recipe.tolerance);
+    CHECK((entry.second - expected.at(entry.first)).abs().max().item<double>() <= config.tolerance);
   }
   CHECK((alone.first.weight - start).abs().max().item<double>() > 0.08);
   CHECK(!net.unused.weight.grad().defined());
@@ -113,13 +113,13 @@ TEST_CASE("the ranks reach the weights of one process") {
 
 TEST_CASE("gradients add up over several passes") {
   check_training({.passes_in_a_step = 3});
-  check_training({.options = {.bucket_cap_mb = 0}, .passes_in_a_step = 3, .holds_back = true});
+  check_training({.options = {.bucket_cap_mb = 0}, .passes_in_a_step = 3, .accumulates = true});
 }
 
 TEST_CASE("parameters of mixed dtypes, shapes and layouts") {
-  const sp::Tensor turned = sp::ones({3, 2}).t().detach().requires_grad_();
+  const sp::Tensor transposed = sp::ones({3, 2}).t().detach().requires_grad_();
   Tensors module{{parameter({}, sp::float64), parameter({0, 2}), parameter({5}, sp::bfloat16),
-                  rank() == 0 ? turned : parameter({2, 3}), sp::arange(3)}};
+                  rank() == 0 ? transposed : parameter({2, 3}), sp::arange(3)}};
   dist::DataParallel parallel(module);
   const sp::Tensor ramp = sp::arange(6.0).view({2, 3});
   const std::vector<sp::Tensor>& p = module.list;
@@ -257,5 +257,5 @@ TEST_CASE("modules that differ between ranks") {
 
 TEST_CASE("training inside an AsyncScope") {
   const sp::AsyncScope async;
-  check_training({.options = {.bucket_cap_mb = 0}, .passes_in_a_step = 2, .holds_back = true});
+  check_training({.options = {.bucket_cap_mb = 0}, .passes_in_a_step = 2, .accumulates = true});
 }

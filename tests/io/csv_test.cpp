@@ -180,7 +180,7 @@ TEST_CASE("missing values") {
   CHECK(read("a,b\n,1\nNA,2")["a"].is_numeric());
 }
 
-TEST_CASE("doubts are warnings with the line and the value") {
+TEST_CASE("suspicious cells give warnings with the line and the value") {
   const auto warning = [](const std::string& text) { return only(read(text).warnings()); };
   check_mentions(warning("p\n1\nabout 2\n3"), {"line 3", "\"about 2\"", "`types`"});
   for (const char* value : {"$2.5", "2.5 €", "$5.7M", "25%", "(2.5)", "2.5-", "2 kg"}) {
@@ -227,7 +227,7 @@ TEST_CASE("encodings") {
   }
 }
 
-TEST_CASE("what is no table is refused") {
+TEST_CASE("input that is not a table is refused") {
   const Folder folder;
   CHECK_REFUSED(read(" \n\n"), "empty");
   CHECK_REFUSED(sp::read_csv(folder.path("none.csv")), "none.csv", "No such file");
@@ -242,7 +242,7 @@ TEST_CASE("what is no table is refused") {
                 "at most 1000000 columns");
 }
 
-TEST_CASE("threads cut a file between rows, and change nothing") {
+TEST_CASE("threads split a file between rows, and change nothing") {
   std::string text = "n,x,note\r\n";
   const int rows = 30'000;
   for (int i = 0; i < rows; ++i) {

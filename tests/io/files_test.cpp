@@ -56,7 +56,7 @@ std::string mxnet(const Texts& records, const Texts& names = {}) {
   return bytes;
 }
 
-void check_every_cut_is_refused(const std::string& bytes) {
+void check_every_truncation_is_refused(const std::string& bytes) {
   int accepted = 0;
   for (std::size_t size = 0; size < bytes.size(); ++size) {
     accepted += error_of([&] { sp::deserialize(bytes.substr(0, size)); }) == "no error";
@@ -87,7 +87,7 @@ TEST_CASE("a TensorMap keeps its order") {
   CHECK_REFUSED(map.insert("a", {}), "already");
 }
 
-TEST_CASE("every dtype and layout comes back from every format") {
+TEST_CASE("every dtype and layout round-trips through every format") {
   const Folder folder;
   for (int code = 0; code <= static_cast<int>(sp::float64); ++code) {
     const auto dtype = static_cast<sp::DType>(code);
@@ -128,7 +128,7 @@ TEST_CASE("a tensor is saved from any device and loaded to the CPU") {
   check_same(loaded, x);
 }
 
-TEST_CASE("names, order and metadata are kept, and the content tells the format") {
+TEST_CASE("names, order and metadata are kept, and the format is detected from the content") {
   sp::TensorMap map{{"z/\"é\"\n", sp::ones({3}, {.dtype = sp::int8})},
                     {"a", sp::ones({2}, {.requires_grad = true})}};
   const Folder folder;
@@ -235,12 +235,12 @@ TEST_CASE("npy") {
   CHECK_REFUSED(only_tensor(npy("'<f4'", "(-1,)", "")), "size -1");
   CHECK_REFUSED(only_tensor(npy("'<f4'", "(1,)" + std::string(10'000, ' '), "1234")), "limit");
   CHECK_REFUSED(only_tensor(written + written), "more bytes");
-  check_every_cut_is_refused(written);
+  check_every_truncation_is_refused(written);
 }
 
 TEST_CASE("npz") {
   std::string bytes = sp::serialize(sp::tensor({1.5F}), FileFormat::npz);
-  check_every_cut_is_refused(bytes);
+  check_every_truncation_is_refused(bytes);
   std::string flipped = bytes;
   flipped[flipped.find(pack(1.5F))] ^= 1;
   CHECK_REFUSED(sp::deserialize(flipped), "CRC");
@@ -278,7 +278,7 @@ TEST_CASE("an npz may keep its sizes and offsets in zip64 records") {
   CHECK_REFUSED(only_tensor(bytes), "0.npy", "1.npy");
 }
 
-TEST_CASE("an unknown field of a safetensors entry is passed over") {
+TEST_CASE("an unknown field of a safetensors entry is ignored") {
   for (const std::string value :
        {"1", "-1", "1.5", "null", "true", "\"F32\"", "[]", "[7,[8],\"x\"]", "{}",
         R"({"dtype":"F32","shape":[9],"a":{"data_offsets":[3,4]}})"}) {
@@ -324,7 +324,7 @@ TEST_CASE("safetensors") {
   CHECK_REFUSED(sp::deserialize(safetensors(R"({"__metadata__":{"a":1}})", "")), "damaged");
   CHECK_REFUSED(sp::deserialize(pack(uint64_t{1} << 40) + "{}"), "limit");
   CHECK_REFUSED(sp::deserialize("a,b\n1,2\n3,4\n"), "read_csv");
-  check_every_cut_is_refused(file("b", "[1,2]"));
+  check_every_truncation_is_refused(file("b", "[1,2]"));
   // These lengths begin as gzip and MXNet's format do.
   for (const std::size_t size : {0x8B1F, 0x112}) {
     CHECK(sp::deserialize(safetensors("{}" + std::string(size - 2, ' '), "")).empty());
@@ -341,8 +341,8 @@ TEST_CASE("IDX") {
   CHECK_REFUSED(only_tensor(gzip("\0\0\x08\1\xFF\xFF\xFF\xFF"s)), "4294967295 bytes");
   CHECK_REFUSED(only_tensor("\0\0\x08\x21"s + std::string(200, '\0')), "32 axes");
   CHECK_REFUSED(only_tensor(gzip("a,b\n1,2\n")), "not IDX");
-  check_every_cut_is_refused(shorts);
-  check_every_cut_is_refused(gzip(shorts));
+  check_every_truncation_is_refused(shorts);
+  check_every_truncation_is_refused(gzip(shorts));
 }
 
 TEST_CASE("MXNet's records of every version") {
@@ -363,7 +363,7 @@ TEST_CASE("MXNet's records of every version") {
   CHECK(sp::deserialize(mxnet({pack(1, 2) + floats})).names() == Texts{"0"});
   CHECK_REFUSED(sp::deserialize(mxnet({pack(0xF993FAC9, 1)})), "sparse");
   CHECK_REFUSED(sp::deserialize(pack(uint64_t{0x112}, uint64_t{0}, UINT64_MAX)), "at most");
-  check_every_cut_is_refused(bytes);
+  check_every_truncation_is_refused(bytes);
 }
 
 TEST_CASE("DLPack shares memory both ways") {

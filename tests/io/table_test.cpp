@@ -176,7 +176,7 @@ TEST_CASE("what was fitted is applied by name") {
   CHECK(values(codes.transform(read("c\n01"))) == Numbers{1, 0, 0, 0});
 }
 
-TEST_CASE("a column without values stays") {
+TEST_CASE("a column without values is kept") {
   const auto [X, y, preprocessor] = load("a,b\nNA,1\nNA,2", {});
   CHECK(values(X) == Numbers{0, 1, 0, 2});
   check_mentions(only(preprocessor.warnings()), {"\"a\"", "filled with 0"});

@@ -85,13 +85,13 @@ TEST_CASE("a copy shares its weights and a clone does not") {
   const Net net;
   net.scale.requires_grad_(false);
   const Net copy = net;
-  const Net twin = nn::clone(net);
-  CHECK(same_state(nn::state_dict(twin), nn::state_dict(net)));
+  const Net cloned = nn::clone(net);
+  CHECK(same_state(nn::state_dict(cloned), nn::state_dict(net)));
   CHECK(copy.head.bias.data_ptr() == net.head.bias.data_ptr());
-  CHECK(twin.head.bias.data_ptr() != net.head.bias.data_ptr());
-  CHECK(nn::parameters(twin).size() == 5);
-  CHECK(twin.head.weight.requires_grad());
-  CHECK(!twin.scale.requires_grad());
+  CHECK(cloned.head.bias.data_ptr() != net.head.bias.data_ptr());
+  CHECK(nn::parameters(cloned).size() == 5);
+  CHECK(cloned.head.weight.requires_grad());
+  CHECK(!cloned.scale.requires_grad());
 
   struct Shared {
     std::shared_ptr<nn::Linear> layer = std::make_shared<nn::Linear>(1, 1);
@@ -100,7 +100,7 @@ TEST_CASE("a copy shares its weights and a clone does not") {
   CHECK_THROWS_WITH(nn::clone(Shared()), Contains("\"layer.weight\" through a pointer"));
 }
 
-TEST_CASE("an optimiser goes on working after to and load_state_dict, and skips frozen weights") {
+TEST_CASE("an optimiser keeps working after to and load_state_dict, and skips frozen weights") {
   Net net;
   optim::Adam optimizer(nn::parameters(net), {.lr = 0.1});
   nn::requires_grad_(net.layers[0], false);
@@ -121,7 +121,7 @@ TEST_CASE("an optimiser goes on working after to and load_state_dict, and skips 
   CHECK(equal(net.layers[0].weight, before.layers[0].weight));
 }
 
-TEST_CASE("load_state_dict lists every fault and changes nothing") {
+TEST_CASE("load_state_dict lists every mismatch and changes nothing") {
   const Net net;
   const Net before = nn::clone(net);
   TensorMap state = nn::state_dict(Net());
@@ -214,7 +214,7 @@ TEST_CASE("initial weights have the spread that their rule gives") {
   check(nn::Embedding(200, 100).weight, 1, false);
 }
 
-TEST_CASE("layers refuse what they cannot take") {
+TEST_CASE("layers refuse bad arguments and inputs") {
   CHECK_THROWS_WITH(nn::Linear(-1, 2), Contains("Linear"));
   CHECK_THROWS_WITH(nn::Conv2d(3, 4, 1, {.groups = 2}), Contains("groups is 2"));
   CHECK_THROWS_WITH(nn::Dropout(1.5), Contains("from 0 to 1"));

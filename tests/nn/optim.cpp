@@ -154,7 +154,7 @@ TEST_CASE("an optimiser's state follows a parameter that changes dtype") {
   CHECK(follows_pytorch("adamw", layer.weight, 5e-6));
 }
 
-TEST_CASE("groups have their own options, and a parameter without a gradient stays") {
+TEST_CASE("groups have their own options, and a parameter without a gradient is unchanged") {
   const Tensor a = ones({2}, {.requires_grad = true});
   const Tensor b = ones({2}, {.requires_grad = true});
   const Tensor unused = ones({2}, {.requires_grad = true});
@@ -246,7 +246,7 @@ TEST_CASE("the state of a half parameter is float32") {
   CHECK(std::abs(w.item<double>() - 0.4983) < 1e-4);
 }
 
-TEST_CASE("a state dict stays as it was through later steps") {
+TEST_CASE("a state dict is unchanged by later steps") {
   const Tensor x = start().requires_grad_();
   AdamW optimizer({x}, {.lr = 0.1});
   descend(optimizer, x, 0, 10);

@@ -13,7 +13,7 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-TensorMap recorded(const std::string& prefix) {
+TensorMap fixture(const std::string& prefix) {
   static const TensorMap file = load(spool::test::fixture_path(LAYER_FIXTURES));
   TensorMap part;
   for (const auto& [key, tensor] : file) {
@@ -24,7 +24,7 @@ TensorMap recorded(const std::string& prefix) {
 
 void check_all(const std::string& prefix, const TensorMap& got) {
   CAPTURE(prefix);
-  const TensorMap expected = recorded(prefix);
+  const TensorMap expected = fixture(prefix);
   CHECK(got.size() == expected.size());
   for (const auto& entry : got) {
     CAPTURE(entry.first);
@@ -36,9 +36,9 @@ void check_all(const std::string& prefix, const TensorMap& got) {
 void check_call(const std::string& name, ModuleRef layer,
                 const std::function<Tensors(const Tensors&)>& call) {
   to(layer, test::test_device());
-  load_state_dict(layer, recorded(name + "/before/"));
+  load_state_dict(layer, fixture(name + "/before/"));
   TensorMap leaves = named_parameters(layer);
-  const TensorMap given = recorded(name + "/in/");
+  const TensorMap given = fixture(name + "/in/");
   Tensors inputs;
   for (size_t i = 0; i < given.size(); ++i) {
     const Tensor x = given.at(std::to_string(i)).to(test::test_device()).clone();

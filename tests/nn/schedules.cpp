@@ -190,7 +190,7 @@ TEST_CASE("a schedule starts from the initial rate after one that ended or was d
   CHECK(resumed.lr() == 1);
 }
 
-TEST_CASE("schedules go on from a rate that is set by hand") {
+TEST_CASE("schedules continue from a rate that is set by hand") {
   SGD optimizer = sgd(1);
   {
     ExponentialLR halving(optimizer, 0.5);

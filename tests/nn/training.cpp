@@ -128,7 +128,7 @@ TEST_CASE("a dataset runs on the loader's thread, and its error comes with its b
   CHECK(loader.next()[0].item<bool>());
 }
 
-TEST_CASE("a batch that throws is passed over, also by the saved position") {
+TEST_CASE("a batch that throws is skipped, also by the saved position") {
   struct Faulty {
     std::atomic<int64_t> bad;
     int64_t size() const { return 8; }

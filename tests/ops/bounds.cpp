@@ -1,4 +1,4 @@
-// Sanitizers do not see masked loads and stores, so these operands end at a forbidden page.
+// Sanitizers do not see masked loads and stores, so these operands end at a guard page.
 
 #include <doctest/doctest.h>
 #include <spool/spool.h>
@@ -10,7 +10,7 @@ using namespace spool;
 namespace {
 
 template <class T>
-Tensor before_a_forbidden_page(const Tensor& values) {
+Tensor before_guard_page(const Tensor& values) {
   const int64_t page = sysconf(_SC_PAGESIZE);
   const int64_t usable = (values.numel() * values.element_size() / page + 1) * page;
   void* memory =
@@ -18,9 +18,9 @@ Tensor before_a_forbidden_page(const Tensor& values) {
   REQUIRE(memory != MAP_FAILED);
   T* end = static_cast<T*>(memory) + usable / sizeof(T);
   REQUIRE(mprotect(end, page, PROT_NONE) == 0);
-  const Tensor fenced = from_blob(end - values.numel(), values.shape(),
-                                  [=](void*) { munmap(memory, usable + page); });
-  return fenced.copy_(values);
+  const Tensor guarded = from_blob(end - values.numel(), values.shape(),
+                                   [=](void*) { munmap(memory, usable + page); });
+  return guarded.copy_(values);
 }
 
 }  // namespace
@@ -32,12 +32,12 @@ TEST_CASE_TEMPLATE("kernels touch nothing past the last element", T, float, doub
       CAPTURE(rows);
       CAPTURE(columns);
       const Tensor x = randn({rows, columns}, {dtype_of<T>});
-      const Tensor fenced = before_a_forbidden_page<T>(x);
-      CHECK(equal(softmax(fenced, 0), softmax(x, 0)));
-      CHECK(equal(softmax(fenced, 1), softmax(x, 1)));
-      CHECK(equal(matmul(fenced, fenced.t()), matmul(x, x.t())));
-      const Tensor out = before_a_forbidden_page<T>(zeros({columns, columns}, {dtype_of<T>}));
-      matmul_out(out, fenced.t(), fenced);
+      const Tensor guarded = before_guard_page<T>(x);
+      CHECK(equal(softmax(guarded, 0), softmax(x, 0)));
+      CHECK(equal(softmax(guarded, 1), softmax(x, 1)));
+      CHECK(equal(matmul(guarded, guarded.t()), matmul(x, x.t())));
+      const Tensor out = before_guard_page<T>(zeros({columns, columns}, {dtype_of<T>}));
+      matmul_out(out, guarded.t(), guarded);
       CHECK(equal(out, matmul(x.t(), x)));
     }
   }

@@ -1,4 +1,5 @@
-// An op's memory and work follow its inputs and outputs, and it is right at such sizes.
+// An op's memory and work scale with its inputs and outputs, and its results are right at large
+// sizes. Work is counted in bytes moved, never timed.
 
 #include <doctest/doctest.h>
 #include <spool/spool.h>
@@ -17,8 +18,8 @@ namespace {
 
 using Tensors = std::vector<Tensor>;
 
-/// Runs `work` and checks the most memory that it adds, in millions of bytes.
-void check_peak(double most, const std::function<void()>& work) {
+/// Runs `work` and checks that its peak memory use is below `max_megabytes`.
+void check_peak(double max_megabytes, const std::function<void()>& work) {
   // The peak is the whole process's, so untouched memory first fills the gap below it.
   wait_all();
   const MemoryStats before = memory_stats();
@@ -28,7 +29,7 @@ void check_peak(double most, const std::function<void()>& work) {
   work();
   // A queue holds the temporaries of all the ops that have yet to run.
   if (test::is_async()) return;
-  CHECK(static_cast<double>(memory_stats().peak_allocated_bytes - start) / 1e6 < most);
+  CHECK(static_cast<double>(memory_stats().peak_allocated_bytes - start) / 1e6 < max_megabytes);
 }
 
 Tensor variable(const Shape& shape, DType dtype = float32) {
@@ -79,7 +80,7 @@ Tensor expanded_for(const Tensor& x, const Tensor& other) {
   return x.expand(shape);
 }
 
-/// What the kernels of `work` read and write.
+/// The bytes that the kernels of `work` read and write.
 int64_t bytes_moved(const std::function<void()>& work) {
   const Profiler profiler;
   work();

@@ -20,7 +20,7 @@ using doctest::Contains;
 namespace {
 
 /// What a child process prints when it runs `action` under a CrashReport, and then its exit status.
-doctest::String ending_of(const std::function<void()>& action, int hang_seconds = 120) {
+doctest::String output_and_status(const std::function<void()>& action, int hang_seconds = 120) {
   int ends[2];
   REQUIRE(pipe(ends) == 0);
   const pid_t child = fork();
@@ -42,7 +42,7 @@ doctest::String ending_of(const std::function<void()>& action, int hang_seconds 
 
 void write_at(void* block, int64_t offset) { static_cast<volatile char*>(block)[offset] = 0; }
 
-/// Each writes at an offset in a block of some size, and then lets the block go.
+/// Each writes at an offset in a block of some size, and then frees the block.
 const std::pair<std::string, void (*)(int64_t, int64_t)> writers[] = {
     {"a tensor",
      [](int64_t bytes, int64_t offset) { write_at(empty({bytes}, {uint8}).data_ptr(), offset); }},
@@ -62,16 +62,16 @@ TEST_CASE("a write just outside guarded memory ends the process") {
   for (const auto& writer : writers) {
     for (const int64_t bytes : {12, 64, 4096, 5001, 1 << 21}) {
       INFO(writer.first, " of ", bytes, " bytes");
-      const auto ending_at = [&](int64_t offset) {
-        return ending_of([&] { writer.second(bytes, offset); });
+      const auto result_at = [&](int64_t offset) {
+        return output_and_status([&] { writer.second(bytes, offset); });
       };
-      CHECK(ending_at(0) == "status 0");
-      CHECK(ending_at(bytes - 1) == "status 0");
+      CHECK(result_at(0) == "status 0");
+      CHECK(result_at(bytes - 1) == "status 0");
       const std::string at_end = "was written at offset " + std::to_string(bytes);
-      CHECK(ending_at(bytes) ==
+      CHECK(result_at(bytes) ==
             Contains(bytes % 64 == 0 ? "An invalid memory access" : at_end.c_str()));
       for (const int64_t offset : {int64_t{-1}, bytes + 100})
-        CHECK(ending_at(offset) == Contains("in the call\nstatus 1"));
+        CHECK(result_at(offset) == Contains("in the call\nstatus 1"));
     }
   }
 }
@@ -89,8 +89,9 @@ TEST_CASE("a hang, and a crash on another thread, name the call") {
   const auto hang = [] {
     while (true) pause();
   };
-  CHECK(ending_of(hang, 1) == "\nA hang in the call\nstatus 1");
-  CHECK(ending_of([] { std::thread(std::abort).join(); }) == "\nAn abort in the call\nstatus 1");
+  CHECK(output_and_status(hang, 1) == "\nA hang in the call\nstatus 1");
+  CHECK(output_and_status([] { std::thread(std::abort).join(); }) ==
+        "\nAn abort in the call\nstatus 1");
 }
 
 TEST_SUITE_END();

@@ -1,4 +1,4 @@
-// What must not depend on how many threads there are, or on who else is using them.
+// Results must not depend on the thread count, or on other callers of the thread pool.
 
 #include <doctest/doctest.h>
 #include <spool/spool.h>
@@ -51,7 +51,7 @@ TEST_CASE("several threads may each run threaded ops at once") {
   CHECK(right == 3 * rounds);
 }
 
-TEST_CASE("a threaded op throws on its caller what a worker met") {
+TEST_CASE("a threaded op rethrows a worker's exception on its caller") {
   Tensor index = zeros({200000}, {int64});
   index[199999] = 9;
   for (const int threads : {1, 2, 5}) {

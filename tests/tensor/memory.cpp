@@ -1,4 +1,4 @@
-// Who owns which memory: aliases, borrowed blobs, lent buffers and the allocator.
+// Who owns which memory: aliases, borrowed blobs, reused buffers and the allocator.
 
 #include <doctest/doctest.h>
 #include <spool/spool.h>
@@ -28,7 +28,7 @@ TEST_CASE("assignment aliases, and only the in-place forms keep the storage") {
   CHECK(x.to_vector<float>() == Floats{1, 1, 1});
 }
 
-TEST_CASE("a temporary lends its buffer only if nothing else can see it") {
+TEST_CASE("a temporary's buffer is reused only if nothing else refers to it") {
   Tensor alone = sp::ones({2, 3});
   const void* storage = alone.data_ptr();
   const Tensor reused = sp::exp(std::move(alone) * 2 + 1);
@@ -102,7 +102,7 @@ TEST_CASE("an accessor reads and writes any layout") {
   CHECK_THROWS_AS((x.accessor<float, 1>()), sp::Error);
 }
 
-TEST_CASE("item refuses what it cannot give") {
+TEST_CASE("item refuses several elements, and values out of range") {
   CHECK_THROWS_WITH_AS(sp::ones({2}).item<float>(), Contains("2 elements"), sp::Error);
   CHECK_THROWS_AS(sp::tensor(300).item<uint8_t>(), sp::Error);
   CHECK_THROWS_AS(sp::tensor(-1).item<size_t>(), sp::Error);
@@ -110,7 +110,7 @@ TEST_CASE("item refuses what it cannot give") {
   CHECK(sp::tensor(int64_t{9007199254740993}).item<int64_t>() == 9007199254740993);
 }
 
-TEST_CASE("impossible sizes are refused before memory is taken") {
+TEST_CASE("impossible sizes are refused before allocating") {
   CHECK_THROWS_WITH_AS(sp::zeros({2, -1}), Contains("negative"), sp::Error);
   CHECK_THROWS_AS(sp::zeros({int64_t{1} << 40, int64_t{1} << 40}), sp::Error);
   CHECK_THROWS_AS(sp::empty({int64_t{1} << 55}), sp::OutOfMemory);
@@ -118,7 +118,7 @@ TEST_CASE("impossible sizes are refused before memory is taken") {
   CHECK((sp::ones(std::vector<int64_t>(32, 1)) + 1).sum().item<int>() == 2);
 }
 
-TEST_CASE("freed blocks are reused, counted and can be given back" *
+TEST_CASE("freed blocks are reused, counted and can be returned to the system" *
           doctest::skip(!sp::detail::caches_memory)) {
   constexpr int64_t bytes = 4 << 20;
   sp::empty_cache();
@@ -155,7 +155,7 @@ TEST_CASE("a DeviceScope nests, and belongs to its thread") {
   CHECK(sp::default_device() == sp::Device::cpu());
 }
 
-TEST_CASE("every float16 survives a trip through float32, and halves round to even") {
+TEST_CASE("every float16 survives a round trip through float32, and halves round to even") {
   std::vector<sp::Float16> all(1 << 16);
   for (size_t bits = 0; bits < all.size(); ++bits) all[bits].bits = static_cast<uint16_t>(bits);
   const Floats wide = sp::tensor(all).to_vector<float>();

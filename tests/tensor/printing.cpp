@@ -1,4 +1,4 @@
-// The expected texts are what PyTorch prints, less its "torch." before a dtype.
+// The expected texts are what PyTorch prints, without its "torch." before a dtype.
 
 #include <doctest/doctest.h>
 #include <spool/fmt.h>
@@ -19,7 +19,7 @@ TEST_CASE("the notation follows the values") {
   CHECK(to_string(sp::tensor({true, false})) == "tensor([ True, False])");
 }
 
-TEST_CASE("rows align, long ones wrap and large tensors are cut short") {
+TEST_CASE("rows align, long ones wrap and large tensors are summarised") {
   CHECK(to_string(sp::arange(8).reshape({2, 2, 2})) ==
         "tensor([[[0, 1],\n"
         "         [2, 3]],\n\n"
@@ -38,7 +38,7 @@ TEST_CASE("rows align, long ones wrap and large tensors are cut short") {
         "        [1950, 1951, 1952,  ..., 1997, 1998, 1999]])");
 }
 
-TEST_CASE("what the values do not show follows them") {
+TEST_CASE("size, dtype and autograd state are printed after the values") {
   CHECK(to_string(sp::zeros({0, 3})) == "tensor([], size=(0, 3))");
   CHECK(to_string(sp::ones({1}, {.dtype = sp::int8})) == "tensor([1], dtype=int8)");
   const sp::Tensor x = sp::ones({2}, {.requires_grad = true});

@@ -1,4 +1,4 @@
-// Ways in which C++ lets a tensor library compile the wrong thing, each pinned shut.
+// C++ pitfalls for a tensor API: each case must fail to compile, throw or do the expected thing.
 
 #include <doctest/doctest.h>
 #include <spool/spool.h>
@@ -156,7 +156,7 @@ TEST_CASE("a number compares on either side") {
   all_are({0 == x, x == 0}, {1, 0, 0});
 }
 
-TEST_CASE("spool's names survive using namespace std") {
+TEST_CASE("spool's names do not clash under using namespace std") {
   using namespace std;
   using namespace spool;
   CHECK(empty({2, 3}).shape() == Shape{2, 3});

@@ -1,6 +1,6 @@
 #pragma once
 
-// What a chapter needs to tell its story: a command line, prose, and results that are checked.
+// What every chapter uses: a command line, prose, and results that are checked.
 //
 //   say("Prose, which is wrapped to fit.");
 //   RUN(sp::Tensor x = sp::arange(3));   // prints a statement and runs it

@@ -77,7 +77,7 @@ struct Evaluation {
 template <class Net>
 Evaluation evaluate(Net& net, const Images& images) {
   spool::nn::eval(net);
-  const spool::NoGrad only_predicting;
+  const spool::NoGrad no_grad;
   std::vector<spool::Tensor> parts;
   for (const spool::Tensor& batch : images.pixels.split(500)) parts.push_back(net(batch));
   const spool::Tensor scores = spool::cat(parts);

@@ -12,7 +12,7 @@ namespace book {
 
 namespace {
 
-// The plot's edges within the picture. The legend stands to its right.
+// The plot's edges within the picture. The legend is to its right.
 constexpr double left = 80, right = 600, top = 50, bottom = 390;
 constexpr int width = 800, height = 450;
 constexpr std::array colours = {"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"};

@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-/// A bar that is drawn only on a terminal, and that clears its line when it is full or goes.
+/// A bar that is drawn only on a terminal, and that clears its line when it is full or destroyed.
 class Progress {
  public:
   Progress(std::string label, int64_t total) : label_(std::move(label)), total_(total) {}

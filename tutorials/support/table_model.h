@@ -37,7 +37,7 @@ void minimise(Mlp& net, const spool::Tensor& x, const spool::Tensor& y, Loss los
     optimizer.set_lr(0.03 * static_cast<double>(steps - step) / static_cast<double>(steps));
     optimizer.zero_grad();
     loss(net(x[rows]), y[rows]).backward();
-    // One outlier must not throw the weights far.
+    // One outlier must not cause a huge update.
     spool::optim::clip_grad_norm(parameters, 1);
     optimizer.step();
     progress.show(step + 1);
@@ -62,7 +62,7 @@ struct Regressor {
   }
 
   spool::Tensor operator()(const spool::Tensor& x) {
-    const spool::NoGrad only_predicting;
+    const spool::NoGrad no_grad;
     return net(x.to(spool::float32)).squeeze(1).to(spool::float64) * scale + mean;
   }
 
@@ -73,7 +73,7 @@ struct Regressor {
   }
 };
 
-/// The root of the mean squared error: a typical miss, in the unit of `truth`.
+/// The root of the mean squared error: a typical error, in the unit of `truth`.
 inline double rmse(const spool::Tensor& guess, const spool::Tensor& truth) {
   return std::sqrt(spool::square(guess - truth).mean().item<double>());
 }

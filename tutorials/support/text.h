@@ -18,7 +18,7 @@ inline constexpr size_t max_text_bytes = 8'000'000;
 inline constexpr const char* utf32 =
     std::endian::native == std::endian::little ? "UTF-32LE" : "UTF-32BE";
 
-/// Converts `bytes` up to the first that make no sense, and leaves the rest in it.
+/// Converts `bytes` up to the first invalid sequence, and leaves the rest in it.
 inline std::string recode(std::string& bytes, const char* from, const char* to) {
   std::string result(4 * bytes.size(), '\0');
   char* in = bytes.data();
@@ -58,7 +58,8 @@ inline spool::Tensor read_text(const std::string& path) {
   return text.masked_fill(text == '\r', '\n')[~starts_crlf & (text != 0xFEFF)];
 }
 
-/// The UTF-8 of some code points, with '?' for the control characters that could upset a terminal.
+/// The UTF-8 of some code points, with '?' for the control characters that a terminal would
+/// interpret.
 inline std::string to_utf8(const spool::Tensor& text) {
   const spool::Tensor is_control = (text < ' ') | ((text >= 0x7F) & (text < 0xA0));
   const auto codes =

@@ -26,7 +26,7 @@ end
 
 function compare(name, plain, ours)
   if ~isequal(plain(), ours()), error('timeKernels: the results of %s differ', name); end
-  % Turns alternate, so that a busy moment costs both sides alike.
+  % The two sides alternate, so that other load on the machine affects both alike.
   seconds = zeros(5, 2);
   for turn = 1:5
     seconds(turn, :) = [timeOf(plain), timeOf(ours)];

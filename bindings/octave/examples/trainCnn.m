@@ -109,12 +109,12 @@ end
 function [net, loss] = step(net, kernels, images, labels)
   rate = 0.02;
   [scores, saved] = forward(net, kernels, images);
-  odds = exp(scores - max(scores));
-  chances = odds ./ sum(odds);
+  exponentials = exp(scores - max(scores));
+  probabilities = exponentials ./ sum(exponentials);
   truth = (1:4)' == labels;
-  loss = -mean(log(chances(truth)));
+  loss = -mean(log(probabilities(truth)));
 
-  dScores = (chances - truth) / numel(labels);
+  dScores = (probabilities - truth) / numel(labels);
   G = net.weights{end}' * dScores;
   net.weights{end} = net.weights{end} - rate * (dScores * saved{end}');
   net.biases{end} = net.biases{end} - rate * sum(dScores, 2);

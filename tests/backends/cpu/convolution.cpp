@@ -1,4 +1,4 @@
-// Convolutions that are cut between threads and run on oneDNN.
+// Convolutions that are split between threads and run on oneDNN.
 
 #include <doctest/doctest.h>
 
@@ -44,7 +44,7 @@ TEST_CASE("a padded window that is both strided and dilated has the right gradie
                                   {.stride = {1, 2}, .padding = {6, 20}, .dilation = {3, 2}}));
 }
 
-TEST_CASE("one image is cut into bands, whatever its windows") {
+TEST_CASE("one image is split into bands, whatever its windows") {
   manual_seed(0);
   Random random(1);
   for (int round = 0; round < (is_sanitized ? 6 : 60); ++round) {
@@ -67,7 +67,7 @@ TEST_CASE("one image is cut into bands, whatever its windows") {
   }
 }
 
-TEST_CASE("a large weight is cut by channels") {
+TEST_CASE("a large weight is split by channels") {
   manual_seed(0);
   check_on_threads(checked_conv2d({1, 200, 7, 7}, {328, 200, 3, 3}, {.padding = 1}));
   check_on_threads(checked_conv2d({2, 515, 6, 6}, {257, 515, 1, 1}, {.stride = 2}));

@@ -50,7 +50,7 @@ std::vector<pid_t> all_threads() {
   return threads;
 }
 
-/// The cores of the worker in a loop on two threads. Each waits for the other, so it must come.
+/// The worker's affinity in a loop on two threads. The latch forces the worker to take part.
 std::vector<int> cores_of_worker() {
   std::latch both(2);
   std::vector<int> cores;
@@ -61,6 +61,7 @@ std::vector<int> cores_of_worker() {
   return cores;
 }
 
+/// Polls, since the kernel signals no event when a thread blocks. There is no deadline.
 void wait_until_others_sleep() {
   for (const pid_t thread : all_threads()) {
     const std::string path = "/proc/self/task/" + std::to_string(thread) + "/stat";
@@ -70,7 +71,7 @@ void wait_until_others_sleep() {
   }
 }
 
-/// The quota that a made-up /proc/self/cgroup and /sys/fs/cgroup give, or 0.
+/// The quota that a fake /proc/self/cgroup and /sys/fs/cgroup give, or 0.
 int quota_from(const std::string& membership, const std::map<std::string, std::string>& files) {
   const fs::path root = fs::temp_directory_path() / ("spool-cgroup-" + std::to_string(getpid()));
   fs::create_directories(root);

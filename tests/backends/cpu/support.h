@@ -24,7 +24,7 @@ inline bool holds_in_child(const std::function<bool()>& check) {
   return status == 0;
 }
 
-/// A function of random float32 tensors, with its value and gradients in float64 as the standard.
+/// A function of random float32 tensors, with its value and gradients in float64 as the reference.
 class Checked {
  public:
   using Function = std::function<Tensor(const std::vector<Tensor>&)>;

@@ -1,4 +1,4 @@
-// Jobs in which rank 1 goes wrong. The argument says how, and CMakeLists.txt what must come of it.
+// Jobs in which rank 1 fails. The argument says how, and CMakeLists.txt gives the expected output.
 
 #include <fcntl.h>
 #include <mpi.h>
@@ -36,14 +36,14 @@ void train(const Fault& in_forward, const Fault& in_backward) {
     const bool is_faulty = step == 2 && dist::get_rank() == 1;
     const sp::Tensor x = sp::ones({4, 3}, {.requires_grad = true}).exp();
     if (is_faulty && in_forward) in_forward();
-    // By then the first buckets are on their way.
+    // By then the first buckets are in flight.
     if (is_faulty && in_backward) x.register_hook([&](const sp::Tensor&) { in_backward(); });
     parallel.backward(net(x).mean(), 4);
   }
 }
 
-/// One step, after which rank 1 has other weights: by its rate, or by its own choice.
-void end_apart(bool by_rate) {
+/// One step, after which rank 1 has other weights: from another learning rate, or from a load.
+void end_with_different_weights(bool by_rate) {
   sp::nn::Linear net(3, 2);
   dist::DataParallel parallel(net);
   const bool is_odd = dist::get_rank() == 1;
@@ -62,7 +62,7 @@ void run_with_own_mpi(bool leaves_early) {
   MPI_Finalize();
 }
 
-/// The child inherits the launcher's variables, but is no rank.
+/// The child inherits the launcher's variables, but is not a rank.
 void start_a_program(const std::string& program) {
   if (dist::get_rank() == 1 && std::system(("'" + program + "' child").c_str()) != 0) throw_error();
   dist::barrier();
@@ -117,8 +117,8 @@ int main(int argc, char** argv) {
   if (ending == "exits_in_backward") train({}, [] { std::exit(0); });
   if (ending == "returns_early" && dist::get_rank() != 1) dist::barrier();
   if (ending == "returns_at_once") return_at_once();
-  if (ending == "last_step_differs") end_apart(true);
-  if (ending == "loads_after_training") end_apart(false);
+  if (ending == "last_step_differs") end_with_different_weights(true);
+  if (ending == "loads_after_training") end_with_different_weights(false);
   if (ending == "starts_a_program") start_a_program(argv[0]);
   if (ending == "child") std::printf("the child is 1 of %" PRId64 "\n", dist::get_world_size());
   if (ending.starts_with("own_mpi")) run_with_own_mpi(ending != "own_mpi");
@@ -126,7 +126,7 @@ int main(int argc, char** argv) {
     if (ending == "throws_and_catches") train(throw_error, {});
     if (ending == "throws_in_backward") train({}, throw_error);
   } catch (const std::exception& error) {
-    // It returns 0, so mpirun sees nothing amiss.
+    // It returns 0, so mpirun sees no failure.
     std::fprintf(stderr, "error: %s\n", error.what());
   }
 }
