@@ -54,7 +54,7 @@ spool_set_warnings(spool)
 spool_tune(spool)
 spool_precompile(spool)
 if(SPOOL_SANITIZE OR SPOOL_SANITIZE_THREADS)
-  # Optimising instrumented code takes three times as long, and pays only in the kernels.
+  # Optimising instrumented code takes three times as long, and is worth it only in the kernels.
   file(GLOB_RECURSE kernels backends/cpu/*.cpp)
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
 endif()
@@ -67,7 +67,7 @@ endif()
 if(SPOOL_DISTRIBUTED)
   add_subdirectory(distributed)
 endif()
-# All that is installed. Nothing links the CUDA backend, so no program would bring it along.
+# Every installed library. Nothing links the CUDA backend, so no program depends on it.
 add_custom_target(spool_libraries)
 foreach(library spool spool_cuda spool_distributed)
   if(TARGET ${library})

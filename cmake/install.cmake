@@ -7,9 +7,13 @@ set_target_properties(spool PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS spool EXPORT spool-targets)
 install(EXPORT spool-targets NAMESPACE spool:: DESTINATION ${package_dir})
 
-install(CODE "
-  include(\"${PROJECT_SOURCE_DIR}/cmake/public_headers.cmake\")
-  spool_install_headers(\"${PROJECT_SOURCE_DIR}\" \"${CMAKE_INSTALL_INCLUDEDIR}\")")
+include(cmake/installed_headers.cmake)
+foreach(header IN LISTS SPOOL_INSTALLED_HEADERS)
+  cmake_path(GET header PARENT_PATH folder)
+  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool/${folder})
+endforeach()
+install(FILES include/spool/dlpack.h include/spool/fmt.h include/spool/spool.h
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/spool)
 
 get_target_property(SPOOL_LIBRARY_TYPE spool TYPE)
 configure_file(cmake/spool-config.cmake.in spool-config.cmake @ONLY)

@@ -18,7 +18,7 @@ endfunction()
 function(spool_precompile target)
   target_precompile_headers(${target} PRIVATE <algorithm> <array> <atomic> <cmath> <functional>
     <map> <memory> <optional> <span> <stdexcept> <string> <vector> <fmt/core.h> ${ARGN})
-  # Through a precompiled header, g++ 12 reports overflows inside std::string that cannot happen.
+  # With a precompiled header, g++ 12 reports false overflows inside std::string.
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
     target_compile_options(${target} PRIVATE
       -Wno-array-bounds -Wno-restrict -Wno-stringop-overflow -Wno-stringop-overread)
@@ -26,10 +26,10 @@ function(spool_precompile target)
 endfunction()
 
 function(spool_tune target)
-  # Speed is the product, so a parent project that names no build type gets it too.
+  # The library is optimised even in a parent project that sets no build type.
   target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2> $<$<CONFIG:Release>:-O2>
     -fno-math-errno -fno-semantic-interposition -ffp-contract=off)
-  # Skylake and its successors decode a jump across a 32-byte boundary again each time they meet it.
+  # Intel's JCC erratum: a jump across a 32-byte boundary is kept out of the decoded-uop cache.
   include(CheckCXXCompilerFlag)
   set(aligns_jumps -mbranches-within-32B-boundaries)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

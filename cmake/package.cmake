@@ -15,7 +15,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 if(SPOOL_LIBRARY_TYPE STREQUAL "SHARED_LIBRARY")
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
-  # dpkg-shlibdeps would accept any OpenBLAS, but the others bring threads of their own.
+  # dpkg-shlibdeps would accept any OpenBLAS, but the other variants start their own thread pool.
   set(CPACK_DEBIAN_PACKAGE_DEPENDS libopenblas0-openmp)
 else()
   # A program links these itself: see dependencies.cmake.

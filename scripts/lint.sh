@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 sources() { git ls-files --cached --others --exclude-standard -- "$@"; }
 
-# The plugin must be built against the headers of this very clang-tidy.
+# The plugin must be built against the headers of this version of clang-tidy.
 plugin=$build/tidy_own_code.so
 plugin_flags=(-std=c++17 -isystem "$(dirname "$(realpath "$(command -v clang-tidy)")")/../include")
 if [[ ! $plugin -nt scripts/tidy_own_code.cpp || ! $plugin -nt $(command -v clang-tidy) ]]; then
@@ -42,7 +42,7 @@ optional() {
   local dependency=$1
   shift
   grep -q "\"file\": .*/$1" "$build/compile_commands.json" && return
-  echo "skipped, for want of $dependency: $*"
+  echo "skipped, since $dependency was not found: $*"
   tidied+=("${@/#/:!}")
 }
 optional "the CUDA toolkit" backends/cuda/vendor/

@@ -14,7 +14,7 @@ fetch_onednn() {
 }
 
 # isolate_onednn PREFIX FOLDER: links oneDNN into FOLDER, with the C++ runtime that it came with.
-# The prefix's other libraries stay out of sight: its OpenMP runtime, or another Highway.
+# The prefix's other libraries, such as its OpenMP runtime or another Highway, are not linked.
 isolate_onednn() {
   local file
   rm -rf "$2"
@@ -33,7 +33,7 @@ require_onednn3() {
     refuse_onednn "the oneDNN in $1 was not built for OpenMP, which spool shares with it."
 }
 
-# spool holds oneDNN to one thread through its own OpenMP runtime, so that must be the only one.
+# spool sets oneDNN's thread count through OpenMP, so both must use the same runtime.
 require_one_openmp() {
   local runtimes
   runtimes=$(ldd "$1" | awk '$1 ~ /^lib(gomp|omp|iomp5)\.so/ { print $1 }')

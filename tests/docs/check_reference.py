@@ -47,7 +47,7 @@ def declarations(build: Path) -> Iterator[Node]:
 
 
 def names_in(node: Node, scope: Name, members: dict[str, list[str]]) -> Iterator[Name]:
-    """The accessible names under `node`. `members` collects those of each class, for its heirs."""
+    """The accessible names under `node`. `members` collects those of each class, for subclasses."""
     name = node.get("name")
     if not name or node.get("isImplicit"):
         return

@@ -1,6 +1,8 @@
 # Uses this build as its users do: from the CPack archive, and through FetchContent. matrix.sh also
 # builds the library again, with each compiler, shared and static.
 
+cmake_policy(VERSION 3.22)
+
 function(run)
   execute_process(COMMAND ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
 endfunction()
@@ -19,23 +21,13 @@ run(${WORK}/installed/train)
 run(${configure} -B ${WORK}/fetched -DGIT_URL=unused -DFETCHCONTENT_SOURCE_DIR_SPOOL=${SOURCE}
   -DSPOOL_CUDA=OFF)
 
-# Installed headers stay light, and those in folders need nothing but the standard library.
-file(GLOB_RECURSE headers ${WORK}/prefix/include/spool/*.h)
-list(FILTER headers INCLUDE REGEX "/include/spool/.+/")
-foreach(header IN LISTS headers)
-  file(STRINGS ${header} includes REGEX "^#include")
-  list(FILTER includes EXCLUDE REGEX "<spool/")
-  list(FILTER includes INCLUDE REGEX "[./]|<(sstream|filesystem|ranges|chrono|random)>")
-  if(includes OR IS_SYMLINK ${header})
-    message(FATAL_ERROR "${header} is a link, or has a heavy include: ${includes}")
-  endif()
-endforeach()
+include(${CMAKE_CURRENT_LIST_DIR}/check_headers.cmake)
 
-# A guard that is made and dropped at once guards nothing, and must draw a warning.
+# A scope guard that is a temporary has no effect, so it must cause a warning.
 file(WRITE ${WORK}/dropped_guard.cpp
   "#include <spool/autograd/grad_mode.h>\nint main() { spool::NoGrad{}; }\n")
 execute_process(COMMAND ${COMPILER} -std=c++20 -I${WORK}/prefix/include -fsyntax-only
   ${WORK}/dropped_guard.cpp ERROR_VARIABLE warnings)
 if(NOT warnings MATCHES "nodiscard")
-  message(FATAL_ERROR "`NoGrad{};` drew no warning: ${warnings}")
+  message(FATAL_ERROR "`NoGrad{};` caused no warning: ${warnings}")
 endif()

@@ -32,7 +32,7 @@ build() {
   quietly cmake --build "$2"
 }
 
-# train LABEL FOLDER [CMAKE OPTIONS]. spool can hold only its own OpenMP runtime to one thread.
+# train LABEL FOLDER [CMAKE OPTIONS]. spool can set the thread count of only one OpenMP runtime.
 train() {
   local result runtimes
   build "$work/consumer" "${@:2}"
