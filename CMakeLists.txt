@@ -59,6 +59,7 @@ if(SPOOL_SANITIZE OR SPOOL_SANITIZE_THREADS)
   set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
+include(cmake/debugger.cmake)
 include(cmake/install.cmake)
 
 if(SPOOL_CUDA)
