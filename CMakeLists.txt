@@ -24,6 +24,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/options.cmake)
+include(cmake/gpu_source_hash.cmake)
 
 # In dependency order: a folder includes only from those before it.
 set(SPOOL_FOLDERS tensor backends runtime autograd ops io nn)

@@ -8,7 +8,7 @@
 #include <spool/autograd/parts.h>
 #include <spool/autograd/view_tracer.h>
 #include <spool/runtime/nan_guard.h>
-#include <spool/runtime/profiler/recording.h>
+#include <spool/runtime/profiler/collector.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
 

@@ -5,6 +5,7 @@
 #include <spool/autograd/hooks.h>
 #include <spool/autograd/write.h>
 #include <spool/runtime/nan_guard.h>
+#include <spool/runtime/stages.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/fork.h>
 #include <spool/tensor/make.h>
@@ -95,9 +96,14 @@ GradMode::GradMode(bool enabled) : previous_(std::exchange(detail::grad_enabled,
 
 GradMode::~GradMode() { detail::grad_enabled = previous_; }
 
-DetectNan::DetectNan() : previous_(std::exchange(detail::launches_refuse_nan, true)) {}
+DetectNan::DetectNan() : previous_(std::exchange(detail::launches_refuse_nan, true)) {
+  ++detail::active_stages;
+}
 
-DetectNan::~DetectNan() { detail::launches_refuse_nan = previous_; }
+DetectNan::~DetectNan() {
+  detail::launches_refuse_nan = previous_;
+  --detail::active_stages;
+}
 
 bool Tensor::requires_grad() const { return static_cast<bool>(detail::current(*this).entry); }
 

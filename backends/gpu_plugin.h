@@ -5,14 +5,13 @@
 // linked statically. The variable SPOOL_CUDA_LIBRARY names another file to load in its place.
 
 #include <spool/backends/backend.h>
+#include <spool/gpu_source_hash.h>
 
 namespace spool::detail {
 
 struct GpuPlugin {
-  /// Raised whenever Backend or a kernel struct changes, so that a stale library is refused.
-  static constexpr int current_version = 2;
-
-  int version = current_version;
+  /// Of the sources that the two libraries share, so that a stale one is refused. It stays first.
+  uint64_t source_hash = gpu_source_hash;
   int device_count = 0;
   /// Why there are no devices, if there are none.
   const char* absence = "";

@@ -1,7 +1,7 @@
 // Finds the backend of each device, and loads the CUDA one when it is first needed.
 
 #include <dlfcn.h>
-#include <spool/backends/cpu/kernels.h>
+#include <spool/backends/cpu/backend.h>
 #include <spool/backends/gpu_plugin.h>
 #include <spool/runtime/async/engine.h>
 #include <spool/runtime/launch.h>
@@ -72,8 +72,11 @@ class Gpus {
     const auto entry =
         reinterpret_cast<decltype(&spool_gpu_plugin)>(dlsym(library, "spool_gpu_plugin"));
     const GpuPlugin* plugin = entry != nullptr ? entry() : nullptr;
-    if (plugin == nullptr || plugin->version != GpuPlugin::current_version) {
-      absence_ = fmt::format("{} is not the CUDA backend of this build of spool", path);
+    if (plugin == nullptr || plugin->source_hash != gpu_source_hash) {
+      absence_ = fmt::format(
+          "{} is not the CUDA backend of this build of spool, so build the two from the same "
+          "sources",
+          path);
       return;
     }
     plugin_ = plugin;

@@ -1,9 +1,8 @@
-#include <spool/backends/cpu/kernels.h>
+#include <spool/backends/cpu/backend.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/runtime/async/engine.h>
 #include <spool/runtime/launch.h>
-#include <spool/runtime/nan_guard.h>
-#include <spool/runtime/watched_launch.h>
+#include <spool/runtime/stages.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
@@ -12,8 +11,6 @@
 
 namespace spool::detail {
 namespace {
-
-constexpr size_t max_operands = max_ndim + 16;
 
 Ref<Storage> storage_for(int64_t bytes, Device device) {
   if (device.is_cpu()) return Storage::on_host(bytes);
@@ -32,13 +29,13 @@ void check_writable(const char* op, const TensorImpl& output) {
   }
 }
 
-bool clashes(const TensorImpl& input, const TensorImpl& output, Aliasing aliasing) {
+bool needs_copy(const TensorImpl& input, const TensorImpl& output, Aliasing aliasing) {
   if (input.storage.get() != output.storage.get() && !input.storage->is_borrowed() &&
       !output.storage->is_borrowed()) {
     return false;
   }
-  if (aliasing == Aliasing::elementwise && input.data == output.data &&
-      input.dtype == output.dtype && (&input == &output || same_layout(input, output))) {
+  if (aliasing == Aliasing::exact && input.data == output.data && input.dtype == output.dtype &&
+      (&input == &output || same_layout(input, output))) {
     return false;
   }
   if (input.numel == 0 || output.numel == 0) return false;
@@ -53,19 +50,37 @@ bool clashes(const TensorImpl& input, const TensorImpl& output, Aliasing aliasin
   return copy;
 }
 
+const TensorImpl& impl_behind(const View* view) { return static_cast<const TensorImpl&>(*view); }
+
+[[gnu::noinline]] void run_through_stages(const Family& family, const void* kernel, Device device,
+                                          const Operands& operands) {
+  submit(Command(family, kernel, device, operands));
+}
+
+[[gnu::always_inline]] inline void start_kernel(const Family& family, const void* kernel,
+                                                Device device, const Operands& operands) {
+  for (size_t k = 0; k < operands.output_count; ++k) {
+    if (operands.has_out(k)) impl_behind(operands.outputs[k]).storage->bump_version(operands.op);
+  }
+  Backend& backend = device.is_cpu() ? cpu::backend() : backend_for(device);
+  if (any_stage_is_active()) [[unlikely]] {
+    run_through_stages(family, kernel, device, operands);
+  } else {
+    backend.run(family, kernel, operands);
+  }
+}
+
 void transfer(const char* op, const Tensor& target, const Tensor& source) {
   if (target.numel() == 0) return;
   const View* output = &impl_of(target);
   const View* input = &impl_of(source);
   const Device gpu = target.device().is_cpu() ? source.device() : target.device();
-  impl_of(target).storage->bump_version();
   const kernel::Transfer kernel;
-  start_watched(start_kernel<kernel::Transfer>, backend_for(gpu), &kernel,
-                {op, &output, 1, &input, 1});
+  start_kernel(family_of<kernel::Transfer>, &kernel, gpu, {op, &output, 1, &input, 1});
 }
 
-const View& wait_on_host(const Tensor& x, engine::Access access) {
-  if (launches_are_watched()) engine::wait_for_access(impl_of(x), access);
+const View& wait_on_host(const Tensor& x, Access access) {
+  if (any_stage_is_active()) engine::wait_for_access(impl_of(x), *impl_of(x).storage, access);
   if (!x.device().is_cpu()) backend_for(x.device()).wait();
   return impl_of(x);
 }
@@ -119,29 +134,9 @@ Tensor allocate_like(const Tensor& like, DType dtype) {
 
 namespace {
 
-const TensorImpl& impl_behind(const View* view) { return static_cast<const TensorImpl&>(*view); }
-
-[[gnu::always_inline]] inline void start_kernel(KernelStarter start, const void* kernel,
-                                                Device device, const Operands& operands,
-                                                const TensorList& outputs,
-                                                const TensorList& inputs) {
-  for (size_t k = 0; k < operands.output_count; ++k) {
-    if (operands.has_out(k)) impl_behind(operands.outputs[k]).storage->bump_version();
-  }
-  Backend& backend = device.is_cpu() ? cpu::backend() : backend_for(device);
-  if (launches_refuse_nan) [[unlikely]] {
-    start_guarded(start, backend, kernel, operands, outputs, inputs);
-  } else if (launches_are_watched()) [[unlikely]] {
-    start_watched(start, backend, kernel, operands);
-  } else {
-    start(backend, kernel, operands);
-  }
-}
-
 /// The launch of any operands, with every check.
-[[gnu::noinline]] void launch_checked(const char* op, KernelStarter start, const void* kernel,
-                                      Aliasing aliasing, const TensorList& outputs,
-                                      const TensorList& inputs) {
+[[gnu::noinline]] void launch_checked(const char* op, const Family& family, const void* kernel,
+                                      const TensorList& outputs, const TensorList& inputs) {
   const size_t output_count = outputs.size();
   const size_t count = output_count + inputs.size();
   if (count > max_operands) {
@@ -171,22 +166,23 @@ const TensorImpl& impl_behind(const View* view) { return static_cast<const Tenso
   std::vector<Tensor> copies;
   for (size_t i = output_count; i < count; ++i) {
     for (size_t k = 0; k < output_count && views[i] != nullptr; ++k) {
-      if (views[k] == nullptr || !clashes(impl_behind(views[i]), impl_behind(views[k]), aliasing))
+      if (views[k] == nullptr ||
+          !needs_copy(impl_behind(views[i]), impl_behind(views[k]), family.aliasing))
         continue;
       views[i] = &impl_of(copies.emplace_back(dense_copy(op, inputs[i - output_count])));
     }
   }
-  start_kernel(start, kernel, first->device,
-               {op, views, output_count, views + output_count, inputs.size()}, outputs, inputs);
+  start_kernel(family, kernel, first->device,
+               {op, views, output_count, views + output_count, inputs.size()});
 }
 
 }  // namespace
 
-void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
+void launch_erased(const char* op, const Family& family, const void* kernel,
                    const TensorList& outputs, const TensorList& inputs) {
-  // Most launches have one contiguous output of spool's own, which no input can overlap by
-  // surprise.
-  const auto in_full = [&] { launch_checked(op, start, kernel, aliasing, outputs, inputs); };
+  // Most launches have one contiguous output of spool's own, which only an input of the same
+  // storage can overlap.
+  const auto in_full = [&] { launch_checked(op, family, kernel, outputs, inputs); };
   const size_t input_count = inputs.size();
   if (outputs.size() != 1 || input_count >= max_operands || !outputs[0].defined()) return in_full();
   const TensorImpl& out = impl_of(outputs[0]);
@@ -197,12 +193,12 @@ void launch_erased(const char* op, KernelStarter start, const void* kernel, Alia
     const Tensor& input = inputs[i];
     const TensorImpl* in = input.defined() ? &impl_of(input) : nullptr;
     views[i + 1] = in;
-    if (in == nullptr || (in == &out && aliasing == Aliasing::elementwise)) continue;
+    if (in == nullptr || (in == &out && family.aliasing == Aliasing::exact)) continue;
     if (in->device != out.device || in->storage.get() == out.storage.get() ||
         in->storage->is_borrowed())
       return in_full();
   }
-  start_kernel(start, kernel, out.device, {op, views, 1, views + 1, input_count}, outputs, inputs);
+  start_kernel(family, kernel, out.device, {op, views, 1, views + 1, input_count});
 }
 
 void launch_copy(const char* op, const Tensor& target, const Tensor& source) {
@@ -225,7 +221,7 @@ void launch_fill(const char* op, const Tensor& target, const Scalar& value) {
   launch(op, kernel::Copy{value}, {target});
 }
 
-const View& wait_for(const Tensor& x) { return wait_on_host(x, engine::Access::update); }
-const View& wait_for_values(const Tensor& x) { return wait_on_host(x, engine::Access::read); }
+const View& wait_for(const Tensor& x) { return wait_on_host(x, Access::update); }
+const View& wait_for_values(const Tensor& x) { return wait_on_host(x, Access::read); }
 
 }  // namespace spool::detail

@@ -7,7 +7,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <type_traits>
 #include <utility>
 
 namespace spool::detail {
@@ -26,20 +25,13 @@ Tensor allocate_like(const Tensor& like, DType dtype);
 /// The first address of a view that has elements, and the one past its last.
 std::pair<intptr_t, intptr_t> addresses_of(const View& view);
 
-/// What a kernel can bear. A family opts in with a static member named `elementwise`.
-enum class Aliasing {
-  /// An input that shares memory with an output is copied first.
-  none,
-  /// The same, unless the input is exactly the output.
-  elementwise
-};
-
-using KernelStarter = void (*)(Backend&, const void* kernel, const Operands&);
+/// Whether the device has a kernel of this family for `dtype`.
 template <class Kernel>
-void start_kernel(Backend& backend, const void* kernel, const Operands& operands) {
-  backend.run(*static_cast<const Kernel*>(kernel), operands);
+bool has_kernel(Device device, DType dtype) {
+  return backend_for(device).has(family_of<Kernel>, dtype);
 }
-void launch_erased(const char* op, KernelStarter start, const void* kernel, Aliasing aliasing,
+
+void launch_erased(const char* op, const Family& family, const void* kernel,
                    const TensorList& outputs, const TensorList& inputs);
 
 /// Runs `kernel` on the device of its operands, of which undefined ones are absent. It refuses
@@ -49,10 +41,7 @@ void launch_erased(const char* op, KernelStarter start, const void* kernel, Alia
 template <class Kernel>
 void launch(const char* op, const Kernel& kernel, const TensorList& outputs,
             const TensorList& inputs = {}) {
-  static_assert(std::is_trivially_copyable_v<Kernel>, "a queue must be able to own the kernel");
-  Aliasing aliasing = Aliasing::none;
-  if constexpr (requires { Kernel::elementwise; }) aliasing = Aliasing::elementwise;
-  launch_erased(op, start_kernel<Kernel>, &kernel, aliasing, outputs, inputs);
+  launch_erased(op, family_of<Kernel>, &kernel, outputs, inputs);
 }
 
 /// Broadcasts and converts `source` into `target`, on any two devices. It records nothing.

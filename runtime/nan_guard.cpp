@@ -1,14 +1,11 @@
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/backends/math/formulas.h>
-#include <spool/runtime/async/engine.h>
 #include <spool/runtime/nan_guard.h>
-#include <spool/runtime/watched_launch.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/make.h>
 #include <spool/tensor/memory/pool.h>
 
-#include <algorithm>
-#include <cmath>
 #include <cstring>
 
 namespace spool::detail {
@@ -29,36 +26,33 @@ bool any_element(int test, TensorList tensors) {
   return false;
 }
 
-bool has_nan_constant(const kernel::Map& map) {
-  return std::any_of(std::begin(map.constants), std::end(map.constants),
-                     [](const Scalar& number) { return std::isnan(number.to<double>()); });
+Tensor tensor_of(const Command::Argument& argument) {
+  const View& view = argument.view;
+  const int64_t offset = (view.data - argument.storage->data()) / element_size(view.dtype);
+  return tensor_over(Ref<Storage>::share(argument.storage), {view.shape, view.strides, offset},
+                     view.dtype, view.device);
 }
 
 }  // namespace
 
 SPOOL_THREAD_LOCAL bool launches_refuse_nan = false;
 
-void start_guarded(KernelStarter start, Backend& backend, const void* kernel,
-                   const Operands& operands, TensorList outputs, TensorList inputs) {
-  if (start == start_kernel<kernel::Copy>) return start_watched(start, backend, kernel, operands);
-
-  const Launch launch = inspect(start, backend, kernel, operands);
-  bool came_in = contains_nan(inputs);
-  for (size_t i = launch.first_updated_output; i < outputs.size(); ++i) {
-    came_in = came_in || contains_nan({outputs[i]});
+NanCheck::NanCheck(const Command& command) : op_(command.op()) {
+  if (!launches_refuse_nan || command.nan_source() == NanSource::copied) return;
+  came_in_ = command.nan_source() == NanSource::constant;
+  for (const Command::Argument& argument : command.arguments()) {
+    if (!argument.has_elements()) continue;
+    if (argument.is_output()) outputs_.push_back(tensor_of(argument));
+    if (argument.is_read) came_in_ = came_in_ || contains_nan({tensor_of(argument)});
   }
-  engine::issue(launch);
-  if (!contains_nan(outputs)) return;
+  if (command.nan_source() == NanSource::requested && !came_in_) outputs_.clear();
+}
 
-  if (start == start_kernel<kernel::Map> && !came_in) {
-    const auto& map = *static_cast<const kernel::Map*>(kernel);
-    came_in = has_nan_constant(map);
-    // As in masked_fill(x, mask, NAN), which marks values as missing.
-    if (came_in && map.formula == formula::id<formula::Where>) return;
-  }
-  if (came_in) refuse_nan_input(operands.op);
+void NanCheck::check_outputs() const {
+  if (outputs_.empty() || !contains_nan(outputs_)) return;
+  if (came_in_) refuse_nan_input(op_);
   fail("{}: made a NaN from values that held none, which DetectNan refuses; check its inputs",
-       operands.op);
+       op_);
 }
 
 void refuse_nan_input(const char* op) {

@@ -1,15 +1,17 @@
 #pragma once
 
-// What DetectNan does at the launch point.
+// DetectNan's stage: see Note [Stages].
 
+#include <spool/runtime/command.h>
 #include <spool/runtime/launch.h>
 #include <spool/tensor/errors/called_op.h>
 
 #include <utility>
+#include <vector>
 
 namespace spool::detail {
 
-/// While this is set, kernels start through `start_guarded`.
+/// Whether this thread is inside DetectNan.
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local bool launches_refuse_nan;
 
 /// Turns the guard off until the end of the scope.
@@ -26,10 +28,18 @@ class NanGuardPause {
 
 using ComposedOp = CalledOp;
 
-/// Runs the kernel, and throws if it leaves a NaN in an output, unless it is a copy or was asked
-/// to write one. The error says whether the NaN came in or was made.
-void start_guarded(KernelStarter start, Backend& backend, const void* kernel,
-                   const Operands& operands, TensorList outputs, TensorList inputs);
+/// Looks at one command's operands before and after it runs. Outside DetectNan it does nothing.
+class NanCheck {
+ public:
+  explicit NanCheck(const Command& command);
+  /// Throws if an output holds a NaN. The error says whether the NaN came in or was made.
+  void check_outputs() const;
+
+ private:
+  const char* op_;
+  std::vector<Tensor> outputs_;
+  bool came_in_ = false;
+};
 
 [[noreturn]] void refuse_nan_input(const char* op);
 

@@ -1,6 +1,6 @@
 #include <hwy/targets.h>
+#include <spool/backends/cpu/backend.h>
 #include <spool/backends/cpu/isa.h>
-#include <spool/backends/cpu/kernels.h>
 #include <spool/tensor/fail.h>
 
 #include <cstdlib>
@@ -35,17 +35,12 @@ class CpuBackend final : public Backend {
   CpuBackend() { limit_instruction_set(); }
 
   Allocator& allocator() override { return host_allocator(); }
+  bool has(const Family& family, DType dtype) const override { return family.cpu_dtypes(dtype); }
+  bool takes_channels_last_weights() const override { return false; }
+  void run(const Family& family, const void* kernel, const Operands& operands) override {
+    family.on_cpu(kernel, operands);
+  }
   void wait() override {}
-  void run(const kernel::Transfer&, const Operands& operands) override {
-    fail("{}: a transfer belongs to the GPU's backend; this is a fault in spool", operands.op);
-  }
-
-#define SPOOL_FORWARD(Family)                                                 \
-  void run(const kernel::Family& kernel, const Operands& operands) override { \
-    cpu::run(kernel, operands);                                               \
-  }
-  SPOOL_KERNEL_FAMILIES(SPOOL_FORWARD)
-#undef SPOOL_FORWARD
 };
 
 }  // namespace

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <spool/backends/family.h>
+
 #include <cstdint>
 
-namespace spool::detail::kernel {
+namespace spool::detail {
+namespace kernel {
 
 /// How a window slides along one axis. At output position `o`, its tap `k` lies over the input
 /// position o * stride - padding + k * dilation.
@@ -21,10 +24,10 @@ struct Slide {
 ///
 /// `x` is [N, C, H, W] and `y` is [N, O, OH, OW], both dense and channels-last (NHWC in memory).
 /// OH is (H + 2 * padding - dilation * (size - 1) - 1) / stride + 1, and OW likewise. `weight` is
-/// [O, C / groups, KH, KW]: contiguous on the CPU, and channels-last on a GPU. `bias` is a
+/// [O, C / groups, KH, KW]: contiguous or channels-last, as the backend says. `bias` is a
 /// contiguous [O]. Each gradient has its tensor's shape and layout, and is overwritten.
 ///
-/// All have one dtype, float32 or float64 or on a GPU a half, and none is empty. Every size and
+/// All have one floating dtype that the backend has, and none is empty. Every size and
 /// every field of a Slide fits in an int32.
 struct Convolution {
   enum class Pass : uint8_t { forward, backward_data, backward_weight };
@@ -65,4 +68,28 @@ struct Pooling {
   int64_t divisor = 0;
 };
 
-}  // namespace spool::detail::kernel
+}  // namespace kernel
+
+namespace cpu {
+void run(const kernel::Convolution& kernel, const Operands& operands);
+void run(const kernel::Pooling& kernel, const Operands& operands);
+}  // namespace cpu
+
+template <>
+inline constexpr Descriptor<kernel::Convolution> descriptor<kernel::Convolution> = {
+    .name = "Convolution",
+    .on_cpu = cpu::run,
+    .cpu_dtypes = [](DType dtype) { return dtype == float32 || dtype == float64; },
+    .cost =
+        [](const kernel::Convolution& kernel, const Operands& operands) {
+          const bool writes_weight = kernel.pass == kernel::Convolution::Pass::backward_weight;
+          const View& weight = writes_weight ? operands.out() : operands.in(1);
+          const int64_t taps = weight.numel / weight.shape[0];
+          return Cost{operands.largest(), 1 + static_cast<double>(taps) / 16};
+        }};
+
+template <>
+inline constexpr Descriptor<kernel::Pooling> descriptor<kernel::Pooling> = {.name = "Pooling",
+                                                                            .on_cpu = cpu::run};
+
+}  // namespace spool::detail

@@ -9,7 +9,10 @@
 // An index i on an axis of size n is valid from -n (from 0 unless `wrap_negative`) to n - 1. Any
 // other is an error that names the op, i and n. A GPU reports it at the next wait.
 
-namespace spool::detail::kernel {
+#include <spool/backends/family.h>
+
+namespace spool::detail {
+namespace kernel {
 
 /// out[p] = table[indices[p]..., p...]. Inputs: the table, then the indices. The output has the
 /// broadcast shape and the table's dtype, and the table has K more axes than it.
@@ -31,4 +34,32 @@ struct Scatter {
 /// the mask has trues: those values, or without them their int64 flat positions.
 struct Compact {};
 
-}  // namespace spool::detail::kernel
+}  // namespace kernel
+
+namespace cpu {
+void run(const kernel::Gather& kernel, const Operands& operands);
+void run(const kernel::Scatter& kernel, const Operands& operands);
+void run(const kernel::Compact& kernel, const Operands& operands);
+}  // namespace cpu
+
+template <>
+inline constexpr Descriptor<kernel::Gather> descriptor<kernel::Gather> = {
+    .name = "Gather",
+    .on_cpu = cpu::run,
+    .cost = [](const kernel::Gather&, const Operands& operands) {
+      return Cost{operands.out().numel};
+    }};
+
+template <>
+inline constexpr Descriptor<kernel::Scatter> descriptor<kernel::Scatter> = {
+    .name = "Scatter",
+    .on_cpu = cpu::run,
+    .updates = [](const kernel::Scatter&) { return all_outputs; },
+    .cost = [](const kernel::Scatter&,
+               const Operands& operands) { return Cost{operands.in().numel}; }};
+
+template <>
+inline constexpr Descriptor<kernel::Compact> descriptor<kernel::Compact> = {.name = "Compact",
+                                                                            .on_cpu = cpu::run};
+
+}  // namespace spool::detail

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <spool/backends/family.h>
+
 #include <cstdint>
 
-namespace spool::detail::kernel {
+namespace spool::detail {
+namespace kernel {
 
 /// How a batch of matrices lies in memory, from its view's `data`, in the terms of a BLAS.
 struct MatrixLayout {
@@ -36,4 +39,29 @@ struct Matmul {
   bool accumulates = false;
 };
 
-}  // namespace spool::detail::kernel
+}  // namespace kernel
+
+/// One product's time, where an addition's is 1: its arithmetic and its memory traffic.
+constexpr int64_t product_cost(int64_t m, int64_t n, int64_t k) {
+  return m * n / 32 * k + (m * n + (m + n) * k) / 4;
+}
+
+namespace cpu {
+void run(const kernel::Matmul& kernel, const Operands& operands);
+}  // namespace cpu
+
+template <>
+inline constexpr Descriptor<kernel::Matmul> descriptor<kernel::Matmul> = {
+    .name = "Matmul",
+    .on_cpu = cpu::run,
+    .updates =
+        [](const kernel::Matmul& kernel) { return kernel.accumulates ? all_outputs : no_outputs; },
+    .cost =
+        [](const kernel::Matmul& kernel, const Operands& operands) {
+          // Only floating products are vectorised.
+          const double slowdown = is_floating_point(operands.out().dtype) ? 1 : 32;
+          const double total = slowdown * kernel.batch * product_cost(kernel.m, kernel.n, kernel.k);
+          return Cost{operands.largest(), total / operands.largest()};
+        }};
+
+}  // namespace spool::detail

@@ -5,9 +5,12 @@
 // biased, rstd is 1 / sqrt(variance + eps), and both must stay accurate when the mean is far from
 // zero. Operands marked ? may be absent.
 
+#include <spool/backends/family.h>
+
 #include <cstdint>
 
-namespace spool::detail::kernel {
+namespace spool::detail {
+namespace kernel {
 
 enum class Direction : uint8_t { forward, backward };
 
@@ -39,4 +42,22 @@ struct BatchNorm {
   double eps = 0;
 };
 
-}  // namespace spool::detail::kernel
+}  // namespace kernel
+
+namespace cpu {
+void run(const kernel::LayerNorm& kernel, const Operands& operands);
+void run(const kernel::BatchNorm& kernel, const Operands& operands);
+}  // namespace cpu
+
+template <>
+inline constexpr Descriptor<kernel::LayerNorm> descriptor<kernel::LayerNorm> = {.name = "LayerNorm",
+                                                                                .on_cpu = cpu::run};
+
+template <>
+inline constexpr Descriptor<kernel::BatchNorm> descriptor<kernel::BatchNorm> = {
+    .name = "BatchNorm", .on_cpu = cpu::run, .updates = [](const kernel::BatchNorm& kernel) {
+      constexpr UpdatedOutputs running_statistics = {3};
+      return kernel.direction == kernel::Direction::forward ? running_statistics : no_outputs;
+    }};
+
+}  // namespace spool::detail

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <spool/backends/family.h>
+
 #include <cstdint>
 
-namespace spool::detail::kernel {
+namespace spool::detail {
+namespace kernel {
 
 /// Updates a parameter in one pass, by a formula of backends/math/optimizer_formulas.h.
 ///
@@ -48,4 +51,16 @@ constexpr int state_count(OptimizerStep::Method method) {
   return counts[static_cast<int>(method)];
 }
 
-}  // namespace spool::detail::kernel
+}  // namespace kernel
+
+namespace cpu {
+void run(const kernel::OptimizerStep& kernel, const Operands& operands);
+}  // namespace cpu
+
+template <>
+inline constexpr Descriptor<kernel::OptimizerStep> descriptor<kernel::OptimizerStep> = {
+    .name = "OptimizerStep", .on_cpu = cpu::run, .updates = [](const kernel::OptimizerStep&) {
+      return all_outputs;
+    }};
+
+}  // namespace spool::detail

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <spool/backends/family.h>
+
 #include <cstdint>
 
-namespace spool::detail::kernel {
+namespace spool::detail {
+namespace kernel {
 
 /// Fills a contiguous output with draws: element i is `philox::element<T>(kernel, i)`, which
 /// backends/math/philox.h defines. For `dropout` alone there is an input, contiguous and like the
@@ -20,7 +23,6 @@ struct Random {
     /// One of the `range` integers from `low`. Any dtype.
     integer
   };
-  static constexpr bool elementwise = true;
 
   Distribution distribution = Distribution::uniform;
   double a = 0;
@@ -32,4 +34,14 @@ struct Random {
   uint64_t first_block = 0;
 };
 
-}  // namespace spool::detail::kernel
+}  // namespace kernel
+
+namespace cpu {
+void run(const kernel::Random& kernel, const Operands& operands);
+}  // namespace cpu
+
+template <>
+inline constexpr Descriptor<kernel::Random> descriptor<kernel::Random> = {
+    .name = "Random", .on_cpu = cpu::run, .aliasing = Aliasing::exact};
+
+}  // namespace spool::detail

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <spool/backends/family.h>
+
 #include <cstdint>
 
-namespace spool::detail::kernel {
+namespace spool::detail {
+namespace kernel {
 
 /// Reduces the input, which has any strides and is not empty. The output is contiguous and
 /// broadcasts to the input's shape: the axes that it lacks, or has with size 1, are the reduced
@@ -43,4 +46,19 @@ struct Scan {
   int64_t axis = 0;
 };
 
-}  // namespace spool::detail::kernel
+}  // namespace kernel
+
+namespace cpu {
+void run(const kernel::Reduce& kernel, const Operands& operands);
+void run(const kernel::Scan& kernel, const Operands& operands);
+}  // namespace cpu
+
+template <>
+inline constexpr Descriptor<kernel::Reduce> descriptor<kernel::Reduce> = {.name = "Reduce",
+                                                                          .on_cpu = cpu::run};
+
+template <>
+inline constexpr Descriptor<kernel::Scan> descriptor<kernel::Scan> = {.name = "Scan",
+                                                                      .on_cpu = cpu::run};
+
+}  // namespace spool::detail

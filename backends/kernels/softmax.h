@@ -1,8 +1,11 @@
 #pragma once
 
+#include <spool/backends/family.h>
+
 #include <cstdint>
 
-namespace spool::detail::kernel {
+namespace spool::detail {
+namespace kernel {
 
 /// Softmax along the middle axis of [outer, length, inner]. Every operand is contiguous, has that
 /// many elements, and has one floating dtype. Halves are computed in float32.
@@ -15,8 +18,6 @@ namespace spool::detail::kernel {
 ///           error larger than a small gradient. There the sum is divided by their total.
 struct Softmax {
   enum class Pass : uint8_t { forward, backward };
-  /// The output may be exactly in(0).
-  static constexpr bool elementwise = true;
 
   Pass pass = Pass::forward;
   bool log = false;
@@ -47,4 +48,19 @@ struct CrossEntropy {
   int64_t ignore_index = -100;
 };
 
-}  // namespace spool::detail::kernel
+}  // namespace kernel
+
+namespace cpu {
+void run(const kernel::Softmax& kernel, const Operands& operands);
+void run(const kernel::CrossEntropy& kernel, const Operands& operands);
+}  // namespace cpu
+
+template <>
+inline constexpr Descriptor<kernel::Softmax> descriptor<kernel::Softmax> = {
+    .name = "Softmax", .on_cpu = cpu::run, .aliasing = Aliasing::exact};
+
+template <>
+inline constexpr Descriptor<kernel::CrossEntropy> descriptor<kernel::CrossEntropy> = {
+    .name = "CrossEntropy", .on_cpu = cpu::run};
+
+}  // namespace spool::detail

@@ -3,7 +3,10 @@
 // Both kernels take any dtype, and order it in one way: -0 equals 0, and NaN equals NaN and is
 // above everything else.
 
-namespace spool::detail::kernel {
+#include <spool/backends/family.h>
+
+namespace spool::detail {
+namespace kernel {
 
 /// Sorts along the last axis, keeping equal elements in their order in either direction. Outputs:
 /// the int64 positions along that axis, then optionally the elements at those positions. Their last
@@ -21,4 +24,25 @@ struct Search {
   bool right = false;
 };
 
-}  // namespace spool::detail::kernel
+}  // namespace kernel
+
+namespace cpu {
+void run(const kernel::Sort& kernel, const Operands& operands);
+void run(const kernel::Search& kernel, const Operands& operands);
+}  // namespace cpu
+
+template <>
+inline constexpr Descriptor<kernel::Sort> descriptor<kernel::Sort> = {
+    .name = "Sort", .on_cpu = cpu::run, .cost = [](const kernel::Sort&, const Operands& operands) {
+      return Cost{operands.largest(), 16};
+    }};
+
+template <>
+inline constexpr Descriptor<kernel::Search> descriptor<kernel::Search> = {
+    .name = "Search",
+    .on_cpu = cpu::run,
+    .cost = [](const kernel::Search&, const Operands& operands) {
+      return Cost{operands.largest(), 16};
+    }};
+
+}  // namespace spool::detail

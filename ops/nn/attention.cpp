@@ -46,7 +46,7 @@ Tensor allocate_heads(const Tensor& like, int64_t width) {
 Tensor weights_by_ops(const Tensor& query, const Tensor& key, Tensor mask, bool causal,
                       double scale) {
   Tensor scores = matmul(query * scale, key.mT());
-  const bool may_be_blind = mask.defined();
+  const bool may_mask_whole_rows = mask.defined();
   if (mask.defined()) mask = mask.to(query.dtype());
   if (causal) {
     const Tensor future =
@@ -54,9 +54,11 @@ Tensor weights_by_ops(const Tensor& query, const Tensor& key, Tensor mask, bool 
     mask = mask.defined() ? mask + future : future;
   }
   if (!mask.defined()) return scores.softmax(-1);
-  if (!may_be_blind) return (std::move(scores) + mask).softmax(-1);
-  const Tensor blind = (mask == minus_infinity).all(-1, true);
-  return (std::move(scores) + mask.masked_fill(blind, 0)).softmax(-1).masked_fill(blind, 0);
+  if (!may_mask_whole_rows) return (std::move(scores) + mask).softmax(-1);
+  const Tensor fully_masked = (mask == minus_infinity).all(-1, true);
+  return (std::move(scores) + mask.masked_fill(fully_masked, 0))
+      .softmax(-1)
+      .masked_fill(fully_masked, 0);
 }
 
 Gradients composed_gradients(const kernel::Attention& kernel, const Tensor& grad,
@@ -228,7 +230,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const double scale =
       options.scale.value_or(features > 0 ? 1 / std::sqrt(static_cast<double>(features)) : 1);
   const Tensor mask = additive_mask(options.attn_mask, key.size(-2), query.dtype());
-  const bool fusable = query.device().is_cpu() && query.dtype() != float64 &&
+  const bool fusable = has_kernel<kernel::Attention>(query.device(), query.dtype()) &&
                        options.dropout_p == 0 && !is_recording({mask}) &&
                        query.size(-2) >= fewest_fused_queries && query.numel() > 0 &&
                        key.numel() > 0 && value.numel() > 0;

@@ -21,10 +21,10 @@ Tensor backward_data(const Plan& plan, const Tensor& grad_y, const Tensor& weigh
 Tensor backward_weight(const Plan& plan, const Tensor& grad_y, const Tensor& x,
                        const Tensor& grad_bias = {});
 
-/// The dtype that a kernel reads `x` in, and gives its results in. The tape keeps `x` as it is. A
-/// GPU takes halves, for its tensor cores.
+/// The dtype that a kernel reads `x` in, and gives its results in. The tape keeps `x` as it is.
 DType kernel_dtype(const Tensor& x) {
-  return x.device().is_cpu() ? compute_type(x.dtype()) : x.dtype();
+  return has_kernel<kernel::Convolution>(x.device(), x.dtype()) ? x.dtype()
+                                                                : compute_type(x.dtype());
 }
 
 Tensor widened(const Tensor& x) {
@@ -39,7 +39,8 @@ void run(const Plan& plan, Pass pass, TensorList outputs, TensorList inputs) {
 }
 
 Tensor in_kernel_layout(const Tensor& weight) {
-  return weight.device().is_cpu() ? widened(weight).contiguous() : channels_last(weight);
+  return backend_for(weight.device()).takes_channels_last_weights() ? channels_last(widened(weight))
+                                                                    : widened(weight).contiguous();
 }
 
 Tensor forward(const Plan& plan, const Tensor& input, const Tensor& weight,
@@ -101,9 +102,10 @@ Tensor backward_weight(const Plan& plan, const Tensor& any_grad_y, const Tensor&
   const Tensor x = channels_last(input);
   const Shape shape = {grad_y.size(1), x.size(1) / plan.kernel.groups, plan.kernel.height.size,
                        plan.kernel.width.size};
-  const Tensor grad_weight = x.device().is_cpu()
-                                 ? allocate(plan.op, shape, kernel_dtype(x), x.device())
-                                 : allocate_channels_last(plan.op, shape, x.dtype(), x.device());
+  const Tensor grad_weight =
+      backend_for(x.device()).takes_channels_last_weights()
+          ? allocate_channels_last(plan.op, shape, kernel_dtype(x), x.device())
+          : allocate(plan.op, shape, kernel_dtype(x), x.device());
   if (x.numel() > 0) {
     run(plan, Pass::backward_weight, {grad_weight, grad_bias}, {widened(grad_y), widened(x)});
   } else {

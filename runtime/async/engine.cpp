@@ -1,6 +1,6 @@
 // Runs the tasks of the graph.
 //
-// With N threads set there are at most N - 1 workers on the CPU, since the thread that issues the
+// With N threads set there are at limit N - 1 workers on the CPU, since the thread that issues the
 // work has a core too: it runs small tasks itself while it waits, and when it has got far ahead. A
 // large task has the whole thread pool, and nothing runs beside it.
 
@@ -10,6 +10,7 @@
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/runtime/async/task_graph.h>
 #include <spool/runtime/runtime.h>
+#include <spool/runtime/stages.h>
 #include <spool/tensor/memory/pool.h>
 
 #include <algorithm>
@@ -27,18 +28,18 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-constexpr size_t most_tasks = 4096;
-constexpr int64_t most_held_bytes = int64_t{512} << 20;
-/// With this many queued, the issuing thread does more good by running them than by adding more.
-constexpr size_t ample_tasks_per_thread = 16;
+constexpr size_t max_tasks = 4096;
+constexpr int64_t max_held_bytes = int64_t{512} << 20;
+/// With this many queued, the issuing thread runs some before it adds more.
+constexpr size_t backlog_per_thread = 16;
 
-/// Waking a thread takes longer than a small op, so one that is idle looks out for this long first.
+/// Waking a thread takes longer than a small op, so an idle one spins for this long first.
 constexpr auto spin_time = 50us;
 /// An idle worker ends after this.
 constexpr auto idle_time = 50ms;
 
-/// A mutex for sections so short that sleeping would cost more than they do.
-class BriefMutex {
+/// The critical sections are shorter than a sleep and a wake-up.
+class SpinLock {
  public:
   void lock() {
     for (int attempt = 0; is_locked_.exchange(true, std::memory_order_acquire);) {
@@ -53,9 +54,9 @@ class BriefMutex {
   std::atomic<bool> is_locked_{false};
 };
 
-using Lock = std::unique_lock<BriefMutex>;
+using Lock = std::unique_lock<SpinLock>;
 
-/// Tells idle threads to look again. Both members are called with the engine's lock held.
+/// Wakes idle threads. Both members are called with the engine's lock held.
 class Signal {
  public:
   /// A thread that spins is sure to see it, so then `wake_one` wakes none that sleeps.
@@ -93,18 +94,18 @@ class Signal {
   alignas(64) std::atomic<uint32_t> count_{0};
 };
 
-enum class Role : uint8_t { cpu_worker, gpu_feeder };
+enum class Role : uint8_t { cpu_worker, gpu_worker };
 
 /// The workers of one role.
-struct Crew {
+struct Workers {
   Signal signal;
   int size = 0;
   int idle = 0;
 };
 
-/// All that a fork leaves behind.
+/// The state that a forked child resets.
 struct Threads {
-  Crew crews[2];
+  Workers workers[2];
   /// For the program's own threads.
   Signal waiters;
   int idle_waiters = 0;
@@ -121,51 +122,64 @@ class Engine {
     return *engine;
   }
 
-  void queue(const Launch& launch, const void* issuer) {
+  void queue(Command& command, Executor execute, const void* issuer) {
     const int threads = get_num_threads();
     Lock lock(mutex_);
     cores_ = threads;
     program_core_ = cpu::current_core();
-    graph_.add(launch, threads, issuer);
+    graph_.add(command, execute, threads, issuer);
     // One more than it has added, so that the queue shrinks and the op still returns at once.
     for (int helped = 0; helped < 2; ++helped) {
-      if (graph_.size() <= ample_tasks_per_thread * threads || !may_start_single()) break;
-      run(lock, Lane::single);
+      if (graph_.size() <= backlog_per_thread * threads || !may_start_serial()) break;
+      run(lock, Schedule::serial);
     }
-    call_threads();
-    if (graph_.size() < most_tasks && graph_.held_bytes() <= most_held_bytes) return;
+    wake_threads();
+    if (graph_.size() < max_tasks && graph_.held_bytes() <= max_held_bytes) return;
     ++threads_->waiting_for_room;
     while (!has_room()) help_or_wait(lock);
     --threads_->waiting_for_room;
-    call_threads();
+    wake_threads();
   }
 
-  void run_in_order(const Launch& launch) {
+  void run_in_order(const Command& command, Executor execute) {
     Lock lock(mutex_);
-    std::vector<Ticket> leaders;
-    for_each_access(launch, [&](const TensorImpl& tensor, Access access) {
-      graph_.find_leaders(tensor, access, leaders);
-    });
-    graph_.hasten(leaders);
-    wait_for_tasks(lock, leaders);
-    for_each_access(launch, [&](const TensorImpl& tensor, Access access) {
-      if (access != Access::replace) graph_.check(tensor);
-    });
+    std::vector<TaskRef> predecessors;
+    for (const Command::Argument& each : command.arguments()) {
+      if (each.has_elements())
+        graph_.find_predecessors(each.view, *each.storage, each.access, predecessors);
+    }
+    graph_.prioritize(predecessors);
+    wait_for_tasks(lock, predecessors);
+    for (const Command::Argument& each : command.arguments()) {
+      if (each.has_elements() && each.access != Access::replace)
+        graph_.check(each.view, *each.storage);
+    }
     lock.unlock();
-    launch.run();
+    execute(command);
     lock.lock();
-    for_each_access(launch, [&](const TensorImpl& tensor, Access access) {
-      if (access == Access::replace) graph_.clear_failure(*tensor.storage);
-    });
+    for (const Command::Argument& each : command.arguments()) {
+      if (each.has_elements() && each.access == Access::replace)
+        graph_.clear_failure(*each.storage);
+    }
   }
 
-  void wait_for_access(const TensorImpl& tensor, Access access) {
+  void wait_for_access(const View& view, Storage& storage, Access access) {
     Lock lock(mutex_);
-    std::vector<Ticket> leaders;
-    graph_.find_leaders(tensor, access, leaders);
-    graph_.hasten(leaders);
-    wait_for_tasks(lock, leaders);
-    graph_.check(tensor);
+    std::vector<TaskRef> predecessors;
+    graph_.find_predecessors(view, storage, access, predecessors);
+    graph_.prioritize(predecessors);
+    wait_for_tasks(lock, predecessors);
+    graph_.check(view, storage);
+  }
+
+  void release_after_last_use(Storage& storage) {
+    const Lock lock(mutex_);
+    graph_.release_after_last_use(storage);
+  }
+
+  int blocked_threads() {
+    const Lock lock(mutex_);
+    return threads_->idle_waiters + (threads_->is_paused ? 1 : 0);
   }
 
   void drain(const void* issuer) {
@@ -180,90 +194,87 @@ class Engine {
 
  private:
   Engine() {
-    Storage::hand_to_queue = [](Storage& storage) noexcept {
-      const Lock lock(get().mutex_);
-      get().graph_.adopt(storage);
-    };
     pthread_atfork([] { get().pause_for_fork(); }, [] { get().resume_in_parent(); },
                    [] { get().resume_in_child(); });
   }
 
-  Crew& crew(Role role) { return threads_->crews[static_cast<size_t>(role)]; }
-  int& running(Lane lane) { return threads_->running[static_cast<size_t>(lane)]; }
+  Workers& workers_of(Role role) { return threads_->workers[static_cast<size_t>(role)]; }
+  int& running(Schedule schedule) { return threads_->running[static_cast<size_t>(schedule)]; }
 
   /// Room for many, so that a thread is not woken for each task.
   bool has_room() const {
-    return graph_.size() <= most_tasks / 4 * 3 && graph_.held_bytes() <= most_held_bytes / 4 * 3;
+    return graph_.size() <= max_tasks / 4 * 3 && graph_.held_bytes() <= max_held_bytes / 4 * 3;
   }
 
-  /// The CPU's lane whose turn it is, whether or not a core is free for it.
-  std::optional<Lane> next_on_cpu() {
-    const Task* single = graph_.next(Lane::single);
-    const Task* team = graph_.next(Lane::team);
-    if (threads_->is_paused || (single == nullptr && team == nullptr)) return std::nullopt;
-    const bool is_teams = team != nullptr && (single == nullptr || team->precedes(*single));
-    return is_teams ? Lane::team : Lane::single;
+  /// The CPU's schedule whose turn it is, whether or not a core is free for it.
+  std::optional<Schedule> next_on_cpu() {
+    const Task* serial = graph_.next(Schedule::serial);
+    const Task* parallel = graph_.next(Schedule::parallel);
+    if (threads_->is_paused || (serial == nullptr && parallel == nullptr)) return std::nullopt;
+    const bool is_parallel =
+        parallel != nullptr && (serial == nullptr || parallel->precedes(*serial));
+    return is_parallel ? Schedule::parallel : Schedule::serial;
   }
 
-  bool may_start_single() {
-    return next_on_cpu() == Lane::single && running(Lane::team) == 0 &&
-           running(Lane::single) < cores_;
+  bool may_start_serial() {
+    return next_on_cpu() == Schedule::serial && running(Schedule::parallel) == 0 &&
+           running(Schedule::serial) < cores_;
   }
 
-  std::optional<Lane> lane_for(Role role) {
-    if (role == Role::gpu_feeder) {
-      const bool has_task = graph_.next(Lane::gpu) != nullptr && running(Lane::gpu) == 0;
-      return has_task && !threads_->is_paused ? std::optional(Lane::gpu) : std::nullopt;
+  std::optional<Schedule> schedule_for(Role role) {
+    if (role == Role::gpu_worker) {
+      const bool has_task = graph_.next(Schedule::gpu) != nullptr && running(Schedule::gpu) == 0;
+      return has_task && !threads_->is_paused ? std::optional(Schedule::gpu) : std::nullopt;
     }
-    if (may_start_single()) return Lane::single;
-    const bool is_clear = running(Lane::single) == 0 && running(Lane::team) == 0;
-    if (is_clear && next_on_cpu() == Lane::team) return Lane::team;
+    if (may_start_serial()) return Schedule::serial;
+    const bool is_clear = running(Schedule::serial) == 0 && running(Schedule::parallel) == 0;
+    if (is_clear && next_on_cpu() == Schedule::parallel) return Schedule::parallel;
     return std::nullopt;
   }
 
-  /// A waiter does not let microseconds of its own work sit behind someone's long product.
-  bool waiter_may_start_single() {
-    const Task* single = graph_.next(Lane::single);
-    if (single == nullptr || threads_->is_paused) return false;
-    return may_start_single() || (single->is_urgent && running(Lane::single) < cores_);
+  /// A waiting thread runs its own small task even while a large one has the pool.
+  bool waiter_may_start_serial() {
+    const Task* serial = graph_.next(Schedule::serial);
+    if (serial == nullptr || threads_->is_paused) return false;
+    return may_start_serial() || (serial->is_urgent && running(Schedule::serial) < cores_);
   }
 
-  /// Starts the next task of a lane on this thread, and returns when it has finished.
-  void run(Lock& lock, Lane lane, int avoided_core = -1) {
-    Task& task = graph_.take(lane);
-    ++running(lane);
-    call_threads();
+  /// Starts the next task of a schedule on this thread, and returns when it has finished.
+  void run(Lock& lock, Schedule schedule, int avoided_core = -1) {
+    Task& task = graph_.take(schedule);
+    ++running(schedule);
+    wake_threads();
     std::exception_ptr error;
     if (!task.failure) {
       lock.unlock();
       if (cpu::current_core() == avoided_core) const cpu::OffThisCore moved(pthread_self());
       try {
         const cpu::ThreadLimit limit(task.threads);
-        task.launch.run();
+        task.execute(task.command);
       } catch (...) {
         error = std::current_exception();
       }
       lock.lock();
     }
-    --running(lane);
+    --running(schedule);
     const bool is_awaited = task.is_awaited || threads_->is_paused;
     graph_.finish(task, std::move(error));
     if (is_awaited || (threads_->waiting_for_room > 0 && has_room())) threads_->waiters.wake_all();
   }
 
-  /// Finds a thread for each lane that can start a task. That thread calls this in its turn, and so
-  /// does any that has changed the graph, before it lets go of the lock.
-  void call_threads() {
-    if (lane_for(Role::gpu_feeder)) call(Role::gpu_feeder, 1);
-    if (lane_for(Role::cpu_worker)) call(Role::cpu_worker, std::max(1, cores_ - 1));
-    if (threads_->idle_waiters > 0 && waiter_may_start_single()) threads_->waiters.wake_one();
+  /// Finds a thread for each schedule that can start a task. That thread calls this in its turn,
+  /// and so does any that has changed the graph, before it unlocks.
+  void wake_threads() {
+    if (schedule_for(Role::gpu_worker)) wake(Role::gpu_worker, 1);
+    if (schedule_for(Role::cpu_worker)) wake(Role::cpu_worker, std::max(1, cores_ - 1));
+    if (threads_->idle_waiters > 0 && waiter_may_start_serial()) threads_->waiters.wake_one();
   }
 
-  /// Wakes a worker of that role, or starts one if there are fewer than `most`.
-  void call(Role role, int most) {
-    Crew& workers = crew(role);
+  /// Wakes a worker of that role, or starts one if there are fewer than `limit`.
+  void wake(Role role, int limit) {
+    Workers& workers = workers_of(role);
     if (workers.idle > 0) return workers.signal.wake_one();
-    if (workers.size >= most) return;
+    if (workers.size >= limit) return;
     try {
       cpu::start_worker([this, role] { work(role); });
     } catch (const std::system_error&) {
@@ -275,56 +286,56 @@ class Engine {
 
   void work(Role role) {
 #ifdef SCHED_BATCH
-    // A worker that wakes must not push aside the thread that issues.
+    // A worker that wakes must not preempt the thread that issues.
     const sched_param no_priority = {};
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
 #endif
     Lock lock(mutex_);
-    Crew& workers = crew(role);
+    Workers& workers = workers_of(role);
     while (true) {
-      if (const std::optional<Lane> lane = lane_for(role)) {
+      if (const std::optional<Schedule> schedule = schedule_for(role)) {
         --workers.idle;
-        run(lock, *lane, cores_ > 1 ? program_core_ : -1);
+        run(lock, *schedule, cores_ > 1 ? program_core_ : -1);
         ++workers.idle;
         continue;
       }
-      call_threads();
-      if (!workers.signal.wait(lock, role != Role::gpu_feeder && has_spare_core())) break;
+      wake_threads();
+      if (!workers.signal.wait(lock, role != Role::gpu_worker && has_idle_core())) break;
     }
     --workers.idle;
     --workers.size;
   }
 
-  bool has_spare_core() { return cores_ > 1 && running(Lane::team) == 0; }
+  bool has_idle_core() { return cores_ > 1 && running(Schedule::parallel) == 0; }
 
   void help_or_wait(Lock& lock) {
     program_core_ = cpu::current_core();
-    if (waiter_may_start_single()) return run(lock, Lane::single);
-    call_threads();
-    for (const Role role : {Role::cpu_worker, Role::gpu_feeder}) {
-      const std::optional<Lane> lane = lane_for(role);
-      if (lane && crew(role).size == 0) return run(lock, *lane);
+    if (waiter_may_start_serial()) return run(lock, Schedule::serial);
+    wake_threads();
+    for (const Role role : {Role::cpu_worker, Role::gpu_worker}) {
+      const std::optional<Schedule> schedule = schedule_for(role);
+      if (schedule && workers_of(role).size == 0) return run(lock, *schedule);
     }
     ++threads_->idle_waiters;
-    threads_->waiters.wait(lock, has_spare_core() && next_on_cpu() != Lane::team);
+    threads_->waiters.wait(lock, has_idle_core() && next_on_cpu() != Schedule::parallel);
     --threads_->idle_waiters;
   }
 
-  void wait_for_tasks(Lock& lock, const std::vector<Ticket>& tickets) {
+  void wait_for_tasks(Lock& lock, const std::vector<TaskRef>& tasks) {
     // The last is likely to finish last, which leaves one wake for them all.
-    for (auto ticket = tickets.rbegin(); ticket != tickets.rend(); ++ticket) {
-      while (ticket->is_pending()) {
-        ticket->task->is_awaited = true;
+    for (auto ref = tasks.rbegin(); ref != tasks.rend(); ++ref) {
+      while (ref->is_pending()) {
+        ref->task->is_awaited = true;
         help_or_wait(lock);
       }
     }
-    call_threads();
+    wake_threads();
   }
 
   /// The child inherits the queue with no task half done, and finishes it with workers of its own.
   void pause_for_fork() {
     Lock lock(mutex_);
-    while (running(Lane::single) + running(Lane::team) + running(Lane::gpu) > 0) {
+    while (running(Schedule::serial) + running(Schedule::parallel) + running(Schedule::gpu) > 0) {
       threads_->is_paused = true;
       threads_->waiters.wait(lock, false);
     }
@@ -333,17 +344,17 @@ class Engine {
 
   void resume_in_parent() {
     threads_->is_paused = false;
-    call_threads();
+    wake_threads();
     mutex_.unlock();
   }
 
   void resume_in_child() {
-    // The parent's signals have sleepers that will never leave, so they cannot be destroyed.
+    // The parent's signals have waiters that will never wake, so they cannot be destroyed.
     new (threads_) Threads;
     mutex_.unlock();
   }
 
-  BriefMutex mutex_;
+  SpinLock mutex_;
   TaskGraph graph_;
   Threads* const threads_ = new Threads;
   /// The thread count when work was last issued.
@@ -366,40 +377,48 @@ struct Issuer {
 
 }  // namespace
 
-void issue(const Launch& launch) {
+bool QueueLink::defer_release(Storage& storage) noexcept {
+  if (state.load(std::memory_order_acquire) == nullptr) return false;
+  Engine::get().release_after_last_use(storage);
+  return true;
+}
+
+void issue(Command& command, Executor execute) {
   bool is_borrowed = false;
-  bool has_ledger = false;
-  for_each_access(launch, [&](const TensorImpl& tensor, Access) {
-    is_borrowed |= tensor.storage->is_borrowed();
-    has_ledger |= tensor.storage->ledger() != nullptr;
-  });
+  bool is_in_use = false;
+  for (const Command::Argument& argument : command.arguments()) {
+    if (!argument.has_elements()) continue;
+    is_borrowed |= argument.storage->is_borrowed();
+    is_in_use |= state_of(*argument.storage) != nullptr;
+  }
   if (is_in_scope && !is_borrowed && !has_ended) {
     thread_local const Issuer issuer;
-    Engine::get().queue(launch, &issuer);
-  } else if (is_borrowed || has_ledger) {
-    Engine::get().run_in_order(launch);
+    Engine::get().queue(command, execute, &issuer);
+  } else if (is_borrowed || is_in_use) {
+    Engine::get().run_in_order(command, execute);
   } else {
-    launch.run();
+    execute(command);
   }
 }
 
-void wait_for_access(const TensorImpl& tensor, Access access) {
-  if (tensor.storage->ledger() == nullptr && !tensor.storage->is_borrowed()) return;
-  Engine::get().wait_for_access(tensor, access);
+void wait_for_access(const View& view, Storage& storage, Access access) {
+  if (state_of(storage) == nullptr && !storage.is_borrowed()) return;
+  Engine::get().wait_for_access(view, storage, access);
 }
 
+int blocked_threads() { return Engine::get().blocked_threads(); }
 void drain() { Engine::get().drain(nullptr); }
 void throw_unreported() { Engine::get().throw_unreported(); }
 
 }  // namespace detail::engine
 
 AsyncScope::AsyncScope() : previous_(std::exchange(detail::engine::is_in_scope, true)) {
-  ++detail::launch_watchers;
+  ++detail::active_stages;
 }
 
 AsyncScope::~AsyncScope() {
   detail::engine::is_in_scope = previous_;
-  --detail::launch_watchers;
+  --detail::active_stages;
 }
 
 }  // namespace spool

@@ -7,15 +7,14 @@
 // reader since. A task that fails marks the storages that it was to write. One that would read a
 // marked storage is skipped and passes the mark on, and only replacing all the values removes it.
 //
-// Note [Warm memory]
-// A result is allocated as its op is issued, so a queued chain would write to a new, cold block at
-// every step. But once no tensor is left to show an intermediate, nobody can tell where it lies. So
-// before it is written it changes blocks with an input of the step before, which has just died.
+// Note [Buffer donation]
+// A result is allocated as its op is issued, so a queued chain would write to a new, uncached block
+// at every step. But the address of an intermediate that no tensor refers to cannot be observed. So
+// before it is written it swaps blocks with an input of the step before, which is no longer needed.
 
 #include <spool/runtime/async/engine.h>
-#include <spool/runtime/watched_launch.h>
-#include <spool/tensor/memory/storage.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -23,13 +22,13 @@
 #include <memory>
 #include <vector>
 
-namespace spool::detail {
-namespace engine {
+namespace spool::detail::engine {
 
+struct StorageState;
 struct Task;
 
-/// Names a task for good, though its memory goes to another once it has finished.
-struct Ticket {
+/// Refers to a task, and stays valid when the Task object is reused for another.
+struct TaskRef {
   Task* task = nullptr;
   uint64_t number = 0;
 
@@ -43,19 +42,19 @@ struct Failure {
   bool is_reported = false;
 };
 
-/// How a task runs.
-enum class Lane : uint8_t {
+/// How a task runs. Each kind has a queue of the tasks that are ready.
+enum class Schedule : uint8_t {
   /// On one thread, beside others like it.
-  single,
-  /// On the whole team of threads, alone.
-  team,
-  /// By a thread that does nothing but feed the GPUs.
+  serial,
+  /// On the whole thread pool, alone.
+  parallel,
+  /// By a thread that only launches kernels on the GPUs.
   gpu
 };
 
 struct Task {
   struct Use {
-    Ledger* ledger;
+    StorageState* state;
     Access access;
     /// The operand, and how far into the storage it starts.
     View* view;
@@ -64,120 +63,113 @@ struct Task {
 
   /// Counts up from 1 in the order of issue, and is 0 once the task has finished.
   uint64_t number = 0;
-  /// Of the tasks that are ready in a lane and equally urgent, the lowest rank goes first.
+  /// Of the tasks that are ready in one queue and equally urgent, the lowest rank goes first.
   int64_t rank = 0;
-  Lane lane = Lane::single;
+  Schedule schedule = Schedule::serial;
   int threads = 1;
-  /// Stands for the thread that issued it.
+  /// Identifies the thread that issued it.
   const void* issuer = nullptr;
   /// Some thread waits for this task or for one that follows it.
   bool is_urgent = false;
-  /// Some thread must be told when this very task finishes.
+  /// Some thread must be woken when this task itself finishes.
   bool is_awaited = false;
 
-  std::vector<Ticket> leaders;
-  size_t unfinished_leaders = 0;
-  std::vector<Task*> followers;
+  std::vector<TaskRef> predecessors;
+  size_t unfinished_predecessors = 0;
+  std::vector<Task*> successors;
   std::vector<Use> uses;
   /// Why it is to be skipped.
   std::shared_ptr<Failure> failure;
 
-  /// It points into the three copies below.
-  Launch launch;
-  std::vector<std::byte> kernel;
-  std::vector<View> views;
-  std::vector<const View*> operands;
+  Command command;
+  Executor execute = nullptr;
 
-  Ticket ticket() { return {this, number}; }
-  /// Between lanes, urgent tasks go first, and otherwise the older.
+  TaskRef ref() { return {this, number}; }
+  /// Between queues, urgent tasks go first, and otherwise the older.
   bool precedes(const Task& other) const {
     return is_urgent != other.is_urgent ? is_urgent : number < other.number;
   }
 };
 
-inline bool Ticket::is_pending() const { return task != nullptr && task->number == number; }
+inline bool TaskRef::is_pending() const { return task != nullptr && task->number == number; }
 
-}  // namespace engine
-
-struct Ledger {
+/// The queue's view of one storage.
+struct StorageState {
   Storage* storage = nullptr;
   Device device;
-  engine::Ticket writer;
+  TaskRef writer;
   /// Those since the writer. Some may have finished.
-  std::vector<engine::Ticket> readers;
+  std::vector<TaskRef> readers;
   /// Uses by pending tasks.
   size_t uses = 0;
-  std::shared_ptr<engine::Failure> failure;
+  std::shared_ptr<Failure> failure;
   /// No tensor is left, and the storage is freed with its last use.
-  bool is_abandoned = false;
-  /// In the graph's list of open ledgers.
+  bool is_unowned = false;
+  /// In the graph's list of open states.
   size_t position = 0;
 };
 
-namespace engine {
+/// Leads from a storage to its state, and keeps it alive while queued work uses it.
+struct QueueLink final : Annotation {
+  bool defer_release(Storage& storage) noexcept override;
 
-/// Calls `action(tensor, access)` for each operand with elements of a launch that is being issued.
-template <class Action>
-void for_each_access(const Launch& launch, Action action) {
-  const Operands& operands = launch.operands;
-  for (size_t i = 0; i < operands.input_count; ++i) {
-    if (!operands.has_in(i) || operands.in(i).numel == 0) continue;
-    action(static_cast<const TensorImpl&>(operands.in(i)), Access::read);
-  }
-  for (size_t i = 0; i < operands.output_count; ++i) {
-    if (!operands.has_out(i) || operands.out(i).numel == 0) continue;
-    const auto& output = static_cast<const TensorImpl&>(operands.out(i));
-    const bool is_whole = output.numel * element_size(output.dtype) == output.storage->size();
-    action(output, launch.overwrites && is_whole ? Access::replace : Access::update);
-  }
+  std::atomic<StorageState*> state{nullptr};
+};
+
+/// Null unless queued work uses the storage or has failed to write it.
+inline StorageState* state_of(const Storage& storage) {
+  const QueueLink* link = storage.find_annotation<QueueLink>();
+  return link != nullptr ? link->state.load(std::memory_order_acquire) : nullptr;
 }
 
 /// Objects that are reused with the capacity of their vectors, and whose addresses stay valid.
 template <class T>
-class Recycler {
+class ObjectPool {
  public:
   T& take() {
-    if (spare_.empty()) return all_.emplace_back();
-    T& object = *spare_.back();
-    spare_.pop_back();
+    if (free_.empty()) return all_.emplace_back();
+    T& object = *free_.back();
+    free_.pop_back();
     return object;
   }
-  void give_back(T& object) { spare_.push_back(&object); }
-  size_t in_use() const { return all_.size() - spare_.size(); }
+  void release(T& object) { free_.push_back(&object); }
+  size_t in_use() const { return all_.size() - free_.size(); }
   std::deque<T>& all() { return all_; }
 
  private:
   std::deque<T> all_;
-  std::vector<T*> spare_;
+  std::vector<T*> free_;
 };
 
 class TaskGraph {
  public:
   /// No operand may be borrowed. The kernel will run as if `threads` had been set.
-  void add(const Launch& launch, int threads, const void* issuer);
+  void add(Command& command, Executor execute, int threads, const void* issuer);
 
-  /// The first of the tasks in a lane whose leaders have all finished, or null.
-  const Task* next(Lane lane) const;
-  /// Removes that task from its lane. The caller runs it, unless it has a failure, and finishes it.
-  Task& take(Lane lane);
+  /// The first of the tasks in one queue whose predecessors have all finished, or null.
+  const Task* next(Schedule schedule) const;
+  /// Removes that task from its queue. The caller runs it, unless it has a failure, and finishes
+  /// it.
+  Task& take(Schedule schedule);
   /// `error` is what the kernel threw, if anything.
   void finish(Task& task, std::exception_ptr error);
 
-  /// Adds to `tickets` the pending tasks that must finish before such an access.
-  void find_leaders(const TensorImpl& tensor, Access access, std::vector<Ticket>& tickets);
+  /// Adds to `tasks` the pending tasks that must finish before such an access.
+  void find_predecessors(const View& view, Storage& storage, Access access,
+                         std::vector<TaskRef>& tasks);
   /// The pending tasks of one issuer, or with null of all, the oldest first.
-  std::vector<Ticket> pending(const void* issuer);
+  std::vector<TaskRef> pending(const void* issuer);
   /// Moves these tasks, and all that they follow, ahead of the rest.
-  void hasten(std::vector<Ticket> tickets);
+  void prioritize(std::vector<TaskRef> tasks);
 
-  /// Throws the error that left the values of `tensor` unmade, if any.
-  void check(const TensorImpl& tensor);
+  /// Throws the error that left the values of `view` undefined, if any.
+  void check(const View& view, Storage& storage);
   /// Forgets that error, once all the values have been replaced outside the queue.
   void clear_failure(Storage& storage);
   void throw_unreported();
 
   /// Frees a storage that has lost its last tensor, now or after its last use.
-  void adopt(Storage& storage);
+  void release_after_last_use(Storage& storage);
 
   size_t size() const { return tasks_.in_use(); }
   /// The size of the storages that nothing but the queue keeps alive.
@@ -185,17 +177,17 @@ class TaskGraph {
 
  private:
   template <class Action>
-  void for_each_ledger(const TensorImpl& tensor, Action action);
-  Ledger& open_ledger(const TensorImpl& tensor);
-  void close_if_unused(Ledger& ledger);
+  void for_each_state(const View& view, Storage& storage, Action action);
+  StorageState& open_state(Storage& storage, Device device);
+  void close_if_unused(StorageState& state);
   void link(Task& task, const Task::Use& use);
   void make_ready(Task& task, int64_t rank);
   std::shared_ptr<Failure> remember(std::exception_ptr error, uint64_t origin);
 
-  Recycler<Task> tasks_;
-  Recycler<Ledger> ledgers_;
-  std::vector<Ledger*> open_ledgers_;
-  /// A heap for each lane.
+  ObjectPool<Task> tasks_;
+  ObjectPool<StorageState> states_;
+  std::vector<StorageState*> open_states_;
+  /// A heap for each schedule.
   std::vector<Task*> ready_[3];
   std::vector<std::shared_ptr<Failure>> unreported_;
   uint64_t last_number_ = 0;
@@ -203,5 +195,4 @@ class TaskGraph {
   int64_t held_bytes_ = 0;
 };
 
-}  // namespace engine
-}  // namespace spool::detail
+}  // namespace spool::detail::engine

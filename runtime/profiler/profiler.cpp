@@ -1,6 +1,6 @@
 #include <spool/runtime/async/engine.h>
+#include <spool/runtime/profiler/collector.h>
 #include <spool/runtime/profiler/profiler.h>
-#include <spool/runtime/profiler/recording.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
@@ -10,19 +10,19 @@ namespace spool {
 namespace {
 
 using detail::KernelRun;
-using detail::Recording;
+using detail::Profile;
 using Json = nlohmann::json;
 
 constexpr double nanosecond = 1e-9;
 
-Recording settled(const Recording& recording, bool with_runs) {
-  if (recording.end == 0) detail::engine::drain();
-  return snapshot_of(recording, with_runs);
+Profile drained_snapshot(const Profile& profile, bool with_runs) {
+  if (profile.end == 0) detail::engine::drain();
+  return snapshot_of(profile, with_runs);
 }
 
-std::vector<ProfileRow> rows_of(const Recording& recording) {
+std::vector<ProfileRow> rows_of(const Profile& profile) {
   std::vector<ProfileRow> rows;
-  for (const auto& [key, total] : recording.totals) {
+  for (const auto& [key, total] : profile.totals) {
     rows.push_back({std::string(key.first), key.second, total.calls,
                     static_cast<double>(total.nanoseconds) * nanosecond, total.bytes});
   }
@@ -50,20 +50,22 @@ Json event_for(const KernelRun& run, int64_t origin) {
 
 }  // namespace
 
-Profiler::Profiler() : recording_(std::make_unique<Recording>()) { start_recording(*recording_); }
+Profiler::Profiler() : profile_(std::make_unique<Profile>()) { start_collecting(*profile_); }
 
-Profiler::~Profiler() { stop_recording(*recording_); }
+Profiler::~Profiler() { stop_collecting(*profile_); }
 
 void Profiler::stop() {
-  if (recording_->end == 0) detail::engine::drain();
-  stop_recording(*recording_);
+  if (profile_->end == 0) detail::engine::drain();
+  stop_collecting(*profile_);
 }
 
-std::vector<ProfileRow> Profiler::rows() const { return rows_of(settled(*recording_, false)); }
+std::vector<ProfileRow> Profiler::rows() const {
+  return rows_of(drained_snapshot(*profile_, false));
+}
 
 std::string Profiler::table() const {
-  const Recording recording = settled(*recording_, false);
-  const std::vector<ProfileRow> all = rows_of(recording);
+  const Profile profile = drained_snapshot(*profile_, false);
+  const std::vector<ProfileRow> all = rows_of(profile);
   size_t width = 2;
   double total = 0;
   for (const ProfileRow& row : all) {
@@ -80,19 +82,19 @@ std::string Profiler::table() const {
                         ratio(row.seconds * 1e6, static_cast<double>(row.calls)), bytes / 1e6,
                         ratio(bytes / 1e9, row.seconds));
   }
-  const double elapsed = static_cast<double>(recording.end - recording.begin) * nanosecond;
+  const double elapsed = static_cast<double>(profile.end - profile.begin) * nanosecond;
   return text + fmt::format("{:.3f} ms in kernels, {:.3f} ms in all\n", total * 1e3, elapsed * 1e3);
 }
 
 std::string Profiler::trace() const {
-  const Recording recording = settled(*recording_, true);
+  const Profile profile = drained_snapshot(*profile_, true);
   // One event at a time, since a tree of them all would take ten times the memory of their text.
-  std::string text = fmt::format(R"({{"otherData":{{"dropped_events":{}}},"traceEvents":[)",
-                                 recording.dropped_runs);
+  std::string text =
+      fmt::format(R"({{"otherData":{{"dropped_events":{}}},"traceEvents":[)", profile.dropped_runs);
   const char* separator = "\n";
-  for (const KernelRun& run : recording.runs) {
+  for (const KernelRun& run : profile.runs) {
     text += std::exchange(separator, ",\n");
-    text += event_for(run, recording.begin).dump(-1, ' ', false, Json::error_handler_t::replace);
+    text += event_for(run, profile.begin).dump(-1, ' ', false, Json::error_handler_t::replace);
   }
   text += "\n]}\n";
   return text;

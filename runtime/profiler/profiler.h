@@ -8,7 +8,7 @@
 namespace spool {
 
 namespace detail {
-struct Recording;
+struct Profile;
 }
 
 /// What one op cost in one direction.
@@ -33,7 +33,7 @@ class Profiler {
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
 
-  /// Ends the recording, which can still be read.
+  /// Ends the profile, which can still be read.
   void stop();
   /// A row for each op and direction, the costliest first.
   std::vector<ProfileRow> rows() const;
@@ -45,7 +45,7 @@ class Profiler {
  private:
   std::string trace() const;
 
-  std::unique_ptr<detail::Recording> recording_;
+  std::unique_ptr<detail::Profile> profile_;
 };
 
 }  // namespace spool

@@ -23,8 +23,7 @@ class alignas(pool::granule) SmallStorage final : public Storage {
     size_ = bytes;
   }
   void destroy() noexcept override {
-    if (ledger() != nullptr) [[unlikely]]
-      return hand_to_queue(*this);
+    if (!release_annotations()) return;
     pool::release(this, sizeof(SmallStorage) + size_);
   }
 };
@@ -38,8 +37,7 @@ class AllocatedStorage final : public Storage {
 
  private:
   void destroy() noexcept override {
-    if (ledger() != nullptr) [[unlikely]]
-      return hand_to_queue(*this);
+    if (!release_annotations()) return;
     if (data_ != nullptr) allocator_.release(data_, size_);
     pool::release(this, sizeof(AllocatedStorage));
   }
@@ -58,6 +56,7 @@ class BorrowedStorage final : public Storage {
 
  private:
   void destroy() noexcept override {
+    if (!release_annotations()) return;
     if (release_) release_();
     delete this;
   }
@@ -65,7 +64,35 @@ class BorrowedStorage final : public Storage {
   std::function<void()> release_;
 };
 
+static_assert(sizeof(SmallStorage) == pool::granule);
+
 }  // namespace
+
+void* Annotation::operator new(size_t bytes) { return pool::allocate(bytes); }
+void Annotation::operator delete(void* block, size_t bytes) noexcept {
+  pool::release(block, bytes);
+}
+
+Annotation& Storage::attach(Annotation* fresh, const void* type) {
+  fresh->type_ = type;
+  fresh->next_ = annotations_.load(std::memory_order_acquire);
+  do {
+    if (Annotation* existing = find(fresh->next_, type)) {
+      delete fresh;
+      return *existing;
+    }
+  } while (!annotations_.compare_exchange_weak(fresh->next_, fresh, std::memory_order_acq_rel));
+  return *fresh;
+}
+
+bool Storage::release_each_annotation() noexcept {
+  Annotation* list = annotations_.load(std::memory_order_acquire);
+  for (Annotation* each = list; each != nullptr; each = each->next_) {
+    if (each->defer_release(*this)) return false;
+  }
+  while (list != nullptr) delete std::exchange(list, list->next_);
+  return true;
+}
 
 Ref<Storage> Storage::on_host(int64_t bytes) {
   if (bytes > SmallStorage::largest) return from(host_allocator(), bytes);

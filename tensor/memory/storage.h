@@ -10,8 +10,26 @@
 
 namespace spool::detail {
 
-/// The asynchronous engine's record of a storage; see runtime/async/task_graph.h.
-struct Ledger;
+class Storage;
+
+/// State that a later layer keeps for a storage. The storage owns at most one of each derived type,
+/// from the first request until it is freed.
+class Annotation {
+ public:
+  virtual ~Annotation() = default;
+  /// Called when the last tensor is gone. An annotation that returns true keeps the storage alive,
+  /// and must call its `destroy` again.
+  virtual bool defer_release(Storage&) noexcept { return false; }
+
+  static void* operator new(size_t bytes);
+  static void operator delete(void* block, size_t bytes) noexcept;
+
+ private:
+  friend class Storage;
+
+  const void* type_ = nullptr;
+  Annotation* next_ = nullptr;
+};
 
 /// A block of memory that tensors share, and the count of writes to it.
 class Storage : public Counted {
@@ -24,13 +42,18 @@ class Storage : public Counted {
   std::byte* data() const { return data_; }
   /// In bytes. That of borrowed memory is not known, and is given as 0.
   int64_t size() const { return size_; }
-  /// Borrowed memory may overlap another Storage's, and is never lent to a result.
+  /// Borrowed memory may overlap another Storage's, and is never reused for a result.
   bool is_borrowed() const { return borrowed_; }
   bool is_read_only() const { return read_only_; }
 
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  /// The op that made the present version, or null.
+  const char* last_writer() const { return last_writer_.load(std::memory_order_relaxed); }
   // Two threads that write one storage race on its elements already, so no atomic add is needed.
-  void bump_version() { version_.store(version() + 1, std::memory_order_relaxed); }
+  void bump_version(const char* op) {
+    version_.store(version() + 1, std::memory_order_relaxed);
+    last_writer_.store(op, std::memory_order_relaxed);
+  }
   /// For a writer that has put back the values which the storage had at `version`.
   void restore_version(uint64_t version) { version_.store(version, std::memory_order_relaxed); }
 
@@ -45,30 +68,51 @@ class Storage : public Counted {
     exposed_.store(true, std::memory_order_release);
   }
 
-  /// Null unless queued work uses the storage or has failed to write it.
-  Ledger* ledger() const { return ledger_.load(std::memory_order_acquire); }
-  void set_ledger(Ledger* ledger) { ledger_.store(ledger, std::memory_order_release); }
+  /// The Annotation of type T, or null. This and `annotation` are safe from several threads.
+  template <class T>
+  T* find_annotation() const {
+    return static_cast<T*>(find(annotations_.load(std::memory_order_acquire), &type_key<T>));
+  }
+  /// The same, made if it is missing.
+  template <class T>
+  T& annotation() {
+    T* found = find_annotation<T>();
+    return found != nullptr ? *found : static_cast<T&>(attach(new T, &type_key<T>));
+  }
 
-  // The queue does not count as an owner, or whether an op may reuse a buffer would depend on
-  // timing. Instead a storage that has a ledger when its last tensor goes is given to
-  // `hand_to_queue`, which in time removes the ledger and calls `destroy` again.
-  static inline void (*hand_to_queue)(Storage&) noexcept = nullptr;
   void destroy() noexcept override = 0;
 
  protected:
   ~Storage() = default;
 
-  std::byte* data_ = nullptr;
-  int64_t size_ = 0;
+  /// The first step of `destroy`, which must stop if this returns false.
+  bool release_annotations() noexcept {
+    return annotations_.load(std::memory_order_acquire) == nullptr || release_each_annotation();
+  }
+
+  // The flags come first, where they fit beside the count of owners, so the header is 64 bytes.
   bool borrowed_ = false;
   bool read_only_ = false;
-
- private:
   std::atomic<bool> was_saved_{false};
   std::atomic<bool> exposed_{false};
+  std::byte* data_ = nullptr;
+  int64_t size_ = 0;
+
+ private:
+  template <class T>
+  static inline char type_key;
+
+  static Annotation* find(Annotation* list, const void* type) {
+    while (list != nullptr && list->type_ != type) list = list->next_;
+    return list;
+  }
+  Annotation& attach(Annotation* fresh, const void* type);
+  bool release_each_annotation() noexcept;
+
   std::atomic<uint64_t> checksum_{0};
   std::atomic<uint64_t> version_{0};
-  std::atomic<Ledger*> ledger_{nullptr};
+  std::atomic<const char*> last_writer_{nullptr};
+  std::atomic<Annotation*> annotations_{nullptr};
 };
 
 }  // namespace spool::detail

@@ -1,30 +1,27 @@
 #include <doctest/doctest.h>
-#include <spool/backends/kernels/elementwise.h>
-#include <spool/runtime/launch.h>
 #include <spool/spool.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
-#include <chrono>
 #include <cstring>
 #include <functional>
 #include <future>
 #include <optional>
 #include <thread>
 
+#include "tests/runtime/probe.h"
 #include "tests/support/array.h"
 #include "tests/support/device.h"
 
 using namespace spool;
 using namespace spool::test;
-using namespace std::chrono_literals;
 
 namespace {
 
 using Values = std::vector<float>;
 
-/// Enough elements for a kernel to take the whole team.
+/// Enough elements for a kernel to take the whole thread pool.
 constexpr int64_t large = 1 << 16;
 
 /// Sets the thread count for a test, and leaves no work or error behind it.
@@ -39,59 +36,6 @@ struct WithThreads {
 };
 using TwoThreads = WithThreads<2>;
 using FourThreads = WithThreads<4>;
-
-/// Launches a copy of `source` into `target` that calls `action` just before it runs. The action
-/// must outlive it.
-void probe(const Tensor& target, const Tensor& source, const std::function<void()>& action) {
-  using namespace detail;
-  const KernelStarter start = [](Backend& backend, const void* erased, const Operands& operands) {
-    const auto& copy = *static_cast<const kernel::Copy*>(erased);
-    // The launch point also starts a kernel on a stand-in, to learn its type.
-    if (&backend != &backend_for(Device::cpu())) return backend.run(copy, operands);
-    (*reinterpret_cast<const std::function<void()>*>(copy.value.to<intptr_t>()))();
-    std::memcpy(operands.out().data, operands.in().data, operands.out().numel * sizeof(float));
-  };
-  const kernel::Copy copy{reinterpret_cast<intptr_t>(&action)};
-  launch_erased("probe", start, &copy, Aliasing::none, {target}, {source});
-}
-
-/// A copy that has started on a worker and does not finish until it is let go.
-class HeldCopy {
- public:
-  explicit HeldCopy(const Tensor& source) : result(empty_like(source)) {
-    const AsyncScope async;
-    probe(result, source, hold_);
-    while (!has_started_) std::this_thread::sleep_for(100us);
-  }
-  ~HeldCopy() {
-    let_go();
-    if (timer_.joinable()) timer_.join();
-    result.wait_to_read();
-  }
-
-  bool is_held() const { return is_held_; }
-  void let_go() { is_held_ = false; }
-  /// Late enough that a call which fails to wait returns first.
-  void let_go_soon() {
-    timer_ = std::thread([this] {
-      std::this_thread::sleep_for(30ms);
-      let_go();
-    });
-  }
-
-  const Tensor result;
-
- private:
-  std::atomic<bool> has_started_{false};
-  std::atomic<bool> is_held_{true};
-  std::thread timer_;
-  /// It gives up after a minute, so that a wait for too much fails a check and does not hang.
-  const std::function<void()> hold_ = [this] {
-    has_started_ = true;
-    for (int i = 0; i < 60'000 && is_held_; ++i) std::this_thread::sleep_for(1ms);
-    is_held_ = false;
-  };
-};
 
 Values values(const Tensor& x) { return x.to_vector<float>(); }
 
@@ -214,7 +158,7 @@ TEST_CASE_FIXTURE(TwoThreads, "on any device, only what depends on unfinished wo
   const Tensor independent = full({2}, 3.0, {.device = test_device()}) + 1;
   CHECK(values(independent) == Values{4, 4});
   CHECK(held.is_held());
-  held.let_go_soon();
+  held.release_when_awaited();
   CHECK(values(dependent) == Values{4, 6});
 }
 
@@ -243,13 +187,8 @@ TEST_CASE_FIXTURE(TwoThreads, "a wait puts its own work before an older queue") 
 
   const Tensor wanted = empty({large});
   probe(wanted, source, note);
-  // Nothing is known to be urgent until the wait has begun, so the copy is held well past that.
-  std::thread timer([&] {
-    std::this_thread::sleep_for(200ms);
-    held.let_go();
-  });
+  held.release_when_awaited();
   wanted.wait_to_read();
-  timer.join();
   wait_all();
   CHECK(finished_before_wanted == 0);
   CHECK(finished == 20);
@@ -264,7 +203,7 @@ TEST_CASE_FIXTURE(TwoThreads, "a write waits for earlier readers, and a read doe
   CHECK(deserialize(serialize({{"x", x}})).size() == 1);
   CHECK(held.is_held());
 
-  held.let_go_soon();
+  held.release_when_awaited();
   SUBCASE("a queued op") {
     const AsyncScope async;
     x[1] = 5;
@@ -282,7 +221,7 @@ TEST_CASE_FIXTURE(TwoThreads, "a write waits for earlier readers, and a read doe
 TEST_CASE_FIXTURE(TwoThreads, "every way of reading waits, after the scope and on any thread") {
   HeldCopy held(tensor({1.0, 2.0}));
   const Tensor& x = held.result;
-  held.let_go_soon();
+  held.release_when_awaited();
   SUBCASE("item") { CHECK(x[1].item<float>() == 2); }
   SUBCASE("an op") { CHECK(values(x * 2) == Values{2, 4}); }
   SUBCASE("a mask") { CHECK(x[x > 1].numel() == 1); }
@@ -300,7 +239,7 @@ TEST_CASE_FIXTURE(TwoThreads, "borrowed memory is done with when an op returns")
   Values buffer = {10, 20};
   const Tensor copy = tensor(buffer);
   CHECK(held.is_held());
-  held.let_go_soon();
+  held.release_when_awaited();
   const Tensor sum = held.result + from_blob(buffer.data(), {2});
   buffer.assign(2, 0);
   CHECK(values(sum) == Values{11, 22});
@@ -316,7 +255,7 @@ TEST_CASE_FIXTURE(TwoThreads, "borrowed memory follows the storage that it lies 
   const AsyncScope async;
   x += held.result;
   const Tensor before = x + held.result;
-  held.let_go_soon();
+  held.release_when_awaited();
   SUBCASE("by an op") { CHECK(values(tail + 0) == Values{2, 3}); }
   SUBCASE("by item") { CHECK(tail[0].item<float>() == 2); }
   tail.fill_(9);
@@ -324,17 +263,18 @@ TEST_CASE_FIXTURE(TwoThreads, "borrowed memory follows the storage that it lies 
   CHECK(values(x) == Values{1, 9, 9});
 }
 
-TEST_CASE_FIXTURE(TwoThreads, "a temporary lends its buffer though work on it is queued") {
+TEST_CASE_FIXTURE(TwoThreads, "a temporary's buffer is reused though work on it is queued") {
   HeldCopy held(ones({2048}));
   const AsyncScope async;
   const int64_t before = memory_stats().allocations;
   const Tensor y = ((held.result + 1) * 2 - 1).abs();
   CHECK(memory_stats().allocations == before + 1);
-  held.let_go();
+  held.release();
   CHECK(y.sum().item<float>() == 3 * 2048);
 }
 
-TEST_CASE_FIXTURE(TwoThreads, "a queued chain reuses the memory of values that no tensor shows") {
+TEST_CASE_FIXTURE(TwoThreads,
+                  "a queued chain reuses the memory of values that no tensor refers to") {
   const auto chain = [](Tensor x) {
     Tensors kept;
     for (int i = 0; i < 12; ++i) {
@@ -352,7 +292,7 @@ TEST_CASE_FIXTURE(TwoThreads, "a queued chain reuses the memory of values that n
     HeldCopy held(start);
     const AsyncScope async;
     const Tensors got = chain(held.result);
-    held.let_go();
+    held.release();
     check_same_bits(got, expected);
   }
 }
@@ -419,10 +359,10 @@ TEST_CASE_FIXTURE(TwoThreads, "the queue's length is bounded") {
     const AsyncScope async;
     for (; issued < 6000; ++issued) held.result.add_(1);
   });
-  while (issued < 4000) std::this_thread::sleep_for(1ms);
-  std::this_thread::sleep_for(100ms);
+  wait_until([&] { return a_thread_is_blocked() || issued == 6000; });
+  CHECK(issued >= 4000);
   CHECK(issued <= 4096);
-  held.let_go();
+  held.release();
   issuer.join();
   CHECK(held.result.item<float>() == 6000);
 }
@@ -436,11 +376,11 @@ TEST_CASE_FIXTURE(TwoThreads, "the memory that only the queue holds is bounded, 
     const AsyncScope async;
     for (; issued < 20; ++issued) empty({block}, {.dtype = uint8})[Slice(0, 1)] = held.result;
   });
-  while (issued < 7) std::this_thread::sleep_for(1ms);
-  std::this_thread::sleep_for(100ms);
+  wait_until([&] { return a_thread_is_blocked() || issued == 20; });
+  CHECK(issued >= 7);
   CHECK(memory_stats().allocated_bytes - before <= 10 * block);
   CHECK(held.is_held());
-  held.let_go();
+  held.release();
   issuer.join();
   CHECK(memory_stats().allocated_bytes == before);
 }
@@ -455,12 +395,12 @@ TEST_CASE_FIXTURE(FourThreads, "small kernels run side by side") {
 TEST_CASE_FIXTURE(FourThreads, "running kernels never have more threads than were set") {
   std::atomic<int> in_use{0};
   std::atomic<int> too_many{0};
-  std::atomic<int> with_team{0};
+  std::atomic<int> with_whole_pool{0};
   const std::function<void()> occupy = [&] {
     const int threads = get_num_threads();
     if ((in_use += threads) > 4) ++too_many;
-    if (threads == 4) ++with_team;
-    std::this_thread::sleep_for(200us);
+    if (threads == 4) ++with_whole_pool;
+    std::this_thread::yield();
     in_use -= threads;
   };
   const Tensor sources[] = {empty({8}), empty({large})};
@@ -471,7 +411,7 @@ TEST_CASE_FIXTURE(FourThreads, "running kernels never have more threads than wer
   }
   wait_all();
   CHECK(too_many == 0);
-  CHECK(with_team == 20);
+  CHECK(with_whole_pool == 20);
 }
 
 TEST_CASE_FIXTURE(FourThreads, "threads queue work on shared tensors") {
@@ -494,20 +434,20 @@ TEST_CASE_FIXTURE(TwoThreads, "a fork leaves both sides the queue" * doctest::sk
   const AsyncScope async;
   Tensor x = held.result;
   for (int i = 0; i < 50; ++i) x = x + 1;
-  held.let_go_soon();
+  held.release_when_awaited();
   CHECK(exit_status_of([&] { _exit(static_cast<int>((x + 1).mean().item<float>())); }) == 52);
   CHECK(x.mean().item<float>() == 51);
 }
 
 TEST_CASE("exit finishes queued work before static destructors" * doctest::skip(is_sanitized)) {
   static std::atomic<int> finished{0};
-  static const std::function<void()> work = [] {
-    std::this_thread::sleep_for(2ms);
-    ++finished;
-  };
+  static const std::function<void()> work = [] { ++finished; };
   CHECK(exit_status_of([] {
+          // It is never destroyed, so only `exit` can wait for it.
+          static auto& held = *new HeldCopy(ones({large}));
           const AsyncScope async;
-          for (int i = 0; i < 10; ++i) probe(empty({large}), ones({large}), work);
+          for (int i = 0; i < 10; ++i) probe(empty({large}), held.result, work);
+          held.release_when_awaited();
           std::atexit([] { _exit(finished); });
           std::exit(0);
         }) == 10);

@@ -3,7 +3,6 @@
 #include <spool/backends/cpu/elementwise/convert.h>
 #include <spool/backends/cpu/elementwise/row_kernel.h>
 #include <spool/backends/cpu/elementwise/tiles.h>
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/backends/math/scalar_math.h>
 #include <spool/tensor/dispatch.h>

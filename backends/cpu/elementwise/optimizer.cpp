@@ -2,7 +2,6 @@
 // instruction set.
 
 #include <spool/backends/cpu/elementwise/convert.h>
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/math/optimizer_formulas.h>
 

@@ -1,7 +1,6 @@
 // The Random kernel. A tile of Philox words is made with SIMD, and then turned into elements by the
 // formulas of philox.h: in vectorised loops for float32, and one by one for the other dtypes.
 
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/math/philox.h>
 #include <spool/tensor/dispatch.h>

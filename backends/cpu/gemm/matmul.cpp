@@ -2,7 +2,6 @@
 
 #include <spool/backends/cpu/elementwise/convert.h>
 #include <spool/backends/cpu/gemm/gemm.h>
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/threads/num_threads.h>
 #include <spool/backends/cpu/threads/parallel.h>

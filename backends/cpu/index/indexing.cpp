@@ -2,7 +2,6 @@
 
 #include <spool/backends/cpu/elementwise/row_kernel.h>
 #include <spool/backends/cpu/index/indexing.h>
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/reduce/reduce_loops.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/threads/num_threads.h>

@@ -2,7 +2,6 @@
 // that vectors run across the queries: the softmax then needs no sum within a vector, and the keys
 // and values are read where they lie, unless they are halves or fill no whole number of vectors.
 
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/staged.h>

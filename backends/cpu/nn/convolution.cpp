@@ -1,6 +1,5 @@
 // Chooses between oneDNN and the direct kernel.
 
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/nn/convolution.h>
 #include <spool/backends/cpu/threads/num_threads.h>
 

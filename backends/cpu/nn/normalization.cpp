@@ -2,7 +2,6 @@
 // are the same at any thread count, and about the first element, so that a large mean costs no
 // accuracy.
 
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/staged.h>
 #include <spool/backends/cpu/threads/parallel.h>

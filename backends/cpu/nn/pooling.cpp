@@ -2,7 +2,6 @@
 // Vectors run across the channels. One that is too long for a pixel's channels runs on into the
 // next pixel, whose own turn then overwrites those lanes.
 
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/nn/pooling_spans.h>
 #include <spool/backends/cpu/staged.h>
 #include <spool/backends/cpu/threads/parallel.h>

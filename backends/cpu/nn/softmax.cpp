@@ -1,6 +1,5 @@
 // The Softmax and CrossEntropy kernels: they check and share out lines for the loops of softmax.h.
 
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/nn/softmax.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/staged.h>

@@ -2,7 +2,6 @@
 // of reduce_loops.h. The cuts depend on the layout alone, so any thread count gives the same bits.
 
 #include <spool/backends/cpu/elementwise/convert.h>
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/reduce/reduce_loops.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/threads/parallel.h>

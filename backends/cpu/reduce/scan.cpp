@@ -1,6 +1,5 @@
 // Running sums and products, kept in double or int64. Float32 sums have SIMD loops.
 
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/reduce.h>
 #include <spool/backends/math/scalar_math.h>

@@ -1,7 +1,6 @@
 // Sorting and searching. Every dtype is turned into unsigned keys that order the same way, so one
 // radix sort serves them all.
 
-#include <spool/backends/cpu/kernels.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/sort.h>

@@ -1,6 +1,7 @@
 // kernel::Copy and kernel::Sequence.
 
 #include <spool/backends/cuda/kernels/indexer.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/elementwise.h>
 
 #include <bit>
@@ -110,5 +111,8 @@ void run(Job& job, const kernel::Sequence& sequence, const Operands& operands) {
   const View& out = operands.out();
   launch_threads(job, out.numel, SequenceKernel{sequence, AnyArray(out), out.numel});
 }
+
+const Registration<kernel::Copy, run> copy_registration;
+const Registration<kernel::Sequence, run> sequence_registration;
 
 }  // namespace spool::detail::gpu

@@ -1,6 +1,7 @@
 // kernel::Gather and kernel::Scatter; see Note [Indexed operands].
 
 #include <spool/backends/cuda/kernels/indexer.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/indexing.h>
 
 #include <bit>
@@ -287,5 +288,8 @@ void run(Job& job, const kernel::Scatter& scatter, const Operands& operands) {
                                     job.reporter()});
   });
 }
+
+const Registration<kernel::Gather, run> gather_registration;
+const Registration<kernel::Scatter, run> scatter_registration;
 
 }  // namespace spool::detail::gpu

@@ -2,6 +2,7 @@
 // a kernel for each formula and dtype would take many minutes to build.
 
 #include <spool/backends/cuda/kernels/indexer.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/backends/math/formulas.h>
 
@@ -197,5 +198,7 @@ void run(Job& job, const kernel::Map& map, const Operands& operands) {
       return map_with<Packed<bool, uint8_t>, Converting<bool>>(job, map, operands);
   }
 }
+
+const Registration<kernel::Map, run> map_registration;
 
 }  // namespace spool::detail::gpu

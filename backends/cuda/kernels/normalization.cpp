@@ -1,6 +1,7 @@
 // kernel::LayerNorm and kernel::BatchNorm. Matrices are stored as S and computed as T.
 
 #include <spool/backends/cuda/kernels/lines.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/normalization.h>
 
 #include <cmath>
@@ -300,5 +301,8 @@ void run(Job& job, const kernel::BatchNorm& norm, const Operands& operands) {
     }
   });
 }
+
+const Registration<kernel::LayerNorm, run> layer_norm_registration;
+const Registration<kernel::BatchNorm, run> batch_norm_registration;
 
 }  // namespace spool::detail::gpu

@@ -1,6 +1,7 @@
 // kernel::OptimizerStep.
 
 #include <spool/backends/cuda/kernels/elements.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/math/optimizer_formulas.h>
 
 #include <utility>
@@ -74,5 +75,7 @@ void run(Job& job, const kernel::OptimizerStep& step, const Operands& operands) 
     }
   });
 }
+
+const Registration<kernel::OptimizerStep, run> optimizer_step_registration;
 
 }  // namespace spool::detail::gpu

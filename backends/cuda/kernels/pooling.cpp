@@ -1,6 +1,7 @@
 // kernel::Pooling. Each thread gathers for one element, in both directions, so sums have one order.
 
 #include <spool/backends/cuda/kernels/elements.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/convolution.h>
 
 namespace spool::detail::gpu {
@@ -181,5 +182,7 @@ void run(Job& job, const kernel::Pooling& pooling, const Operands& operands) {
     dispatch<FloatingTypes>(operands.op, out.dtype, launch);
   }
 }
+
+const Registration<kernel::Pooling, run> pooling_registration;
 
 }  // namespace spool::detail::gpu

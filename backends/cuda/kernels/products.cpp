@@ -1,6 +1,7 @@
 // kernel::Matmul and kernel::Convolution, which are mostly cuBLAS's and cuDNN's work.
 
 #include <spool/backends/cuda/kernels/indexer.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/cuda/vendor/library_calls.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/backends/kernels/reduce.h>
@@ -127,8 +128,7 @@ void run(Job& job, const kernel::Convolution& convolution, const Operands& opera
   }
 }
 
-void run(Job& job, const kernel::Attention& /*attention*/, const Operands& /*operands*/) {
-  job.refuse("the fused kernel is the CPU's; on a GPU, attention is made of matmul and softmax");
-}
+const Registration<kernel::Matmul, run> matmul_registration;
+const Registration<kernel::Convolution, run> convolution_registration(is_floating_point);
 
 }  // namespace spool::detail::gpu

@@ -1,6 +1,7 @@
 // kernel::Random: a thread for each Philox block.
 
 #include <spool/backends/cuda/kernels/elements.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/math/philox.h>
 
 namespace spool::detail::gpu {
@@ -67,5 +68,7 @@ void run(Job& job, const kernel::Random& draw, const Operands& operands) {
         RandomKernel<T>{draw, per_block, out.numel, out.as<T>(), input_or_null<T>(operands, 0)});
   });
 }
+
+const Registration<kernel::Random, run> random_registration;
 
 }  // namespace spool::detail::gpu

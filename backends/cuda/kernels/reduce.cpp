@@ -3,6 +3,7 @@
 
 #include <spool/backends/cuda/kernels/indexer.h>
 #include <spool/backends/cuda/kernels/lines.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/reduce.h>
 
 namespace spool::detail::gpu {
@@ -197,5 +198,7 @@ void run(Job& job, const kernel::Reduce& reduce, const Operands& operands) {
     reduce_typed<Stored>(job, reduce, in, operands.out());
   });
 }
+
+const Registration<kernel::Reduce, run> reduce_registration;
 
 }  // namespace spool::detail::gpu

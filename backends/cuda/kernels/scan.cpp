@@ -2,6 +2,7 @@
 // one packed line, and its floating sums vary from run to run.
 
 #include <spool/backends/cuda/kernels/lines.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/indexing.h>
 #include <spool/backends/kernels/reduce.h>
 
@@ -149,5 +150,8 @@ void run(Job& job, const kernel::Compact& /*compact*/, const Operands& operands)
                         StoreChosen<T>{out.as<T>(), input_or_null<T>(operands, 1), out.numel});
   });
 }
+
+const Registration<kernel::Scan, run> scan_registration;
+const Registration<kernel::Compact, run> compact_registration;
 
 }  // namespace spool::detail::gpu

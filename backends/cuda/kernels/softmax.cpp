@@ -2,6 +2,7 @@
 // computed as T.
 
 #include <spool/backends/cuda/kernels/lines.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/softmax.h>
 
 #include <cmath>
@@ -183,5 +184,8 @@ void run(Job& job, const kernel::CrossEntropy& entropy, const Operands& operands
     }
   });
 }
+
+const Registration<kernel::Softmax, run> softmax_registration;
+const Registration<kernel::CrossEntropy, run> cross_entropy_registration;
 
 }  // namespace spool::detail::gpu

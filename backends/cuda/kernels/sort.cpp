@@ -1,6 +1,7 @@
 // kernel::Sort and kernel::Search. Elements become unsigned keys, so one kernel serves every dtype.
 
 #include <spool/backends/cuda/kernels/elements.h>
+#include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/sort.h>
 
 #include <bit>
@@ -172,5 +173,8 @@ void run(Job& job, const kernel::Search& search, const Operands& operands) {
                  SearchKernel{Keys(rows), Keys(values), operands.out().as<int64_t>(),
                               rows.shape.back(), Divider(per_row), search.right});
 }
+
+const Registration<kernel::Sort, run> sort_registration;
+const Registration<kernel::Search, run> search_registration;
 
 }  // namespace spool::detail::gpu

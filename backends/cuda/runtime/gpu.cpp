@@ -1,4 +1,6 @@
 #include <spool/backends/cuda/runtime/gpu.h>
+#include <spool/backends/cuda/runtime/registry.h>
+#include <spool/backends/kernels/elementwise.h>
 #include <spool/tensor/fail.h>
 
 #include <map>
@@ -61,7 +63,23 @@ void Gpu::throw_fault() {
   }
 }
 
-void Gpu::run(const kernel::Transfer& /*kernel*/, const Operands& operands) {
+bool Gpu::has(const Family& family, DType dtype) const {
+  const Implementation* found = find_implementation(family.name);
+  return found != nullptr && found->dtypes(dtype);
+}
+
+void Gpu::run(const Family& family, const void* kernel, const Operands& operands) {
+  if (family.name == descriptor<kernel::Transfer>.name) return transfer(operands);
+  const Implementation* found = find_implementation(family.name);
+  if (found == nullptr) {
+    fail("{}: the CUDA backend has no {} kernel; move the operands with to(Device::cpu())",
+         operands.op, family.name);
+  }
+  Job job(*this, operands.op);
+  found->run(job, kernel, operands);
+}
+
+void Gpu::transfer(const Operands& operands) {
   const View& target = operands.out();
   const View& source = operands.in();
   const int64_t bytes = target.numel * element_size(target.dtype);

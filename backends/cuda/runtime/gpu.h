@@ -15,21 +15,16 @@ class Gpu final : public Backend {
   static Gpu& at(int index);
 
   Allocator& allocator() override { return allocator_; }
+  bool has(const Family& family, DType dtype) const override;
+  bool takes_channels_last_weights() const override { return true; }
+  void run(const Family& family, const void* kernel, const Operands& operands) override;
   void wait() override;
-  void run(const kernel::Transfer& kernel, const Operands& operands) override;
-
-#define SPOOL_DEFINE(Family)                                                  \
-  void run(const kernel::Family& kernel, const Operands& operands) override { \
-    Job job(*this, operands.op);                                              \
-    gpu::run(job, kernel, operands);                                          \
-  }
-  SPOOL_KERNEL_FAMILIES(SPOOL_DEFINE)
-#undef SPOOL_DEFINE
 
  private:
   friend class Job;
 
   explicit Gpu(int index);
+  void transfer(const Operands& operands);
   void copy_from(Gpu& peer, std::byte* target, const std::byte* source, int64_t bytes);
   void throw_fault();
 

@@ -74,10 +74,4 @@ class Job {
   std::vector<std::pair<std::byte*, int64_t>> scratch_;
 };
 
-// Each family's kernels are queued by one of these, in kernels/.
-#define SPOOL_DECLARE(Family) \
-  void run(Job& job, const kernel::Family& kernel, const Operands& operands);
-SPOOL_KERNEL_FAMILIES(SPOOL_DECLARE)
-#undef SPOOL_DECLARE
-
 }  // namespace spool::detail::gpu

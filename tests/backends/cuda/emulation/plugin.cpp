@@ -38,14 +38,11 @@ class TaggedGpu final : public Backend, public Allocator {
 
   Allocator& allocator() override { return *this; }
   void wait() override { gpu_.wait(); }
-
-#define SPOOL_DEFINE(Family)                                                  \
-  void run(const kernel::Family& kernel, const Operands& operands) override { \
-    gpu_.run(kernel, Untagged(operands).operands);                            \
+  bool has(const Family& family, DType dtype) const override { return gpu_.has(family, dtype); }
+  bool takes_channels_last_weights() const override { return gpu_.takes_channels_last_weights(); }
+  void run(const Family& family, const void* kernel, const Operands& operands) override {
+    gpu_.run(family, kernel, Untagged(operands).operands);
   }
-  SPOOL_KERNEL_FAMILIES(SPOOL_DEFINE)
-  SPOOL_DEFINE(Transfer)
-#undef SPOOL_DEFINE
 
  private:
   struct Untagged {

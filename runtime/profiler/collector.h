@@ -1,6 +1,6 @@
 #pragma once
 
-// What the profiler collects at the launch point. runtime/profiler/profiler.h presents it.
+// The profiler's stage (see Note [Stages]), and what it collects. profiler.h presents it.
 
 #include <spool/tensor/view.h>
 
@@ -13,6 +13,8 @@
 
 namespace spool::detail {
 
+class Command;
+
 /// The row of the profile that a kernel counts towards.
 struct ProfileLabel {
   /// Null for a kernel that is not profiled.
@@ -20,6 +22,8 @@ struct ProfileLabel {
   bool backward = false;
   /// A rule is one call however many kernels it launches.
   bool begins_call = true;
+  /// When the kernel was launched, by `profile_clock`.
+  int64_t issued = 0;
 };
 
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local ProfileLabel backward_label;
@@ -42,7 +46,6 @@ struct KernelRun {
   ProfileLabel label;
   /// The op that launched it, which in a rule is not the label's.
   const char* launcher = nullptr;
-  int64_t issued = 0;
   int64_t begin = 0;
   int64_t end = 0;
   int64_t bytes = 0;
@@ -54,9 +57,9 @@ struct KernelRun {
   int thread = 0;
 };
 
-struct Recording {
+struct Profile {
   /// Runs past this many count in the totals alone.
-  static constexpr size_t most_runs = 250'000;
+  static constexpr size_t max_runs = 250'000;
 
   struct Total {
     int64_t calls = 0;
@@ -76,16 +79,16 @@ struct Recording {
 /// Steady, in nanoseconds.
 int64_t profile_clock();
 
-/// From now on the kernels that any thread issues are added to `recording`.
-void start_recording(Recording& recording);
+/// From now on the kernels that any thread issues are added to `profile`.
+void start_collecting(Profile& profile);
 /// Does nothing if it has stopped already.
-void stop_recording(Recording& recording);
-/// What a recording holds so far, while other threads may still add to it.
-Recording snapshot_of(const Recording& recording, bool with_runs);
+void stop_collecting(Profile& profile);
+/// What a profile holds so far, while other threads may still add to it.
+Profile snapshot_of(const Profile& profile, bool with_runs);
 
 /// The label for a kernel that `op` launches now on this thread.
 ProfileLabel take_label(const char* op);
-/// Adds a run on this thread to each recording that was under way when it was issued.
-void record_run(KernelRun run);
+/// Runs the command. If it has a label, adds its time to each profile that was then under way.
+void run_profiled(const Command& command);
 
 }  // namespace spool::detail

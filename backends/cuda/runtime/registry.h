@@ -1,0 +1,35 @@
+#pragma once
+
+// The families that the GPU has. A file in kernels/ adds one as the library loads:
+//
+//   const Registration<kernel::Sort, run> sort_registration;
+
+#include <spool/backends/cuda/runtime/job.h>
+#include <spool/backends/family.h>
+
+#include <string_view>
+
+namespace spool::detail::gpu {
+
+struct Implementation {
+  void (*run)(Job& job, const void* kernel, const Operands& operands);
+  bool (*dtypes)(DType);
+};
+
+void add_implementation(std::string_view family, Implementation implementation);
+/// Null if the GPU lacks that family.
+const Implementation* find_implementation(std::string_view family);
+
+template <class Kernel, void (&run)(Job&, const Kernel&, const Operands&)>
+struct Registration {
+  explicit Registration(bool (*dtypes)(DType) = any_dtype) {
+    add_implementation(descriptor<Kernel>.name, {run_erased, dtypes});
+  }
+
+ private:
+  static void run_erased(Job& job, const void* kernel, const Operands& operands) {
+    run(job, *static_cast<const Kernel*>(kernel), operands);
+  }
+};
+
+}  // namespace spool::detail::gpu

@@ -1,0 +1,17 @@
+#include <spool/backends/kernels/elementwise.h>
+#include <spool/backends/math/formulas.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace spool::detail::kernel {
+
+NanSource nan_source(const Map& map) {
+  const auto is_nan = [](const Scalar& constant) { return std::isnan(constant.to<double>()); };
+  if (std::none_of(std::begin(map.constants), std::end(map.constants), is_nan))
+    return NanSource::none;
+  // As in masked_fill(x, mask, NAN), which marks values as missing.
+  return map.formula == formula::id<formula::Where> ? NanSource::requested : NanSource::constant;
+}
+
+}  // namespace spool::detail::kernel
