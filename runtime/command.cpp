@@ -8,6 +8,7 @@ namespace spool::detail {
 Command::Command(const Family& family, const void* kernel, Device device, const Operands& operands)
     : family_(&family),
       op_(operands.op),
+      origin_(current_origin(operands.op)),
       device_(device),
       output_count_(operands.output_count),
       cost_(family.cost(kernel, operands)) {
@@ -37,7 +38,7 @@ void Command::run() const {
   }
   backend_for(device_).run(
       *family_, kernel_,
-      {op_, views, output_count_, views + output_count_, arguments_.size() - output_count_});
+      {origin_.op, views, output_count_, views + output_count_, arguments_.size() - output_count_});
 }
 
 }  // namespace spool::detail

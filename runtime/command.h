@@ -2,6 +2,7 @@
 
 #include <spool/backends/backend.h>
 #include <spool/runtime/profiler/collector.h>
+#include <spool/tensor/errors/origin.h>
 #include <spool/tensor/memory/pool.h>
 #include <spool/tensor/memory/storage.h>
 
@@ -22,7 +23,8 @@ enum class Access : uint8_t {
   replace
 };
 
-/// A launch as a value, with its own copy of the kernel struct and of the operands' views.
+/// A launch as a value, with its own copy of the kernel struct and of the operands' views, and its
+/// origin.
 class Command {
  public:
   struct Argument {
@@ -43,8 +45,9 @@ class Command {
   /// Each of the `operands` is part of a TensorImpl.
   Command(const Family& family, const void* kernel, Device device, const Operands& operands);
 
-  /// The op that launched it.
+  /// The op that launched it, which may be a part of the one that the user called.
   const char* op() const { return op_; }
+  const Origin& origin() const { return origin_; }
   /// The device whose backend runs it.
   Device device() const { return device_; }
   /// The outputs, and then the inputs.
@@ -63,6 +66,7 @@ class Command {
   const Family* family_ = nullptr;
   alignas(std::max_align_t) std::byte kernel_[max_kernel_size] = {};
   const char* op_ = nullptr;
+  Origin origin_;
   Device device_;
   Arguments arguments_;
   size_t output_count_ = 0;

@@ -60,13 +60,19 @@ const TensorImpl& impl_behind(const View* view) { return static_cast<const Tenso
 [[gnu::always_inline]] inline void start_kernel(const Family& family, const void* kernel,
                                                 Device device, const Operands& operands) {
   for (size_t k = 0; k < operands.output_count; ++k) {
-    if (operands.has_out(k)) impl_behind(operands.outputs[k]).storage->bump_version(operands.op);
+    if (operands.has_out(k))
+      impl_behind(operands.outputs[k]).storage->bump_version(called_op_or(operands.op));
   }
   Backend& backend = device.is_cpu() ? cpu::backend() : backend_for(device);
   if (any_stage_is_active()) [[unlikely]] {
     run_through_stages(family, kernel, device, operands);
+  } else if (device.is_cpu()) {
+    family.on_cpu(kernel, operands);
   } else {
-    backend.run(family, kernel, operands);
+    // A GPU reports bad values at a later wait, when the op that the user called has returned.
+    Operands named = operands;
+    named.op = called_op_or(operands.op);
+    backend.run(family, kernel, named);
   }
 }
 

@@ -5,9 +5,24 @@
 
 namespace spool::detail {
 
-std::atomic<int> active_stages{0};
+constinit std::atomic<int> active_stages{0};
+
+namespace {
+
+[[maybe_unused]] const int activated_for_debugging = active_stages += debug_is_requested() ? 1 : 0;
+
+/// Lets a backward pass say where a saved value was overwritten.
+void note_writes(const Command& command) {
+  if (!records_lines()) return;
+  for (const Command::Argument& argument : command.arguments()) {
+    if (argument.is_output()) note_write(*argument.storage, command.origin());
+  }
+}
+
+}  // namespace
 
 void submit(Command command) {
+  note_writes(command);
   const NanCheck nan_check(command);
   command.label = take_label(command.op());
   engine::issue(command, run_profiled);

@@ -2,8 +2,9 @@
 
 // Note [Stages]
 // A launch that nothing observes calls its kernel directly. Otherwise it becomes a Command, and
-// passes through the stages in stages.cpp: the NaN guard, the profiler and the asynchronous engine.
-// Each stage passes the command straight on unless it is active.
+// passes through the stages in stages.cpp: the record of writes for error messages, the NaN guard,
+// the profiler and the asynchronous engine. Each stage passes the command straight on unless it is
+// active.
 
 #include <spool/runtime/command.h>
 

@@ -252,7 +252,7 @@ class Engine {
         const cpu::ThreadLimit limit(task.threads);
         task.execute(task.command);
       } catch (...) {
-        error = std::current_exception();
+        error = with_origin(std::current_exception(), task.command.origin());
       }
       lock.lock();
     }

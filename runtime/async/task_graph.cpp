@@ -239,7 +239,7 @@ void TaskGraph::check(const View& view, Storage& storage) {
   for_each_state(view, storage, [](const StorageState& state) {
     if (!state.failure) return;
     state.failure->is_reported = true;
-    std::rethrow_exception(state.failure->error);
+    rethrow_here(state.failure->error);
   });
 }
 
@@ -255,7 +255,7 @@ void TaskGraph::throw_unreported() {
   for (const std::shared_ptr<Failure>& failure : std::exchange(unreported_, {})) {
     if (!failure->is_reported && (!first || failure->origin < first->origin)) first = failure;
   }
-  if (first) std::rethrow_exception(first->error);
+  if (first) rethrow_here(first->error);
 }
 
 }  // namespace spool::detail::engine
