@@ -78,7 +78,7 @@ double kept_by(const std::function<Tensor()>& op, const Tensor& unit) {
 
 }  // namespace
 
-TEST_CASE("halves: 4,096 ones that meet in one element add up") {
+TEST_CASE("halves: 4,096 ones added to one element sum exactly") {
   constexpr int64_t n = 4096;
   for (const DType dtype : halves) {
     INFO(dtype);

@@ -215,13 +215,13 @@ std::string to_string(Layout layout) {
 }
 
 Placed place(const Array& x, Layout layout) {
-  constexpr double marker = 101;
+  constexpr double sentinel = 101;
   const std::pair<detail::Window, int64_t> plan = arrange(x, layout);
   const std::vector<int64_t> offsets = offsets_of(plan.first);
   const Tensor host = empty({plan.second}, {x.dtype, Device::cpu()});
   detail::dispatch(x.dtype, [&]<class T>() {
     T* const memory = host.data_ptr<T>();
-    std::fill_n(memory, plan.second, narrowed<T>(marker));
+    std::fill_n(memory, plan.second, narrowed<T>(sentinel));
     for (size_t i = 0; i < offsets.size(); ++i) memory[offsets[i]] = narrowed<T>(x.values[i]);
   });
   const Tensor memory = host.to(test_device());

@@ -72,7 +72,7 @@ enum class Layout {
 };
 std::string to_string(Layout layout);
 
-/// A tensor, and all of the memory around it, which is filled with a marker.
+/// A tensor, and all of the memory around it, which is filled with a sentinel.
 struct Placed {
   Tensor tensor;
   Tensor memory;

@@ -165,7 +165,7 @@ int run_tests(int argc, char** argv) {
   }
   doctest::Context context(argc, argv);
   if (!is_differential_run()) return context.run();
-  // A crash must not take the earlier failures with it.
+  // A crash must not lose the output of earlier failures.
   std::setvbuf(stdout, nullptr, _IOLBF, BUFSIZ);
 #ifdef __GLIBC__
   // The references' arrays would otherwise spend a fifth of the run on page faults.

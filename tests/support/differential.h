@@ -16,7 +16,7 @@ int run_tests(int argc, char** argv);
 
 bool is_differential_run();
 
-/// Fails a test case whose rows the differential test would pass over.
+/// Fails a test case whose rows the differential test would skip.
 void require_op_rows();
 
 /// Random calls of a row that draws nothing itself, on its samples with other sizes.

@@ -85,7 +85,8 @@ class SampleCheck {
            [&] { return gradgradcheck(f, tensors, options).message; });
   }
 
-  /// Takes the recorded float64 pass, which finite differences check, as the standard for the rest.
+  /// Takes the recorded float64 pass, which finite differences check, as the reference for the
+  /// rest.
   void check_gradients_agree(DType dtype) {
     const Arrays inputs = draw_inputs(dtype, Values::ordinary);
     const Arrays precise = in_float64(row_, inputs);
@@ -268,7 +269,7 @@ class SampleCheck {
   Random random_{1};
 };
 
-/// A dtype for each way through the kernels: the two floating ones, a staged one and an integer.
+/// A dtype for each path through the kernels: float32, float64, a half and an integer.
 DTypes dtypes_for_large_samples(const DTypes& dtypes) {
   DTypes chosen;
   for (const DType dtype : {float32, float64, bfloat16, int64, uint8}) {
@@ -285,7 +286,7 @@ void check_row(const Row& row) {
   if (is_differential_run()) return check_resized_samples(row);
 
   // A variant leaves out what cannot differ from the plain run: the rules are the same for each
-  // instruction set and under the sanitizers, and lending does not depend on the size.
+  // instruction set and under the sanitizers, and buffer reuse does not depend on the size.
   const bool isa_variant = std::getenv("SPOOL_CPU_ISA") != nullptr || is_sanitized;
   const bool lending_variant = std::getenv("SPOOL_BUFFER_LENDING") != nullptr;
   const bool differentiable = is_differentiable(row);

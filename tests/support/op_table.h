@@ -1,7 +1,8 @@
 #pragma once
 
-// The op table. A row names an op, its sample shapes and a plain reference. To add one, put a test
-// case in a file of tests/ops (fields in the order of `Row`; most have a default):
+// Rows that check an op against a reference; tests/ops/table/table.h lists the ops themselves. A
+// row names an op, its sample shapes and a plain reference. To add one, put a test case in a file
+// of tests/ops (fields in the order of `Row`; most have a default):
 //
 //   OP_ROWS("sum along the last axis") {
 //     check_row({.op = [](const Tensors& x) { return sum(x[0], -1); },

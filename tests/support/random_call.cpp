@@ -324,7 +324,7 @@ std::string RandomCall::check_slope(const Arrays& inputs, const Array& result, c
     const double right = (after.values[i] - result.values[i]) / step;
     const double left = (result.values[i] - before.values[i]) / step;
     slope += seed.values[i] * (left + right) / 2;
-    // The two sides differ by a corner within the step, and by the reference's rounding.
+    // The two sides differ by a kink within the step, and by the reference's rounding.
     allowed += std::abs(seed.values[i] * (right - left));
     squares += result.values[i] * result.values[i];
   }

@@ -19,7 +19,7 @@ Array cdist_reference(const Array& a, const Array& b, double p);
 Array conv_reference(const Arrays& inputs, const ConvOptions& options);
 Array conv_transpose_reference(const Arrays& inputs, const ConvTransposeOptions& options);
 
-/// The largest element of each window, or its position. Every window must meet the image.
+/// The largest element of each window, or its position. Every window must overlap the image.
 Array max_pool_reference(const Array& x, const Shape& size, const MaxPoolOptions& options,
                          bool positions = false);
 Array avg_pool_reference(const Array& x, const Shape& size, const AvgPoolOptions& options);

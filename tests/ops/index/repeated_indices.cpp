@@ -1,4 +1,4 @@
-// Writes that meet an element more than once: the last value stays, and only it gets a gradient.
+// Writes that reach an element more than once: the last value stays, and only it gets a gradient.
 
 #include <doctest/doctest.h>
 #include <spool/spool.h>

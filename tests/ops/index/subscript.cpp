@@ -59,7 +59,7 @@ OP_ROWS("x[rows]") {
   }
 }
 
-OP_ROWS("index tensors that stand together keep their place") {
+OP_ROWS("adjacent index tensors keep their place") {
   check_row({.op =
                  [](const Tensors& x) {
                    return x[0][{Slice(), x[1], x[2]}];
@@ -76,7 +76,7 @@ OP_ROWS("index tensors that stand together keep their place") {
              .resizable = false});
 }
 
-OP_ROWS("an index tensor and an integer that a slice parts come first, as in NumPy") {
+OP_ROWS("an index tensor and an integer separated by a slice come first, as in NumPy") {
   check_row({.op =
                  [](const Tensors& x) {
                    return x[0][{1, Slice(), x[1]}];

@@ -318,7 +318,7 @@ TEST_CASE("matmul is exact on each side of every tile") {
   for (const int64_t n : {16, 32, 48, 64, 129}) check_product(7, n, n);
 }
 
-TEST_CASE("matmul is exact by every route") {
+TEST_CASE("matmul is exact on every code path") {
   check_product(67, 10, 301);
   check_product(530, 70, 33);
   check_product(1, 300, 270);
@@ -335,7 +335,7 @@ TEST_CASE("matmul is exact by every route") {
 }
 
 TEST_CASE("a product adds into the gradient of a weight that is used again") {
-  // Each layout of the weight, and sizes that reach each route.
+  // Each layout of the weight, and sizes that reach each code path.
   for (const Shape& size : {Shape{3, 4, 5}, Shape{70, 9, 300}, Shape{130, 61, 63},
                             Shape{20, 150, 140}, Shape{2100, 3, 5}, Shape{400, 3, 1}}) {
     for (const bool is_column_major : {false, true}) {

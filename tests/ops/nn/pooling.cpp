@@ -126,7 +126,7 @@ Row adaptive_avg_pool_row(Sampler& sampler) {
 
 }  // namespace
 
-TEST_CASE("max pooling with indices gives each winner's position in its channel") {
+TEST_CASE("max pooling with indices gives each maximum's position in its channel") {
   using Ints = std::vector<int>;
   const Tensor planes =
       tensor({{{1., 5., 2., 2.}, {5., 0., 2., 2.}}, {{0., 1., 2., 3.}, {4., 9., 8., 7.}}});
@@ -163,7 +163,7 @@ OP_ROWS("max_pool2d") {
   }
 }
 
-TEST_CASE("a maximum of equals sends its gradient to the first") {
+TEST_CASE("a tied maximum sends its gradient to the first") {
   for (const float value : {1.0F, -INFINITY}) {
     const Tensor x = full({1, 4}, value, {.device = test_device(), .requires_grad = true});
     max_pool1d(x, 2).sum().backward();

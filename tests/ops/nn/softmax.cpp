@@ -169,7 +169,7 @@ TEST_CASE("softmax stays on the tape") {
   CHECK(allclose(x.grad(), tensor({0.1875, -0.1875})));
 }
 
-TEST_CASE("softmax bears huge and masked logits") {
+TEST_CASE("softmax handles huge and masked logits") {
   const Tensor x = tensor({{1000.0, 1000.0, -INFINITY}, {-1e30, -1e30, -3e38}});
   CHECK(equal(softmax(x, 1), tensor({{0.5, 0.5, 0.0}, {0.5, 0.5, 0.0}})));
   CHECK(equal(softmax(x.t(), 0), softmax(x, 1).t()));
@@ -251,7 +251,7 @@ OP_ROWS("cross_entropy against probabilities") {
              .resizable = false});
 }
 
-TEST_CASE("cross_entropy passes over whatever an ignored row holds") {
+TEST_CASE("cross_entropy skips an ignored row's values") {
   for (const bool create_graph : {false, true}) {
     const Tensor logits = tensor({{0.0, 0.0}, {NAN, INFINITY}}, {.requires_grad = true});
     const Tensor loss = cross_entropy(logits, tensor({1, -100}));

@@ -256,7 +256,7 @@ OP_ROWS("var and std") {
   CHECK(std::isnan(ones({1}).var().item<double>()));
 }
 
-TEST_CASE("var survives a large mean and an outlier, and is exactly 0 for a constant") {
+TEST_CASE("var is accurate with a large mean and an outlier, and is exactly 0 for a constant") {
   const TensorOptions wide = {float64, test_device()};
   CHECK((arange(4, wide) + 1e15).var().item<double>() == doctest::Approx(5.0 / 3).epsilon(1e-14));
   Tensor spike = zeros({100000}, wide);

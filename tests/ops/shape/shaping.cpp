@@ -109,7 +109,7 @@ TEST_CASE("cat_out onto its own pieces reads them first") {
   CHECK(x.to_vector<int>() == std::vector{4, 5, 0, 1, 2, 3});
 }
 
-TEST_CASE("cat keeps channels-last images so") {
+TEST_CASE("cat preserves a channels-last layout") {
   const Tensor image = to_tensor(filled({2, 3, 4, 5}, 1), Layout::channels_last);
   CHECK(cat({image, image}, 1).strides() == Shape{120, 1, 30, 6});
   CHECK(cat({image, image.contiguous()}, 1).is_contiguous());

@@ -64,7 +64,7 @@ void check_reshape(Tensor (*op)(const Tensor&), const Shape& from, const Shape& 
 #define OF_X(expression) [](const Tensor& x) -> Tensor { return expression; }
 #define FROM(...) []([[maybe_unused]] const Shape& i) { return Shape{__VA_ARGS__}; }
 
-OP_ROWS("reshape and its kin") {
+OP_ROWS("reshape and related views") {
   check_reshape(OF_X(x.reshape({-1, 6})), box, {10, 6});
   check_reshape(OF_X(x.reshape({})), {1, 1}, {});
   check_reshape(OF_X(x.reshape({5, 0})), {0, 3}, {5, 0});
