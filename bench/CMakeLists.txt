@@ -3,10 +3,15 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 
 add_library(bench_runner OBJECT runner.cpp)
 target_compile_features(bench_runner PUBLIC cxx_std_20)
-target_link_libraries(bench_runner PUBLIC benchmark::benchmark ${CMAKE_DL_LIBS})
+target_link_libraries(bench_runner PUBLIC ${CMAKE_DL_LIBS})
+target_include_directories(bench_runner PUBLIC ${PROJECT_SOURCE_DIR})
 spool_set_warnings(bench_runner)
 
 file(GLOB cases CONFIGURE_DEPENDS cases/*.cpp)
+set(table ${PROJECT_SOURCE_DIR}/tests/ops/table)
+list(APPEND cases ${table}/table.cpp ${table}/operands.cpp)
+# These only make calls into the library, and are slow to optimise.
+set_source_files_properties(${table}/table.cpp cases/layers.cpp PROPERTIES COMPILE_OPTIONS -O1)
 add_executable(bench_spool harness.cpp ${cases})
 target_link_libraries(bench_spool PRIVATE spool::spool bench_runner)
 set_source_files_properties(harness.cpp PROPERTIES COMPILE_DEFINITIONS
@@ -36,6 +41,7 @@ if(SPOOL_LIBTORCH)
   target_compile_definitions(bench_libtorch PRIVATE BENCH_LIBTORCH)
   target_include_directories(bench_libtorch SYSTEM PRIVATE
     ${SPOOL_LIBTORCH}/include ${SPOOL_LIBTORCH}/include/torch/csrc/api/include)
+  target_precompile_headers(bench_libtorch PRIVATE <torch/torch.h>)
   target_link_directories(bench_libtorch PRIVATE ${SPOOL_LIBTORCH}/lib)
   # libtorch may bring a newer C++ runtime than the compiler's, which the loader then finds.
   target_link_options(bench_libtorch PRIVATE LINKER:--allow-shlib-undefined)

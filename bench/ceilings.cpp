@@ -30,7 +30,7 @@
 namespace bench {
 
 constexpr int64_t line_floats = 16;
-/// Memory is walked in blocks of this many cache lines.
+/// Memory is read and written in blocks of this many cache lines.
 constexpr int64_t block_lines = 4;
 constexpr int64_t block_floats = block_lines * line_floats;
 
@@ -42,8 +42,8 @@ struct Traffic {
   int64_t blocks_written;
 };
 
-/// No one way to walk is the fastest at every size or on every machine.
-struct Walk {
+/// No one access pattern is the fastest at every size or on every machine.
+struct Pattern {
   /// A block's lines lie far apart, so that the hardware fetches several streams at once.
   bool is_interleaved;
   bool prefetches;
@@ -89,7 +89,7 @@ double compute(bool is_double, int64_t steps) {
 
 /// Reads and writes in step, so that both end together.
 template <bool Prefetches, bool BypassesCache>
-void walk_once(Traffic traffic, bool is_interleaved) {
+void move_once(Traffic traffic, bool is_interleaved) {
   const hn::CappedTag<float, line_floats> tag;
   constexpr int64_t lanes = hn::MaxLanes(tag);
   const int64_t step = is_interleaved ? line_floats : block_floats;
@@ -128,13 +128,13 @@ void walk_once(Traffic traffic, bool is_interleaved) {
   benchmark::DoNotOptimize(kept);
 }
 
-void move_bytes(const Traffic& traffic, Walk walk) {
-  if (walk.bypasses_cache) {
-    (walk.prefetches ? walk_once<true, true> : walk_once<false, true>)(traffic,
-                                                                       walk.is_interleaved);
+void move_bytes(const Traffic& traffic, Pattern pattern) {
+  if (pattern.bypasses_cache) {
+    (pattern.prefetches ? move_once<true, true> : move_once<false, true>)(traffic,
+                                                                          pattern.is_interleaved);
   } else {
-    (walk.prefetches ? walk_once<true, false> : walk_once<false, false>)(traffic,
-                                                                         walk.is_interleaved);
+    (pattern.prefetches ? move_once<true, false> : move_once<false, false>)(traffic,
+                                                                            pattern.is_interleaved);
   }
 }
 
@@ -212,29 +212,30 @@ double least_seconds_to_move(Demand demand, const Arena& arena) {
   };
   const int64_t read = blocks(demand.bytes_read);
   const int64_t written = blocks(demand.bytes_written);
-  // Short walks are repeated, so that the start of the threads does not count.
+  // Short passes are repeated, so that the start of the threads does not count.
   const int64_t repeats = 1 + (16 << 20) / (1 + demand.bytes_read + demand.bytes_written);
-  const auto seconds_of = [&](Walk walk, int samples) {
+  const auto seconds_of = [&](Pattern pattern, int samples) {
     const auto body = [&](int thread) {
       float* part = arena.part(thread);
       for (int64_t i = 0; i < repeats; ++i) {
-        HWY_DYNAMIC_DISPATCH(move_bytes)({part, read, part + read * block_floats, written}, walk);
+        HWY_DYNAMIC_DISPATCH(move_bytes)
+        ({part, read, part + read * block_floats, written}, pattern);
       }
     };
     return least_seconds(samples, body) / static_cast<double>(repeats);
   };
 
   double least = HUGE_VAL;
-  Walk best = {};
+  Pattern best = {};
   for (int bits = 0; bits < (written > 0 ? 8 : 4); ++bits) {
-    const Walk walk = {(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0};
-    const double seconds = seconds_of(walk, 3);
+    const Pattern pattern = {(bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0};
+    const double seconds = seconds_of(pattern, 3);
     if (seconds < least) {
       least = seconds;
-      best = walk;
+      best = pattern;
     }
   }
-  // The shared cache takes a while to fill with a walk's data.
+  // The shared cache takes a while to fill with a pass's data.
   const int samples =
       std::clamp(static_cast<int>(0.04 / (least * static_cast<double>(repeats))), 3, 50);
   least = std::min(least, seconds_of(best, samples));

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from results import Run, group_of
-from timing import Measure
+from timing import Outcome
 
 MB = 1 << 20
 # Bytes read and written. These are only for show: a case's bound is measured at its own sizes.
@@ -18,16 +18,16 @@ BOUND_BY_MEMORY = ("large", "gemm")
 BOUND_BY_ARITHMETIC = ("gemm", "train", "deep")
 
 
-def traffic_of(measure: Measure) -> tuple[int, int]:
+def traffic_of(outcome: Outcome) -> tuple[int, int]:
     """In whole 64ths of the larger, so that cases which differ by a row share one measurement."""
-    unit = 1 << max(0, max(measure.bytes_read, measure.bytes_written).bit_length() - 7)
-    return measure.bytes_read // unit * unit, measure.bytes_written // unit * unit
+    unit = 1 << max(0, max(outcome.bytes_read, outcome.bytes_written).bit_length() - 7)
+    return outcome.bytes_read // unit * unit, outcome.bytes_written // unit * unit
 
 
 class Ceilings:
     """The best of all its measurements, since whatever disturbs one can only slow it."""
 
-    def __init__(self, program: Path, threads: str, cases: dict[str, Measure]) -> None:
+    def __init__(self, program: Path, threads: str, cases: dict[str, Outcome]) -> None:
         self.cases = cases
         self.traffic = {
             name: traffic_of(case)

@@ -205,7 +205,7 @@ void add_maps() {
   const auto draw = [](X x) {
     flat(x.out).setRandom<Eigen::internal::NormalRandomGenerator<float>>();
   };
-  add("large/randn", of({}, square), {draw}, Result::standard_normal);
+  add("large/randn", of({}, square), {draw}, Result::norm_only);
 }
 
 void add_reductions() {

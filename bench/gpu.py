@@ -14,9 +14,9 @@ from pathlib import Path
 
 import torch
 from gpu_cases import CASES, Maker, Step, scramble
-from report import case_table, print_table
-from results import GROUPS, Run
-from timing import Measure, agrees, keep_fastest, run_round
+from report import case_table, print_table, summary_table
+from results import Run
+from timing import Program, difference_from_figures
 
 
 def seconds_for(step: Step, count: int) -> float:
@@ -28,7 +28,8 @@ def seconds_for(step: Step, count: int) -> float:
     return time.perf_counter() - start
 
 
-def measure_pytorch(name: str, options: argparse.Namespace) -> Measure:
+def measure_pytorch(name: str, options: argparse.Namespace) -> tuple[float, float, float]:
+    """The seconds of a step, and its result's norm and projection."""
     # A default device slows each of PyTorch's calls, so it is set only while nothing is timed.
     with torch.device(options.pytorch_device):
         step = CASES[name](Maker())
@@ -43,7 +44,7 @@ def measure_pytorch(name: str, options: argparse.Namespace) -> Measure:
     while (elapsed := seconds_for(step, count)) < options.seconds:
         count = int(count * min(10, 1.4 * options.seconds / elapsed)) + 1
     median = statistics.median(seconds_for(step, count) for _ in range(5))
-    return Measure(median / count, norm, 0 if name == "large/randn" else projection)
+    return median / count, norm, 0 if name == "large/randn" else projection
 
 
 def main() -> None:
@@ -54,35 +55,32 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.02, help="of each repetition")
     parser.add_argument("--library-path", help="LD_LIBRARY_PATH for the program alone")
     parser.add_argument("--pytorch-device", default="cuda")
-    parser.set_defaults(threads=None, odd=False)
     options = parser.parse_args()
     if options.library_path:
         os.environ["LD_LIBRARY_PATH"] = options.library_path
     torch.backends.cudnn.allow_tf32 = False
     print(f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
 
-    ours: dict[str, Measure] = {}
-    theirs: dict[str, Measure] = {}
     names = [name for name in CASES if re.search(options.filter, name)]
     if not names:
         sys.exit(f"no case matches --filter {options.filter}")
-    for _ in range(options.rounds):
-        found = run_round(options.program, options, options.filter, "--device", "cuda")
-        keep_fastest(ours, found.measures)
-        keep_fastest(theirs, {name: measure_pytorch(name, options) for name in names})
-    run = Run({name: {"spool": measure.seconds} for name, measure in ours.items()}, "PyTorch")
-    for name, measure in theirs.items():
-        run.seconds[name]["PyTorch"] = measure.seconds
+    program = Program(options.program, ["--device", "cuda"])
+    run = Run({}, "PyTorch")
+    wrong = []
+    for name in names:
+        outcome = program.prepare(name)
+        assert outcome
+        ours, theirs = [], []
+        for _ in range(options.rounds):
+            ours.append(program.seconds(5 * options.seconds, 5))
+            seconds, norm, projection = measure_pytorch(name, options)
+            theirs.append(seconds)
+        run.seconds[name] = {"spool": min(ours), "PyTorch": min(theirs)}
+        if problem := difference_from_figures(outcome, norm, projection):
+            wrong.append(f"{name}: {problem}")
+    program.close()
     print_table(case_table(run))
-    for group in filter(run.ratios, GROUPS):
-        mean, worst = run.mean_and_worst(group)
-        print(f"{group}: geometric mean {mean:.2f}x, worst case {worst:.2f}x")
-
-    wrong = [
-        f"{name}: {measure} and {theirs.get(name)}"
-        for name, measure in ours.items()
-        if name not in theirs or not agrees(measure, theirs[name].norm, theirs[name].projection)
-    ]
+    print_table(summary_table("group", run.by_group()))
     if wrong:
         sys.exit("results that differ from PyTorch's:\n" + "\n".join(wrong))
 

@@ -4,7 +4,9 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cmath>
+#include <filesystem>
 
 #ifdef BENCH_LIBTORCH
 #include <ATen/Version.h>
@@ -32,7 +34,11 @@ Tensor from_values(const std::vector<float>& values) { return spool::tensor(valu
 std::vector<double> values_of(const Tensor& x) { return x.to_vector<double>(); }
 void finish_work() { spool::wait_all(); }
 Setting own_setting() {
-  return {{"compiler", BENCH_COMPILER}, {"isa", spool::detail::cpu::cpu_instruction_set()}};
+  Dl_info library;
+  dladdr(reinterpret_cast<void*>(&spool::get_num_threads), &library);
+  return {{"compiler", BENCH_COMPILER},
+          {"isa", spool::detail::cpu::cpu_instruction_set()},
+          {"library", std::filesystem::canonical(library.dli_fname)}};
 }
 
 #endif
@@ -64,7 +70,7 @@ class TensorTrial final : public Trial {
   explicit TensorTrial(Step step) : step_(std::move(step)) {}
 
   void repeat(int64_t count) override {
-    for (int64_t i = 0; i < count; ++i) step_();
+    for (int64_t i = 0; i < count; ++i) force(step_());
     finish_work();
   }
 
@@ -77,7 +83,52 @@ class TensorTrial final : public Trial {
   Step step_;
 };
 
+double tolerance_of(const Tensor& result) {
+  const table::DType dtype = table::dtype_of(result);
+  if (dtype == bfloat16) return 3e-2;
+  if (dtype == float16) return 1e-2;
+  return dtype == float32 ? 1e-3 : 1e-9;
+}
+
+class TrialOfMany final : public Trial {
+ public:
+  TrialOfMany(StepOfMany step, double tolerance) : step_(std::move(step)), tolerance_(tolerance) {}
+
+  void repeat(int64_t count) override {
+    for (int64_t i = 0; i < count; ++i) {
+      for (const Tensor& result : step_()) force(result);
+    }
+    finish_work();
+  }
+
+  Outcome step_and_read() override {
+    const Tensors results = step_();
+    Outcome outcome = {values_of(results[0]), results[0].element_size(), tolerance_};
+    for (const Tensor& result : results) {
+      if (&result != results.data()) outcome.more_values.push_back(values_of(result));
+      outcome.tolerance = std::max(outcome.tolerance, tolerance_of(result));
+    }
+    return outcome;
+  }
+
+  int steps_before_check() const override { return 0; }
+
+ private:
+  StepOfMany step_;
+  double tolerance_;
+};
+
 }  // namespace
+
+void add_case_of_many(const std::string& name, std::function<StepOfMany()> make, Result result,
+                      double tolerance) {
+  add_case(
+      name,
+      [make = std::move(make), tolerance] {
+        return std::make_unique<TrialOfMany>(make(), tolerance);
+      },
+      result);
+}
 
 Case::Case(const std::string& name, std::function<Step()> make, Result result) {
   add_case(
@@ -105,5 +156,8 @@ int main(int argc, char** argv) {
 #ifndef BENCH_LIBTORCH
   const spool::DeviceScope scope(flags.uses_gpu ? spool::Device::cuda() : spool::Device::cpu());
 #endif
+  bench::add_table_cases();
+  bench::add_layer_cases();
+  bench::add_optimizer_cases();
   return bench::run_cases(flags, bench::setting);
 }

@@ -18,6 +18,18 @@ struct Case {
   Case(const std::string& name, std::function<Step()> make, Result result = Result::exact);
 };
 
+/// The work that is timed, for a case with several results. Those of its first call are checked.
+using StepOfMany = std::function<Tensors()>;
+
+/// As `Case`. `tolerance` raises the one that follows from the results' dtypes.
+void add_case_of_many(const std::string& name, std::function<StepOfMany()> make,
+                      Result result = Result::exact, double tolerance = 0);
+
+/// Each of these adds its groups, after the flags have set the sizes.
+void add_table_cases();
+void add_layer_cases();
+void add_optimizer_cases();
+
 /// float32 values in [-`scale`, `scale`). The nth input of a case is the same on both sides.
 Tensor input(const Sizes& shape, double scale = 1);
 /// int64 values from 0 to `limit` - 1.

@@ -1,21 +1,21 @@
-"""Writes the tables of docs/performance.md, and docs/performance.svg, from saved runs.
+"""Writes docs/performance.md, its chart, its list of cases and the README's headline.
 
-The plain run gives every case and the chart, and each run two columns of the summary. A table that
-the files say nothing of is left as it is.
+The page is page.md with one saved run filled in, and with the weight if that is given too.
 """
 
 import argparse
-import json
+import csv
 import re
 import sys
 from pathlib import Path
+from string import Template
 
 import chart
 import report
-from compare import RECORDED
-from results import GROUPS, Run, Weight, load
+from results import GROUPS, Run, Summary, Weight, load
 
-DOCS = Path(__file__).resolve().parent.parent / "docs"
+BENCH = Path(__file__).resolve().parent
+SLOWEST = 25
 
 
 def markdown(table: report.Table) -> str:
@@ -24,87 +24,138 @@ def markdown(table: report.Table) -> str:
     return "\n".join([lines[0], "|---" * len(table[0]) + "|", *lines[1:]])
 
 
-def summary_table(runs: list[Run]) -> report.Table:
-    table = [["group", "cases", "target: mean", "worst"]]
-    for run in runs:
-        table[0] += [f"`{run.variant}`: mean" if run.variant else "measured: mean", "worst"]
-    for name, group in GROUPS.items():
-        targets = (group.mean_target, group.worst_target)
-        row = [name, group.description, *(f"{target:g}" for target in targets)]
-        for run in runs:
-            for figure, target in zip(run.mean_and_worst(name), targets, strict=True):
-                row.append(f"{figure:.2f}" if figure >= target else f"{figure:.2f} †")
-        table.append(row)
-    return table
+def section(heading: str, table: report.Table) -> str:
+    return f"## {heading}\n\n{markdown(table)}" if len(table) > 1 else ""
 
 
-def setting_text(runs: list[Run]) -> str:
-    ours = runs[0].settings["spool"]
+def setting_text(run: Run) -> str:
+    ours = run.settings["spool"]
     versions = [ours["compiler"].replace("GNU", "g++"), f"oneDNN {ours['oneDNN']}"]
-    versions += [
-        f"{side} {s['version']}" for side, s in runs[0].settings.items() if side != "spool"
-    ]
-    commands = [f"./run bench --libtorch DIR {run.length} {run.variant}".strip() for run in runs]
+    versions += [f"{side} {s['version']}" for side, s in run.settings.items() if side != "spool"]
+    command = f"./run bench --libtorch DIR {run.length} {run.variant}".strip()
     return (
-        f"Machine: {runs[0].machine}; {ours['isa']}, {ours['threads']} threads.\n"
-        f"Versions: {', '.join(versions)}.\n\n```sh\n" + "\n".join(commands) + "\n```"
+        f"Machine: {run.machine}; {ours['isa']}, {ours['threads']} threads.\n"
+        f"Versions: {', '.join(versions)}.\nCommand: `{command}`."
     )
 
 
-def require_whole(run: Run, path: Path) -> None:
-    if run.wrong:
-        sys.exit(f"{path} has wrong results: {', '.join(run.wrong)}")
-    for name in json.loads(RECORDED.read_text())["stated"]:
-        if "libtorch" not in run.seconds.get(name, {}):
-            sys.exit(f"{path} lacks {name}; run with --libtorch and without --filter")
+def headline(run: Run) -> str:
+    ops = Summary(run.ratios("ops"))
+    version = ".".join(run.settings["libtorch"]["version"].split(".")[:2])
+    _, op, dtype, layout, direction = ops.worst_case.split("/")
+    return (
+        f"Over every op on a million elements, spool is **{ops.mean:.2f} times** as fast as "
+        f"libtorch {version}\n(the geometric mean of {ops.count:,} cases, on "
+        f"{run.settings['spool']['threads']} threads). It is slower in {ops.slower:,} of them, and "
+        f"the worst is\n`{op}` ({dtype}, {layout}, {direction}), at {ops.worst:.2f} times."
+    )
 
 
-def sections_of(runs: list[Run]) -> dict[str, str]:
-    plain = runs[0]
-    tables = {
-        "summary": summary_table(runs),
-        "cases": report.case_table(plain),
-        "ceilings": report.ceiling_table(plain),
-        "memory": report.memory_table(plain),
-    }
-    sections = {name: markdown(table) for name, table in tables.items() if len(table) > 1}
-    return sections | {"setting": setting_text(runs)}
+def group_table(run: Run) -> report.Table:
+    table = report.summary_table("group", run.by_group())
+    table[0].insert(1, "what")
+    for row in table[1:]:
+        row.insert(1, GROUPS[row[0]].description)
+    return table
 
 
-def with_sections(page: Path, sections: dict[str, str]) -> str:
-    text = page.read_text()
-    for name, body in sections.items():
-        found = re.search(f"<!-- {name} -->(.*)<!-- /{name} -->", text, re.DOTALL)
-        if not found:
-            sys.exit(f"{page} lacks the markers <!-- {name} --> and <!-- /{name} -->")
-        text = f"{text[: found.start(1)]}\n\n{body}\n\n{text[found.end(1) :]}"
-    return text
+def cause_table(run: Run) -> report.Table:
+    """A line of causes.txt counts only if it matches a case that is slower in this run."""
+    slower = {name: ratio for name, ratio in run.ratios().items() if ratio < 1}
+    table = [["slower cases", "worst", "worst case", "cause"]]
+    for line in (BENCH / "causes.txt").read_text().splitlines():
+        if line and not line.startswith("#"):
+            pattern, cause = line.split("  ", 1)
+            if matched := {n: ratio for n, ratio in slower.items() if re.search(pattern, n)}:
+                found = Summary(matched)
+                table.append(
+                    [str(found.count), f"{found.worst:.2f}", found.worst_case, cause.strip()]
+                )
+    return table
+
+
+def page_text(run: Run, weight: Weight | None) -> str:
+    figures = re.sub(r"(?m)^ *target.*\n", "", run.engine).strip()
+    engine = "## The asynchronous engine\n\n"
+    engine += f"```text\n{figures}\n```" if run.engine else "This run did not time it."
+    text = Template((BENCH / "page.md").read_text()).substitute(
+        headline=headline(run),
+        setting=setting_text(run),
+        groups=markdown(group_table(run)),
+        dtypes=markdown(report.summary_table("ops in", run.by_part("ops", "dtype"))),
+        forms=markdown(
+            report.summary_table(
+                "ops that are", run.by_part("ops", "layout") | run.by_part("ops", "pass")
+            )
+        ),
+        no_peer=len(run.no_peer),
+        slowest=markdown(report.case_table(run, SLOWEST)),
+        causes=section("Known causes", cause_table(run)),
+        decode=section("Decoding", report.decode_table(run)),
+        ceilings=section("Ceilings", report.ceiling_table(run)),
+        memory=section("Memory", report.memory_table(run)),
+        weight=section("Weight", report.weight_table(weight, with_targets=False)) if weight else "",
+        engine=engine,
+    )
+    return re.sub(r"\n{3,}", "\n\n", text)
+
+
+def write_cases(run: Run, path: Path) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["case", "ratio", "spool µs", "libtorch µs", "Eigen µs", "ceiling"])
+        ratios = run.ratios()
+        for name in run.slowest_first():
+            times = run.seconds[name]
+            writer.writerow(
+                [
+                    name,
+                    f"{ratios[name]:.3f}" if name in ratios else "no peer",
+                    *(
+                        f"{times[side] * 1e6:.4g}" if side in times else ""
+                        for side in ("spool", "libtorch", "Eigen")
+                    ),
+                    report.share_of_ceiling(run, name),
+                ]
+            )
+
+
+def readme_text(run: Run, readme: Path) -> str:
+    text = readme.read_text()
+    found = re.search("<!-- speed -->(.*)<!-- /speed -->", text, re.DOTALL)
+    if not found:
+        sys.exit(f"{readme} lacks the markers <!-- speed --> and <!-- /speed -->")
+    table = [row[:-1] for row in group_table(run)]
+    return "\n\n".join(
+        [text[: found.start(1)], headline(run), markdown(table), text[found.end(1) :]]
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run bench publish", description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="written by --save")
-    parser.add_argument("--docs", type=Path, default=DOCS, help="the folder of performance.md")
+    parser.add_argument("run", type=Path, help="written by ./run bench --save")
+    parser.add_argument("weight", type=Path, nargs="?", help="written by ./run bench weight --save")
+    parser.add_argument("--root", type=Path, default=BENCH.parent, help="holds README.md and docs/")
     options = parser.parse_args()
 
-    runs: list[Run] = []
-    sections = {}
-    for path in options.files:
-        result = load(path)
-        if isinstance(result, Weight):
-            sections["weight"] = markdown(report.weight_table(result))
-        else:
-            require_whole(result, path)
-            runs.append(result)
-    if runs:
-        runs.sort(key=lambda run: run.variant != "")
-        if runs[0].variant or len({run.variant for run in runs}) < len(runs):
-            sys.exit("give a plain run, and at most one with each set of --odd, --threads, --avx2")
-        sections |= sections_of(runs)
-    page = options.docs / "performance.md"
-    page.write_text(with_sections(page, sections))
-    if runs:
-        page.with_suffix(".svg").write_text(chart.draw(runs[0]))
+    run = load(options.run)
+    weight = load(options.weight) if options.weight else None
+    if not isinstance(run, Run) or isinstance(weight, Run):
+        sys.exit("give a run of the cases, and then optionally one of the weight")
+    if run.wrong:
+        sys.exit(f"{options.run} has wrong results: {', '.join(run.wrong)}")
+    if run.filter or "libtorch" not in run.settings:
+        sys.exit(f"{options.run} is not a whole run; run with --libtorch and without --filter")
+
+    readme, page = options.root / "README.md", options.root / "docs/performance.md"
+    texts = {
+        readme: readme_text(run, readme),
+        page: page_text(run, weight),
+        page.with_suffix(".svg"): chart.draw(run),
+    }
+    for path, text in texts.items():
+        path.write_text(text)
+    write_cases(run, page.with_suffix(".csv"))
 
 
 if __name__ == "__main__":

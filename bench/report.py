@@ -1,6 +1,6 @@
 """Turns results into tables of text, for the terminal or for Markdown."""
 
-from results import GROUPS, Run, Weight, title_of
+from results import GROUPS, Run, Summary, Weight, title_of
 
 # The first row is the heading.
 Table = list[list[str]]
@@ -34,29 +34,55 @@ def share_of_ceiling(run: Run, name: str) -> str:
     return f"{seconds / run.seconds[name]['spool']:.0%} of {bound}"
 
 
-def case_table(run: Run) -> Table:
-    table = [["group", "case", "spool", run.peer, "ratio", "Eigen", "ratio", "ceiling"]]
-    for group in GROUPS:
-        for name in run.names(group):
-            times = run.seconds[name]
-            row = [group, title_of(name), duration(times["spool"])]
-            for side in (run.peer, "Eigen"):
-                ratio = run.ratios(group, side).get(name)
-                row += [duration(times[side]), f"{ratio:.2f}"] if ratio else ["", ""]
-            table.append([*row, share_of_ceiling(run, name)])
-    return without_empty_columns(table)
+def case_table(run: Run, most: int = 0) -> Table:
+    """The slowest cases first, and all of them if `most` is 0."""
+    table = [["case", "spool", run.peer, "ratio", "Eigen", "ratio", "ceiling"]]
+    for name in run.slowest_first()[: most or None]:
+        times = run.seconds[name]
+        row = [name, duration(times["spool"])]
+        for side in (run.peer, "Eigen"):
+            if side in times:
+                row += [duration(times[side]), f"{times[side] / times['spool']:.2f}"]
+            else:
+                row += ["no peer" if side == run.peer and name in run.no_peer else "", ""]
+        table.append([*row, share_of_ceiling(run, name)])
+    return without_empty_columns(table) if run.seconds else table
+
+
+def summary_table(heading: str, summaries: dict[str, Summary]) -> Table:
+    table = [[heading, "cases", "geometric mean", "slower", "worst", "worst case"]]
+    for key, each in summaries.items():
+        figures = [str(each.count), f"{each.mean:.2f}", str(each.slower), f"{each.worst:.2f}"]
+        table.append([key, *figures, title_of(each.worst_case)])
+    return table
 
 
 def target_table(run: Run) -> Table:
-    table = [["group", "geometric mean", "target", "worst", "target", "worst case"]]
-    for name, group in GROUPS.items():
-        if ratios := run.ratios(name):
-            row = [name]
-            targets = (group.mean_target, group.worst_target)
-            for figure, target in zip(run.mean_and_worst(name), targets, strict=True):
-                row += [f"{figure:.2f}", f"{target:g}: {verdict(figure >= target)}"]
-            table.append([*row, title_of(min(ratios, key=ratios.__getitem__))])
+    summaries = run.by_group()
+    table = summary_table("group", summaries)
+    table[0] += ["target: mean", "worst"]
+    for row, (group, each) in zip(table[1:], summaries.items(), strict=True):
+        pairs = zip((each.mean, each.worst), GROUPS[group].targets or (), strict=False)
+        row += [f"{target:g}: {verdict(figure >= target)}" for figure, target in pairs] or ["", ""]
     return table
+
+
+def decode_table(run: Run) -> Table:
+    sides = ("spool", run.peer)
+    table = [["weights", *(cell for side in sides for cell in (side, "against its float32"))]]
+    if not (full := run.seconds.get("decode/one token/float32")):
+        return table
+    for name, times in run.seconds.items():
+        if name.startswith("decode/"):
+            table.append([name.rpartition("/")[2]])
+            for side in sides:
+                is_timed = side in times and side in full
+                table[-1] += (
+                    [duration(times[side]), f"{full[side] / times[side]:.2f}"]
+                    if is_timed
+                    else ["", ""]
+                )
+    return without_empty_columns(table)
 
 
 def ceiling_table(run: Run) -> Table:
@@ -68,19 +94,18 @@ def ceiling_table(run: Run) -> Table:
 
 
 def memory_table(run: Run) -> Table:
-    table = [["peak memory above idle", "spool", run.peer, f"at most {run.peer}'s"]]
+    table = [["peak memory above idle", "spool", run.peer]]
     for name, peaks in run.peak_bytes.items():
-        ours, theirs = peaks["spool"], peaks.get(run.peer)
-        compared = ["", ""] if theirs is None else [megabytes(theirs), verdict(ours <= theirs)]
-        table.append([title_of(name), megabytes(ours), *compared])
+        theirs = megabytes(peaks[run.peer]) if run.peer in peaks else ""
+        table.append([title_of(name), megabytes(peaks["spool"]), theirs])
     return without_empty_columns(table)
 
 
-def weight_table(weight: Weight) -> Table:
+def weight_table(weight: Weight, with_targets: bool = True) -> Table:
     # A target is a least ratio, or else spool's most bytes.
     lines = (
-        ("compiling a five-line autograd program", weight.compile_seconds, 15, None),
-        ("starting and finishing that program", weight.start_seconds, 15, None),
+        ("compiling a five-line autograd program", weight.compile_seconds, 20, None),
+        ("starting and finishing that program", weight.start_seconds, 20, None),
         ("that program's peak memory", weight.start_bytes, None, 25e6),
         ("the library, stripped, without its dependencies", weight.stripped_bytes, None, 15e6),
     )
@@ -94,7 +119,7 @@ def weight_table(weight: Weight) -> Table:
             target = f"under {most_bytes / 1e6:g} MB: {verdict(ours < most_bytes)}"
         elif theirs and least_ratio:
             target = f"{least_ratio}: {verdict(theirs / ours >= least_ratio)}"
-        table.append([label, show(ours), *compared, target])
+        table.append([label, show(ours), *compared, target if with_targets else ""])
     return without_empty_columns(table)
 
 
@@ -108,3 +133,29 @@ def print_table(table: Table) -> None:
         width = max(map(len, cells))
         columns.append([cell.rjust(width) if is_figures else cell.ljust(width) for cell in cells])
     print("\n" + "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True)))
+
+
+def print_run(run: Run, most: int) -> None:
+    """The long lists get `most` rows each, or all of them if that is 0."""
+    for side, setting in run.settings.items():
+        print(f"{side}:", ", ".join(f"{key} {value}" for key, value in setting.items()))
+    end = most + 1 if most else None
+    for table in (
+        case_table(run, most),
+        summary_table("op", run.by_part("ops", "op"))[:end],
+        *(summary_table(part, run.by_part("ops", part)) for part in ("dtype", "layout", "pass")),
+        decode_table(run),
+        ceiling_table(run),
+        memory_table(run),
+        [["no peer", "reason"], *([name, why[:80]] for name, why in run.no_peer.items())][:end],
+        [[f"{run.peer} differs from float64", "how"], *map(list, run.peer_errors.items())][:end],
+        target_table(run),
+        [["wrong", "how"], *([name, how] for name, how in run.wrong.items())],
+    ):
+        print_table(table)
+    if 0 < most < len(run.seconds):
+        print(f"\n{len(run.seconds)} cases in all; --top 0 prints them.")
+    if run.peer not in run.settings:
+        print("\nWithout --libtorch, only the results in results_of_libtorch.json are checked.")
+    if run.engine:
+        print("\n" + run.engine, end="")

@@ -5,26 +5,35 @@ import platform
 import re
 import statistics
 import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Group:
     description: str
-    mean_target: float
-    worst_target: float
+    # The least geometric mean and the least worst case.
+    targets: tuple[float, float] | None = None
 
 
 GROUPS = {
-    "small": Group("ops on 16 elements, and tiny training steps", 10, 5),
-    "large": Group("one op or expression, mostly on 2048 x 2048", 2.5, 0.95),
-    "gemm": Group("matrix products", 1, 0.85),
-    "train": Group("a training step at batch 256", 2.5, 1.3),
-    "deep": Group("a step of a convolutional network or a transformer", 1.7, 1.3),
+    "ops": Group("every op on about a million elements", (2, 0.9)),
+    "views": Group("views, and other ops that visit few elements"),
+    "layers": Group("layers of real models, at batch 1 and in training", (2.2, 0.95)),
+    "optim": Group("one step of an optimiser"),
+    "decode": Group("one token through 134 million weights"),
+    "small": Group("ops on 16 elements, and tiny training steps", (12, 6)),
+    "large": Group("one op or expression, mostly on 2048 x 2048", (3.5, 0.9)),
+    "gemm": Group("matrix products", (1.1, 0.85)),
+    "train": Group("a training step at batch 256", (3, 1.2)),
+    "deep": Group("a step of a convolutional network or a transformer", (2.4, 1.5)),
 }
+# The groups that come from the op table, and the parts of their cases' names.
+TABLE_GROUPS = ("ops", "views")
+NAME_PARTS = ("group", "op", "dtype", "layout", "pass")
 
 
 def group_of(name: str) -> str:
@@ -41,6 +50,18 @@ def this_machine() -> str:
     return f"{model[1] if model else platform.machine()}, {system}"
 
 
+class Summary:
+    """The figures of some cases, from their ratios."""
+
+    def __init__(self, ratios: dict[str, float]) -> None:
+        self.ratios = ratios
+        self.count = len(ratios)
+        self.mean = statistics.geometric_mean(ratios.values())
+        self.slower = sum(ratio < 1 for ratio in ratios.values())
+        self.worst_case = min(ratios, key=ratios.__getitem__)
+        self.worst = ratios[self.worst_case]
+
+
 @dataclass
 class Run:
     """Each dictionary of cases is keyed by "group/what", and then by side."""
@@ -50,6 +71,7 @@ class Run:
     # The flags that set this run apart from a plain one, and those that set its length.
     variant: str = ""
     length: str = ""
+    filter: str = ""
     machine: str = ""
     settings: dict[str, dict[str, str]] = field(default_factory=dict)
     # Flops a second by dtype, and bytes a second by kind of traffic.
@@ -58,23 +80,46 @@ class Run:
     # The least seconds that a case could take, by what bounds it.
     bounds: dict[str, dict[str, float]] = field(default_factory=dict)
     peak_bytes: dict[str, dict[str, int]] = field(default_factory=dict)
-    wrong: list[str] = field(default_factory=list)
+    # What went wrong in a case, and why the peer refused one.
+    wrong: dict[str, str] = field(default_factory=dict)
+    no_peer: dict[str, str] = field(default_factory=dict)
+    # The cases in which spool agrees with float64 and the peer does not.
+    peer_errors: dict[str, str] = field(default_factory=dict)
+    # The output of the asynchronous engine's benchmark.
+    engine: str = ""
 
-    def names(self, group: str) -> list[str]:
-        return [name for name in self.seconds if group_of(name) == group]
+    def only(self, pattern: re.Pattern[str]) -> "Run":
+        """The same run, with the cases that match."""
+        kept: dict[str, Any] = {
+            key: {name: value for name, value in getattr(self, key).items() if pattern.search(name)}
+            for key in ("seconds", "peak_bytes", "wrong", "no_peer", "peer_errors")
+        }
+        return replace(self, **kept)
 
-    def ratios(self, group: str, side: str | None = None) -> dict[str, float]:
+    def ratios(self, group: str | None = None, side: str | None = None) -> dict[str, float]:
         """A peer's time over spool's, for the cases that it has."""
         side = side or self.peer
         return {
-            name: self.seconds[name][side] / self.seconds[name]["spool"]
-            for name in self.names(group)
-            if side in self.seconds[name]
+            name: times[side] / times["spool"]
+            for name, times in self.seconds.items()
+            if side in times and group in (None, group_of(name))
         }
 
-    def mean_and_worst(self, group: str) -> tuple[float, float]:
-        ratios = self.ratios(group).values()
-        return statistics.geometric_mean(ratios), min(ratios)
+    def slowest_first(self) -> list[str]:
+        """The cases that have no peer come last."""
+        ratios = self.ratios()
+        return sorted(self.seconds, key=lambda name: ratios.get(name, float("inf")))
+
+    def by_group(self) -> dict[str, Summary]:
+        return {group: Summary(ratios) for group in GROUPS if (ratios := self.ratios(group))}
+
+    def by_part(self, group: str, part: str) -> dict[str, Summary]:
+        """A group's cases, gathered by one of `NAME_PARTS`, with the lowest mean first."""
+        gathered: dict[str, dict[str, float]] = {}
+        for name, ratio in self.ratios(group).items():
+            gathered.setdefault(name.split("/")[NAME_PARTS.index(part)], {})[name] = ratio
+        summaries = {key: Summary(ratios) for key, ratios in gathered.items()}
+        return dict(sorted(summaries.items(), key=lambda item: item[1].mean))
 
 
 @dataclass

@@ -1,8 +1,11 @@
 #include "runner.h"
 
-#include <benchmark/benchmark.h>
+#include <sys/prctl.h>
 
+#include <algorithm>
+#include <chrono>
 #include <cmath>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <string_view>
@@ -41,14 +44,21 @@ struct Fingerprint {
 };
 
 Fingerprint fingerprint(const std::vector<double>& values, Result kind) {
+  if (kind == Result::size_only) return {};
+  static std::vector<double> direction;
+  for (size_t i = direction.size(); i < values.size(); ++i)
+    direction.push_back((scramble(0, i) + 0.5) * (i % 2 == 0 ? 1 : -1));
+
   Fingerprint print;
   for (size_t i = 0; i < values.size(); ++i) {
-    print.norm += values[i] * values[i];
-    print.projection += values[i] * (scramble(0, i) + 0.5) * (i % 2 == 0 ? 1 : -1);
+    double value = values[i];
+    // A NaN or an infinity would hide every other element.
+    if (!std::isfinite(value)) value = std::isnan(value) ? 7e4 : std::copysign(65536, value);
+    print.norm += value * value;
+    print.projection += value * direction[i];
   }
   print.norm = std::sqrt(print.norm);
-  // Draws differ between the libraries, so only their spread is compared.
-  if (kind == Result::standard_normal) print.projection = 0;
+  if (kind == Result::norm_only) print.projection = 0;
   return print;
 }
 
@@ -63,60 +73,89 @@ std::vector<Entry>& entries() {
   return all;
 }
 
-/// The case being timed. Only one keeps its inputs at a time.
-struct Prepared {
-  const Entry* entry = nullptr;
-  std::unique_ptr<Trial> trial;
-  benchmark::UserCounters counters;
-};
+const Entry& entry_named(const std::string& name) {
+  for (const Entry& entry : entries()) {
+    if (entry.name == name) return entry;
+  }
+  std::cerr << "there is no case '" << name << "'; ./run bench --list names them\n";
+  std::exit(2);
+}
 
-Prepared prepare(const Entry& entry) {
+/// Makes the case's inputs and prints the figures of its checked result.
+std::unique_ptr<Trial> prepare(const Entry& entry) {
   inputs_made = 0;
   stated_work = {};
   std::unique_ptr<Trial> trial = entry.prepare();
-  trial->repeat(1);
-  const Work work = stated_work;
-  trial->repeat(1);
+  Work work = stated_work;
+  for (int step = 0; step < trial->steps_before_check(); ++step) {
+    trial->repeat(1);
+    if (step == 0) work = stated_work;
+  }
   const Outcome outcome = trial->step_and_read();
-  const Fingerprint print = fingerprint(outcome.values, entry.kind);
-  const auto element_size = static_cast<double>(outcome.element_size);
-  return {&entry,
-          std::move(trial),
-          {{"norm", print.norm},
-           {"projection", print.projection},
-           {"flops", work.flops},
-           {"bytes_read", work.bytes_read},
-           {"bytes_written", static_cast<double>(outcome.values.size()) * element_size},
-           {"element_size", element_size}}};
+  std::cout << "ok " << outcome.element_size << ' ' << outcome.tolerance << ' ' << work.flops << ' '
+            << work.bytes_read;
+  const auto print = [&](const std::vector<double>& values) {
+    const auto [norm, projection] = fingerprint(values, entry.kind);
+    std::cout << ' ' << values.size() << ' ' << norm << ' ' << projection;
+  };
+  print(outcome.values);
+  for (const std::vector<double>& values : outcome.more_values) print(values);
+  return trial;
 }
 
-void time_cases() {
-  Prepared prepared;
-  for (const Entry& entry : entries()) {
-    benchmark::RegisterBenchmark(entry.name.c_str(), [&](benchmark::State& state) {
-      if (prepared.entry != &entry) {
-        prepared = {};
-        prepared = prepare(entry);
-      }
-      while (state.KeepRunningBatch(state.max_iterations)) {
-        prepared.trial->repeat(static_cast<int64_t>(state.max_iterations));
-      }
-      state.counters = prepared.counters;
-    })->UseRealTime();
-  }
-  benchmark::RunSpecifiedBenchmarks();
+double seconds_for(Trial& trial, int64_t count) {
+  const auto start = std::chrono::steady_clock::now();
+  trial.repeat(count);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-int run_untimed(const std::string& name) {
-  // Caches of blocks and of primitives stop growing within this many steps.
-  constexpr int64_t steps = 6;
-  for (const Entry& entry : entries()) {
-    if (entry.name != name) continue;
-    entry.prepare()->repeat(steps);
-    return 0;
+double median_seconds(Trial& trial, double budget, size_t least_samples) {
+  // The first steps refill the caches and find a count that dwarfs the cost of reading the clock.
+  constexpr double shortest_sample = 100e-6;
+  int64_t count = 1;
+  double seconds = seconds_for(trial, count);
+  while (seconds < shortest_sample) seconds = seconds_for(trial, count *= 2);
+
+  std::vector<double> samples;
+  // A step that outlasts the budget gains nothing from a warm-up.
+  if (count == 1 && seconds > budget) samples.push_back(seconds);
+  for (double spent = samples.empty() ? 0 : seconds;
+       spent < budget || samples.size() < least_samples;)
+    spent += samples.emplace_back(seconds_for(trial, count));
+  std::sort(samples.begin(), samples.end());
+  return samples[(samples.size() - 1) / 2] / static_cast<double>(count);
+}
+
+void serve(const std::function<Setting()>& describe) {
+  // The client stops this process between its turns, so it could not notice the client's end.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::cout.precision(17);
+  std::unique_ptr<Trial> trial;
+  for (std::string command; std::cin >> command; std::cout << std::endl) {
+    try {
+      if (command == "setting") {
+        for (const auto& [key, value] : describe()) std::cout << key << '=' << value << '\t';
+      } else if (command == "list") {
+        for (const Entry& entry : entries()) std::cout << entry.name << '\t';
+      } else if (command == "prepare") {
+        std::string name;
+        std::getline(std::cin >> std::ws, name);
+        trial.reset();
+        trial = prepare(entry_named(name));
+      } else if (double budget = 0; command == "time" && trial && std::cin >> budget) {
+        size_t least_samples = 1;
+        std::cin >> least_samples;
+        std::cout << median_seconds(*trial, budget, least_samples);
+      } else {
+        std::cout << "error cannot " << command;
+      }
+    } catch (const NotApplicable&) {
+      std::cout << "skip";
+    } catch (const std::exception& error) {
+      const std::string_view message = error.what();
+      std::cout << "error " << message.substr(0, message.find('\n'));
+    }
   }
-  std::cerr << "there is no case '" << name << "'; --benchmark_list_tests names them\n";
-  return 2;
 }
 
 }  // namespace
@@ -143,7 +182,6 @@ void add_case(const std::string& name, std::function<std::unique_ptr<Trial>()> p
 }
 
 Flags parse_flags(int argc, char** argv) {
-  benchmark::Initialize(&argc, argv);
   Flags flags;
   for (int i = 1; i < argc; ++i) {
     const std::string_view flag = argv[i];
@@ -158,7 +196,7 @@ Flags parse_flags(int argc, char** argv) {
     } else if (flag == "--untimed" && i + 1 < argc) {
       flags.untimed = argv[++i];
     } else {
-      benchmark::ReportUnrecognizedArguments(2, argv + i - 1);
+      std::cerr << "unknown flag " << flag << '\n';
       std::exit(2);
     }
   }
@@ -167,9 +205,13 @@ Flags parse_flags(int argc, char** argv) {
 
 int run_cases(const Flags& flags, const std::function<Setting()>& describe) {
   if (flags.is_idle) return 0;
-  if (flags.untimed) return run_untimed(*flags.untimed);
-  for (const auto& [key, value] : describe()) benchmark::AddCustomContext("setting/" + key, value);
-  time_cases();
+  if (flags.untimed) {
+    // Caches of blocks and of primitives stop growing within this many steps.
+    constexpr int64_t steps = 6;
+    entry_named(*flags.untimed).prepare()->repeat(steps);
+  } else {
+    serve(describe);
+  }
   return 0;
 }
 

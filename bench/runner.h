@@ -35,6 +35,10 @@ inline Work stated_work;
 struct Outcome {
   std::vector<double> values;
   int64_t element_size = 0;
+  /// The error allowed, as a share of the norm.
+  double tolerance = 2e-3;
+  /// Further results, such as gradients, each of which is checked by itself.
+  std::vector<std::vector<double>> more_values = {};
 };
 
 /// A case with its inputs made.
@@ -45,11 +49,17 @@ class Trial {
   virtual void repeat(int64_t count) = 0;
   /// One more step, with its result.
   virtual Outcome step_and_read() = 0;
+  /// The steps before the one that is checked. A training step is checked after two updates.
+  virtual int steps_before_check() const { return 2; }
 };
 
-enum class Result { exact, standard_normal };
+/// What can be compared of a result: all of it, its norm, or its number of elements.
+enum class Result { exact, norm_only, size_only };
 
-/// Adds a case named "group/what". The result of its third step is checked.
+/// Thrown while preparing a case that turns out to have nothing to time.
+struct NotApplicable {};
+
+/// Adds a case named "group/what".
 void add_case(const std::string& name, std::function<std::unique_ptr<Trial>()> prepare,
               Result result);
 
@@ -64,13 +74,18 @@ struct Flags {
   bool is_idle = false;
 };
 
-/// Reads these flags, --odd and Google Benchmark's, and exits on any other.
+/// Reads these flags and --odd, and exits on any other.
 Flags parse_flags(int argc, char** argv);
 
 /// Versions and instruction sets. A key that ends in "isa" is checked under --avx2.
 using Setting = std::map<std::string, std::string>;
 
-/// Does what the flags ask, and returns the program's exit status.
+/// Does what the flags ask, and returns the program's exit status. Without --untimed or --idle it
+/// answers commands on its standard input, a line for each line; timing.py is the client.
+///   setting                      the `Setting`, as key=value between tabs
+///   list                         the cases, between tabs
+///   prepare NAME                 "ok" and the checked result's figures, "skip", or "error" and why
+///   time SECONDS LEAST_SAMPLES   the prepared case's median seconds for one step
 int run_cases(const Flags& flags, const std::function<Setting()>& describe);
 
 }  // namespace bench

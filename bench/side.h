@@ -1,57 +1,35 @@
 #pragma once
 
-// Each case is written once and built twice, against spool and against libtorch. `lib` is the one
-// in use, and the few spellings that differ are here.
+// The spellings that differ between spool and libtorch, beyond those of the op table.
 
-#include <cstdint>
-#include <vector>
-
-#ifdef BENCH_LIBTORCH
-
-#include <torch/torch.h>
-
-namespace lib = torch;
+#include "tests/ops/table/library.h"
 
 namespace bench {
 
-using Tensor = torch::Tensor;
-using NoGrad = torch::NoGradGuard;
-using Sgd = torch::optim::SGD;
-inline constexpr auto uint8 = torch::kUInt8;
-inline constexpr auto int64 = torch::kInt64;
-inline constexpr auto float32 = torch::kFloat32;
-inline constexpr auto float64 = torch::kFloat64;
+using table::bfloat16;
+using table::float16;
+using table::float32;
+using table::float64;
+using table::int64;
+using table::Tensor;
+using table::Tensors;
+using table::uint8;
+using NoGrad = EITHER(spool::NoGrad, torch::NoGradGuard);
+using Sgd = EITHER(spool::optim::SGD, torch::optim::SGD);
 
-inline Sgd make_sgd(const std::vector<Tensor>& parameters, double lr) {
-  return Sgd(parameters, lr);
+inline Sgd make_sgd(const Tensors& parameters, double lr) {
+  return EITHER(Sgd(parameters, {.lr = lr}), Sgd(parameters, lr));
 }
+
 inline Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
-  return torch::cross_entropy_loss(logits, target);
+  return EITHER(spool::cross_entropy, torch::cross_entropy_loss)(logits, target);
 }
 
-}  // namespace bench
-
-#else
-
-#include <spool/spool.h>
-
-namespace lib = spool;
-
-namespace bench {
-
-using spool::cross_entropy;
-using spool::float32;
-using spool::float64;
-using spool::int64;
-using spool::NoGrad;
-using spool::Tensor;
-using spool::uint8;
-using Sgd = spool::optim::SGD;
-
-inline Sgd make_sgd(const std::vector<Tensor>& parameters, double lr) {
-  return Sgd(parameters, {.lr = lr});
-}
-
-}  // namespace bench
-
+/// Makes sure that `x` has been computed. Work on a GPU is waited for after the last step.
+inline void force([[maybe_unused]] const Tensor& x) {
+#ifndef BENCH_LIBTORCH
+  if (!x.is_cuda()) x.wait_to_read();
 #endif
+}
+
+}  // namespace bench

@@ -1,80 +1,112 @@
-"""Runs a benchmark program for one round, and reads its times and its results' fingerprints."""
+"""The client of a benchmark program, which prepares and times one case at a time."""
 
-import argparse
-import json
+import signal
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-TOLERANCE = 2e-3
-
 
 @dataclass
-class Measure:
-    seconds: float
+class Fingerprint:
+    """One result's elements, its norm, and its projection on a fixed random direction."""
+
+    elements: int
     norm: float
     projection: float
-    flops: float = 0
-    bytes_read: int = 0
-    bytes_written: int = 0
-    element_size: int = 0
 
 
 @dataclass
-class Round:
-    measures: dict[str, Measure]
-    # The program's versions, instruction sets and threads.
-    setting: dict[str, str]
+class Outcome:
+    """What a case computed, and the least work that this takes."""
+
+    element_size: int
+    tolerance: float
+    flops: float
+    bytes_read: int
+    results: list[Fingerprint]
+
+    @property
+    def bytes_written(self) -> int:
+        return self.results[0].elements * self.element_size
 
 
-def case_flags(options: argparse.Namespace) -> list[str]:
-    threads = ["--threads", str(options.threads)] if options.threads else []
-    return threads + (["--odd"] if options.odd else [])
+class Refused(Exception):
+    """The library threw an error, as it does for a dtype that an op does not take."""
 
 
-def run_round(program: Path, options: argparse.Namespace, cases: str, *flags: str) -> Round:
-    """Gives each case that matches the pattern `cases` the median of its repetitions."""
-    command = [
-        str(program),
-        *flags,
-        *case_flags(options),
-        "--benchmark_format=json",
-        f"--benchmark_filter={cases}",
-        f"--benchmark_min_time={options.seconds}",
-        "--benchmark_repetitions=5",
-    ]
-    finished = subprocess.run(command, capture_output=True, text=True)
-    if finished.returncode != 0:
-        sys.exit(f"{program} failed with status {finished.returncode}\n{finished.stderr}")
-    if not finished.stdout:
-        return Round({}, {})
-    output = json.loads(finished.stdout)
-    measures = {
-        row["run_name"].removesuffix("/real_time"): Measure(
-            row["real_time"] * 1e-9,
-            row["norm"],
-            row["projection"],
-            row["flops"],
-            *(round(row[key]) for key in ("bytes_read", "bytes_written", "element_size")),
+class Crashed(Exception):
+    """The program ended. The next command starts it again."""
+
+
+class Program:
+    """A process that is stopped between commands, so that its idle threads cannot spin."""
+
+    def __init__(self, path: Path, flags: list[str]) -> None:
+        self.command = [str(path), *flags]
+        self.process: subprocess.Popen[str] | None = None
+
+    def ask(self, command: str) -> str:
+        pipe = subprocess.PIPE
+        process = self.process = self.process or subprocess.Popen(
+            self.command, stdin=pipe, stdout=pipe, text=True
         )
-        for row in output["benchmarks"]
-        if row.get("aggregate_name") == "median"
-    }
-    setting = {
-        key.removeprefix("setting/"): value
-        for key, value in output["context"].items()
-        if key.startswith("setting/")
-    }
-    return Round(measures, setting)
+        assert process.stdin and process.stdout
+        print(command, file=process.stdin, flush=True)
+        process.send_signal(signal.SIGCONT)
+        answer = process.stdout.readline()
+        if not answer.endswith("\n"):
+            self.process = None
+            raise Crashed(f"{self.command[0]} ended with status {process.wait()}")
+        process.send_signal(signal.SIGSTOP)
+        if answer.startswith("error "):
+            raise Refused(answer.removeprefix("error ").strip())
+        return answer.strip()
+
+    def close(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+            self.process = None
+
+    def setting(self) -> dict[str, str]:
+        """The program's versions, instruction sets and threads."""
+        return dict(pair.split("=", 1) for pair in self.ask("setting").split("\t"))
+
+    def names(self) -> list[str]:
+        return self.ask("list").split("\t")
+
+    def prepare(self, name: str) -> Outcome | None:
+        """None if there is nothing to time, as for the backward pass of a comparison."""
+        status, *words = self.ask(f"prepare {name}").split()
+        if status == "skip":
+            return None
+        size, tolerance, flops, bytes_read, *rest = map(float, words)
+        results = [Fingerprint(int(rest[i]), *rest[i + 1 : i + 3]) for i in range(0, len(rest), 3)]
+        return Outcome(int(size), tolerance, flops, round(bytes_read), results)
+
+    def seconds(self, budget: float, least_samples: int) -> float:
+        """The median time of a step of the prepared case."""
+        return float(self.ask(f"time {budget} {least_samples}"))
 
 
-def keep_fastest(best: dict[str, Measure], measures: dict[str, Measure]) -> None:
-    for name, measure in measures.items():
-        if name not in best or measure.seconds < best[name].seconds:
-            best[name] = measure
+def distance(a: Fingerprint, b: Fingerprint) -> float:
+    """An estimate of the norm of two results' difference."""
+    return max(abs(a.norm - b.norm), abs(a.projection - b.projection))
 
 
-def agrees(measure: Measure, norm: float, projection: float) -> bool:
-    slack = TOLERANCE * norm
-    return abs(measure.norm - norm) <= slack and abs(measure.projection - projection) <= slack
+def difference(outcome: Outcome, expected: list[Fingerprint], peer: Outcome | None = None) -> str:
+    """Empty if the results agree. One that cancels to zero may be about as far off as `peer`'s."""
+    if [each.elements for each in outcome.results] != [each.elements for each in expected]:
+        return "the results have other sizes"
+    for i, (got, wanted) in enumerate(zip(outcome.results, expected, strict=True)):
+        allowed = outcome.tolerance * wanted.norm + 1e-9
+        if peer and wanted.norm < 1e-3 * peer.results[i].norm:
+            allowed = 4 * peer.results[i].norm
+        if not (error := distance(got, wanted)) <= allowed:
+            return f"result {i} has norm {got.norm:.6g} for {wanted.norm:.6g}, off by {error:.3g}"
+    return ""
+
+
+def difference_from_figures(outcome: Outcome, norm: float, projection: float) -> str:
+    """The same for a single result of which only these two figures are known."""
+    return difference(outcome, [Fingerprint(outcome.results[0].elements, norm, projection)])

@@ -13,7 +13,8 @@ run_bench() {
     previous=$argument
   done
   need "${library_packages[@]}" "${bench_packages[@]}"
-  if [[ $script == publish.py || " $* " == *" --help "* || " $* " == *" -h "* ]]; then
+  # These need nothing built.
+  if [[ $script == publish.py || " $* " =~ \ (--help|-h|--load|--programs)[\ =] ]]; then
     python3 "$root/bench/$script" "$@"
     return
   fi

@@ -111,7 +111,7 @@ const Case cases[] = {
     unary("large/cumsum down", square, [](T a) { return a.cumsum(0); }),
     unary("large/cumsum across", square, [](T a) { return a.cumsum(1); }),
     {"large/randn", [] { return [shape = scaled(square)] { return lib::randn(shape); }; },
-     Result::standard_normal},
+     Result::norm_only},
     unary("large/sum rows of 10", short_rows, [](T a) { return a.sum(1); }),
     unary("large/softmax rows of 10", short_rows, [](T a) { return a.softmax(1); }),
     // The values are distinct, since libtorch's default sort may put ties in any order.

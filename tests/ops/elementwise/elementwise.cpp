@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "tests/ops/table/ranges.h"
 #include "tests/support/op_table.h"
 
 using namespace spool;
@@ -22,9 +23,6 @@ const std::vector<Sample> three_operands = {
     {{}, {}, {}}, {{19}, {19}, {19}}, {{0}, {1}, {0}}, {{2, 3, 4}, {3, 1}, {4}}};
 const std::vector<Sample> three_large_operands = {{{131, 257}, {131, 257}, {257}}};
 
-constexpr Input positive = {.low = 0.1, .high = 9};
-constexpr Input below_one = {.low = -0.95, .high = 0.95};
-constexpr Input divisor = {.nonzero = true};
 constexpr Input mask = {.dtype = bool_};
 
 /// The table's part of a row whose op maps each element by itself. The rest follows from the name.
@@ -39,6 +37,12 @@ struct Traits {
 
 Traits exact(DTypes dtypes = all_dtypes, DType (*result)(DType) = same_dtype) {
   return {.dtypes = std::move(dtypes), .result = result, .ulps = 0};
+}
+
+Traits over(const std::vector<table::Range>& ranges, Traits traits = {}) {
+  for (const auto [low, high, nonzero] : ranges)
+    traits.inputs.push_back({.low = low, .high = high, .nonzero = nonzero});
+  return traits;
 }
 
 Row elementwise_row(std::function<double(const double*)> formula, const Traits& traits) {
@@ -151,86 +155,19 @@ double log_of_sum(double a, double b) {
 
 }  // namespace
 
-#define UNARY(name, formula, ...)                                                       \
+#define UNARY(name, range, formula, ...)                                                \
   OP_ROWS(#name) {                                                                      \
-    check_unary({spool::name, name##_, name##_out},                                     \
-                [](double x) -> double { return formula; } __VA_OPT__(, ) __VA_ARGS__); \
+    check_unary(                                                                        \
+        {spool::name, name##_, name##_out}, [](double x) -> double { return formula; }, \
+        over({table::range} __VA_OPT__(, ) __VA_ARGS__));                               \
   }
-#define BINARY(name, formula, ...)                                                                 \
-  OP_ROWS(#name) {                                                                                 \
-    check_binary({spool::name, name##_, name##_out},                                               \
-                 [](double a, double b) -> double { return formula; } __VA_OPT__(, ) __VA_ARGS__); \
+#define BINARY(name, left, right, formula, ...)                                                   \
+  OP_ROWS(#name) {                                                                                \
+    check_binary(                                                                                 \
+        {spool::name, name##_, name##_out}, [](double a, double b) -> double { return formula; }, \
+        over({table::left, table::right} __VA_OPT__(, ) __VA_ARGS__));                            \
   }
-
-// clang-format off
-UNARY(abs,         std::abs(x),          exact(numeric_dtypes))
-UNARY(neg,         -x,                   exact(numeric_dtypes))
-UNARY(sign,        (x > 0) - (x < 0),    exact())
-UNARY(square,      x * x,                exact(numeric_dtypes))
-UNARY(sqrt,        std::sqrt(x),         {.inputs = {positive}, .ulps = 1})
-UNARY(rsqrt,       1 / std::sqrt(x),     {.inputs = {positive}})
-UNARY(reciprocal,  1 / x,                {.inputs = {divisor}, .ulps = 1})
-UNARY(exp,         std::exp(x))
-UNARY(expm1,       std::expm1(x))
-UNARY(log,         std::log(x),          {.inputs = {positive}})
-UNARY(log1p,       std::log1p(x),        {.inputs = {{.low = -0.9}}})
-UNARY(log2,        std::log2(x),         {.inputs = {positive}})
-UNARY(log10,       std::log10(x),        {.inputs = {positive}})
-UNARY(erf,         std::erf(x))
-UNARY(sin,         std::sin(x),          {.inputs = {{.low = -100, .high = 100}}})
-UNARY(cos,         std::cos(x),          {.inputs = {{.low = -100, .high = 100}}})
-UNARY(tan,         std::tan(x),          {.inputs = {{.low = -1.4, .high = 1.4}}})
-UNARY(asin,        std::asin(x),         {.inputs = {below_one}})
-UNARY(acos,        std::acos(x),         {.inputs = {below_one}})
-UNARY(atan,        std::atan(x))
-UNARY(sinh,        std::sinh(x))
-UNARY(cosh,        std::cosh(x))
-UNARY(tanh,        std::tanh(x))
-UNARY(asinh,       std::asinh(x))
-UNARY(acosh,       std::acosh(x),        {.inputs = {{.low = 1.1, .high = 9}}})
-UNARY(atanh,       std::atanh(x),        {.inputs = {below_one}})
-UNARY(floor,       std::floor(x),        exact(numeric_dtypes))
-UNARY(ceil,        std::ceil(x),         exact(numeric_dtypes))
-UNARY(round,       std::nearbyint(x),    exact(numeric_dtypes))
-UNARY(trunc,       std::trunc(x),        exact(numeric_dtypes))
-UNARY(sigmoid,     logistic(x))
-UNARY(relu,        larger(x, 0),         exact(numeric_dtypes))
-UNARY(silu,        x * logistic(x),      {.dtypes = floating_dtypes})
-UNARY(isnan,       std::isnan(x),        exact(all_dtypes, always_bool))
-UNARY(isinf,       std::isinf(x),        exact(all_dtypes, always_bool))
-UNARY(isfinite,    std::isfinite(x),     exact(all_dtypes, always_bool))
-UNARY(logical_not, x == 0,               exact(all_dtypes, always_bool))
-UNARY(bitwise_not, ~bits(x),             exact(integer_dtypes))
-
-BINARY(add,          a + b,                       exact())
-BINARY(sub,          a - b,                       exact(numeric_dtypes))
-BINARY(mul,          a * b,                       exact())
-BINARY(div,          a / b,                       {.inputs = {{}, divisor}, .ulps = 1})
-BINARY(pow,          std::pow(a, b),              {numeric_dtypes, same_dtype, {{0.2, 3}, {0, 3}}})
-BINARY(remainder,    python_modulo(a, b),         {numeric_dtypes, same_dtype, {{-9, 9}, divisor}})
-BINARY(fmod,         std::fmod(a, b),             {numeric_dtypes, same_dtype, {{-9, 9}, divisor}})
-BINARY(floor_divide, python_floor_division(a, b), {numeric_dtypes, same_dtype, {{-9, 9}, divisor}})
-BINARY(maximum,      larger(a, b),                exact())
-BINARY(minimum,      smaller(a, b),               exact())
-BINARY(atan2,        std::atan2(a, b))
-BINARY(hypot,        std::hypot(a, b),            {.dtypes = floating_dtypes})
-BINARY(logaddexp,    log_of_sum(a, b),            {.dtypes = floating_dtypes, .magnitude = 1})
-BINARY(copysign,     std::copysign(a, b),         exact(all_dtypes, integers_to_float32))
-BINARY(eq,           a == b,                      exact(all_dtypes, always_bool))
-BINARY(ne,           a != b,                      exact(all_dtypes, always_bool))
-BINARY(lt,           a < b,                       exact(all_dtypes, always_bool))
-BINARY(le,           a <= b,                      exact(all_dtypes, always_bool))
-BINARY(gt,           a > b,                       exact(all_dtypes, always_bool))
-BINARY(ge,           a >= b,                      exact(all_dtypes, always_bool))
-BINARY(logical_and,  a != 0 && b != 0,            exact(all_dtypes, always_bool))
-BINARY(logical_or,   a != 0 || b != 0,            exact(all_dtypes, always_bool))
-BINARY(logical_xor,  (a != 0) != (b != 0),        exact(all_dtypes, always_bool))
-BINARY(bitwise_and,  bits(a) & bits(b),           exact(integer_and_bool_dtypes))
-BINARY(bitwise_or,   bits(a) | bits(b),           exact(integer_and_bool_dtypes))
-BINARY(bitwise_xor,  bits(a) ^ bits(b),           exact(integer_and_bool_dtypes))
-BINARY(bitwise_left_shift,  bits(a) << bits(b),   {integer_dtypes, same_dtype, {{-99, 99}, {0, 6}}})
-BINARY(bitwise_right_shift, bits(a) >> bits(b),   {integer_dtypes, same_dtype, {{-99, 99}, {0, 6}}})
-// clang-format on
+#include "tests/ops/table/pointwise.inc"
 
 TEST_CASE("the gradient of fmod counts the divisors that its result took away") {
   // In float32 0.1 is a little more than a tenth, but 1 / 0.1 rounds to 10.
@@ -375,7 +312,7 @@ OP_ROWS("operands that broadcast at random") {
   check_drawn_rows(draw, 4);
 }
 
-OP_ROWS("flat operands that outgrow the cache") {
+OP_ROWS("flat operands larger than the cache") {
   check_drawn_rows([](Sampler& sampler) {
     Row row =
         elementwise_row([](const double* x) { return x[0] - x[1]; }, exact({float32, float64}));
@@ -422,7 +359,7 @@ TEST_CASE("float32 exp holds its accuracy from underflow to overflow") {
   CHECK(allclose(exp(x), wanted, {.rtol = 4 * 0x1p-24, .atol = 0x1p-149}));
 }
 
-TEST_CASE("a result too large for the cache is whole, wherever it starts") {
+TEST_CASE("a result too large for the cache is complete at any alignment") {
   // More threads are taken to have more cache.
   const int threads = get_num_threads();
   set_num_threads(std::min(threads, 8));

@@ -1,0 +1,52 @@
+// ops/shape/.
+
+const Input half = {{n, n / 2}};
+
+OP("cat first axis", cat({a, b}, 0), half, half);
+OP("cat last axis", cat({a, b}, 1), half, half);
+OP("cat_out", cat_out(out(a), {b, c}, 1), {{n, n / 2 * 2}}, half, half).is(in_place);
+OP("stack first axis", stack({a, b}, 0), half, half);
+OP("stack last axis", stack({a, b}, 2), half, half);
+OP("stack_out", stack_out(out(a), {b, c}, 0), {{2, n, n / 2}}, half, half).is(in_place);
+OP("repeat", a.repeat({2, 2}), {{n / 2, n / 2}});
+OP("tile", tile(a, {2}), half);
+OP("repeat_interleave first axis", repeat_interleave(a, 2, 0), half);
+OP("repeat_interleave last axis", repeat_interleave(a, 2, 1), half);
+OP("repeat_interleave counts", repeat_interleave(a, b, 0), matrix, indices(vector, 3));
+OP("flip first axis", flip(a, {0}), matrix);
+OP("flip last axis", flip(a, {1}), matrix);
+OP("roll first axis", roll(a, {3}, {0}), matrix);
+OP("roll last axis", roll(a, {3}, {1}), matrix);
+OP("pad constant", pad(a, {1, 1, 1, 1}), images);
+OP("pad reflect", pad(a, {2, 2, 2, 2}, EITHER(PadMode::reflect, "reflect")), images);
+OP("pad replicate", pad(a, {2, 2, 2, 2}, EITHER(PadMode::replicate, "replicate")), images);
+OP("pad circular", pad(a, {2, 2, 2, 2}, EITHER(PadMode::circular, "circular")), images);
+OP("tril", tril(a), matrix);
+OP("triu", triu(a), matrix);
+OP("diag of a vector", diag(a), vector);
+OP("reshape that copies", a.t().reshape({-1}), matrix).is(dense_only);
+
+OP("diag of a matrix", diag(a), matrix).is(cheap);
+OP("trace", trace(a), matrix).is(cheap);
+OP("meshgrid", EITHER(meshgrid({a, b}), meshgrid({a, b}, "ij")), constant(vector), vector).is(cheap);
+OP("reshape", reshape(a, {-1}), matrix).is(cheap);
+OP("view", a.view({-1}), matrix).is(cheap);
+OP("flatten", flatten(a, 1), images).is(cheap);
+OP("unflatten", unflatten(a, 0, {n, n}), long_vector).is(cheap);
+OP("squeeze", squeeze(a), {{n, 1, n}}).is(cheap);
+OP("unsqueeze", unsqueeze(a, 1), matrix).is(cheap);
+OP("transpose", transpose(a, 0, 1), matrix).is(cheap);
+OP("t", t(a), matrix).is(cheap);
+OP("mT", a.mT(), cube).is(cheap);
+OP("permute", permute(a, {2, 0, 1}), cube).is(cheap);
+OP("movedim", movedim(a, 0, 2), cube).is(cheap);
+OP("expand", a.expand({n, n}), column).is(cheap);
+OP("expand_as", a.expand_as(b), vector, constant(matrix)).is(cheap);
+OP("broadcast_to", broadcast_to(a, {n, n}), vector).is(cheap);
+OP("narrow", narrow(a, 1, 1, n / 2), matrix).is(cheap);
+OP("select", select(a, 0, 1), matrix).is(cheap);
+OP("diagonal", diagonal(a), matrix).is(cheap);
+OP("unfold", a.unfold(1, 4, 2), matrix).is(cheap);
+OP("split", split(a, n / 4, 1), matrix).is(cheap);
+OP("chunk", chunk(a, 3, 1), matrix).is(cheap);
+OP("unbind", unbind(a, 0), images).is(cheap);
