@@ -24,11 +24,11 @@ namespace detail {
 namespace {
 
 /// An output of an entry. These sort into the order of replay: the latest entry first.
-struct Place {
+struct OutputKey {
   Entry* entry;
   int32_t output;
 
-  bool operator<(const Place& other) const {
+  bool operator<(const OutputKey& other) const {
     if (entry == other.entry) return output < other.output;
     if (entry->sequence() != other.entry->sequence()) {
       return entry->sequence() > other.entry->sequence();
@@ -37,15 +37,15 @@ struct Place {
   }
 };
 
-/// Room for one entry's gradients or saved values, on the stack if there are few.
-class Slots {
+/// Space for one entry's gradients or saved values, on the stack if there are few.
+class TensorBuffer {
  public:
-  explicit Slots(size_t count) : many_(count > std::size(few_) ? count : 0) {}
-  Tensor* data() { return many_.empty() ? few_ : many_.data(); }
+  explicit TensorBuffer(size_t count) : heap_(count > std::size(inline_) ? count : 0) {}
+  Tensor* data() { return heap_.empty() ? inline_ : heap_.data(); }
 
  private:
-  Tensor few_[5];
-  std::vector<Tensor> many_;
+  Tensor inline_[5];
+  std::vector<Tensor> heap_;
 };
 
 Tensor run_hooks(const Output& output, Tensor grad) {
@@ -102,7 +102,7 @@ class Pass {
   }
 
   /// Makes the pass collect these gradients, and replay only the entries that lead to them.
-  void aim_at(TensorList inputs) {
+  void restrict_to(TensorList inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       const TensorImpl& impl = current(inputs[i]);
       if (!impl.entry) {
@@ -113,7 +113,7 @@ class Pass {
       leads_to_input_[impl.entry.get()] = true;
       if (impl.entry->kind() == Entry::Kind::view) tracer().stop_at(*impl.entry);
     }
-    is_aimed_ = true;
+    is_restricted_ = true;
     mark_paths();
   }
 
@@ -128,10 +128,10 @@ class Pass {
   void run(uint64_t last = 0) {
     while (!pending_.empty() && pending_.begin()->first.entry->sequence() >= last) {
       Entry& entry = *pending_.begin()->first.entry;
-      Slots grads(entry.outputs().size());
+      TensorBuffer grads(entry.outputs().size());
       while (!pending_.empty() && pending_.begin()->first.entry == &entry) {
         const auto next = pending_.begin();
-        grads.data()[next->first.output] = arrive(next->first, next->second);
+        grads.data()[next->first.output] = finish_gradient(next->first, next->second);
         pending_.erase(next);
       }
       const auto edges = entry.edges();
@@ -142,19 +142,19 @@ class Pass {
   }
 
   /// Takes a leaf's gradient out of the pass. It is undefined if there is none.
-  Tensor withdraw(Entry& leaf) {
+  Tensor take_leaf_gradient(Entry& leaf) {
     const auto found = pending_.extract({&leaf, 0});
     return found ? complete(found.key(), found.mapped(), false) : Tensor();
   }
 
   bool wants(const Edge& edge) const {
-    return edge.entry && (!is_aimed_ || leads_to_input_.at(edge.entry.get()));
+    return edge.entry && (!is_restricted_ || leads_to_input_.at(edge.entry.get()));
   }
 
-  void give(const Entry& giver, const Edge& edge, Tensor&& grad) {
+  void give(const Entry& source, const Edge& edge, Tensor&& grad) {
     const Output& output = edge.target();
-    if (!fits(grad, output)) grad = fit_gradient(giver.name(), std::move(grad), output);
-    if (guard_) guard_->check_given(grad);
+    if (!fits(grad, output)) grad = fit_gradient(source.name(), std::move(grad), output);
+    if (guard_) guard_->check_rule_result(grad);
     sum_for(edge).add(output, std::move(grad));
   }
 
@@ -191,9 +191,9 @@ class Pass {
  private:
   GradientSum& sum_for(const Edge& edge) { return pending_[{edge.entry.get(), edge.output}]; }
 
-  /// Null if nothing has been given to the far end of `edge`.
+  /// Null if the target of `edge` has no gradient yet.
   const Tensor* total_for(const Edge& edge) const {
-    const auto found = pending_.find(Place{edge.entry.get(), edge.output});
+    const auto found = pending_.find(OutputKey{edge.entry.get(), edge.output});
     return found != pending_.end() ? &found->second.so_far() : nullptr;
   }
 
@@ -202,19 +202,19 @@ class Pass {
   void mark_paths() {
     std::vector<Entry*> order;
     std::unordered_set<Entry*> seen;
-    const auto meet = [&](Entry* entry) {
+    const auto visit = [&](Entry* entry) {
       if (seen.insert(entry).second) order.push_back(entry);
     };
-    for (const auto& [place, sum] : pending_) {
-      meet(place.entry);
-      reached_.insert(place);
+    for (const auto& [key, sum] : pending_) {
+      visit(key.entry);
+      reached_.insert(key);
     }
     for (size_t next = 0; next < order.size(); ++next) {
       for (const Edge& edge : order[next]->edges()) {
         if (!edge.entry) continue;
-        meet(edge.entry.get());
-        const Place place{edge.entry.get(), edge.output};
-        if (collected_.contains(place)) reached_.insert(place);
+        visit(edge.entry.get());
+        const OutputKey key{edge.entry.get(), edge.output};
+        if (collected_.contains(key)) reached_.insert(key);
       }
     }
     std::sort(order.begin(), order.end(),
@@ -227,28 +227,29 @@ class Pass {
   }
 
   /// Takes an output's whole gradient through its hooks.
-  Tensor complete(const Place& place, GradientSum& sum, bool may_stay_wide) {
-    const Output& output = place.entry->outputs()[place.output];
+  Tensor complete(const OutputKey& key, GradientSum& sum, bool may_stay_wide) {
+    const Output& output = key.entry->outputs()[key.output];
     const bool has_hooks = static_cast<bool>(output.hooks);
     Tensor grad = may_stay_wide && !has_hooks ? sum.take_unrounded() : sum.take_rounded(output);
-    if (guard_) guard_->check_sum(*place.entry, grad, output.dtype);
+    if (guard_) guard_->check_sum(*key.entry, grad, output.dtype);
     if (!has_hooks) return grad;
     grad = run_hooks(output, std::move(grad));
-    if (guard_) guard_->check_hooked(*place.entry, grad);
+    if (guard_) guard_->check_hooked(*key.entry, grad);
     return grad;
   }
 
-  /// Does what is due once an output's gradient is complete, and returns it for the entry's rule.
-  Tensor arrive(const Place& place, GradientSum& sum) {
-    const Output& output = place.entry->outputs()[place.output];
-    const bool only_moves = place.entry->kind() != Entry::Kind::op;
-    if (!output.hooks && !output.slot && !is_aimed_ && !guard_) {
+  /// Runs the hooks on an output's complete gradient, adds it to `grad()`, and returns it for the
+  /// entry's rule.
+  Tensor finish_gradient(const OutputKey& key, GradientSum& sum) {
+    const Output& output = key.entry->outputs()[key.output];
+    const bool only_moves = key.entry->kind() != Entry::Kind::op;
+    if (!output.hooks && !output.slot && !is_restricted_ && !guard_) {
       return only_moves ? sum.take_unrounded() : sum.take_rounded(output);
     }
-    GradSlot* const slot = is_aimed_ ? nullptr : output.slot.get();
-    Tensor grad = complete(place, sum, only_moves || slot != nullptr);
-    if (is_aimed_) {
-      if (const auto found = collected_.find(place); found != collected_.end()) {
+    GradSlot* const slot = is_restricted_ ? nullptr : output.slot.get();
+    Tensor grad = complete(key, sum, only_moves || slot != nullptr);
+    if (is_restricted_) {
+      if (const auto found = collected_.find(key); found != collected_.end()) {
         found->second = rounded(grad, output.dtype);
       }
     }
@@ -256,8 +257,8 @@ class Pass {
 
     const BackwardLabel label("accumulate_grad");
     if (const auto refusal = slot->refusal.lock()) throw Error(*refusal);
-    deposit(*slot, place.entry->is_leaf() ? std::exchange(grad, {}) : grad);
-    if (guard_) guard_->check_deposited(*place.entry, *slot);
+    deposit(*slot, key.entry->is_leaf() ? std::exchange(grad, {}) : grad);
+    if (guard_) guard_->check_accumulated(*key.entry, *slot);
     if (only_moves || !grad.defined()) return grad;
     return rounded(std::move(grad), output.dtype);
   }
@@ -265,7 +266,7 @@ class Pass {
   void replay(Entry& entry, Tensor* grads) {
     const BackwardLabel label(entry.name());
     if (guard_) guard_->begin_step(entry);
-    Slots saved(entry.saved().size());
+    TensorBuffer saved(entry.saved().size());
     entry.unpack(saved.data(), retains_, grad_enabled, exposure_);
     Step step(*this, entry, grads, saved.data());
     entry.replay(step);
@@ -281,12 +282,13 @@ class Pass {
   /// A hook may drop the caller's last handle to the graph.
   std::vector<Ref<Entry>, pool::StdAllocator<Ref<Entry>>> roots_;
   /// Leaves sort last, so an error on the way leaves every `grad()` of theirs as it was.
-  std::map<Place, GradientSum, std::less<>, pool::StdAllocator<std::pair<const Place, GradientSum>>>
+  std::map<OutputKey, GradientSum, std::less<>,
+           pool::StdAllocator<std::pair<const OutputKey, GradientSum>>>
       pending_;
 
-  bool is_aimed_ = false;
-  std::map<Place, Tensor> collected_;
-  std::set<Place> reached_;
+  bool is_restricted_ = false;
+  std::map<OutputKey, Tensor> collected_;
+  std::set<OutputKey> reached_;
   std::unordered_map<const Entry*, bool> leads_to_input_;
 };
 
@@ -319,7 +321,7 @@ void Step::give_all(std::vector<Tensor> grads) {
     fail(
         "backward: the rule of {} gave {} gradient(s) for {} input(s); return one for each, "
         "undefined where there is none",
-        entry_.name(), grads.size(), entry_.edges().size());
+        entry_.origin().op, grads.size(), entry_.edges().size());
   }
   for (size_t i = 0; i < grads.size(); ++i) give(i, std::move(grads[i]));
 }
@@ -344,7 +346,7 @@ void backward_handing_over(const Tensor& output, const Tensor& seed, bool retain
   pass.start_from(output, seed);
   for (const FirstUse& use : first_uses(output, leaves)) {
     pass.run(use.sequence);
-    receive(use.index, pass.withdraw(*use.leaf));
+    receive(use.index, pass.take_leaf_gradient(*use.leaf));
   }
   pass.run();
 }
@@ -375,7 +377,7 @@ std::vector<Tensor> grad(TensorList outputs, TensorList inputs, const GradOption
   for (size_t i = 0; i < outputs.size(); ++i) {
     pass.start_from(outputs[i], seeds.empty() ? Tensor() : seeds[i]);
   }
-  pass.aim_at(inputs);
+  pass.restrict_to(inputs);
   for (size_t i = 0; i < inputs.size() && !options.allow_unused; ++i) {
     if (pass.reaches(inputs[i])) continue;
     detail::fail(

@@ -11,7 +11,7 @@ namespace spool::detail {
 namespace {
 
 SPOOL_THREAD_LOCAL uint64_t last_sequence = 0;
-SPOOL_THREAD_LOCAL Entry* doomed = nullptr;
+SPOOL_THREAD_LOCAL Entry* pending_free = nullptr;
 SPOOL_THREAD_LOCAL bool is_freeing = false;
 
 class SpinLock {
@@ -24,6 +24,15 @@ class SpinLock {
  private:
   std::atomic<bool>& is_busy_;
 };
+
+[[noreturn]] void fail_overwritten(const Origin& saver, const Tensor& values) {
+  const Origin writer = last_write(*impl_of(values).storage);
+  fail(
+      "backward: a tensor of shape {} that {} saved for its derivative was overwritten in place "
+      "afterwards by {}; write to a clone() of it, or use the out-of-place op{}",
+      values.shape(), saver.op, writer.op != nullptr ? writer.op : "another op",
+      call_sites({saver, writer}));
+}
 
 }  // namespace
 
@@ -44,8 +53,8 @@ Ref<Entry> Entry::make(const char* name, TensorList outputs, size_t input_count,
   const size_t arrays = sizeof(Entry) + outputs.size() * sizeof(Output) +
                         input_count * sizeof(Edge) + saved_count * sizeof(SavedValue);
   const size_t rule_offset = (arrays + alignment - 1) / alignment * alignment;
-  auto* entry = new (pool::allocate(rule_offset + (rule != nullptr ? rule->type->size : 0))) Entry;
-  entry->name_ = name;
+  auto* entry =
+      new (pool::allocate(rule_offset + (rule != nullptr ? rule->type->size : 0))) Entry(name);
   entry->rule_offset_ = rule_offset;
   entry->output_count_ = static_cast<uint32_t>(outputs.size());
   entry->input_count_ = static_cast<uint32_t>(input_count);
@@ -63,7 +72,7 @@ Ref<Entry> Entry::make(const char* name, TensorList outputs, size_t input_count,
   return Ref<Entry>::adopt(entry);
 }
 
-void Entry::join_tape(Kind kind) {
+void Entry::assign_sequence(Kind kind) {
   kind_ = kind;
   // Inputs may come from other threads, which count for themselves.
   for (const Edge& edge : edges()) {
@@ -78,24 +87,19 @@ void Entry::unpack(Tensor* values, bool retain, bool with_history, ExposureCheck
   if (is_freed_) {
     fail(
         "backward: an earlier pass freed what the tape saved for {}; pass {{.retain_graph = true}} "
-        "to that pass, or run the forward computation again",
-        name_);
+        "to that pass, or run the forward computation again{}",
+        origin_.op, call_sites({origin_}));
   }
   for (const SavedValue& value : saved()) {
     if (!value.values.defined()) continue;
     const Storage& storage = *impl_of(value.values).storage;
-    if (storage.version() != value.version) {
-      fail(
-          "backward: a tensor of shape {} that {} saved for its derivative was overwritten in "
-          "place afterwards; write to a clone() of it, or use the out-of-place op",
-          value.values.shape(), name_);
-    }
+    if (storage.version() != value.version) fail_overwritten(origin_, value.values);
     if (storage.is_exposed() && exposure.has_changed(value.values, value.checksum)) {
       fail(
           "backward: a tensor of shape {} that {} saved for its derivative was overwritten "
           "afterwards, through a pointer, an accessor or memory shared by from_blob or DLPack; "
-          "give the op a clone(), or write after backward",
-          value.values.shape(), name_);
+          "give the op a clone(), or write after backward{}",
+          value.values.shape(), origin_.op, call_sites({origin_}));
     }
   }
   for (SavedValue& value : saved()) {
@@ -122,10 +126,11 @@ std::vector<SavedValue> Entry::copy_saved() {
 // Freeing an entry releases those before it. They queue here, since recursion would overflow the
 // stack on a long graph.
 void Entry::destroy() noexcept {
-  next_doomed_ = std::exchange(doomed, this);
+  next_to_free_ = std::exchange(pending_free, this);
   if (is_freeing) return;
   is_freeing = true;
-  while (doomed != nullptr) std::exchange(doomed, doomed->next_doomed_)->free_now();
+  while (pending_free != nullptr)
+    std::exchange(pending_free, pending_free->next_to_free_)->free_now();
   is_freeing = false;
 }
 

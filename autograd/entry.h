@@ -1,9 +1,10 @@
 #pragma once
 
-// The tape. It is no list: each entry is owned by the tensors that it made and by later entries, so
-// a graph that is never run backward frees itself. Sequence numbers give the order.
+// The tape. It is a graph, not a list: each entry is owned by the tensors that it made and by later
+// entries, so a graph that is never run backward frees itself. Sequence numbers give the order.
 
 #include <spool/autograd/record.h>
+#include <spool/tensor/errors/origin.h>
 #include <spool/tensor/tensor.h>
 
 #include <atomic>
@@ -30,7 +31,7 @@ struct Edge {
 };
 
 /// A shared pointer that one thread may set while others read it. It is only ever set to one
-/// object, and setters take turns.
+/// object, and writers must hold a lock.
 template <class T>
 class Published {
  public:
@@ -45,7 +46,7 @@ class Published {
     pointer_.store(owner_.get(), std::memory_order_release);
   }
   /// The object stays alive for those who are reading it.
-  void withdraw() { pointer_.store(nullptr, std::memory_order_release); }
+  void unpublish() { pointer_.store(nullptr, std::memory_order_release); }
 
  private:
   std::atomic<T*> pointer_{nullptr};
@@ -61,22 +62,22 @@ struct GradSlot {
   DType dtype = float32;
   /// False once the tensor is gone or no longer requires grad.
   bool is_wanted = true;
-  /// While it lives, the error of a pass that would add to `grad`: see hand_over.h.
+  /// Unless expired, the message that a pass throws in place of adding to `grad`: see hand_over.h.
   std::weak_ptr<const std::string> refusal;
 
-  // With these a DataParallel keeps its ranks equal.
-  /// The tensor, for as long as it lives.
+  // DataParallel uses these fields to keep its ranks in sync.
+  /// The tensor, or null once it is destroyed.
   TensorImpl* tensor = nullptr;
   /// An optimiser that updates the tensor, and its storage's version after the last update.
   std::weak_ptr<const void> optimizer;
   uint64_t stepped_version = 0;
-  /// While it lives, `grad` is one rank's only, and an optimiser refuses it.
+  /// Unless expired, `grad` has not been reduced across ranks, and an optimiser rejects it.
   std::weak_ptr<const void> unsent;
 };
 
-/// A tensor's hold on its slot. It empties the slot as the tensor dies, because a gradient made
-/// with create_graph leads back to the entry that shares the slot, and the two would never be
-/// freed.
+/// A tensor's reference to its slot. It clears the slot when the tensor is destroyed, because a
+/// gradient made with create_graph leads back to the entry that shares the slot, and the two would
+/// never be freed.
 class GradOwner final : public Counted {
  public:
   const std::shared_ptr<GradSlot> slot = std::make_shared<GradSlot>();
@@ -122,9 +123,11 @@ class Entry final : public Counted {
                          size_t saved_count, const RuleRef* rule);
 
   const char* name() const { return name_; }
+  /// The op that the user called, of which this may be a part.
+  const Origin& origin() const { return origin_; }
   Kind kind() const { return kind_; }
   bool is_leaf() const { return rule_type_ == nullptr; }
-  /// Above that of every entry that an edge leads to. A leaf's is 0.
+  /// Greater than that of every entry that an edge leads to. A leaf's is 0.
   uint64_t sequence() const { return sequence_; }
   std::span<Output> outputs() { return {reinterpret_cast<Output*>(this + 1), output_count_}; }
   std::span<Edge> edges() { return {after<Edge>(outputs()), input_count_}; }
@@ -132,8 +135,8 @@ class Entry final : public Counted {
   bool is_freed() const { return is_freed_; }
 
   /// Takes the next sequence number, once the edges are set.
-  void join_tape(Kind kind);
-  /// Hands the saved values to a backward pass, and lets go of them unless they are to be retained.
+  void assign_sequence(Kind kind);
+  /// Passes the saved values to a backward pass, and releases them unless they are to be retained.
   /// They come with their history if the pass is being recorded.
   void unpack(Tensor* values, bool retain, bool with_history, ExposureCheck& exposure);
   /// A copy of what is saved now, with no checks.
@@ -142,7 +145,7 @@ class Entry final : public Counted {
   const ViewRule& view_rule() { return *static_cast<const ViewRule*>(rule()); }
 
  private:
-  Entry() = default;
+  explicit Entry(const char* name) : name_(name), origin_(current_origin(name)) {}
   ~Entry() = default;
   void destroy() noexcept override;
   void free_now() noexcept;
@@ -153,10 +156,11 @@ class Entry final : public Counted {
   }
   void* rule() { return reinterpret_cast<std::byte*>(this) + rule_offset_; }
 
-  const char* name_ = nullptr;
+  const char* name_;
+  Origin origin_;
   const RuleType* rule_type_ = nullptr;
   uint64_t sequence_ = 0;
-  Entry* next_doomed_ = nullptr;
+  Entry* next_to_free_ = nullptr;
   size_t rule_offset_ = 0;
   uint32_t output_count_ = 0;
   uint32_t input_count_ = 0;

@@ -24,8 +24,8 @@ class NoGrad : GradMode {
 };
 
 /// Until the end of the scope, the first op on this thread that makes a NaN, passes one on or gives
-/// a gradient that is not finite throws an Error that names it. It reads every result: for
-/// debugging only.
+/// a gradient that is not finite throws an Error that names it and its line. It reads every result:
+/// for debugging only.
 class DetectNan {
  public:
   [[nodiscard]] DetectNan();

@@ -15,7 +15,11 @@ const char* fault_in(const Tensor& grad) {
 }
 
 std::string output_of(const Entry& entry) {
-  return entry.is_leaf() ? "a leaf" : format_message("the result of {}", entry.name());
+  return entry.is_leaf() ? "a leaf" : format_message("the result of {}", entry.origin().op);
+}
+
+std::string call_site(const Entry& entry) {
+  return entry.is_leaf() ? "" : call_sites({entry.origin()});
 }
 
 /// `last` and the entries that led to it, in the order in which they ran.
@@ -45,15 +49,15 @@ void GradientGuard::begin_step(Entry& entry) {
   saved_ = entry.copy_saved();
 }
 
-void GradientGuard::check_given(const Tensor& grad) const {
+void GradientGuard::check_rule_result(const Tensor& grad) const {
   const char* fault = fault_in(grad);
   if (fault == nullptr) return;
-  blame_forward_pass();
-  fail("{}: the derivative of {} made {}, which DetectNan refuses; check that op's inputs", op_,
-       step_->name(), fault);
+  check_forward_pass();
+  fail("{}: the derivative of {} made {}, which DetectNan refuses; check that op's inputs{}", op_,
+       step_->origin().op, fault, call_site(*step_));
 }
 
-void GradientGuard::blame_forward_pass() const {
+void GradientGuard::check_forward_pass() const {
   const auto holds_nan = [](const SavedValue& value) { return contains_nan({value.values}); };
   // A NaN further up that never reached this op was masked on the way.
   if (std::none_of(saved_.begin(), saved_.end(), holds_nan)) return;
@@ -63,8 +67,9 @@ void GradientGuard::blame_forward_pass() const {
     if (found == saved.end()) continue;
     fail(
         "{}: {} {} holds a NaN from the forward pass, which DetectNan refuses; run that pass "
-        "inside the scope too, to find the first op that meets it",
-        op_, found->own_output >= 0 ? "the result of" : "an input of", entry->name());
+        "inside the scope too, to find the first op that meets it{}",
+        op_, found->own_output >= 0 ? "the result of" : "an input of", entry->origin().op,
+        entry->origin().stack ? call_site(*entry) : "");
   }
 }
 
@@ -72,18 +77,18 @@ void GradientGuard::check_sum(const Entry& entry, const Tensor& grad, DType dtyp
   if (fault_in(grad.detach().to(dtype)) == nullptr) return;
   fail(
       "{}: the gradient of {} is too large for {} and becomes infinite, which DetectNan refuses; "
-      "scale the loss down, or use a wider dtype",
-      op_, output_of(entry), dtype);
+      "scale the loss down, or use a wider dtype{}",
+      op_, output_of(entry), dtype, call_site(entry));
 }
 
 void GradientGuard::check_hooked(const Entry& entry, const Tensor& grad) const {
   if (const char* fault = fault_in(grad)) {
-    fail("{}: a hook on {} made {}, which DetectNan refuses; check the hook", op_, output_of(entry),
-         fault);
+    fail("{}: a hook on {} made {}, which DetectNan refuses; check the hook{}", op_,
+         output_of(entry), fault, call_site(entry));
   }
 }
 
-void GradientGuard::check_deposited(const Entry& entry, GradSlot& slot) const {
+void GradientGuard::check_accumulated(const Entry& entry, GradSlot& slot) const {
   const std::lock_guard lock(slot.mutex);
   if (const char* fault = fault_in(slot.grad)) {
     fail(

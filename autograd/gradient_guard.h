@@ -8,7 +8,7 @@
 namespace spool::detail {
 
 /// What DetectNan does in one backward pass. It checks a gradient wherever one comes from, so the
-/// first check to fail names the source. Launches go unchecked while it lives, since a rule may
+/// first check to fail names the source. Launches go unchecked while it exists, since a rule may
 /// make a NaN and then mask it.
 class GradientGuard {
  public:
@@ -17,17 +17,17 @@ class GradientGuard {
   void check_seed(const Tensor& seed) const;
   /// Comes before the entry's saved values are unpacked, which frees them.
   void begin_step(Entry& entry);
-  /// `grad` is what the current step's rule gave.
-  void check_given(const Tensor& grad) const;
+  /// `grad` is what the current step's rule returned.
+  void check_rule_result(const Tensor& grad) const;
   /// These three check the gradient of an output of `entry`: as summed and then rounded to `dtype`,
   /// after its hooks, and once it has been added to `grad()`.
   void check_sum(const Entry& entry, const Tensor& grad, DType dtype) const;
   void check_hooked(const Entry& entry, const Tensor& grad) const;
-  void check_deposited(const Entry& entry, GradSlot& slot) const;
+  void check_accumulated(const Entry& entry, GradSlot& slot) const;
 
  private:
   /// Throws if the step's op, or one that led to it, saved a NaN, and names the earliest.
-  void blame_forward_pass() const;
+  void check_forward_pass() const;
 
   const NanGuardPause pause_;
   const char* op_;

@@ -27,7 +27,8 @@ Tensor sum_to(const char* op, const Tensor& grad, const Shape& shape) {
   return impl_of(total).shape == shape ? total : total.reshape(shape);
 }
 
-/// An unrecorded `total += grad`, without the checks that two gradients of one tensor cannot fail.
+/// An unrecorded `total += grad`, without the checks, which two gradients of one tensor always
+/// pass.
 void add_in_place(const Tensor& total, const Tensor& grad) {
   const DType compute = compute_type(promote_types(total.dtype(), grad.dtype()));
   launch("add", kernel::Map{formula::id<formula::Add>, compute}, {total}, {total, grad});
@@ -68,15 +69,15 @@ void add_gradient(Tensor& total, Tensor grad) {
 
 Tensor owned_with_strides(Tensor grad, const Shape& strides) {
   const TensorImpl& impl = impl_of(grad);
-  const bool keeps_no_history = !grad_enabled && current(grad).entry;
-  if (is_unshared(grad) && same_strides(impl.shape, impl.strides, strides) && !keeps_no_history) {
+  const bool must_drop_history = !grad_enabled && current(grad).entry;
+  if (is_unshared(grad) && same_strides(impl.shape, impl.strides, strides) && !must_drop_history) {
     unlink_view(grad);
     return grad;
   }
   return allocate_strided(backward_op, impl.shape, strides, impl.dtype, impl.device).copy_(grad);
 }
 
-Tensor cut_window(const Tensor& grad, const Window& window) {
+Tensor extract_window(const Tensor& grad, const Window& window) {
   const Tensor part = view_window(grad, window);
   Tensor copy = part.clone();
   part.zero_();

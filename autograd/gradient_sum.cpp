@@ -8,7 +8,7 @@ namespace {
 
 constexpr const char* backward_op = "backward";
 
-/// The axis along which to take an overlapping window apart in the fewest pieces.
+/// The axis along which to split an overlapping window into the fewest pieces.
 int64_t axis_to_split(const Window& window) {
   int64_t best = -1;
   bool best_suffices = false;

@@ -13,7 +13,7 @@
 
 namespace spool::detail {
 
-/// The gradient that a pass has gathered so far for `output`, which is the same in every call.
+/// The gradient that a pass has accumulated so far for `output`, which is the same in every call.
 class GradientSum {
  public:
   /// `grad` has been through `fit_gradient`.

@@ -1,7 +1,8 @@
 #pragma once
 
-// A backward pass that gives up each leaf's gradient as soon as it is complete, so that work on it
-// can overlap the rest of the pass. That takes a walk over the graph, which other passes avoid.
+// A backward pass that delivers each leaf's gradient to a callback as soon as it is complete, so
+// that work on it can overlap the rest of the pass. That takes a walk over the graph, which other
+// passes avoid.
 
 #include <spool/autograd/entry.h>
 
@@ -15,7 +16,7 @@
 
 namespace spool::detail {
 
-/// Takes the position of a leaf and its gradient, which is undefined if the pass gave it none.
+/// Takes the position of a leaf and its gradient, which is undefined if the pass did not reach it.
 using GradientReceiver = std::function<void(size_t index, Tensor grad)>;
 
 /// As `backward`, but the gradients of `leaves`, after their hooks, go to `receive` and not to

@@ -41,7 +41,7 @@ Ref<Entry> make_entry(const char* name, TensorList outputs, TensorList inputs, T
   for (size_t i = 0; i < saved.size(); ++i) {
     if (saved[i].defined()) entry->saved()[i] = save_value(saved[i], outputs);
   }
-  entry->join_tape(kind);
+  entry->assign_sequence(kind);
   return entry;
 }
 
@@ -50,7 +50,7 @@ void set_history(TensorImpl& impl, Ref<Entry> entry, size_t output) {
   if (impl.grad_owner && impl.entry && entry) {
     Published<GradSlot>& slot = impl.entry->outputs()[impl.output].slot;
     if (slot) entry->outputs()[output].slot.publish(slot.owner());
-    slot.withdraw();
+    slot.unpublish();
   }
   impl.entry = std::move(entry);
   impl.output = static_cast<int32_t>(output);
@@ -85,7 +85,7 @@ bool shares_memory(const Tensor& x, TensorList others, size_t count) {
 /// A handle that may be given a history without changing any other tensor's.
 Tensor own_handle(const Tensor& result, bool must_copy) {
   if (must_copy) {
-    // A later write to either would change the other behind the tape's back.
+    // A later write to either would change the other without the tape seeing it.
     Tensor copy = allocate_like(result, result.dtype());
     launch_copy("record", copy, result);
     return copy;
@@ -215,7 +215,7 @@ void record_write(const char* op, const Tensor& target, TensorList inputs, Tenso
 
   auto split = [strides = impl_of(base).strides, window = window_in(base, target)](Step& step) {
     Tensor grad = owned_with_strides(step.take_grad(), strides);
-    Tensor part = cut_window(grad, window);
+    Tensor part = extract_window(grad, window);
     step.give(1, std::move(part));
     step.give(0, std::move(grad));
   };
@@ -223,7 +223,7 @@ void record_write(const char* op, const Tensor& target, TensorList inputs, Tenso
   Ref<Entry> merged = Entry::make("write to a view", {base}, 2, 0, &split_rule);
   merged->edges()[0] = edge_of(base);
   merged->edges()[1] = {std::move(written), 0};
-  merged->join_tape(Entry::Kind::write);
+  merged->assign_sequence(Entry::Kind::write);
   set_history(impl_of(base), std::move(merged), 0);
   ++impl_of(base).epoch;
 }

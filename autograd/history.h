@@ -1,6 +1,6 @@
 #pragma once
 
-// Which entry a tensor's values came from, kept true through views and writes.
+// Which entry a tensor's values came from, kept up to date through views and writes.
 //
 // Note [Views and writes]
 // A view op records its own derivative, as any op does. A floating view also points to its `base`,
@@ -8,7 +8,7 @@
 //
 // A write to a base replaces the base's entry. A write to a view gives the base an entry that says
 // "the old values, but for this window, which came from that op". Either way the base's `epoch`
-// goes up, and a view that finds itself behind takes a new entry: "this window of the base".
+// goes up, and a view whose epoch is stale gets a new entry: "this window of the base".
 //
 // Both kinds of entry touch only their window of a gradient that the pass owns, so reading or
 // filling n rows one at a time costs O(n) in backward.
@@ -52,7 +52,7 @@ inline void link_view(const Tensor& view, const Tensor& source) {
   impl.viewed_without_grad = parent.viewed_without_grad || (!grad_enabled && impl.base->entry);
 }
 
-/// Makes a view stand on its own, for one that nothing else can see or that becomes a leaf.
+/// Detaches a view from its base, when the view is the sole owner or becomes a leaf.
 inline void unlink_view(const Tensor& view) {
   current(view).base = {};
   impl_of(view).viewed_without_grad = false;

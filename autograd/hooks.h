@@ -12,7 +12,7 @@ namespace detail {
 HookHandle add_hook(const Tensor& x, std::function<Tensor(const Tensor&)> hook);
 }  // namespace detail
 
-/// Lets a hook be taken off again. The hook stays if its handle is dropped.
+/// Lets a hook be removed. The hook stays if its handle is dropped.
 class HookHandle {
  public:
   HookHandle() = default;

@@ -39,7 +39,7 @@ std::string describe_outputs(Entry& entry) {
   return entry.is_freed() ? text + " (freed)" : text;
 }
 
-/// Users name their own ops, and a name must stay text inside a quoted label.
+/// Escapes a name for a quoted Graphviz label, since users name their own ops.
 std::string escaped(std::string_view name) {
   std::string text;
   for (const char letter : name) {

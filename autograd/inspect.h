@@ -14,7 +14,7 @@ std::string tape_to_string(const Tensor& x);
 std::string tape_to_dot(const Tensor& x);
 
 namespace detail {
-/// The op that made `x`, which is no leaf.
+/// The op that made `x`, which is not a leaf.
 const char* last_op(const Tensor& x);
 }  // namespace detail
 

@@ -41,16 +41,16 @@ struct WindowRule final : ViewRule {
   Window window;
 };
 
-/// The shape of a wanted `input`.
+/// The shape of an `input` that needs a gradient.
 const Shape& input_shape(const Step& step, size_t input);
 
-/// The gradient gathered so far for a wanted `input`, for a rule to add to in place. The rule must
-/// let go of it before it gives anything. It may be float32 for a half, and for an input made by
-/// `expand` or `unfold` it may be a view whose elements share memory.
+/// The gradient accumulated so far for an `input` that needs one, for a rule to add to in place.
+/// The rule must release it before it passes on any gradient. It may be float32 for a half, and for
+/// an input made by `expand` or `unfold` it may be a view whose elements share memory.
 Tensor gradient_so_far(Step& step, size_t input);
 
-/// The same, but only if there is one that nothing else can see, the input is no half and no graph
-/// is being made, so that a kernel may add to it unrecorded. Otherwise null.
+/// The same, but only if it exists and is not shared, the input is not a half and create_graph is
+/// off, so that a kernel may add to it unrecorded. Otherwise null.
 const Tensor* private_gradient_so_far(Step& step, size_t input);
 
 /// The elements of a tensor as a `window` of `whole`, whose gradient has these `strides`.

@@ -32,7 +32,7 @@ namespace detail {
 class Pass;
 struct Window;
 
-/// One entry's turn in a backward pass.
+/// What a rule sees of the backward pass while its entry is replayed.
 class Step {
  public:
   /// The gradient of an output, taken so that its buffer can be reused; zeros if none came.
@@ -106,7 +106,7 @@ class Wanted {
   const detail::Step* step_;
 };
 
-/// Whether an op on these tensors would be recorded. Undefined ones are passed over.
+/// Whether an op on these tensors would be recorded. Undefined ones are ignored.
 bool is_recording(TensorList inputs);
 
 /// The tensors that a rule needs: inputs, results or others, and undefined ones too.

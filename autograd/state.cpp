@@ -62,7 +62,7 @@ HookHandle add_hook(const Tensor& x, Hooks::Hook hook) {
   return HookHandle([owner = std::weak_ptr(hooks), place] {
     const auto alive = owner.lock();
     if (!alive) return;
-    // It outlives the lock, since what a hook captured may remove other hooks as it dies.
+    // It outlives the lock, since what a hook captured may remove other hooks when it is destroyed.
     Hooks::List removed;
     const std::lock_guard lock(alive->mutex);
     if (*place) removed.splice(removed.end(), alive->list, *std::exchange(*place, std::nullopt));
@@ -83,7 +83,7 @@ void replace_data(const Tensor& leaf, const Tensor& data) {
   impl.storage = impl_of(data).storage;
   if (impl.grad_owner) fit_slot(*slot_of(impl), impl);
   if (!impl.entry) return;
-  // Graphs made earlier then convert their gradients to suit.
+  // Graphs made earlier then convert their gradients to the new dtype and device.
   impl.entry->outputs()[0].dtype = impl.dtype;
   impl.entry->outputs()[0].device = impl.device;
 }
@@ -98,11 +98,13 @@ GradMode::~GradMode() { detail::grad_enabled = previous_; }
 
 DetectNan::DetectNan() : previous_(std::exchange(detail::launches_refuse_nan, true)) {
   ++detail::active_stages;
+  ++detail::line_recording_scopes;
 }
 
 DetectNan::~DetectNan() {
   detail::launches_refuse_nan = previous_;
   --detail::active_stages;
+  --detail::line_recording_scopes;
 }
 
 bool Tensor::requires_grad() const { return static_cast<bool>(detail::current(*this).entry); }
@@ -113,7 +115,7 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
   if (requires_grad == this->requires_grad()) return *this;
   if (!is_leaf()) {
     detail::fail("requires_grad_: this tensor is the result of {}, not a leaf; use detach()",
-                 impl().entry->name());
+                 impl().entry->origin().op);
   }
   if (!is_floating_point()) {
     detail::fail("requires_grad_: {} has no gradient; use a floating dtype, as by to(float32)",

@@ -13,7 +13,7 @@
 
 namespace spool::detail {
 
-/// A `window` of the gradient for the far end of `edge`, when that is laid out with `strides`.
+/// A `window` of the gradient for the target of `edge`, when that is laid out with `strides`.
 struct Part {
   const Edge* edge;
   Shape strides;

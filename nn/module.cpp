@@ -51,16 +51,16 @@ void unshare(nn::ModuleRef copy, nn::ModuleRef original) {
             "reference; hold that member by value",
             key);
       }
-      Tensor& twin = twins[identity(tensor)];
-      if (!twin.defined()) {
-        twin = tensor.detach().clone().requires_grad_(tensor.requires_grad());
-        twins[identity(twin)] = twin;  // a member may be visited twice
+      Tensor& copied = copies[identity(tensor)];
+      if (!copied.defined()) {
+        copied = tensor.detach().clone().requires_grad_(tensor.requires_grad());
+        copies[identity(copied)] = copied;  // a member may be visited twice
       }
-      tensor = twin;
+      tensor = copied;
     }
     bool in_original = true;
     std::unordered_set<const Tensor*> original_handles;
-    std::unordered_map<const void*, Tensor> twins;
+    std::unordered_map<const void*, Tensor> copies;
   } cloner;
   cloner.descend("", original);
   cloner.in_original = false;
@@ -99,7 +99,7 @@ void convert(ModuleRef module, std::optional<Device> device, std::optional<DType
     Tensor data;
     Tensor grad;
   };
-  // Everything is converted first, so that running out of memory leaves the module whole.
+  // Everything is converted first, so that running out of memory leaves the module unchanged.
   std::vector<Move> moves;
   for (const Member& member : members_of(module)) {
     const Tensor& tensor = member.tensor;

@@ -50,7 +50,7 @@ void to(ModuleRef module, Device device);
 void to(ModuleRef module, DType dtype);
 void to(ModuleRef module, Device device, DType dtype);
 
-/// Freezes or thaws every parameter.
+/// Freezes or unfreezes every parameter.
 void requires_grad_(ModuleRef module, Flag requires_grad = true);
 /// Makes each parameter's gradient undefined.
 void zero_grad(ModuleRef module);

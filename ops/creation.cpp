@@ -2,6 +2,7 @@
 #include <spool/ops/creation.h>
 #include <spool/ops/support.h>
 #include <spool/runtime/nan_guard.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <cmath>
 
@@ -30,7 +31,7 @@ Tensor filled(const char* op, Tensor x, const Scalar& value, const TensorOptions
 }
 
 Tensor uninitialised(Tensor x, const TensorOptions& options) {
-  // DetectNan would take a NaN that an earlier tensor left in the memory for one of the user's.
+  // DetectNan would otherwise report a NaN that an earlier tensor left in this memory.
   if (launches_refuse_nan) launch_fill("empty", x, 0);
   return finish_creation(std::move(x), options);
 }
@@ -89,6 +90,7 @@ Tensor finish_creation(Tensor x, const TensorOptions& options) {
 }
 
 Tensor copy_of(const void* values, int64_t count, DType dtype, const TensorOptions& options) {
+  const CalledOp called("tensor");
   Tensor result = allocate_for("tensor", count, options, dtype);
   launch_copy("tensor", result, borrow({values, dtype, true}, count, nullptr, {}));
   return finish_creation(std::move(result), options);
@@ -96,6 +98,7 @@ Tensor copy_of(const void* values, int64_t count, DType dtype, const TensorOptio
 
 Tensor borrow(const Blob& blob, const Shape& shape, const Shape* strides,
               std::function<void()> release) {
+  const CalledOp called("from_blob");
   if (checked_numel("from_blob", shape) != 0 && blob.data == nullptr) {
     fail("from_blob: the pointer is null, but shape {} has elements; pass their address", shape);
   }
@@ -113,6 +116,7 @@ Tensor borrow(const Blob& blob, const Shape& shape, const Shape* strides,
 using namespace detail;
 
 Tensor tensor(const Literal& values, const TensorOptions& options) {
+  const CalledOp called("tensor");
   Shape shape;
   for (const Literal* first = &values; first->is_list(); first = first->items) {
     shape.push_back(first->count);
@@ -136,38 +140,49 @@ Tensor tensor(const Literal& values, const TensorOptions& options) {
 }
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
+  const CalledOp called("empty");
   return uninitialised(allocate_for("empty", shape, options), options);
 }
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) {
+  const CalledOp called("zeros");
   return filled("zeros", allocate_for("zeros", shape, options), 0, options);
 }
 
 Tensor ones(const Shape& shape, const TensorOptions& options) {
+  const CalledOp called("ones");
   return filled("ones", allocate_for("ones", shape, options), 1, options);
 }
 
 Tensor full(const Shape& shape, const Scalar& value, const TensorOptions& options) {
+  const CalledOp called("full");
   return filled("full", allocate_for("full", shape, options, default_dtype(value)), value, options);
 }
 
 Tensor empty_like(const Tensor& x, const TensorOptions& options) {
+  const CalledOp called("empty_like");
   return uninitialised(allocate_like_for(x, options), options);
 }
 
 Tensor zeros_like(const Tensor& x, const TensorOptions& options) {
+  const CalledOp called("zeros_like");
   return full_like(x, 0, options);
 }
 
-Tensor ones_like(const Tensor& x, const TensorOptions& options) { return full_like(x, 1, options); }
+Tensor ones_like(const Tensor& x, const TensorOptions& options) {
+  const CalledOp called("ones_like");
+  return full_like(x, 1, options);
+}
 
 Tensor full_like(const Tensor& x, const Scalar& value, const TensorOptions& options) {
+  const CalledOp called("full_like");
   return filled("full_like", allocate_like_for(x, options), value, options);
 }
 
 Tensor eye(int64_t n, const TensorOptions& options) { return eye(n, n, options); }
 
 Tensor eye(int64_t n, int64_t m, const TensorOptions& options) {
+  const CalledOp called("eye");
   Tensor result = filled("eye", allocate_for("eye", {n, m}, options), 0, {});
   launch_fill("eye", alias(result, {std::min(n, m), m + 1}), 1);
   return finish_creation(std::move(result), options);
@@ -183,6 +198,7 @@ Tensor arange(const Scalar& start, const Scalar& end, const TensorOptions& optio
 
 Tensor arange(const Scalar& start, const Scalar& end, const Scalar& step,
               const TensorOptions& options) {
+  const CalledOp called("arange");
   const bool is_floating =
       start.is_floating_point() || end.is_floating_point() || step.is_floating_point();
   const int64_t count = arange_count(start, end, step, is_floating);
@@ -200,6 +216,7 @@ Tensor arange(const Scalar& start, const Scalar& end, const Scalar& step,
 }
 
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
+  const CalledOp called("linspace");
   if (steps < 0) fail("linspace: steps is {}; give 0 or more", steps);
   Tensor result = allocate_for("linspace", steps, options);
   check_holds("linspace", result.dtype(), start);
@@ -209,9 +226,16 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
   return finish_creation(std::move(result), options);
 }
 
-Tensor Tensor::new_zeros(const Shape& shape) const { return zeros(shape, options_of(*this)); }
-Tensor Tensor::new_ones(const Shape& shape) const { return ones(shape, options_of(*this)); }
+Tensor Tensor::new_zeros(const Shape& shape) const {
+  const CalledOp called("new_zeros");
+  return zeros(shape, options_of(*this));
+}
+Tensor Tensor::new_ones(const Shape& shape) const {
+  const CalledOp called("new_ones");
+  return ones(shape, options_of(*this));
+}
 Tensor Tensor::new_full(const Shape& shape, const Scalar& value) const {
+  const CalledOp called("new_full");
   return full(shape, value, options_of(*this));
 }
 

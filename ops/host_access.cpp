@@ -2,10 +2,12 @@
 
 #include <spool/autograd/exposure.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 namespace spool {
 namespace {
 
+using detail::CalledOp;
 using detail::fail;
 
 Scalar only_element(const Tensor& x) {
@@ -35,6 +37,7 @@ void check_dtype(const char* op, const Tensor& x, DType wanted) {
 }  // namespace
 
 Scalar Tensor::item_for(DType wanted) const {
+  const CalledOp called("item");
   const Scalar value = only_element(*this);
   if (wanted != dtype()) detail::check_holds("item", wanted, value);
   return value;
@@ -50,6 +53,7 @@ uint64_t Tensor::unsigned_item(uint64_t largest) const {
 }
 
 void Tensor::read_into(void* values, DType wanted) const {
+  const CalledOp called("to_vector");
   const detail::Window packed{impl().shape, detail::contiguous_strides(impl().shape)};
   const Tensor target = detail::tensor_over(
       detail::Storage::borrow(static_cast<std::byte*>(values), {}, false), packed, wanted, {});
@@ -57,9 +61,13 @@ void Tensor::read_into(void* values, DType wanted) const {
   detail::wait_for(target);
 }
 
-void* Tensor::data_ptr() const { return detail::expose(*this).data; }
+void* Tensor::data_ptr() const {
+  const CalledOp called("data_ptr");
+  return detail::expose(*this).data;
+}
 
 void* Tensor::typed_data(DType wanted) const {
+  const CalledOp called("data_ptr");
   check_dtype("data_ptr", *this, wanted);
   // A typed pointer gets indexed, and an op such as conv2d chooses its result's layout itself.
   if (!is_contiguous()) {
@@ -73,6 +81,7 @@ void* Tensor::typed_data(DType wanted) const {
 }
 
 void* Tensor::accessor_data(DType wanted, int64_t wanted_ndim) const {
+  const CalledOp called("accessor");
   check_dtype("accessor", *this, wanted);
   if (ndim() != wanted_ndim) {
     fail("accessor: the tensor has shape {}; ask for {} axes, not {}", shape(), ndim(),
@@ -84,6 +93,9 @@ void* Tensor::accessor_data(DType wanted, int64_t wanted_ndim) const {
   return data_ptr();
 }
 
-void Tensor::wait_to_read() const { detail::wait_for_values(*this); }
+void Tensor::wait_to_read() const {
+  const CalledOp called("wait_to_read");
+  detail::wait_for_values(*this);
+}
 
 }  // namespace spool

@@ -42,7 +42,7 @@ std::vector<Scalar> shown_values(const Tensor& x) {
   return values;
 }
 
-/// Whether a value has a say in the notation and in the width of the columns.
+/// Whether a value affects the notation and the width of the columns.
 bool sets_format(const Scalar& value) {
   return !value.is_floating_point() ||
          (std::isfinite(value.to<double>()) && value.to<double>() != 0);

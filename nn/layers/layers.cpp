@@ -4,6 +4,7 @@
 #include <spool/ops/linalg/products.h>
 #include <spool/ops/nn/normalization.h>
 #include <spool/ops/random/random.h>
+#include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/moved_from.h>
 
 namespace spool::detail {
@@ -83,7 +84,10 @@ Linear::Linear(int64_t in_features, int64_t out_features, Flag with_bias) {
   if (with_bias) bias = uniform_parameter("Linear", out_features, in_features);
 }
 
-Tensor Linear::operator()(const Tensor& x) const { return linear(x, weight, bias); }
+Tensor Linear::operator()(const Tensor& x) const {
+  const CalledOp called("Linear");
+  return linear(x, weight, bias);
+}
 
 Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
                const ConvLayerOptions& options)
@@ -91,7 +95,10 @@ Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, const Shape& kernel_si
                                     options.groups, options.bias, out_channels)),
       options{options.stride, options.padding, options.dilation, options.groups} {}
 
-Tensor Conv1d::operator()(const Tensor& x) const { return conv1d(x, weight, bias, options); }
+Tensor Conv1d::operator()(const Tensor& x) const {
+  const CalledOp called("Conv1d");
+  return conv1d(x, weight, bias, options);
+}
 
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
                const ConvLayerOptions& options)
@@ -99,7 +106,10 @@ Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, const Shape& kernel_si
                                     options.groups, options.bias, out_channels)),
       options{options.stride, options.padding, options.dilation, options.groups} {}
 
-Tensor Conv2d::operator()(const Tensor& x) const { return conv2d(x, weight, bias, options); }
+Tensor Conv2d::operator()(const Tensor& x) const {
+  const CalledOp called("Conv2d");
+  return conv2d(x, weight, bias, options);
+}
 
 ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels,
                                  const Shape& kernel_size, const ConvTransposeLayerOptions& options)
@@ -109,10 +119,12 @@ ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels,
               options.dilation} {}
 
 Tensor ConvTranspose2d::operator()(const Tensor& x) const {
+  const CalledOp called("ConvTranspose2d");
   return conv_transpose2d(x, weight, bias, options);
 }
 
 Tensor BatchNorm1d::operator()(const Tensor& x) const {
+  const CalledOp called("BatchNorm1d");
   if (x.ndim() != 2 && x.ndim() != 3) {
     fail("BatchNorm1d: the input must be [N, C] or [N, C, L], but it is {}", x.shape());
   }
@@ -120,6 +132,7 @@ Tensor BatchNorm1d::operator()(const Tensor& x) const {
 }
 
 Tensor BatchNorm2d::operator()(const Tensor& x) const {
+  const CalledOp called("BatchNorm2d");
   if (x.ndim() != 4) fail("BatchNorm2d: the input must be [N, C, H, W], but it is {}", x.shape());
   return normalize(x);
 }
@@ -132,6 +145,7 @@ LayerNorm::LayerNorm(const Shape& normalized_shape, const LayerNormOptions& opti
 }
 
 Tensor LayerNorm::operator()(const Tensor& x) const {
+  const CalledOp called("LayerNorm");
   return layer_norm(x, normalized_shape, weight, bias, eps);
 }
 
@@ -148,11 +162,95 @@ Embedding::Embedding(int64_t num_embeddings, int64_t embedding_dim,
 }
 
 Tensor Embedding::operator()(const Tensor& ids) const {
+  const CalledOp called("Embedding");
   return embedding(ids, weight, padding_idx);
 }
 
 Dropout::Dropout(double p) : p(checked_probability("Dropout", p)) {}
 
-Tensor Dropout::operator()(const Tensor& x) const { return dropout(x, p, training); }
+Tensor Dropout::operator()(const Tensor& x) const {
+  const CalledOp called("Dropout");
+  return dropout(x, p, training);
+}
+
+Tensor MaxPool1d::operator()(const Tensor& x) const {
+  const CalledOp called("MaxPool1d");
+  return max_pool1d(x, kernel_size, options);
+}
+
+Tensor MaxPool2d::operator()(const Tensor& x) const {
+  const CalledOp called("MaxPool2d");
+  return max_pool2d(x, kernel_size, options);
+}
+
+Tensor AvgPool1d::operator()(const Tensor& x) const {
+  const CalledOp called("AvgPool1d");
+  return avg_pool1d(x, kernel_size, options);
+}
+
+Tensor AvgPool2d::operator()(const Tensor& x) const {
+  const CalledOp called("AvgPool2d");
+  return avg_pool2d(x, kernel_size, options);
+}
+
+Tensor AdaptiveAvgPool1d::operator()(const Tensor& x) const {
+  const CalledOp called("AdaptiveAvgPool1d");
+  return adaptive_avg_pool1d(x, output_size);
+}
+
+Tensor AdaptiveAvgPool2d::operator()(const Tensor& x) const {
+  const CalledOp called("AdaptiveAvgPool2d");
+  return adaptive_avg_pool2d(x, output_size);
+}
+
+Tensor Flatten::operator()(const Tensor& x) const {
+  const CalledOp called("Flatten");
+  return x.flatten(start_dim, end_dim);
+}
+
+Tensor ReLU::operator()(Tensor x) const {
+  const CalledOp called("ReLU");
+  return relu(std::move(x));
+}
+
+Tensor Sigmoid::operator()(Tensor x) const {
+  const CalledOp called("Sigmoid");
+  return sigmoid(std::move(x));
+}
+
+Tensor Tanh::operator()(Tensor x) const {
+  const CalledOp called("Tanh");
+  return tanh(std::move(x));
+}
+
+Tensor SiLU::operator()(Tensor x) const {
+  const CalledOp called("SiLU");
+  return silu(std::move(x));
+}
+
+Tensor GELU::operator()(Tensor x) const {
+  const CalledOp called("GELU");
+  return gelu(std::move(x), approximate);
+}
+
+Tensor LeakyReLU::operator()(Tensor x) const {
+  const CalledOp called("LeakyReLU");
+  return leaky_relu(std::move(x), negative_slope);
+}
+
+Tensor ELU::operator()(Tensor x) const {
+  const CalledOp called("ELU");
+  return elu(std::move(x), alpha);
+}
+
+Tensor Softmax::operator()(const Tensor& x) const {
+  const CalledOp called("Softmax");
+  return x.softmax(dim);
+}
+
+Tensor LogSoftmax::operator()(const Tensor& x) const {
+  const CalledOp called("LogSoftmax");
+  return x.log_softmax(dim);
+}
 
 }  // namespace spool::nn

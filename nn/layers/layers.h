@@ -74,11 +74,10 @@ struct BatchNormBase : WeightAndBias {
   Tensor normalize(const Tensor& x) const;
 };
 
-template <class Options, Tensor (*pool)(const Tensor&, const Shape&, const Options&)>
+template <class Options>
 struct PoolLayer : Stateless {
   explicit PoolLayer(Shape size, Options pool_options = {})
       : kernel_size(std::move(size)), options(std::move(pool_options)) {}
-  Tensor operator()(const Tensor& x) const { return pool(x, kernel_size, options); }
 
   Shape kernel_size;
   Options options;
@@ -136,7 +135,7 @@ struct BatchNorm2d : detail::BatchNormBase {
 /// See `layer_norm`.
 struct LayerNorm : detail::WeightAndBias {
   explicit LayerNorm(const Shape& normalized_shape, const LayerNormOptions& options = {});
-  /// So that `LayerNorm norm{{4, 8}}` names a shape and no copy.
+  /// So that `LayerNorm norm{{4, 8}}` is read as a shape and not as a copy.
   explicit LayerNorm(std::initializer_list<detail::AnyInteger> shape) : LayerNorm(Shape(shape)) {}
   Tensor operator()(const Tensor& x) const;
 
@@ -166,22 +165,26 @@ struct Dropout {
 };
 
 // These take a kernel size and the options of the op of that name.
-struct MaxPool1d : detail::PoolLayer<MaxPoolOptions, max_pool1d> {
+struct MaxPool1d : detail::PoolLayer<MaxPoolOptions> {
   using PoolLayer::PoolLayer;
+  Tensor operator()(const Tensor& x) const;
 };
-struct MaxPool2d : detail::PoolLayer<MaxPoolOptions, max_pool2d> {
+struct MaxPool2d : detail::PoolLayer<MaxPoolOptions> {
   using PoolLayer::PoolLayer;
+  Tensor operator()(const Tensor& x) const;
 };
-struct AvgPool1d : detail::PoolLayer<AvgPoolOptions, avg_pool1d> {
+struct AvgPool1d : detail::PoolLayer<AvgPoolOptions> {
   using PoolLayer::PoolLayer;
+  Tensor operator()(const Tensor& x) const;
 };
-struct AvgPool2d : detail::PoolLayer<AvgPoolOptions, avg_pool2d> {
+struct AvgPool2d : detail::PoolLayer<AvgPoolOptions> {
   using PoolLayer::PoolLayer;
+  Tensor operator()(const Tensor& x) const;
 };
 
 struct AdaptiveAvgPool1d : detail::Stateless {
   explicit AdaptiveAvgPool1d(int64_t size) : output_size(size) {}
-  Tensor operator()(const Tensor& x) const { return adaptive_avg_pool1d(x, output_size); }
+  Tensor operator()(const Tensor& x) const;
 
   Shape output_size;
 };
@@ -189,7 +192,7 @@ struct AdaptiveAvgPool1d : detail::Stateless {
 struct AdaptiveAvgPool2d : detail::Stateless {
   explicit AdaptiveAvgPool2d(Shape size) : output_size(std::move(size)) {}
   explicit AdaptiveAvgPool2d(std::initializer_list<detail::AnyInteger> size) : output_size(size) {}
-  Tensor operator()(const Tensor& x) const { return adaptive_avg_pool2d(x, output_size); }
+  Tensor operator()(const Tensor& x) const;
 
   Shape output_size;
 };
@@ -198,7 +201,7 @@ struct AdaptiveAvgPool2d : detail::Stateless {
 struct Flatten : detail::Stateless {
   Flatten() = default;
   explicit Flatten(int64_t start, int64_t end = -1) : start_dim(start), end_dim(end) {}
-  Tensor operator()(const Tensor& x) const { return x.flatten(start_dim, end_dim); }
+  Tensor operator()(const Tensor& x) const;
 
   int64_t start_dim = 1;
   int64_t end_dim = -1;
@@ -210,22 +213,22 @@ struct Identity : detail::Stateless {
   Tensor operator()(Tensor x) const { return x; }
 };
 struct ReLU : detail::Stateless {
-  Tensor operator()(Tensor x) const { return relu(std::move(x)); }
+  Tensor operator()(Tensor x) const;
 };
 struct Sigmoid : detail::Stateless {
-  Tensor operator()(Tensor x) const { return sigmoid(std::move(x)); }
+  Tensor operator()(Tensor x) const;
 };
 struct Tanh : detail::Stateless {
-  Tensor operator()(Tensor x) const { return tanh(std::move(x)); }
+  Tensor operator()(Tensor x) const;
 };
 struct SiLU : detail::Stateless {
-  Tensor operator()(Tensor x) const { return silu(std::move(x)); }
+  Tensor operator()(Tensor x) const;
 };
 
 struct GELU : detail::Stateless {
   GELU() = default;
   explicit GELU(GeluApproximation approximation) : approximate(approximation) {}
-  Tensor operator()(Tensor x) const { return gelu(std::move(x), approximate); }
+  Tensor operator()(Tensor x) const;
 
   GeluApproximation approximate = GeluApproximation::none;
 };
@@ -233,7 +236,7 @@ struct GELU : detail::Stateless {
 struct LeakyReLU : detail::Stateless {
   LeakyReLU() = default;
   explicit LeakyReLU(double slope) : negative_slope(slope) {}
-  Tensor operator()(Tensor x) const { return leaky_relu(std::move(x), negative_slope); }
+  Tensor operator()(Tensor x) const;
 
   double negative_slope = 0.01;
 };
@@ -241,21 +244,21 @@ struct LeakyReLU : detail::Stateless {
 struct ELU : detail::Stateless {
   ELU() = default;
   explicit ELU(double scale) : alpha(scale) {}
-  Tensor operator()(Tensor x) const { return elu(std::move(x), alpha); }
+  Tensor operator()(Tensor x) const;
 
   double alpha = 1;
 };
 
 struct Softmax : detail::Stateless {
   explicit Softmax(int64_t axis) : dim(axis) {}
-  Tensor operator()(const Tensor& x) const { return x.softmax(dim); }
+  Tensor operator()(const Tensor& x) const;
 
   int64_t dim;
 };
 
 struct LogSoftmax : detail::Stateless {
   explicit LogSoftmax(int64_t axis) : dim(axis) {}
-  Tensor operator()(const Tensor& x) const { return x.log_softmax(dim); }
+  Tensor operator()(const Tensor& x) const;
 
   int64_t dim;
 };

@@ -6,6 +6,7 @@
 #include <spool/ops/nn/attention.h>
 #include <spool/ops/nn/attention_weights.h>
 #include <spool/ops/random/random.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <limits>
 
@@ -98,6 +99,7 @@ MultiheadAttention::MultiheadAttention(int64_t embed_dim, int64_t num_heads,
 MultiheadAttentionResult MultiheadAttention::operator()(
     const Tensor& query, const Tensor& key, const Tensor& value,
     const MultiheadAttentionCallOptions& call) const {
+  const CalledOp called(layer);
   const bool batched = query.ndim() == 3;
   const int64_t batch_axis = options.batch_first ? 0 : 1;
   if ((!batched && query.ndim() != 2) || key.ndim() != query.ndim() ||

@@ -15,7 +15,7 @@ struct MultiheadAttentionOptions {
   bool batch_first = false;
 };
 
-/// As in PyTorch, a bool mask here is true where a query may NOT look, which is the opposite of
+/// As in PyTorch, a bool mask here is true where a query may NOT attend, which is the opposite of
 /// `scaled_dot_product_attention`. A floating mask is added to the scores.
 struct MultiheadAttentionCallOptions {
   /// [N, S].
@@ -25,7 +25,7 @@ struct MultiheadAttentionCallOptions {
   /// [L, S] or [N * num_heads, L, S].
   Tensor attn_mask = {};
   bool average_attn_weights = true;
-  /// Hides later keys, with or without a mask.
+  /// Masks later keys, with or without another mask.
   bool is_causal = false;
 };
 

@@ -8,7 +8,7 @@
 
 namespace spool::detail {
 
-/// Uniform within 1 / sqrt(fan), which is how PyTorch starts most layers.
+/// Uniform within 1 / sqrt(fan), which is how PyTorch initialises most layers.
 inline Tensor uniform_parameter(const char* layer, const Shape& shape, int64_t fan) {
   checked_numel(layer, shape);
   const double bound = fan > 0 ? 1 / std::sqrt(static_cast<double>(fan)) : 0;

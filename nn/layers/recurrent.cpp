@@ -5,6 +5,7 @@
 #include <spool/ops/linalg/products.h>
 #include <spool/ops/random/random.h>
 #include <spool/ops/shape/shaping.h>
+#include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/moved_from.h>
 
 namespace spool::detail {
@@ -136,6 +137,7 @@ RNN::RNN(int64_t input_size, int64_t hidden_size, const RNNOptions& options)
     : Recurrent("RNN", 1, input_size, hidden_size, options) {}
 
 RNNResult RNN::operator()(const Tensor& x, const Tensor& state) const {
+  const detail::CalledOp called("RNN");
   const Cell cell =
       options_.nonlinearity == RNNNonlinearity::tanh ? elman_cell<tanh> : elman_cell<relu>;
   const LSTMResult result = run(cell, false, x, {state});
@@ -146,6 +148,7 @@ GRU::GRU(int64_t input_size, int64_t hidden_size, const RNNOptions& options)
     : Recurrent("GRU", 3, input_size, hidden_size, options) {}
 
 RNNResult GRU::operator()(const Tensor& x, const Tensor& state) const {
+  const detail::CalledOp called("GRU");
   const LSTMResult result = run(gru_cell, false, x, {state});
   return {result.output, result.state.h};
 }
@@ -154,6 +157,7 @@ LSTM::LSTM(int64_t input_size, int64_t hidden_size, const RNNOptions& options)
     : Recurrent("LSTM", 4, input_size, hidden_size, options) {}
 
 LSTMResult LSTM::operator()(const Tensor& x, const LSTMState& state) const {
+  const detail::CalledOp called("LSTM");
   return run(lstm_cell, true, x, state);
 }
 

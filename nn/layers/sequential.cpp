@@ -1,5 +1,6 @@
 #include <spool/nn/inventory.h>
 #include <spool/nn/layers/sequential.h>
+#include <spool/tensor/errors/context.h>
 #include <spool/tensor/fail.h>
 
 namespace spool::nn {
@@ -22,7 +23,15 @@ Sequential Sequential::slice(int64_t start, int64_t stop) const {
 }
 
 Tensor Sequential::operator()(Tensor x) const {
-  for (const Stage& stage : stages_) x = stage.layer->call(std::move(x));
+  for (const Stage& stage : stages_) {
+    try {
+      x = stage.layer->call(std::move(x));
+    } catch (Error& error) {
+      const std::type_info& type = stage.layer->type();
+      detail::add_layer(error, stage.name, detail::type_name(type), type == typeid(Sequential));
+      throw;
+    }
+  }
   return x;
 }
 

@@ -4,6 +4,7 @@
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/elementwise/pointwise.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <utility>
 
@@ -46,7 +47,7 @@ Tensor fmod_divisor_rule(Tensor grad, V v) {
   return -std::move(grad) * where(isinf(ratio), ratio, quotient);
 }
 
-/// The gradient of `mine` in a maximum: none where it loses, and half on a tie.
+/// The gradient of one operand of a maximum: zero where the other is chosen, and half on a tie.
 Tensor share(const Tensor& grad, const Tensor& loses, const Tensor& ties) {
   return where(loses, 0, where(ties, grad * 0.5, grad));
 }
@@ -125,7 +126,7 @@ constexpr Pointwise bitwise_right_shift_op =
 template <class F>
 constexpr Pointwise pow_as = pointwise<F>("pow", same, pow_op.derivatives[0]);
 
-/// The row to run for these operands.
+/// The op to run for these operands, which for pow may be a cheaper one.
 const Pointwise& choose(const Pointwise& op, const Operand& a, const Operand& b) {
   if (&op != &pow_op || !a.is_tensor() || b.is_tensor()) return op;
   const auto exponent = b.scalar().to<double>();
@@ -139,25 +140,44 @@ const Pointwise& choose(const Pointwise& op, const Operand& a, const Operand& b)
   return exponent == -1 ? pow_as<f::Reciprocal> : op;
 }
 
+/// The in-place and _out forms, of which the user called `form`.
+Tensor write_result(const char* form, const Tensor& out, const Pointwise& op, const Operand& a,
+                    const Operand& b) {
+  const CalledOp called(form);
+  return evaluate_into(out, choose(op, a, b), borrowed(a), borrowed(b));
+}
+
 }  // namespace
 
-#define SPOOL_DEFINE(name)                                                                         \
-  Tensor name(Operand a, Operand b) { return evaluate(choose(name##_op, a, b), a, b); }            \
-  Tensor name##_out(const Tensor& out, const Operand& a, const Operand& b) {                       \
-    return evaluate_into(out, choose(name##_op, a, b), borrowed(a), borrowed(b));                  \
-  }                                                                                                \
-  Tensor name##_(const Tensor& a, const Operand& b) { return name##_out(a, a, b); }                \
-  Tensor Tensor::name(const Operand& other) const& { return spool::name(*this, borrowed(other)); } \
-  Tensor Tensor::name(const Operand& other)&& { return spool::name(std::move(*this), other); }     \
-  Tensor Tensor::name##_(const Operand& other) const { return name##_out(*this, *this, other); }
+#define SPOOL_DEFINE(name)                                                                     \
+  Tensor name(Operand a, Operand b) {                                                          \
+    const CalledOp called(#name);                                                              \
+    return evaluate(choose(name##_op, a, b), a, b);                                            \
+  }                                                                                            \
+  Tensor name##_out(const Tensor& out, const Operand& a, const Operand& b) {                   \
+    return write_result(#name "_out", out, name##_op, a, b);                                   \
+  }                                                                                            \
+  Tensor name##_(const Tensor& a, const Operand& b) {                                          \
+    return write_result(#name "_", a, name##_op, a, b);                                        \
+  }                                                                                            \
+  Tensor Tensor::name(const Operand& other) const& {                                           \
+    const CalledOp called(#name);                                                              \
+    return evaluate(choose(name##_op, *this, other), *this, borrowed(other));                  \
+  }                                                                                            \
+  Tensor Tensor::name(const Operand& other)&& { return spool::name(std::move(*this), other); } \
+  Tensor Tensor::name##_(const Operand& other) const { return spool::name##_(*this, other); }
 SPOOL_BINARY_OPS(SPOOL_DEFINE)
 #undef SPOOL_DEFINE
 
-#define SPOOL_OPERATOR(symbol, name) \
-  Tensor operator symbol(Operand a, Operand b) { return evaluate(name##_op, a, b); }
+#define SPOOL_OPERATOR(symbol, name)             \
+  Tensor operator symbol(Operand a, Operand b) { \
+    const CalledOp called(#name);                \
+    return evaluate(name##_op, a, b);            \
+  }
 #define SPOOL_ARITHMETIC(symbol, compound, name)             \
   SPOOL_OPERATOR(symbol, name)                               \
   Tensor& Tensor::operator compound(const Operand& other)& { \
+    const CalledOp called(#name "_");                        \
     evaluate_into(*this, name##_op, *this, borrowed(other)); \
     return *this;                                            \
   }

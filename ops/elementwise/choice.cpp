@@ -3,6 +3,7 @@
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/elementwise/pointwise.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <utility>
 
@@ -93,26 +94,31 @@ Operand filler_for(const Tensor& x, const Operand& value) {
 }  // namespace
 
 Tensor where(const Tensor& condition, Operand a, Operand b) {
+  const CalledOp called("where");
   check_mask("where", condition);
   return evaluate(where_op, condition, a, b);
 }
 
 Tensor where_out(const Tensor& out, const Tensor& condition, const Operand& a, const Operand& b) {
+  const CalledOp called("where_out");
   check_mask("where", condition);
   return evaluate_into(out, where_op, condition, borrowed(a), borrowed(b));
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
+  const CalledOp called("masked_fill");
   check_mask("masked_fill", mask);
   return evaluate(masked_fill_op, mask, filler_for(x, value), x);
 }
 
 Tensor masked_fill_(const Tensor& x, const Tensor& mask, const Operand& value) {
+  const CalledOp called("masked_fill_");
   check_mask("masked_fill", mask);
   return evaluate_into(x, masked_fill_op, mask, filler_for(x, value), x);
 }
 
 bool detail::is_true(const Tensor& predicate) {
+  const CalledOp called("cond");
   if (predicate.numel() != 1) {
     fail(
         "cond: the predicate has shape {}; give one element, as from any() or all(), or choose for "
@@ -123,14 +129,17 @@ bool detail::is_true(const Tensor& predicate) {
 }
 
 Tensor clamp_min(Tensor x, const Operand& min) {
+  const CalledOp called("clamp_min");
   return evaluate(clamp_min_op, std::move(x), borrowed(min));
 }
 
 Tensor clamp_max(Tensor x, const Operand& max) {
+  const CalledOp called("clamp_max");
   return evaluate(clamp_max_op, std::move(x), borrowed(max));
 }
 
 Tensor clamp(Tensor x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
+  const CalledOp called("clamp");
   if (min && max) return evaluate(clamp_op, std::move(x), borrowed(*min), borrowed(*max));
   if (!min && !max) refuse_unbounded_clamp();
   return min ? clamp_min(std::move(x), *min) : clamp_max(std::move(x), *max);
@@ -138,20 +147,24 @@ Tensor clamp(Tensor x, const std::optional<Operand>& min, const std::optional<Op
 
 Tensor clamp_(const Tensor& x, const std::optional<Operand>& min,
               const std::optional<Operand>& max) {
+  const CalledOp called("clamp_");
   if (min && max) return evaluate_into(x, clamp_op, x, borrowed(*min), borrowed(*max));
   if (!min && !max) refuse_unbounded_clamp();
   return evaluate_into(x, min ? clamp_min_op : clamp_max_op, x, borrowed(min ? *min : *max));
 }
 
 Tensor lerp(const Operand& start, const Operand& end, const Operand& weight) {
+  const CalledOp called("lerp");
   return evaluate(lerp_op, borrowed(start), borrowed(end), borrowed(weight));
 }
 
 Tensor lerp_(const Tensor& start, const Operand& end, const Operand& weight) {
+  const CalledOp called("lerp_");
   return evaluate_into(start, lerp_op, start, borrowed(end), borrowed(weight));
 }
 
 Tensor isclose(const Operand& a, const Operand& b, const CloseOptions& options) {
+  const CalledOp called("isclose");
   if (!(options.rtol >= 0 && options.atol >= 0)) {
     fail("isclose: rtol is {} and atol is {}; both must be 0 or more", options.rtol, options.atol);
   }
@@ -165,10 +178,12 @@ Tensor isclose(const Operand& a, const Operand& b, const CloseOptions& options) 
 }
 
 bool allclose(const Tensor& a, const Tensor& b, const CloseOptions& options) {
+  const CalledOp called("allclose");
   return isclose(a, b, options).all().item<bool>();
 }
 
 bool equal(const Tensor& a, const Tensor& b) {
+  const CalledOp called("equal");
   return shape_of(a) == shape_of(b) && (a == b).all().item<bool>();
 }
 

@@ -22,13 +22,14 @@ constinit const Shape no_axes;
 
 int kind_of(DType dtype) { return dtype == bool_ ? 0 : is_floating_point(dtype) ? 2 : 1; }
 
-/// SPOOL_BUFFER_LENDING=0 turns lending off, to show that no result depends on it.
-bool lends_buffers() {
-  static const bool lends = [] {
+/// SPOOL_BUFFER_LENDING=0 stops temporaries from donating their buffers to results, to show that no
+/// result depends on it.
+bool donation_is_enabled() {
+  static const bool is_enabled = [] {
     const char* setting = std::getenv("SPOOL_BUFFER_LENDING");
     return setting == nullptr || std::string_view(setting) != "0";
   }();
-  return lends;
+  return is_enabled;
 }
 
 /// A type in which a comparison gives the answer that the values themselves do.
@@ -98,12 +99,12 @@ class Call {
 
   Tensor run() {
     const Tensor* model = layout_model();
-    if (Operand* lender = find_lender(model)) {
-      unlink_view(lender->tensor());
-      if (!is_recorded_) impl_of(lender->tensor()).entry = {};
-      run_into(lender->tensor());
-      if (is_recorded_) record(lender->tensor());
-      return take_tensor(*lender);
+    if (Operand* donor = find_donor(model)) {
+      unlink_view(donor->tensor());
+      if (!is_recorded_) impl_of(donor->tensor()).entry = {};
+      run_into(donor->tensor());
+      if (is_recorded_) record(donor->tensor());
+      return take_tensor(*donor);
     }
     Tensor result = model != nullptr
                         ? allocate_like(*model, dtype_)
@@ -194,7 +195,7 @@ class Call {
     return nullptr;
   }
 
-  Operand* find_lender(const Tensor* model) const {
+  Operand* find_donor(const Tensor* model) const {
     if (model == nullptr) return nullptr;
     const size_t count = operands_.size();
 #pragma GCC unroll 2
@@ -203,7 +204,7 @@ class Call {
       const Tensor& candidate = operands_[i]->tensor();
       if (candidate.dtype() == dtype_ && is_sole_owner(candidate) && appears_once(candidate) &&
           (&candidate == model || same_layout(impl_of(candidate), impl_of(*model))) &&
-          lends_buffers()) {
+          donation_is_enabled()) {
         return operands_[i];
       }
     }

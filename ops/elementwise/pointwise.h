@@ -1,7 +1,7 @@
 #pragma once
 
 // An elementwise op is a row of data: its formula, its typing and a derivative for each operand.
-// Broadcasting, promotion, buffer lending, recording and the in-place forms are done here, once.
+// Broadcasting, promotion, buffer donation, recording and the in-place forms are done here, once.
 
 #include <spool/backends/math/formulas.h>
 #include <spool/tensor/tensor.h>
@@ -76,7 +76,7 @@ Tensor evaluate_operands(const Pointwise& op, std::span<Operand* const> operands
 Tensor evaluate_operands_into(const Tensor& out, const Pointwise& op,
                               std::span<Operand* const> operands);
 
-/// Lets `evaluate` use an Operand that the caller owns where it stands, and makes one otherwise.
+/// Lets `evaluate` use the caller's own Operand without a copy, and makes one otherwise.
 inline Operand& as_operand(Operand& operand) { return operand; }
 template <class T>
 Operand as_operand(T&& value) {

@@ -3,6 +3,7 @@
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/elementwise/pointwise.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <limits>
 #include <numbers>
@@ -16,7 +17,7 @@ using enum Typing;
 using V = const Values&;
 namespace f = formula;
 
-/// A derivative that has a kernel of its own, for when no graph is being made.
+/// A derivative that has a kernel of its own, for when create_graph is off.
 template <class Fused, class Composed>
 Tensor fused_or(Tensor grad, const Tensor& value, Composed composed) {
   static constexpr Pointwise fused = pointwise<Fused>("backward", floating);
@@ -129,17 +130,29 @@ double largest_finite(DType dtype) {
   return dtype == float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
 }
 
+template <class Input>
+Tensor new_result(const Pointwise& op, Input&& x) {
+  const CalledOp called(op.name);
+  return evaluate(op, std::forward<Input>(x));
+}
+
+/// The in-place and _out forms, of which the user called `form`.
+Tensor write_result(const char* form, const Tensor& out, const Pointwise& op, const Tensor& x) {
+  const CalledOp called(form);
+  return evaluate_into(out, op, x);
+}
+
 }  // namespace
 
-#define SPOOL_DEFINE(name)                                            \
-  Tensor name(Tensor x) { return evaluate(name##_op, std::move(x)); } \
-  Tensor name##_out(const Tensor& out, const Tensor& x) {             \
-    return evaluate_into(out, name##_op, x);                          \
-  }                                                                   \
-  Tensor name##_(const Tensor& x) { return name##_out(x, x); }        \
-  Tensor Tensor::name() const& { return evaluate(name##_op, *this); } \
-  Tensor Tensor::name()&& { return spool::name(std::move(*this)); }   \
-  Tensor Tensor::name##_() const { return name##_out(*this, *this); }
+#define SPOOL_DEFINE(name)                                                             \
+  Tensor name(Tensor x) { return new_result(name##_op, std::move(x)); }                \
+  Tensor name##_out(const Tensor& out, const Tensor& x) {                              \
+    return write_result(#name "_out", out, name##_op, x);                              \
+  }                                                                                    \
+  Tensor name##_(const Tensor& x) { return write_result(#name "_", x, name##_op, x); } \
+  Tensor Tensor::name() const& { return new_result(name##_op, *this); }                \
+  Tensor Tensor::name()&& { return spool::name(std::move(*this)); }                    \
+  Tensor Tensor::name##_() const { return spool::name##_(*this); }
 SPOOL_UNARY_OPS(SPOOL_DEFINE)
 #undef SPOOL_DEFINE
 
@@ -148,27 +161,32 @@ Tensor operator-(Tensor x) { return neg(std::move(x)); }
 Tensor operator~(Tensor x) { return bitwise_not(std::move(x)); }
 
 Tensor gelu(Tensor x, GeluApproximation approximate) {
+  const CalledOp called("gelu");
   return evaluate(approximate == GeluApproximation::tanh ? gelu_tanh_op : gelu_op, std::move(x));
 }
 
-// The parameters below must not make an integer tensor pass for a floating one.
+// The parameters below must not promote an integer tensor to a floating dtype.
 
 Tensor leaky_relu(Tensor x, double negative_slope) {
+  const CalledOp called("leaky_relu");
   check_floating("leaky_relu", x);
   return evaluate(leaky_relu_op, std::move(x), negative_slope);
 }
 
 Tensor elu(Tensor x, double alpha) {
+  const CalledOp called("elu");
   check_floating("elu", x);
   return evaluate(elu_op, std::move(x), alpha);
 }
 
 Tensor softplus(Tensor x, double beta, double threshold) {
+  const CalledOp called("softplus");
   check_floating("softplus", x);
   return evaluate(softplus_op, std::move(x), beta, threshold);
 }
 
 Tensor nan_to_num(Tensor x, const NanToNumOptions& options) {
+  const CalledOp called("nan_to_num");
   if (!x.is_floating_point()) return x.clone();
   const double largest = largest_finite(x.dtype());
   return evaluate(nan_to_num_op, std::move(x), options.nan, options.posinf.value_or(largest),

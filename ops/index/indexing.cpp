@@ -8,6 +8,7 @@
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
 #include <spool/runtime/nan_guard.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 
@@ -81,7 +82,7 @@ Tensor scatter_into(const char* op, const Tensor& x, int64_t dim, const Tensor& 
   const int64_t axis = wrap_axis(op, dim, x.ndim());
   check_spans(op, index, "target", x, axis);
   put_along(op, x, axis, as_index(op, index), scattered_values(op, x, index, source), accumulate);
-  // The launch has seen only the part that `index` spans.
+  // The launch has checked only the part that `index` spans.
   if (launches_refuse_nan && contains_nan({x})) refuse_nan_input(op);
   return x;
 }
@@ -102,42 +103,52 @@ Tensor index_add_into(const char* op, const Tensor& x, int64_t dim, const Tensor
 }  // namespace
 
 Tensor index_select(const Tensor& x, int64_t dim, const Tensor& index) {
+  const CalledOp called("index_select");
   const int64_t axis = wrap_axis("index_select", dim, x.ndim());
   return take_along("index_select", x, axis, spread_index("index_select", x, axis, index));
 }
 Tensor index_select_out(const Tensor& out, const Tensor& x, int64_t dim, const Tensor& index) {
+  const CalledOp called("index_select_out");
   constexpr const char* op = "index_select_out";
   const int64_t axis = wrap_axis(op, dim, x.ndim());
   return take_along_into(op, out, x, axis, spread_index(op, x, axis, index));
 }
 
 Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const CalledOp called("index_add");
   return index_add_into("index_add", clone(x), dim, index, source);
 }
 Tensor index_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const CalledOp called("index_add_");
   return index_add_into("index_add_", x, dim, index, source);
 }
 
 Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
+  const CalledOp called("gather");
   const int64_t axis = wrap_axis("gather", dim, x.ndim());
   check_spans("gather", index, "input", x, axis);
   return take_along("gather", x, axis, as_index("gather", index));
 }
 
 Tensor scatter(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source) {
+  const CalledOp called("scatter");
   return scatter_into("scatter", clone(x), dim, index, source, false);
 }
 Tensor scatter_(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source) {
+  const CalledOp called("scatter_");
   return scatter_into("scatter_", x, dim, index, source, false);
 }
 Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const CalledOp called("scatter_add");
   return scatter_into("scatter_add", clone(x), dim, index, source, true);
 }
 Tensor scatter_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const CalledOp called("scatter_add_");
   return scatter_into("scatter_add_", x, dim, index, source, true);
 }
 
 Tensor masked_select(const Tensor& x, const Tensor& mask) {
+  const CalledOp called("masked_select");
   constexpr const char* op = "masked_select";
   if (mask.dtype() != bool_) {
     fail("{}: the mask must be bool, not {}; make one with a comparison", op, mask.dtype());
@@ -154,6 +165,7 @@ Tensor masked_select(const Tensor& x, const Tensor& mask) {
 }
 
 Tensor nonzero(const Tensor& x) {
+  const CalledOp called("nonzero");
   Tensor positions = true_positions(to(x, bool_));
   if (x.ndim() == 1) return unsqueeze(positions, 1);
   Tensor coordinates = allocate("nonzero", {positions.numel(), x.ndim()}, int64, x.device());
@@ -168,6 +180,7 @@ Tensor nonzero(const Tensor& x) {
 }
 
 Tensor one_hot(const Tensor& labels, int64_t num_classes) {
+  const CalledOp called("one_hot");
   const Tensor places = as_index("one_hot", labels);
   if (num_classes == -1 && labels.numel() > 0) {
     num_classes = std::clamp<int64_t>(max(places).item<int64_t>(), 0, INT64_MAX - 1) + 1;
@@ -183,6 +196,7 @@ Tensor one_hot(const Tensor& labels, int64_t num_classes) {
 }
 
 Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t> padding_idx) {
+  const CalledOp called("embedding");
   constexpr const char* op = "embedding";
   if (weight.ndim() != 2) {
     fail("{}: the weight must be a matrix with a row for each id, but has shape {}", op,
@@ -201,7 +215,7 @@ Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t>
     const Tensor& places = step.saved(0);
     Tensor grad = reshape(step.take_grad(), places.shape());
     if (padding_idx) grad = masked_fill(grad, places == *padding_idx, 0);
-    give_taken_along(op, step, 0, places, grad);
+    take_along_backward(op, step, 0, places, grad);
   };
   return record_one(op, y, {weight}, {places}, RuleRef(rule));
 }

@@ -1,4 +1,4 @@
-// What goes on between the brackets of X[...].
+// Reads and writes through x[...].
 
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -8,6 +8,7 @@
 #include <spool/ops/shape/subview.h>
 #include <spool/ops/support.h>
 #include <spool/runtime/nan_guard.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 #include <span>
@@ -33,7 +34,7 @@ bool has_tensor(Indices indices) {
 }
 
 /// How many axes the ellipsis stands for.
-int64_t spare_axes(const Tensor& x, Indices indices) {
+int64_t ellipsis_axes(const Tensor& x, Indices indices) {
   int64_t used = 0;
   int ellipses = 0;
   for (const Index& index : indices) {
@@ -71,7 +72,7 @@ void apply_slice(Window& window, int64_t axis, const Slice& slice) {
 /// Applies the indices that give a view. For each index `visit(index, axis)` first gets the axis of
 /// the window at which it stands.
 template <class Visit>
-void apply_basic(Window& window, Indices indices, int64_t spare, const Visit& visit) {
+void apply_basic(Window& window, Indices indices, int64_t ellipsis_ndim, const Visit& visit) {
   int64_t axis = 0;
   int64_t axes_gone = 0;
   for (const Index& index : indices) {
@@ -87,7 +88,7 @@ void apply_basic(Window& window, Indices indices, int64_t spare, const Visit& vi
     } else if (index.kind() == Kind::slice) {
       apply_slice(window, axis++, index.slice());
     } else if (index.kind() == Kind::ellipsis) {
-      axis += spare;
+      axis += ellipsis_ndim;
     } else {
       axis += is_mask(index) ? index.tensor().ndim() : 1;
     }
@@ -95,9 +96,9 @@ void apply_basic(Window& window, Indices indices, int64_t spare, const Visit& vi
 }
 
 Tensor basic_view(const Tensor& x, Indices indices) {
-  const int64_t spare = spare_axes(x, indices);
+  const int64_t ellipsis_ndim = ellipsis_axes(x, indices);
   return subview(op, x, [&](Window& window) {
-    apply_basic(window, indices, spare, [](const Index&, int64_t) {});
+    apply_basic(window, indices, ellipsis_ndim, [](const Index&, int64_t) {});
   });
 }
 
@@ -105,13 +106,13 @@ Tensor basic_view(const Tensor& x, Indices indices) {
 class Selection {
  public:
   Selection(const Tensor& x, Indices indices) {
-    const int64_t spare = spare_axes(x, indices);
+    const int64_t ellipsis_ndim = ellipsis_axes(x, indices);
     Window sliced{x.shape(), x.strides()};
     // NumPy's rule: the tensors' axes stand where the tensors did, unless a slice comes between two
     // of them, and then they go first. Integers count as tensors in this.
     int groups = 0;
     bool in_group = false;
-    apply_basic(sliced, indices, spare, [&](const Index& index, int64_t axis) {
+    apply_basic(sliced, indices, ellipsis_ndim, [&](const Index& index, int64_t axis) {
       const bool joins = index.kind() == Kind::tensor || index.kind() == Kind::integer;
       if (joins && !in_group) place_ = ++groups == 1 ? axis : 0;
       in_group = joins;
@@ -123,7 +124,7 @@ class Selection {
       for (int64_t i = 0; i < axes_after; ++i) position = position.unsqueeze(-1);
     }
     table_ = subview(op, x, [&](Window& window) {
-      apply_basic(window, indices, spare, [](const Index&, int64_t) {});
+      apply_basic(window, indices, ellipsis_ndim, [](const Index&, int64_t) {});
       window = indexed_axes_first(window);
     });
   }
@@ -191,6 +192,7 @@ bool is_whole_mask(const Tensor& x, Indices indices) {
 }
 
 Tensor read(const Tensor& x, Indices indices) {
+  const CalledOp called(op);
   if (indices.size() == 1 && indices[0].kind() == Kind::integer && x.ndim() > 0) {
     return subview(op, x, [&](Window& row) { select_in(op, row, 0, indices[0].position(), 0); });
   }
@@ -216,6 +218,7 @@ void write_view(const Tensor& view, const Operand& value) {
 
 Tensor index_put_(const Tensor& x, const std::vector<Index>& indices, const Operand& values,
                   Flag accumulate) {
+  const CalledOp called("index_put_");
   if (!has_tensor(indices)) {
     const Tensor view = basic_view(x, indices);
     if (accumulate) {
@@ -265,11 +268,11 @@ Indexed::Indexed(const Tensor& source, const Index* indices, size_t count)
 }
 
 void Indexed::write(const Operand& value) const {
+  const CalledOp called("index_put_");
   if (inside_copy_) {
     fail(
-        "index: this write would be lost, since indexing by a mask or a tensor makes a copy and "
-        "the "
-        "next [] selects from that; put all the indices in one [{{...}}]");
+        "index_put_: this write would be lost, since indexing by a mask or a tensor makes a copy "
+        "and the next [] selects from that; put all the indices in one [{{...}}]");
   }
   if (source_.defined()) {
     spool::index_put_(source_, indices_, value);

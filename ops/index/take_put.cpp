@@ -37,7 +37,7 @@ std::vector<Tensor> saved_indices(const Step& step, size_t count) {
   return indices;
 }
 
-// No kernel runs without elements to write, so none would notice this.
+// No kernel runs without elements to write, so this must be checked here.
 void check_axis_has_elements(const char* op, int64_t size, const Tensor& index) {
   if (size == 0 && index.numel() > 0) {
     fail("{}: every index is out of range for an axis of size 0; only an empty index fits it", op);
@@ -89,8 +89,8 @@ Tensor without_replaced(const char* op, const Tensor& grad, const Tensor& table,
   return where(take(op, latest, indices) == numbers, grad, 0);
 }
 
-/// Records a write to some elements of `target`. `undo(step, grad)` gives input 1, the values,
-/// their gradient, and turns the target's gradient into that of its old values, in place.
+/// Records a write to some elements of `target`. `undo(step, grad)` passes on the gradient of input
+/// 1, the values, and turns the target's gradient into that of its old values, in place.
 template <class Undo>
 void record_put(const char* op, const Tensor& target, const Tensor& values, TensorList indices,
                 const Undo& undo) {
@@ -130,7 +130,7 @@ void add_by_offsets(const char* op, const Tensor& whole, const Window& table, Te
 }
 
 /// The rule of `take`.
-void give_taken(const char* op, Step& step, TensorList indices, const Tensor& grad) {
+void take_backward(const char* op, Step& step, TensorList indices, const Tensor& grad) {
   const Tensor sums = gradient_so_far(step, 0);
   const Tensor values = to(grad, sums.dtype());
   if (!shares_elements(sums)) return put(op, sums, indices, values, true);
@@ -140,8 +140,8 @@ void give_taken(const char* op, Step& step, TensorList indices, const Tensor& gr
 
 }  // namespace
 
-void give_taken_along(const char* op, Step& step, int64_t axis, const Tensor& index,
-                      const Tensor& grad) {
+void take_along_backward(const char* op, Step& step, int64_t axis, const Tensor& index,
+                         const Tensor& grad) {
   const Tensor sums = gradient_so_far(step, 0);
   const Tensor values = to(grad, sums.dtype());
   if (!shares_elements(sums)) return put_along(op, sums, axis, index, values, true);
@@ -159,7 +159,7 @@ Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_n
   launch(op, kernel::Gather{wrap_negative}, {y}, {inputs.data(), inputs.size()});
 
   auto rule = [op, count](Step& step) {
-    give_taken(op, step, saved_indices(step, count), step.take_grad());
+    take_backward(op, step, saved_indices(step, count), step.take_grad());
   };
   return record_one(op, y, {table}, indices, RuleRef(rule));
 }
@@ -197,7 +197,7 @@ Tensor take_along(const char* op, const Tensor& x, int64_t axis, const Tensor& i
   const Tensor y = allocate(op, shape_of(index), x.dtype(), x.device());
   launch(op, kernel::Gather{.wrap_negative = false}, {y}, {table_along(x, axis, index), index});
   auto rule = [op, axis](Step& step) {
-    give_taken_along(op, step, axis, step.saved(0), step.take_grad());
+    take_along_backward(op, step, axis, step.saved(0), step.take_grad());
   };
   return record_one(op, y, {x}, {index}, RuleRef(rule));
 }
@@ -216,7 +216,7 @@ Tensor take_along_into(const char* op, const Tensor& out, const Tensor& x, int64
 void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
                const Tensor& values, bool accumulate) {
   check_axis_has_elements(op, shape_of(x)[axis], index);
-  // The launch sees only the part that `index` spans, which may hide a broadcast axis.
+  // The launch checks only the part that `index` spans, which may hide a broadcast axis.
   if (x.numel() > 0 && overlaps_itself(shape_of(x), impl_of(x).strides)) {
     fail(
         "{}: the target of shape {} and strides {} has elements that share memory, as after "

@@ -26,8 +26,8 @@ Tensor take_along_into(const char* op, const Tensor& out, const Tensor& x, int64
 void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
                const Tensor& values, bool accumulate);
 /// The rule of `take_along`: adds `grad` to the gradient of input 0.
-void give_taken_along(const char* op, Step& step, int64_t axis, const Tensor& index,
-                      const Tensor& grad);
+void take_along_backward(const char* op, Step& step, int64_t axis, const Tensor& index,
+                         const Tensor& grad);
 /// `take_along` and its `index`, which has size 1 on `axis`; both lose that axis unless `keepdim`.
 ValuesAndIndices take_one_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,
                                 bool keepdim);

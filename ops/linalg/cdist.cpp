@@ -10,7 +10,7 @@
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
-#include <spool/runtime/nan_guard.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 #include <functional>
@@ -117,7 +117,7 @@ Tensors blockwise(const BlockFunction& f, const Shape& differences, const Tensor
 }  // namespace
 
 Tensor cdist(const Tensor& a, const Tensor& b, double p) {
-  const ComposedOp called("cdist");
+  const CalledOp called("cdist");
   check_floating("cdist", a);
   check_floating("cdist", b);
   if (a.ndim() < 2 || b.ndim() < 2 || a.size(-1) != b.size(-1)) {
@@ -134,7 +134,7 @@ Tensor cdist(const Tensor& a, const Tensor& b, double p) {
     return to(norm(in_float32(points[0]) - in_float32(points[1]), p, -1), dtype);
   }
 
-  // A small call does not mind a write to its inputs before the backward pass, so neither may this.
+  // A small call allows a write to its inputs before the backward pass, so this path must too.
   if (is_recording(points)) points = {clone(points[0]), clone(points[1])};
   Shape shape = differences;
   shape.back() = 1;

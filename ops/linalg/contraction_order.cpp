@@ -77,7 +77,7 @@ class Plan {
     return ((a | b) & network_->output()) | ((a ^ b) & in_two_) | (a & b & in_three_);
   }
 
-  /// The product takes the place of term `i`, and the later term `j` goes.
+  /// The product takes the place of term `i`, and the later term `j` is removed.
   void contract(size_t i, size_t j) {
     const LabelSet result = kept(i, j);
     const auto first = terms_.rbegin() + static_cast<ptrdiff_t>(i);
@@ -115,7 +115,7 @@ class Plan {
   LabelSet in_three_;
 };
 
-/// Each misleads on some networks, so both are tried.
+/// Each heuristic gives a poor order on some networks, so both are tried.
 enum class Heuristic { least_cost, least_growth };
 
 void contract_greedily(Plan& plan, Heuristic heuristic) {
@@ -125,7 +125,7 @@ void contract_greedily(Plan& plan, Heuristic heuristic) {
     const LabelSet& b = plan.labels(j);
     const LabelSet kept = plan.kept(i, j);
     const double growth = network.size_of(kept) - network.size_of(a) - network.size_of(b);
-    // An outer product looks cheap, and makes every later step dearer.
+    // An outer product looks cheap, and makes every later step more expensive.
     const bool is_outer = kept == (a | b) && kept != a && kept != b;
     return std::tuple(is_outer, heuristic == Heuristic::least_growth ? growth : 0,
                       network.cost_of(a, b, kept), i, j);
@@ -208,7 +208,7 @@ std::vector<Contraction> contraction_order(const std::vector<LabelSet>& terms,
   const double greedy_cost =
       planning_step_cost * static_cast<double>(terms.size() * compared * compared);
   for (const Heuristic heuristic : {Heuristic::least_cost, Heuristic::least_growth}) {
-    // Planning must not take longer than the products that it might spare.
+    // Planning must not take longer than the time that it might save.
     if (best.cost() <= greedy_cost) break;
     const size_t searched = searchable(terms.size(), best.cost());
     Plan plan = planned(Plan(network, terms), heuristic, searched);

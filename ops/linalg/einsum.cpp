@@ -1,4 +1,4 @@
-// Products over any axes. Each comes down to one batched matmul between permuted operands.
+// Products over any axes. Each reduces to one batched matmul between permuted operands.
 
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -7,7 +7,7 @@
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
-#include <spool/runtime/nan_guard.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 #include <string>
@@ -85,7 +85,8 @@ Term contract(const char* op, const Term& first, const Term& second, const Label
 
   const auto as_matrices = [&](const Term& term, const Labels& down, const Labels& along) {
     const auto count = [&](const Labels& some) { return checked_numel(op, term.sizes_of(some)); };
-    // Batch axes stay apart while there is room, since merging an expanded one would copy it.
+    // Batch axes stay separate while the limit on axes allows, since merging an expanded one would
+    // copy it.
     const Shape sizes = batch.size() + 2 <= max_ndim ? term.sizes_of(batch) : Shape(count(batch));
     return reshape(term.in_order(joined(batch, down, along)),
                    joined(sizes, count(down), count(along)));
@@ -146,12 +147,12 @@ std::vector<Term> parse_inputs(std::string_view text, std::string_view equation,
     const std::string_view part = text.substr(0, text.find(','));
     text.remove_prefix(std::min(text.size(), part.size() + 1));
     const Subscripts subscripts = parse_subscripts(part, equation);
-    const int64_t spare = operand.ndim() - subscripts.count();
-    if (spare < 0 || (spare > 0 && subscripts.ellipsis < 0)) {
+    const int64_t ellipsis_ndim = operand.ndim() - subscripts.count();
+    if (ellipsis_ndim < 0 || (ellipsis_ndim > 0 && subscripts.ellipsis < 0)) {
       fail("einsum: \"{}\" in \"{}\" does not fit operand {}, of shape {}", part, equation,
            terms.size(), shape_of(operand));
     }
-    terms.push_back({operand, subscripts.with_ellipsis_of(spare)});
+    terms.push_back({operand, subscripts.with_ellipsis_of(ellipsis_ndim)});
   }
   return terms;
 }
@@ -246,7 +247,7 @@ Term evaluate(const char* op, std::vector<Term> terms, const LabelSet& output) {
 }  // namespace
 
 Tensor einsum(std::string_view equation, TensorList operands) {
-  const ComposedOp called("einsum");
+  const CalledOp called("einsum");
   const size_t arrow = equation.find("->");
   std::vector<Term> terms = parse_inputs(equation.substr(0, arrow), equation, operands);
   const Labels output = parse_output(equation, arrow, terms);
@@ -258,7 +259,7 @@ Tensor einsum(std::string_view equation, TensorList operands) {
 }
 
 Tensor tensordot(const Tensor& a, const Tensor& b, const Dims& dims_a, const Dims& dims_b) {
-  const ComposedOp called("tensordot");
+  const CalledOp called("tensordot");
   check_alike("tensordot", a, b);
   if (dims_a.size() != dims_b.size()) {
     fail("tensordot: the lists of axes {} and {} differ in length", dims_a, dims_b);
@@ -286,6 +287,7 @@ Tensor tensordot(const Tensor& a, const Tensor& b, const Dims& dims_a, const Dim
 }
 
 Tensor tensordot(const Tensor& a, const Tensor& b, int64_t dims) {
+  const CalledOp called("tensordot");
   if (dims < 0 || dims > a.ndim() || dims > b.ndim()) {
     fail("tensordot: cannot sum over {} axes of shapes {} and {}", dims, shape_of(a), shape_of(b));
   }

@@ -30,7 +30,7 @@ struct Grid {
   bool has_packed_rows() const {
     return (columns == 1 || along == 1) && (rows == 1 || down >= columns);
   }
-  /// Whether a BLAS could read one such matrix where it lies.
+  /// Whether a BLAS could read one such matrix without a copy.
   bool is_usable() const {
     return has_packed_rows() || ((rows == 1 || down == 1) && columns > 1 && along >= rows);
   }
@@ -64,7 +64,7 @@ int64_t batch_stride(const View& x, const Shape& batch) {
   return stride;
 }
 
-/// Fills `layout` if a BLAS could read `x` where it lies.
+/// Fills `layout` if a BLAS could read `x` without a copy.
 bool find_layout(const Factor& x, const Shape& batch, MatrixLayout& layout) {
   const Grid grid(x);
   layout = grid.layout();
@@ -72,14 +72,15 @@ bool find_layout(const Factor& x, const Shape& batch, MatrixLayout& layout) {
   return grid.is_usable() && layout.batch_stride >= 0;
 }
 
-/// The elements of a copy of `x` that repeats its matrices for `batch`, or 0 if it needs no such.
+/// The elements of a copy of `x` that repeats its matrices for `batch`, or 0 if none is needed.
 int64_t repeated_size(const char* op, const Tensor& x, const Shape& batch) {
   const int64_t own = checked_numel(op, batch_shape(x));
   const int64_t count = checked_numel(op, batch);
   return own == 1 || own == count ? 0 : checked_numel(op, {count, x.size(-2), x.size(-1)});
 }
 
-/// A copy of `x` that does have a layout. It repeats matrices only if the batch needs that.
+/// A copy of `x` in a layout that a BLAS can read. It repeats matrices only if the batch needs
+/// that.
 Tensor packed(const char* op, const Factor& x, const Shape& batch, MatrixLayout& layout) {
   const Tensor& source = x.tensor;
   Shape shape = shape_of(source);
@@ -94,7 +95,7 @@ Tensor packed(const char* op, const Factor& x, const Shape& batch, MatrixLayout&
   return copy;
 }
 
-/// Where one b serves a batch whose rows lie evenly, the batch is one tall product.
+/// Where the batch shares one b and its rows are evenly strided, the batch is one tall product.
 void fold_batch(kernel::Matmul& kernel) {
   MatrixLayout& a = kernel.a;
   if (kernel.b.batch_stride != 0 || a.transposed) return;
@@ -143,7 +144,7 @@ void launch_pieces(const char* op, kernel::Matmul kernel, const Tensor& out, con
 }
 
 /// How much of `axis` to pack at a time. A copy of an `x` whose elements share memory, as after
-/// `unfold`, could be far larger than the job.
+/// `unfold`, could be far larger than the product's operands.
 int64_t packing_step(const Tensor& x, int64_t axis, const Tensor& out) {
   const int64_t size = x.size(axis);
   if (has_blas_layout(x) || !overlaps_itself(shape_of(x), impl_of(x).strides)) return size;
@@ -206,7 +207,7 @@ kernel::Matmul kernel_for(const Factor& a, const Factor& b) {
           .tf32 = allow_tf32()};
 }
 
-/// Whether this is one matrix, not empty, that a BLAS could read where it lies.
+/// Whether this is one matrix, not empty, that a BLAS could read without a copy.
 bool is_plain(const Factor& x) {
   return x.tensor.ndim() == 2 && x.tensor.numel() != 0 && Grid(x).is_usable();
 }

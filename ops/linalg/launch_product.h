@@ -16,7 +16,7 @@ struct Factor {
   int64_t columns() const { return t().rows(); }
 };
 
-/// Whether a BLAS could read each matrix of `x` where it lies.
+/// Whether a BLAS could read each matrix of `x` without a copy.
 bool has_blas_layout(const Tensor& x);
 
 /// `x` with size 1 on each batch axis along which it was expanded. Its history may be lost.

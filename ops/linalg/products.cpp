@@ -7,7 +7,7 @@
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
-#include <spool/runtime/nan_guard.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 #include <utility>
@@ -50,9 +50,9 @@ struct OperandLayout {
   bool is_expanded = false;
 };
 
-/// The layout of an expanded operand as if it were broadcast, which spares it a gradient of its
-/// whole shape. That holds only along the axes that the pass would sum without anyone looking
-/// first.
+/// The layout of an expanded operand as if it were broadcast, which avoids a gradient of its whole
+/// shape. That holds only along the axes that the pass would sum before any hook or `grad()` sees
+/// the gradient.
 OperandLayout as_broadcast(Step& step, size_t input, OperandLayout operand) {
   const Tensor total = gradient_so_far(step, input);
   operand.batch_axes = {};
@@ -65,14 +65,14 @@ OperandLayout as_broadcast(Step& step, size_t input, OperandLayout operand) {
   return operand;
 }
 
-/// Gives `left` times `right` as an operand's gradient, in that operand's own layout: a weight can
-/// then keep it, and an optimiser read it, without a copy.
-void give_product(Step& step, size_t input, OperandLayout operand, const char* op,
-                  const Factor& left, const Factor& right) {
+/// Passes on `left` times `right` as an operand's gradient, in that operand's own layout: a weight
+/// can then keep it, and an optimiser read it, without a copy.
+void propagate_product(Step& step, size_t input, OperandLayout operand, const char* op,
+                       const Factor& left, const Factor& right) {
   const bool is_swapped = operand.transposed != operand.column_major;
   const Factor a = is_swapped ? right.t() : left;
   const Factor b = is_swapped ? left.t() : right;
-  // A weight that is used again and again, as in a recurrent network, needs no pass to add up.
+  // A weight that is used many times, as in a recurrent network, accumulates in the product itself.
   const Tensor* total = private_gradient_so_far(step, input);
   if (total != nullptr && launch_product_into(op, {*total, operand.column_major}, a, b)) return;
   Tensor result = product(op, a, b);
@@ -106,14 +106,14 @@ Tensor stacked_rows(const Factor& x, AxisSet summed, int64_t ndim) {
   return reshape(std::ranges::is_sorted(order) ? x.tensor : permute(x.tensor, order), shape);
 }
 
-/// Gives an operand its gradient, from the result's and the `other` operand. Where the operand was
-/// broadcast, that is a sum of products, which is taken as one deep product.
-void give_gradient(Step& step, size_t input, OperandLayout operand, const char* op,
-                   const Tensor& result_grad, const Factor& other) {
+/// Computes an operand's gradient from the result's and the `other` operand. Where the operand was
+/// broadcast, that is a sum of products, which is computed as one product with a longer inner axis.
+void propagate_to_operand(Step& step, size_t input, OperandLayout operand, const char* op,
+                          const Tensor& result_grad, const Factor& other) {
   // With both as [depth, size], the gradient of a is grad' other, and that of b is other' grad.
   const auto give = [&](const Factor& grad, const Factor& factor) {
-    input == 0 ? give_product(step, input, operand, op, grad.t(), factor)
-               : give_product(step, input, operand, op, factor.t(), grad);
+    input == 0 ? propagate_product(step, input, operand, op, grad.t(), factor)
+               : propagate_product(step, input, operand, op, factor.t(), grad);
   };
   const bool grad_is_transposed = input == 0;
   if (operand.is_expanded) operand = as_broadcast(step, input, operand);
@@ -152,10 +152,12 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
 
   auto rule = [op, left = OperandLayout(a), right = OperandLayout(b)](Step& step) {
     Tensor grad = step.take_grad();
-    // That of a sum arrives broadcast, and is better copied once than for each product.
+    // The gradient of a sum arrives broadcast, so it is copied once here and not for each product.
     if (!has_blas_layout(grad)) grad = contiguous(grad);
-    if (step.wants(0)) give_gradient(step, 0, left, op, grad, {step.saved(1), !right.transposed});
-    if (step.wants(1)) give_gradient(step, 1, right, op, grad, {step.saved(0), left.transposed});
+    if (step.wants(0))
+      propagate_to_operand(step, 0, left, op, grad, {step.saved(1), !right.transposed});
+    if (step.wants(1))
+      propagate_to_operand(step, 1, right, op, grad, {step.saved(0), left.transposed});
     step.give(2, std::move(grad));
   };
   return record_one(op, out, {a.tensor, b.tensor, bias},
@@ -239,7 +241,10 @@ Tensor scaled_product(const Tensor& a, const Tensor& b, const Scalar& alpha) {
 
 }  // namespace
 
-Tensor matmul(const Tensor& a, const Tensor& b) { return multiply("matmul", a, b); }
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  const CalledOp called("matmul");
+  return multiply("matmul", a, b);
+}
 
 Tensor Tensor::matmul(const Tensor& other) const { return spool::matmul(*this, other); }
 Tensor Tensor::dot(const Tensor& other) const { return spool::dot(*this, other); }
@@ -249,11 +254,12 @@ Tensor Tensor::bmm(const Tensor& other) const { return spool::bmm(*this, other);
 Tensor Tensor::outer(const Tensor& other) const { return spool::outer(*this, other); }
 
 Tensor matmul_out(const Tensor& out, const Tensor& a, const Tensor& b) {
+  const CalledOp called("matmul_out");
   return write_out("matmul_out", out, multiply("matmul_out", a, b));
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  const ComposedOp called("linear");
+  const CalledOp called("linear");
   if (x.ndim() == 0 || weight.ndim() == 0 || weight.ndim() > 2 ||
       shape_of(x).back() != shape_of(weight).back()) {
     fail("linear: an input of shape {} does not fit a weight of shape {}, which is [out, in]",
@@ -273,21 +279,25 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 }
 
 Tensor dot(const Tensor& a, const Tensor& b) {
+  const CalledOp called("dot");
   check_ranks("dot", a, 1, b, 1);
   return multiply("dot", a, b);
 }
 
 Tensor mv(const Tensor& matrix, const Tensor& vector) {
+  const CalledOp called("mv");
   check_ranks("mv", matrix, 2, vector, 1);
   return multiply("mv", matrix, vector);
 }
 
 Tensor mm(const Tensor& a, const Tensor& b) {
+  const CalledOp called("mm");
   check_ranks("mm", a, 2, b, 2);
   return multiply("mm", a, b);
 }
 
 Tensor bmm(const Tensor& a, const Tensor& b) {
+  const CalledOp called("bmm");
   check_ranks("bmm", a, 3, b, 3);
   if (a.size(0) != b.size(0)) {
     fail("bmm: shapes {} and {} have different batch sizes; matmul broadcasts", shape_of(a),
@@ -297,7 +307,7 @@ Tensor bmm(const Tensor& a, const Tensor& b) {
 }
 
 Tensor outer(const Tensor& a, const Tensor& b) {
-  const ComposedOp called("outer");
+  const CalledOp called("outer");
   if (a.ndim() != 1 || b.ndim() != 1) {
     fail("outer: needs two vectors, but the shapes are {} and {}", shape_of(a), shape_of(b));
   }
@@ -306,7 +316,7 @@ Tensor outer(const Tensor& a, const Tensor& b) {
 
 Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, const Scalar& beta,
              const Scalar& alpha) {
-  const ComposedOp called("addmm");
+  const CalledOp called("addmm");
   check_ranks("addmm", a, 2, b, 2);
   check_multipliable("addmm", a, b);
   check_alike("addmm", a, input);

@@ -7,8 +7,8 @@
 namespace spool {
 
 struct AttentionOptions {
-  /// Broadcasts to [..., L, S]. A bool mask is true where a query may look; a floating one is added
-  /// to the scores.
+  /// Broadcasts to [..., L, S]. A bool mask is true where a query may attend; a floating one is
+  /// added to the scores.
   Tensor attn_mask = {};
   double dropout_p = 0;
   /// Query i sees only the keys up to and including i.
@@ -18,7 +18,7 @@ struct AttentionOptions {
 };
 
 /// softmax(scale * query @ key^T + mask) @ value, for `query` [..., L, E], `key` [..., S, E] and
-/// `value` [..., S, V]. A query that may look nowhere gives zeros.
+/// `value` [..., S, V]. A fully masked row gives zeros.
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options = {});
 

@@ -2,7 +2,7 @@
 #include <spool/ops/nn/convolution.h>
 #include <spool/ops/nn/sliding.h>
 #include <spool/ops/support.h>
-#include <spool/runtime/nan_guard.h>
+#include <spool/tensor/errors/called_op.h>
 
 namespace spool {
 namespace {
@@ -68,6 +68,7 @@ Tensor to_images(const Plan& plan, const Tensor& columns) {
 }  // namespace
 
 Tensor im2col(const Tensor& x, const Shape& kernel_size, const Im2colOptions& options) {
+  const CalledOp called("im2col");
   const Sliding sliding("im2col", 2, x);
   const auto slides =
       sliding.slides(kernel_size, options.stride, options.padding, options.dilation);
@@ -79,7 +80,7 @@ Tensor im2col(const Tensor& x, const Shape& kernel_size, const Im2colOptions& op
 
 Tensor col2im(const Tensor& columns, const Shape& output_size, const Shape& kernel_size,
               const Im2colOptions& options) {
-  const ComposedOp called("col2im");
+  const CalledOp called("col2im");
   if (columns.ndim() != 2 && columns.ndim() != 3) {
     fail("col2im: the input must be [N, C * KH * KW, windows], or that without N, but it is {}",
          columns.shape());

@@ -10,7 +10,7 @@
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
-#include <spool/runtime/nan_guard.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <utility>
 
@@ -155,7 +155,6 @@ Tensor against_probabilities(const Tensor& logits, const Tensor& target,
 template <class Loss>
 Tensor loss_of_difference(const char* op, const Tensor& input, const Tensor& target,
                           Reduction reduction, Loss loss) {
-  const ComposedOp called(op);
   const Shape& a = shape_of(input);
   const Shape& b = shape_of(target);
   if (!broadcasts_to(a, b) && !broadcasts_to(b, a)) {
@@ -184,7 +183,8 @@ void check_fits(const char* name, const Tensor& weight, const Tensor& input) {
   }
 }
 
-/// -log(sigmoid(x)). Its parts have a corner at 0 where it has none, so it has a rule of its own.
+/// -log(sigmoid(x)). Its parts are not differentiable at 0 although it is, so it has a rule of its
+/// own.
 Tensor negative_log_sigmoid(const Tensor& x) {
   const Tensor values = detach(x);
   return record("binary_cross_entropy_with_logits", log1p(exp(-abs(values))) + relu(-values), {x},
@@ -195,7 +195,7 @@ Tensor negative_log_sigmoid(const Tensor& x) {
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target,
                      const CrossEntropyOptions& options) {
-  const ComposedOp called("cross_entropy");
+  const CalledOp called("cross_entropy");
   check_scores("cross_entropy", logits, options.weight);
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
     fail("cross_entropy: label_smoothing is {}; it must be from 0 to 1", options.label_smoothing);
@@ -209,7 +209,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
                 const NllLossOptions& options) {
-  const ComposedOp called("nll_loss");
+  const CalledOp called("nll_loss");
   check_scores("nll_loss", log_probabilities, options.weight);
   check_classes("nll_loss", log_probabilities, target);
   return to(negative_log_likelihood("nll_loss", log_probabilities, to(target, int64), options, 0),
@@ -217,16 +217,19 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
+  const CalledOp called("mse_loss");
   return loss_of_difference("mse_loss", input, target, reduction,
                             [](Tensor error) { return square(std::move(error)); });
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
+  const CalledOp called("l1_loss");
   return loss_of_difference("l1_loss", input, target, reduction,
                             [](Tensor error) { return abs(std::move(error)); });
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction, double delta) {
+  const CalledOp called("huber_loss");
   if (!(delta > 0)) fail("huber_loss: delta is {}; it must be positive", delta);
   return loss_of_difference("huber_loss", input, target, reduction,
                             [delta](const Tensor& error) { return huber(error, delta); });
@@ -234,7 +237,7 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options) {
-  const ComposedOp called("binary_cross_entropy_with_logits");
+  const CalledOp called("binary_cross_entropy_with_logits");
   constexpr const char* op = "binary_cross_entropy_with_logits";
   check_floating(op, input);
   if (shape_of(input) != shape_of(target)) {

@@ -5,6 +5,7 @@
 #include <spool/ops/nn/normalization.h>
 #include <spool/ops/nn/sliding.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 namespace spool {
 namespace {
@@ -29,7 +30,8 @@ void check_eps(const char* op, double eps) {
   if (!(eps >= 0)) fail("{}: eps is {}, but it must not be negative", op, eps);
 }
 
-/// A parameter or a statistic as the kernels take it: contiguous and no half, or undefined.
+/// A parameter or a statistic as the kernels take it: contiguous and at least float32, or
+/// undefined.
 Tensor packed(const Tensor& x) { return x.defined() ? in_float32(x).contiguous() : x; }
 
 /// The memory of a dense `x` as rows of `columns` elements.
@@ -45,8 +47,8 @@ Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return bias.defined() ? scaled + bias : scaled;
 }
 
-/// The gradients by ops, for a normalisation over `axes`. The engine sums those of the weight and
-/// bias over the axes that they were broadcast along.
+/// The gradients by ops, for a normalisation over `axes`. The backward pass sums those of the
+/// weight and bias over the axes that they were broadcast along.
 Gradients composed_gradients(const Tensor& grad, const Tensor& x, const Tensor& weight,
                              const Dims& axes, double eps) {
   const Tensor centred = x - x.mean(axes, true);
@@ -167,6 +169,7 @@ void check_batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor&
 
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
                   const Tensor& bias, double eps) {
+  const CalledOp called("layer_norm");
   const char* op = "layer_norm";
   check_floating(op, x);
   check_eps(op, eps);
@@ -187,6 +190,7 @@ Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& 
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                   const Tensor& weight, const Tensor& bias, const BatchNormOptions& options) {
+  const CalledOp called("batch_norm");
   check_batch_norm(x, running_mean, running_var, weight, bias, options);
   if (x.numel() == 0) return affine(x.movedim(1, -1), weight, bias).movedim(-1, 1).to(x.dtype());
 

@@ -2,6 +2,7 @@
 #include <spool/ops/nn/pooling.h>
 #include <spool/ops/nn/sliding.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <limits>
 
@@ -28,7 +29,7 @@ Tensor allocate_images(const Plan& plan, const Tensor& like, Pair size, DType dt
                             : allocate(plan.op, shape, dtype, like.device());
 }
 
-/// As the kernel sees them. Contiguous planes are so many images of one channel.
+/// As the kernel sees them. Contiguous planes count as separate images of one channel.
 Tensor as_nhwc(const Plan& plan, const Tensor& images) {
   if (!images.defined()) return {};
   const Shape& size = shape_of(images);
@@ -137,36 +138,44 @@ Tensor adaptive_avg_pool(const char* op, int64_t axes, const Tensor& x, const Sh
 }  // namespace
 
 Tensor max_pool1d(const Tensor& x, const Shape& kernel_size, const MaxPoolOptions& options) {
+  const CalledOp called("max_pool1d");
   return max_pool("max_pool1d", 1, x, kernel_size, options, false).values;
 }
 
 Tensor max_pool2d(const Tensor& x, const Shape& kernel_size, const MaxPoolOptions& options) {
+  const CalledOp called("max_pool2d");
   return max_pool("max_pool2d", 2, x, kernel_size, options, false).values;
 }
 
 ValuesAndIndices max_pool1d_with_indices(const Tensor& x, const Shape& kernel_size,
                                          const MaxPoolOptions& options) {
+  const CalledOp called("max_pool1d_with_indices");
   return max_pool("max_pool1d_with_indices", 1, x, kernel_size, options, true);
 }
 
 ValuesAndIndices max_pool2d_with_indices(const Tensor& x, const Shape& kernel_size,
                                          const MaxPoolOptions& options) {
+  const CalledOp called("max_pool2d_with_indices");
   return max_pool("max_pool2d_with_indices", 2, x, kernel_size, options, true);
 }
 
 Tensor avg_pool1d(const Tensor& x, const Shape& kernel_size, const AvgPoolOptions& options) {
+  const CalledOp called("avg_pool1d");
   return avg_pool("avg_pool1d", 1, x, kernel_size, options);
 }
 
 Tensor avg_pool2d(const Tensor& x, const Shape& kernel_size, const AvgPoolOptions& options) {
+  const CalledOp called("avg_pool2d");
   return avg_pool("avg_pool2d", 2, x, kernel_size, options);
 }
 
 Tensor adaptive_avg_pool1d(const Tensor& x, const Shape& output_size) {
+  const CalledOp called("adaptive_avg_pool1d");
   return adaptive_avg_pool("adaptive_avg_pool1d", 1, x, output_size);
 }
 
 Tensor adaptive_avg_pool2d(const Tensor& x, const Shape& output_size) {
+  const CalledOp called("adaptive_avg_pool2d");
   return adaptive_avg_pool("adaptive_avg_pool2d", 2, x, output_size);
 }
 

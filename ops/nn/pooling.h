@@ -21,8 +21,8 @@ struct MaxPoolOptions {
 /// The largest element of each window, or NaN if it holds one.
 Tensor max_pool1d(const Tensor& x, const Shape& kernel_size, const MaxPoolOptions& options = {});
 Tensor max_pool2d(const Tensor& x, const Shape& kernel_size, const MaxPoolOptions& options = {});
-/// The same with each winner's row-major position in its channel: the first largest element, or the
-/// last NaN. A window that lies wholly in the padding gives -1.
+/// The same with each maximum's row-major position in its channel: the first largest element, or
+/// the last NaN. A window that lies wholly in the padding gives -1.
 ValuesAndIndices max_pool1d_with_indices(const Tensor& x, const Shape& kernel_size,
                                          const MaxPoolOptions& options = {});
 ValuesAndIndices max_pool2d_with_indices(const Tensor& x, const Shape& kernel_size,

@@ -43,14 +43,14 @@ Pair Sliding::window_counts(Pair size, const std::array<kernel::Slide, 2>& slide
   Pair counts{};
   for (size_t axis = 0; axis < 2; ++axis) {
     const kernel::Slide& slide = slides[axis];
-    const int64_t room =
+    const int64_t last_start =
         size[axis] + 2 * slide.padding - extent(slide) + (ceil_mode ? slide.stride - 1 : 0);
-    if (room < 0 || size[axis] == 0) {
+    if (last_start < 0 || size[axis] == 0) {
       fail("{}: a window that spans {} does not fit in an input of {} {} with padding {}", op_,
            extent(slide), axes_ == 1 ? "length" : (axis == 0 ? "height" : "width"), size[axis],
            slide.padding);
     }
-    counts[axis] = room / slide.stride + 1;
+    counts[axis] = last_start / slide.stride + 1;
     // A window that ceil_mode adds must start before the far padding.
     if (ceil_mode && (counts[axis] - 1) * slide.stride >= size[axis] + slide.padding)
       --counts[axis];

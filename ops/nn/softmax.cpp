@@ -5,6 +5,7 @@
 #include <spool/ops/nn/softmax.h>
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 namespace spool {
 
@@ -50,8 +51,14 @@ Tensor normalise(const char* op, const Tensor& x, int64_t dim, bool log) {
 
 }  // namespace
 
-Tensor softmax(const Tensor& x, int64_t dim) { return normalise("softmax", x, dim, false); }
-Tensor log_softmax(const Tensor& x, int64_t dim) { return normalise("log_softmax", x, dim, true); }
+Tensor softmax(const Tensor& x, int64_t dim) {
+  const CalledOp called("softmax");
+  return normalise("softmax", x, dim, false);
+}
+Tensor log_softmax(const Tensor& x, int64_t dim) {
+  const CalledOp called("log_softmax");
+  return normalise("log_softmax", x, dim, true);
+}
 
 Tensor Tensor::softmax(int64_t dim) const { return spool::softmax(*this, dim); }
 Tensor Tensor::log_softmax(int64_t dim) const { return spool::log_softmax(*this, dim); }

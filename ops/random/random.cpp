@@ -7,6 +7,7 @@
 #include <spool/ops/reduce/sorting.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <cmath>
 #include <limits>
@@ -100,7 +101,7 @@ Tensor dropped(const Tensor& x, const Random& draw) {
                 [draw](const Tensor& grad) { return dropped(grad, draw); });
 }
 
-/// It waits for the values, since a draw from bad weights would look like any other.
+/// It waits for the values, since a draw from invalid weights would give no sign of it.
 void check_weights(const Tensor& weights, int64_t needed) {
   const Tensor valid = all(isfinite(weights) & (weights >= 0));
   if (!is_true(valid)) fail("multinomial: a weight is negative, infinite or NaN");
@@ -115,23 +116,27 @@ void check_weights(const Tensor& weights, int64_t needed) {
 }  // namespace
 
 Tensor rand(const Shape& shape, Generator& generator, const TensorOptions& options) {
+  const CalledOp called("rand");
   const DType dtype = options.dtype.value_or(float32);
   return drawn("rand", uniform_draw("rand", dtype, 0, 1), shape, dtype, generator, options);
 }
 
 Tensor randn(const Shape& shape, Generator& generator, const TensorOptions& options) {
+  const CalledOp called("randn");
   const DType dtype = options.dtype.value_or(float32);
   return drawn("randn", normal_draw("randn", dtype, 0, 1), shape, dtype, generator, options);
 }
 
 Tensor normal(double mean, double std, const Shape& shape, Generator& generator,
               const TensorOptions& options) {
+  const CalledOp called("normal");
   const DType dtype = options.dtype.value_or(float32);
   return drawn("normal", normal_draw("normal", dtype, mean, std), shape, dtype, generator, options);
 }
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Generator& generator,
                const TensorOptions& options) {
+  const CalledOp called("randint");
   if (low >= high) fail("randint: no integer lies from {} up to but not including {}", low, high);
   const DType dtype = options.dtype.value_or(int64);
   check_exact("randint", dtype, low, high - 1);
@@ -142,6 +147,7 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, Generator& generat
 }
 
 Tensor randperm(int64_t n, Generator& generator, const TensorOptions& options) {
+  const CalledOp called("randperm");
   if (n < 0) fail("randperm: n is {}; it must be 0 or more", n);
   const DType dtype = options.dtype.value_or(int64);
   if (n > 0) check_exact("randperm", dtype, 0, n - 1);
@@ -174,18 +180,22 @@ Tensor randperm(int64_t n, const TensorOptions& options) {
 }
 
 Tensor rand_like(const Tensor& x, const TensorOptions& options) {
+  const CalledOp called("rand_like");
   return rand(shape_of(x), like(x, options));
 }
 
 Tensor randn_like(const Tensor& x, const TensorOptions& options) {
+  const CalledOp called("randn_like");
   return randn(shape_of(x), like(x, options));
 }
 
 Tensor randint_like(const Tensor& x, int64_t low, int64_t high, const TensorOptions& options) {
+  const CalledOp called("randint_like");
   return randint(low, high, shape_of(x), like(x, options));
 }
 
 Tensor bernoulli(const Tensor& probabilities, Generator& generator) {
+  const CalledOp called("bernoulli");
   check_floating("bernoulli", probabilities);
   const Tensor p = detach(probabilities);
   if (!is_true(all((p >= 0) & (p <= 1)))) {
@@ -196,6 +206,7 @@ Tensor bernoulli(const Tensor& probabilities, Generator& generator) {
 
 Tensor multinomial(const Tensor& weights, int64_t num_samples, Flag replacement,
                    Generator& generator) {
+  const CalledOp called("multinomial");
   check_floating("multinomial", weights);
   if (weights.ndim() < 1 || weights.ndim() > 2 || weights.size(-1) == 0 || num_samples < 1) {
     fail(
@@ -215,26 +226,30 @@ Tensor multinomial(const Tensor& weights, int64_t num_samples, Flag replacement,
     const Tensor bounds = totals / narrow(totals, -1, totals.size(-1) - 1, 1);
     return searchsorted(bounds, rand(shape, generator, options_of(wide)), true);
   }
-  // A race: each position arrives after an exponential time, at a rate that is its weight.
-  const Tensor times = -log1p(-rand(shape_of(wide), generator, options_of(wide)));
-  const Tensor speeds = log(wide) - log(clamp_min(times, 0x1p-54));
-  return topk(speeds, num_samples).indices;
+  // Exponential keys: the k smallest of Exp(1) / weight are a sample without replacement.
+  const Tensor exponentials = -log1p(-rand(shape_of(wide), generator, options_of(wide)));
+  const Tensor keys = log(wide) - log(clamp_min(exponentials, 0x1p-54));
+  return topk(keys, num_samples).indices;
 }
 
 Tensor uniform_(const Tensor& x, double from, double to, Generator& generator) {
+  const CalledOp called("uniform_");
   return overwritten("uniform_", uniform_draw("uniform_", x.dtype(), from, to), x, generator);
 }
 
 Tensor normal_(const Tensor& x, double mean, double std, Generator& generator) {
+  const CalledOp called("normal_");
   return overwritten("normal_", normal_draw("normal_", x.dtype(), mean, std), x, generator);
 }
 
 Tensor bernoulli_(const Tensor& x, double p, Generator& generator) {
+  const CalledOp called("bernoulli_");
   check_probability("bernoulli_", p);
   return overwritten("bernoulli_", {.distribution = Distribution::bernoulli, .a = p}, x, generator);
 }
 
 Tensor dropout(const Tensor& x, double p, Flag training, Generator& generator) {
+  const CalledOp called("dropout");
   check_probability("dropout", p);
   if (!training || p == 0) return x;
   check_floating("dropout", x);

@@ -17,8 +17,8 @@ namespace detail {
 uint64_t take_blocks(Generator& generator, uint64_t count);
 }  // namespace detail
 
-/// A seed and a position in its stream. A copy goes on by itself from the same place. Threads may
-/// draw from one generator at once.
+/// A seed and a position in its stream. A copy continues independently from the same position.
+/// Threads may draw from one generator at once.
 class Generator {
  public:
   explicit Generator(uint64_t seed = 0) : seed_(seed) {}
@@ -31,7 +31,7 @@ class Generator {
   uint64_t initial_seed() const { return seed_; }
   /// A small CPU tensor that can be saved with a checkpoint.
   Tensor get_state() const;
-  /// Goes on from where `get_state` was called.
+  /// Continues from where `get_state` was called.
   void set_state(const Tensor& state);
 
  private:

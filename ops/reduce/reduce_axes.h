@@ -4,6 +4,7 @@
 
 #include <spool/backends/kernels/reduce.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <cstdint>
 
@@ -57,12 +58,16 @@ Tensor product_of_earlier(const Tensor& x, int64_t axis);
 }  // namespace spool::detail
 
 /// Defines the two free functions and the two members of a reduction, from its `name##_over`.
-#define SPOOL_DEFINE_REDUCTION(name)                                             \
-  Tensor name(const Tensor& x) { return name##_over(x, ReducedAxes(x)); }        \
-  Tensor name(const Tensor& x, const Dims& dims, Flag keepdim) {                 \
-    return name##_over(x, ReducedAxes(#name, x, dims, keepdim));                 \
-  }                                                                              \
-  Tensor Tensor::name() const { return name##_over(*this, ReducedAxes(*this)); } \
-  Tensor Tensor::name(const Dims& dims, Flag keepdim) const {                    \
-    return spool::name(*this, dims, keepdim);                                    \
+#define SPOOL_DEFINE_REDUCTION(name)                             \
+  Tensor name(const Tensor& x) {                                 \
+    const CalledOp called(#name);                                \
+    return name##_over(x, ReducedAxes(x));                       \
+  }                                                              \
+  Tensor name(const Tensor& x, const Dims& dims, Flag keepdim) { \
+    const CalledOp called(#name);                                \
+    return name##_over(x, ReducedAxes(#name, x, dims, keepdim)); \
+  }                                                              \
+  Tensor Tensor::name() const { return spool::name(*this); }     \
+  Tensor Tensor::name(const Dims& dims, Flag keepdim) const {    \
+    return spool::name(*this, dims, keepdim);                    \
   }

@@ -1,4 +1,4 @@
-// Sums, products, extremes and tests of truth. The statistics are in statistics.cpp.
+// Sums, products, minima and maxima, all and any. The statistics are in statistics.cpp.
 
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -7,6 +7,7 @@
 #include <spool/ops/reduce/reduce_axes.h>
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/views.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <limits>
 
@@ -171,9 +172,11 @@ SPOOL_DEFINE_REDUCTION(any)
 
 #define SPOOL_DEFINE_OUT(name, prepare)                                                   \
   Tensor name##_out(const Tensor& out, const Tensor& x) {                                 \
+    const CalledOp called(#name "_out");                                                  \
     return write_out(#name "_out", out, name(prepare(out, x)));                           \
   }                                                                                       \
   Tensor name##_out(const Tensor& out, const Tensor& x, const Dims& dims, Flag keepdim) { \
+    const CalledOp called(#name "_out");                                                  \
     return write_out(#name "_out", out, name(prepare(out, x), dims, keepdim));            \
   }
 SPOOL_DEFINE_OUT(sum, widened_for)
@@ -183,13 +186,21 @@ SPOOL_DEFINE_OUT(amin, unchanged_for)
 SPOOL_DEFINE_OUT(argmax, unchanged_for)
 #undef SPOOL_DEFINE_OUT
 
-Tensor max(const Tensor& x) { return extreme("max", Kind::max, x, ReducedAxes(x)); }
-Tensor min(const Tensor& x) { return extreme("min", Kind::min, x, ReducedAxes(x)); }
+Tensor max(const Tensor& x) {
+  const CalledOp called("max");
+  return extreme("max", Kind::max, x, ReducedAxes(x));
+}
+Tensor min(const Tensor& x) {
+  const CalledOp called("min");
+  return extreme("min", Kind::min, x, ReducedAxes(x));
+}
 
 ValuesAndIndices max(const Tensor& x, AnyInteger dim, Flag keepdim) {
+  const CalledOp called("max");
   return extreme_along("max", Kind::argmax, x, dim.value, keepdim);
 }
 ValuesAndIndices min(const Tensor& x, AnyInteger dim, Flag keepdim) {
+  const CalledOp called("min");
   return extreme_along("min", Kind::argmin, x, dim.value, keepdim);
 }
 

@@ -8,7 +8,7 @@
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/shape/views.h>
-#include <spool/runtime/nan_guard.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 
@@ -34,7 +34,7 @@ Tensor drop_last(const Tensor& x, int64_t axis, int64_t count) {
   return narrow(x, axis, 0, std::max<int64_t>(x.size(axis) - count, 0));
 }
 
-/// Solves s[k] = terms[k] + x[k + 1] * s[k + 1] along `axis`, doubling the reach in each step. The
+/// Solves s[k] = terms[k] + x[k + 1] * s[k + 1] along `axis`, doubling the span in each step. The
 /// usual shortcut divides by x, and so fails at 0.
 Tensor discounted_sums(Tensor terms, const Tensor& x, int64_t axis) {
   const int64_t length = x.size(axis);
@@ -56,6 +56,7 @@ Tensor detail::product_of_earlier(const Tensor& x, int64_t axis) {
 }
 
 Tensor cumsum(const Tensor& x, int64_t dim) {
+  const CalledOp called("cumsum");
   const int64_t axis = wrap_axis("cumsum", dim, x.ndim());
   return record(
       "cumsum", scan("cumsum", kernel::Scan::Kind::sum, x, axis), {x}, saved(),
@@ -63,17 +64,18 @@ Tensor cumsum(const Tensor& x, int64_t dim) {
 }
 
 Tensor cumprod(const Tensor& x, int64_t dim) {
+  const CalledOp called("cumprod");
   const int64_t axis = wrap_axis("cumprod", dim, x.ndim());
   return record("cumprod", scan("cumprod", kernel::Scan::Kind::prod, x, axis), {x}, saved(x),
                 [axis](const Tensor& grad, const Tensor& x) {
-                  // A product over a stretch can leave the dtype's range though no result does.
+                  // A partial product can leave the dtype's range though no result does.
                   const Tensor wide = to(x, float64);
                   return product_of_earlier(wide, axis) * discounted_sums(grad, wide, axis);
                 });
 }
 
 Tensor diff(const Tensor& x, int64_t n, int64_t dim) {
-  const ComposedOp called("diff");
+  const CalledOp called("diff");
   const int64_t axis = wrap_axis("diff", dim, x.ndim());
   if (n < 0) fail("diff: n is {}; it counts the differences taken, so it must be 0 or more", n);
   if (n == 0 || x.size(axis) == 0) return clone(x);

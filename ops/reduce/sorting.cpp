@@ -8,6 +8,7 @@
 #include <spool/ops/reduce/sorting.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 
@@ -66,16 +67,19 @@ Tensor comparable(const Scalar& value, const Tensor& sequence) {
 }  // namespace
 
 ValuesAndIndices sort(const Tensor& x, int64_t dim, Flag descending) {
+  const CalledOp called("sort");
   const int64_t axis = wrap_axis("sort", dim, x.ndim());
   return sort_first("sort", x, axis, x.size(axis), descending);
 }
 
 Tensor argsort(const Tensor& x, int64_t dim, Flag descending) {
+  const CalledOp called("argsort");
   const int64_t axis = wrap_axis("argsort", dim, x.ndim());
   return order("argsort", x, axis, x.size(axis), descending, Wants::indices).indices;
 }
 
 ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options) {
+  const CalledOp called("topk");
   const int64_t axis = wrap_axis("topk", options.dim, x.ndim());
   if (k < 0 || k > x.size(axis)) {
     fail("topk: k is {}, but on axis {} of shape {} it must be from 0 to {}", k, axis, shape_of(x),
@@ -85,12 +89,14 @@ ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options) {
 }
 
 Tensor unique(const Tensor& x) {
+  const CalledOp called("unique");
   const Tensor sorted =
       order("unique", flatten(detach(x)), 0, x.numel(), false, Wants::both).values;
   return masked_select(sorted, run_starts(sorted));
 }
 
 UniqueResult unique_all(const Tensor& x) {
+  const CalledOp called("unique_all");
   const auto [sorted, origins] =
       order("unique_all", flatten(detach(x)), 0, x.numel(), false, Wants::both);
   const Tensor starts = run_starts(sorted);
@@ -100,27 +106,29 @@ UniqueResult unique_all(const Tensor& x) {
 }
 
 Tensor searchsorted(const Tensor& sorted_sequence, const Operand& values, Flag right) {
+  const CalledOp called("searchsorted");
   constexpr const char* op = "searchsorted";
-  const Tensor sought =
+  const Tensor queries =
       values.is_tensor() ? values.tensor() : comparable(values.scalar(), sorted_sequence);
   const Shape& rows = shape_of(sorted_sequence);
-  const bool rows_match = !rows.empty() && rows.size() == sought.ndim() &&
-                          std::equal(rows.begin(), rows.end() - 1, shape_of(sought).begin());
+  const bool rows_match = !rows.empty() && rows.size() == queries.ndim() &&
+                          std::equal(rows.begin(), rows.end() - 1, shape_of(queries).begin());
   if (rows.size() != 1 && !rows_match) {
     fail(
         "{}: the sequence has shape {} and the values {}; the sequence must be a vector, or differ "
         "from the values only in its last axis",
-        op, rows, shape_of(sought));
+        op, rows, shape_of(queries));
   }
-  Tensor y = allocate(op, shape_of(sought), int64, sought.device());
+  Tensor y = allocate(op, shape_of(queries), int64, queries.device());
   if (rows.back() == 0) return zero_(y);
-  const DType dtype = promote_types(sorted_sequence.dtype(), sought.dtype());
+  const DType dtype = promote_types(sorted_sequence.dtype(), queries.dtype());
   launch(op, kernel::Search{right}, {y},
-         {contiguous(to(detach(sorted_sequence), dtype)), contiguous(to(detach(sought), dtype))});
+         {contiguous(to(detach(sorted_sequence), dtype)), contiguous(to(detach(queries), dtype))});
   return y;
 }
 
 Tensor bincount(const Tensor& x, const Tensor& weights, int64_t minlength) {
+  const CalledOp called("bincount");
   constexpr const char* op = "bincount";
   if (x.ndim() != 1 || (x.numel() > 0 && (x.is_floating_point() || x.dtype() == bool_))) {
     fail("{}: the input must be a vector of integers, but is {} of shape {}", op, x.dtype(),

@@ -10,7 +10,7 @@
 #include <spool/ops/reduce/sorting.h>
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/shape/views.h>
-#include <spool/runtime/nan_guard.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 #include <cmath>
@@ -92,7 +92,6 @@ Tensor power_norm(const Tensor& x, double p, ReducedAxes axes) {
 }
 
 Tensor norm_over(const Tensor& x, double p, ReducedAxes axes) {
-  const ComposedOp called("norm");
   check_floating("norm", x);
   if (p == 2) return euclidean_norm(x, axes);
   if (p == 1) return sum_over(abs(x), axes);
@@ -128,12 +127,10 @@ Tensor logsumexp_over(const Tensor& x, ReducedAxes axes) {
 }
 
 Tensor nansum_over(const Tensor& x, ReducedAxes axes) {
-  const ComposedOp called("nansum");
   return sum_over(x.is_floating_point() ? where(isnan(x), 0, x) : x, axes);
 }
 
 Tensor nanmean_over(const Tensor& x, ReducedAxes axes) {
-  const ComposedOp called("nanmean");
   check_floating("nanmean", x);
   const Tensor is_number = x == x;  // NOLINT(misc-redundant-expression)
   return to(sum_over(where(is_number, in_float32(x), 0), axes) / sum_over(is_number, axes),
@@ -146,22 +143,35 @@ SPOOL_DEFINE_REDUCTION(logsumexp)
 SPOOL_DEFINE_REDUCTION(nansum)
 SPOOL_DEFINE_REDUCTION(nanmean)
 
-Tensor var(const Tensor& x) { return var_over(x, ReducedAxes(x), 1); }
+Tensor var(const Tensor& x) {
+  const CalledOp called("var");
+  return var_over(x, ReducedAxes(x), 1);
+}
 Tensor var(const Tensor& x, const Dims& dims, const VarianceOptions& options) {
+  const CalledOp called("var");
   return var_over(x, {"var", x, dims, options.keepdim}, options.correction);
 }
 
-Tensor std(const Tensor& x) { return std_over(x, ReducedAxes(x), 1); }
+Tensor std(const Tensor& x) {
+  const CalledOp called("std");
+  return std_over(x, ReducedAxes(x), 1);
+}
 Tensor std(const Tensor& x, const Dims& dims, const VarianceOptions& options) {
+  const CalledOp called("std");
   return std_over(x, {"std", x, dims, options.keepdim}, options.correction);
 }
 
-Tensor norm(const Tensor& x, double p) { return norm_over(x, p, ReducedAxes(x)); }
+Tensor norm(const Tensor& x, double p) {
+  const CalledOp called("norm");
+  return norm_over(x, p, ReducedAxes(x));
+}
 Tensor norm(const Tensor& x, double p, const Dims& dims, Flag keepdim) {
+  const CalledOp called("norm");
   return norm_over(x, p, {"norm", x, dims, keepdim});
 }
 
 ValuesAndIndices median(const Tensor& x, AnyInteger dim, Flag keepdim) {
+  const CalledOp called("median");
   const int64_t axis = wrap_axis("median", dim.value, x.ndim());
   check_not_empty("median", x, {"median", x, axis, true});
   Tensor position = clone(narrow(argsort(x, axis), axis, (x.size(axis) - 1) / 2, 1));
@@ -172,6 +182,7 @@ ValuesAndIndices median(const Tensor& x, AnyInteger dim, Flag keepdim) {
 }
 
 Tensor median(const Tensor& x) {
+  const CalledOp called("median");
   const Tensor y = x.numel() == 0 && x.is_floating_point()
                        ? full({}, std::numeric_limits<double>::quiet_NaN(), options_of(x))
                        : detach(median(flatten(detach(x)), 0).values);

@@ -5,6 +5,7 @@
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 
@@ -173,7 +174,7 @@ Tensor joined(const Join& join) {
 Tensor joined_into(const Tensor& out, const Join& join) {
   check_out(join.op, out, join.shape, join.dtype);
   check_on_one_device(join.op, {out, join.pieces[0]});
-  // The launch point sees one piece at a time, so it cannot tell that one overwrites the next.
+  // Each launch checks one piece only, so it cannot tell that one overwrites the next.
   bool direct = out.dtype() == join.dtype && !overlaps_itself(join.shape, impl_of(out).strides);
   for (const Tensor& piece : join.pieces) {
     direct = direct && !same_storage(out, piece) && !impl_of(piece).storage->is_borrowed();
@@ -350,19 +351,28 @@ Tensor triangle(const char* op, const Tensor& x, int64_t diagonal, bool lower) {
 
 }  // namespace
 
-Tensor cat(TensorList tensors, int64_t dim) { return joined(plan_cat("cat", tensors, dim)); }
+Tensor cat(TensorList tensors, int64_t dim) {
+  const CalledOp called("cat");
+  return joined(plan_cat("cat", tensors, dim));
+}
 
 Tensor cat_out(const Tensor& out, TensorList tensors, int64_t dim) {
+  const CalledOp called("cat_out");
   return joined_into(out, plan_cat("cat_out", tensors, dim));
 }
 
-Tensor stack(TensorList tensors, int64_t dim) { return joined(plan_stack("stack", tensors, dim)); }
+Tensor stack(TensorList tensors, int64_t dim) {
+  const CalledOp called("stack");
+  return joined(plan_stack("stack", tensors, dim));
+}
 
 Tensor stack_out(const Tensor& out, TensorList tensors, int64_t dim) {
+  const CalledOp called("stack_out");
   return joined_into(out, plan_stack("stack_out", tensors, dim));
 }
 
 Tensor repeat(const Tensor& x, const Shape& repeats) {
+  const CalledOp called("repeat");
   if (repeats.size() < x.ndim())
     fail("repeat: the counts {} are too few for shape {}; give one for each axis, or use tile",
          repeats, shape_of(x));
@@ -370,12 +380,14 @@ Tensor repeat(const Tensor& x, const Shape& repeats) {
 }
 
 Tensor tile(const Tensor& x, const Shape& repeats) {
+  const CalledOp called("tile");
   Shape counts = repeats;
   while (counts.size() < x.ndim()) counts.insert(0, 1);
   return repeated("tile", x, counts);
 }
 
 Tensor repeat_interleave(const Tensor& x, int64_t repeats, std::optional<int64_t> dim) {
+  const CalledOp called("repeat_interleave");
   constexpr const char* op = "repeat_interleave";
   if (!dim) return repeat_interleave(flatten(x), repeats, 0);
   check_count(op, repeats);
@@ -389,6 +401,7 @@ Tensor repeat_interleave(const Tensor& x, int64_t repeats, std::optional<int64_t
 }
 
 Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<int64_t> dim) {
+  const CalledOp called("repeat_interleave");
   constexpr const char* op = "repeat_interleave";
   if (!dim) return repeat_interleave(flatten(x), repeats, 0);
   const int64_t axis = wrap_axis(op, *dim, x.ndim());
@@ -414,6 +427,7 @@ Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<i
 }
 
 Tensor flip(const Tensor& x, const Dims& dims) {
+  const CalledOp called("flip");
   const uint64_t flipped = axis_mask("flip", dims, x.ndim());
   Window backward{shape_of(x), impl_of(x).strides};
   for (int64_t axis = 0; axis < x.ndim() && x.numel() > 0; ++axis) {
@@ -427,6 +441,7 @@ Tensor flip(const Tensor& x, const Dims& dims) {
 }
 
 Tensor roll(const Tensor& x, const Shape& shifts, const Dims& dims) {
+  const CalledOp called("roll");
   if (shifts.size() != dims.size())
     fail("roll: the shifts {} and the axes {} differ in number; give a shift for each axis", shifts,
          dims);
@@ -440,10 +455,12 @@ Tensor roll(const Tensor& x, const Shape& shifts, const Dims& dims) {
 }
 
 Tensor roll(const Tensor& x, int64_t shift) {
+  const CalledOp called("roll");
   return reshape(roll(flatten(x), shift, 0), shape_of(x));
 }
 
 Tensor pad(const Tensor& x, const Shape& padding, PadMode mode, const Scalar& value) {
+  const CalledOp called("pad");
   if (padding.size() % 2 != 0 || padding.size() > 2 * x.ndim())
     fail("pad: the counts {} do not fit shape {}; give a pair for each axis, the last axis first",
          padding, shape_of(x));
@@ -452,11 +469,18 @@ Tensor pad(const Tensor& x, const Shape& padding, PadMode mode, const Scalar& va
   return pad_from_itself(x, padding, mode);
 }
 
-Tensor tril(const Tensor& x, int64_t diagonal) { return triangle("tril", x, diagonal, true); }
+Tensor tril(const Tensor& x, int64_t diagonal) {
+  const CalledOp called("tril");
+  return triangle("tril", x, diagonal, true);
+}
 
-Tensor triu(const Tensor& x, int64_t diagonal) { return triangle("triu", x, diagonal, false); }
+Tensor triu(const Tensor& x, int64_t diagonal) {
+  const CalledOp called("triu");
+  return triangle("triu", x, diagonal, false);
+}
 
 Tensor diag(const Tensor& x, int64_t diagonal) {
+  const CalledOp called("diag");
   if (x.ndim() == 2) return clone(spool::diagonal(x, diagonal));
   if (x.ndim() != 1)
     fail("diag: needs a vector or a matrix, but the shape is {}; for batches use diagonal",
@@ -471,12 +495,14 @@ Tensor diag(const Tensor& x, int64_t diagonal) {
 }
 
 Tensor trace(const Tensor& x) {
+  const CalledOp called("trace");
   if (x.ndim() != 2)
     fail("trace: needs a matrix, but the shape is {}; for batches sum a diagonal", shape_of(x));
   return diagonal(x).sum();
 }
 
 std::vector<Tensor> meshgrid(TensorList vectors, MeshgridIndexing indexing) {
+  const CalledOp called("meshgrid");
   check_not_empty("meshgrid", vectors);
   check_on_one_device("meshgrid", vectors);
   const bool swapped = indexing == MeshgridIndexing::xy && vectors.size() > 1;

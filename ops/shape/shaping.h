@@ -32,7 +32,7 @@ Tensor roll(const Tensor& x, const Shape& shifts, const Dims& dims);
 /// The same in row-major order over the whole tensor.
 Tensor roll(const Tensor& x, int64_t shift);
 
-/// What stands before a b c: v v, c b, a a, or b c.
+/// The padding before a b c: v v, c b, a a, or b c.
 enum class PadMode { constant, reflect, replicate, circular };
 /// Widens `x` by pairs of counts, before and after, the last axis first. Negative counts crop.
 Tensor pad(const Tensor& x, const Shape& padding, PadMode mode = PadMode::constant,

@@ -2,6 +2,7 @@
 #include <spool/ops/shape/subview.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 #include <optional>
@@ -198,10 +199,12 @@ std::vector<Tensor> pieces(const char* op, const Tensor& x, const std::vector<in
 }  // namespace
 
 Tensor reshape(const Tensor& x, const Shape& shape) {
+  const CalledOp called("reshape");
   return reshape_named("reshape", x, resolve_shape("reshape", shape, shape_of(x)));
 }
 
 Tensor view(const Tensor& x, const Shape& shape) {
+  const CalledOp called("view");
   Tensor result = try_view("view", x, resolve_shape("view", shape, shape_of(x)));
   if (!result.defined()) {
     fail(
@@ -213,6 +216,7 @@ Tensor view(const Tensor& x, const Shape& shape) {
 }
 
 Tensor flatten(const Tensor& x, int64_t start_dim, int64_t end_dim) {
+  const CalledOp called("flatten");
   Shape shape = x.ndim() == 0 ? Shape(1) : x.shape();
   const int64_t first = wrap_axis("flatten", start_dim, shape.size());
   const int64_t last = wrap_axis("flatten", end_dim, shape.size());
@@ -226,6 +230,7 @@ Tensor flatten(const Tensor& x, int64_t start_dim, int64_t end_dim) {
 }
 
 Tensor unflatten(const Tensor& x, int64_t dim, const Shape& sizes) {
+  const CalledOp called("unflatten");
   int64_t axis = wrap_axis("unflatten", dim, x.ndim());
   Shape shape = x.shape();
   const Shape parts = resolve_shape("unflatten", sizes, shape[axis]);
@@ -234,13 +239,18 @@ Tensor unflatten(const Tensor& x, int64_t dim, const Shape& sizes) {
   return reshape_named("unflatten", x, shape);
 }
 
-Tensor squeeze(const Tensor& x) { return drop_unit_axes(x, ~uint64_t{0}); }
+Tensor squeeze(const Tensor& x) {
+  const CalledOp called("squeeze");
+  return drop_unit_axes(x, ~uint64_t{0});
+}
 
 Tensor squeeze(const Tensor& x, const Dims& dims) {
+  const CalledOp called("squeeze");
   return drop_unit_axes(x, axis_mask("squeeze", dims, x.ndim()));
 }
 
 Tensor unsqueeze(const Tensor& x, int64_t dim) {
+  const CalledOp called("unsqueeze");
   const int64_t axis = wrap_axis("unsqueeze", dim, x.ndim() + 1);
   Window window{shape_of(x), impl_of(x).strides};
   window.strides.insert(axis, axis < x.ndim() ? window.strides[axis] * window.shape[axis] : 1);
@@ -249,6 +259,7 @@ Tensor unsqueeze(const Tensor& x, int64_t dim) {
 }
 
 Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) {
+  const CalledOp called("transpose");
   const int64_t a = wrap_axis("transpose", dim0, x.ndim());
   const int64_t b = wrap_axis("transpose", dim1, x.ndim());
   Tensor view = alias(x);
@@ -260,6 +271,7 @@ Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) {
 }
 
 Tensor t(const Tensor& x) {
+  const CalledOp called("t");
   if (x.ndim() > 2) {
     fail("t: shape {} has more than two axes; use mT(), transpose or permute", x.shape());
   }
@@ -267,11 +279,13 @@ Tensor t(const Tensor& x) {
 }
 
 Tensor mT(const Tensor& x) {
+  const CalledOp called("mT");
   if (x.ndim() < 2) fail("mT: shape {} has fewer than two axes; add one with unsqueeze", x.shape());
   return transpose(x, -2, -1);
 }
 
 Tensor permute(const Tensor& x, const Dims& dims) {
+  const CalledOp called("permute");
   if (dims.size() != x.ndim()) {
     fail("permute: {} names {} axes, but shape {} has {}; name each once", dims, dims.size(),
          x.shape(), x.ndim());
@@ -289,6 +303,7 @@ Tensor permute(const Tensor& x, const Dims& dims) {
 }
 
 Tensor movedim(const Tensor& x, const Dims& source, const Dims& destination) {
+  const CalledOp called("movedim");
   if (source.size() != destination.size()) {
     fail("movedim: source {} and destination {} differ in length; give a place for each axis",
          source, destination);
@@ -309,15 +324,23 @@ Tensor movedim(const Tensor& x, const Dims& source, const Dims& destination) {
   return permute(x, order);
 }
 
-Tensor expand(const Tensor& x, const Shape& shape) { return expand_named("expand", x, shape); }
+Tensor expand(const Tensor& x, const Shape& shape) {
+  const CalledOp called("expand");
+  return expand_named("expand", x, shape);
+}
 
-Tensor expand_as(const Tensor& x, const Tensor& other) { return expand(x, shape_of(other)); }
+Tensor expand_as(const Tensor& x, const Tensor& other) {
+  const CalledOp called("expand_as");
+  return expand(x, shape_of(other));
+}
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
+  const CalledOp called("broadcast_to");
   return expand_named("broadcast_to", x, shape);
 }
 
 Tensor narrow(const Tensor& x, int64_t dim, int64_t start, int64_t length) {
+  const CalledOp called("narrow");
   const int64_t axis = wrap_axis("narrow", dim, x.ndim());
   const int64_t size = shape_of(x)[axis];
   const int64_t first = start < 0 ? start + size : start;
@@ -329,6 +352,7 @@ Tensor narrow(const Tensor& x, int64_t dim, int64_t start, int64_t length) {
 }
 
 Tensor select(const Tensor& x, int64_t dim, int64_t index) {
+  const CalledOp called("select");
   const int64_t axis = wrap_axis("select", dim, x.ndim());
   return subview("select", x,
                  [&](Window& window) { select_in("select", window, axis, index, axis); });
@@ -341,6 +365,7 @@ Tensor detail::reversed(const Tensor& x, int64_t axis) {
 }
 
 Tensor diagonal(const Tensor& x, int64_t offset, int64_t dim1, int64_t dim2) {
+  const CalledOp called("diagonal");
   axis_mask("diagonal", {dim1, dim2}, x.ndim());
   const int64_t down = wrap_axis("diagonal", dim1, x.ndim());
   const int64_t across = wrap_axis("diagonal", dim2, x.ndim());
@@ -363,6 +388,7 @@ Tensor diagonal(const Tensor& x, int64_t offset, int64_t dim1, int64_t dim2) {
 }
 
 Tensor unfold(const Tensor& x, int64_t dim, int64_t size, int64_t step) {
+  const CalledOp called("unfold");
   const int64_t axis = wrap_axis("unfold", dim, x.ndim());
   const int64_t length = shape_of(x)[axis];
   if (size < 0 || size > length || step < 1) {
@@ -379,6 +405,7 @@ Tensor unfold(const Tensor& x, int64_t dim, int64_t size, int64_t step) {
 }
 
 std::vector<Tensor> split(const Tensor& x, int64_t size, int64_t dim) {
+  const CalledOp called("split");
   const int64_t axis = wrap_axis("split", dim, x.ndim());
   const int64_t length = shape_of(x)[axis];
   if (size < 0 || (size == 0 && length != 0)) {
@@ -391,6 +418,7 @@ std::vector<Tensor> split(const Tensor& x, int64_t size, int64_t dim) {
 }
 
 std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, int64_t dim) {
+  const CalledOp called("split");
   const int64_t axis = wrap_axis("split", dim, x.ndim());
   const int64_t length = shape_of(x)[axis];
   int64_t total = 0;
@@ -409,12 +437,14 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<int64_t>& sizes, in
 }
 
 std::vector<Tensor> split(const Tensor& x, std::initializer_list<AnyInteger> sizes, int64_t dim) {
+  const CalledOp called("split");
   std::vector<int64_t> values;
   for (const AnyInteger& size : sizes) values.push_back(size.value);
   return split(x, values, dim);
 }
 
 std::vector<Tensor> chunk(const Tensor& x, int64_t chunks, int64_t dim) {
+  const CalledOp called("chunk");
   const int64_t axis = wrap_axis("chunk", dim, x.ndim());
   if (chunks < 1) fail("chunk: chunks is {}; give 1 or more", chunks);
   const int64_t length = shape_of(x)[axis];
@@ -423,6 +453,7 @@ std::vector<Tensor> chunk(const Tensor& x, int64_t chunks, int64_t dim) {
 }
 
 std::vector<Tensor> unbind(const Tensor& x, int64_t dim) {
+  const CalledOp called("unbind");
   const int64_t axis = wrap_axis("unbind", dim, x.ndim());
   std::vector<Tensor> result;
   for (int64_t i = 0; i < shape_of(x)[axis]; ++i) result.push_back(select(x, axis, i));

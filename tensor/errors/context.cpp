@@ -147,7 +147,7 @@ std::exception_ptr edited(const std::exception_ptr& error, const Edit& edit) noe
 }  // namespace
 
 SPOOL_THREAD_LOCAL const char* called_op = nullptr;
-SPOOL_THREAD_LOCAL bool thread_records_lines = false;
+SPOOL_THREAD_LOCAL int line_recording_scopes = 0;
 const bool all_threads_record_lines = debug_is_requested();
 
 bool debug_is_requested() {
@@ -169,9 +169,18 @@ bool debug_is_requested() {
   return CallStack::capture(__builtin_return_address(0));
 }
 
-std::string describe(const Origin& origin) {
-  const std::string location = origin.stack ? find_user_frame(*origin.stack).location : "";
-  return location.empty() ? origin.op : format_message("{} (called {})", origin.op, location);
+std::string call_sites(std::initializer_list<Origin> origins) {
+  std::string text;
+  bool all_recorded = true;
+  for (const Origin& origin : origins) {
+    all_recorded = all_recorded && origin.stack;
+    const std::string location = origin.stack ? find_user_frame(*origin.stack).location : "";
+    if (!location.empty()) text += format_message("; {} was called {}", origin.op, location);
+  }
+  if (all_recorded) return text;
+  return text +
+         "; to see the line of each op, set SPOOL_DEBUG=1 or run the forward pass inside a "
+         "DetectNan scope";
 }
 
 std::exception_ptr with_origin(const std::exception_ptr& error, const Origin& origin) noexcept {

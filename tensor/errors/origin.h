@@ -6,6 +6,7 @@
 #include <spool/tensor/ref.h>
 
 #include <exception>
+#include <initializer_list>
 #include <string>
 
 namespace spool::detail {
@@ -25,11 +26,11 @@ bool debug_is_requested();
 
 /// What `debug_is_requested` returned at start-up.
 extern const bool all_threads_record_lines;
-/// True inside DetectNan.
-[[gnu::tls_model("initial-exec")]] extern constinit thread_local bool thread_records_lines;
+/// How many DetectNan scopes this thread is in.
+[[gnu::tls_model("initial-exec")]] extern constinit thread_local int line_recording_scopes;
 
 /// Whether each op on this thread captures its call stack.
-inline bool records_lines() { return thread_records_lines || all_threads_record_lines; }
+inline bool records_lines() { return line_recording_scopes != 0 || all_threads_record_lines; }
 
 /// The return addresses of this thread, unresolved. Null if there is no memory for them.
 Ref<CallStack> capture_stack() noexcept;
@@ -43,8 +44,9 @@ inline Origin current_origin(const char* op) {
   return origin;
 }
 
-/// Such as "mul (at main.cpp:12)", or "mul" if no line is known. It reads debug information.
-std::string describe(const Origin& origin);
+/// The end of a message about earlier ops: "; mul was called at main.cpp:12" for each, and how to
+/// record the lines if one is missing. It reads debug information.
+std::string call_sites(std::initializer_list<Origin> origins);
 
 /// A copy of `error` that names the op and line of `origin`. Anything but spool's own errors is
 /// returned as it is.

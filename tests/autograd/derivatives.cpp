@@ -76,10 +76,10 @@ TEST_CASE("a tensor given twice, or captured, counts as separate inputs") {
 
 TEST_CASE("derivatives nest under create_graph, and work under NoGrad") {
   const auto slope = [](const Tensor& x) { return jacobian(cubic, x, {.create_graph = true}); };
-  const auto bend = [](const Tensor& x) { return hessian(cubic, x, {.create_graph = true}); };
+  const auto curvature = [](const Tensor& x) { return hessian(cubic, x, {.create_graph = true}); };
   const NoGrad guard;
   CHECK(values_of(jacobian(slope, point({2, 3}))) == Line{6, 4, 4, 0});
-  CHECK(values_of(jacobian(bend, point({2, 3}))) == Line{0, 2, 2, 0, 2, 0, 0, 0});
+  CHECK(values_of(jacobian(curvature, point({2, 3}))) == Line{0, 2, 2, 0, 2, 0, 0, 0});
   CHECK(!is_grad_enabled());
 }
 
@@ -127,12 +127,13 @@ TEST_CASE("gradcheck says where a wrong rule differs") {
 
 TEST_CASE("gradcheck catches a cut graph, a NaN, and a rule with no second derivative") {
   const Tensor x = point({1, 2}).requires_grad_();
-  const GradcheckOptions quietly = {.raise_exception = false};
-  CHECK(!gradcheck([](const Tensor& v) { return v.detach() * 2; }, x, quietly));
-  CHECK(!gradcheck([&](const Tensor&) { return x * x.detach(); }, x, quietly));
-  CHECK(!gradcheck(cube_with([](const Tensor& g, const Tensor&) { return g * NAN; }), x, quietly));
+  const GradcheckOptions without_throwing = {.raise_exception = false};
+  CHECK(!gradcheck([](const Tensor& v) { return v.detach() * 2; }, x, without_throwing));
+  CHECK(!gradcheck([&](const Tensor&) { return x * x.detach(); }, x, without_throwing));
+  CHECK(!gradcheck(cube_with([](const Tensor& g, const Tensor&) { return g * NAN; }), x,
+                   without_throwing));
   const auto once =
       cube_with([](const Tensor& g, const Tensor& v) { return g * 3 * square(v.detach()); });
-  CHECK(gradcheck(once, x, quietly));
-  CHECK(!gradgradcheck(once, x, quietly));
+  CHECK(gradcheck(once, x, without_throwing));
+  CHECK(!gradgradcheck(once, x, without_throwing));
 }

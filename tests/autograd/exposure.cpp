@@ -1,4 +1,4 @@
-// Saved tensors whose memory the user can reach behind spool's back.
+// Saved tensors whose memory the user can reach without spool seeing it.
 
 #include <doctest/doctest.h>
 #include <spool/spool.h>

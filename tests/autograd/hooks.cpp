@@ -28,7 +28,7 @@ TEST_CASE("hooks can be removed in any order, and the rest keep theirs") {
   CHECK(called == std::vector{1, 4001, 8001});
 }
 
-TEST_CASE("a hook may remove itself as it runs, and another as it dies") {
+TEST_CASE("a hook may remove itself as it runs, and another when it is destroyed") {
   const Tensor x = ones({}, {.requires_grad = true});
   HookHandle once;
   once = x.register_hook([&](const Tensor& grad) {

@@ -1,4 +1,4 @@
-// What DetectNan refuses, whom it names, and what it lets through.
+// What DetectNan refuses, which op it names, and what it lets through.
 
 #include <doctest/doctest.h>
 #include <spool/spool.h>
@@ -23,7 +23,7 @@ TEST_CASE("DetectNan names the op that makes a NaN") {
   const Tensor x = leaf({0, 1});
   const DetectNan guard;
   CHECK_REFUSED(log(x - 1) * 2, "log: made a NaN");
-  CHECK_REFUSED(sqrt_out(with_nan(), -ones({2, 2})), "sqrt: made a NaN");
+  CHECK_REFUSED(sqrt_out(with_nan(), -ones({2, 2})), "sqrt_out: made a NaN");
   CHECK_REFUSED(full({2}, INFINITY).index_add_(0, tensor({0}), full({1}, -INFINITY)),
                 "index_add_: made a NaN");
   CHECK_REFUSED((sqrt(x) * 0).sum().backward(), "the derivative of sqrt made a NaN");
@@ -40,7 +40,7 @@ TEST_CASE("DetectNan names the first op that meets a NaN") {
   CHECK_REFUSED(scatter(x, 0, tensor({{0}}), 5), "scatter: its input holds a NaN");
   CHECK_REFUSED(x.clone().index_add_(0, tensor({1}), ones({1, 2})), "index_add_: its input holds");
   CHECK_REFUSED(embedding(tensor({0}), x), "embedding: its input holds a NaN");
-  CHECK_REFUSED(x.clone().mul_(2), "mul: its input holds a NaN");
+  CHECK_REFUSED(x.clone().mul_(2), "mul_: its input holds a NaN");
   CHECK_REFUSED(w + NAN, "add: its input holds a NaN");
   CHECK_REFUSED(x.sum(), "sum: its input holds a NaN");
   CHECK_REFUSED(x.softmax(1), "softmax: its input holds a NaN");

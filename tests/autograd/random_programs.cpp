@@ -43,8 +43,9 @@ Tensor fitted(const Tensor& x, const Shape& shape) {
 
 class Program {
  public:
-  /// A careful program copies what the tape will save, so backward has no reason to refuse it.
-  Program(uint64_t seed, bool careful) : random_(seed), careful_(careful) {
+  /// With `clones_saved` a program copies what the tape will save, so backward has no reason to
+  /// refuse it.
+  Program(uint64_t seed, bool clones_saved) : random_(seed), clones_saved_(clones_saved) {
     for (const Shape& shape : {Shape{3, 4}, Shape{2, 2, 3}, Shape{4}}) add_leaf(shape);
     for (int64_t steps = random_.integer(4, 24); steps > 0; --steps) {
       const int64_t kind = random_.integer(0, 9);
@@ -208,7 +209,7 @@ class Program {
     variables_.push_back({result, x.block, view(x.positions)});
   }
 
-  Tensor to_save(const Tensor& x) const { return careful_ ? x.clone() : x; }
+  Tensor to_save(const Tensor& x) const { return clones_saved_ ? x.clone() : x; }
 
   void add_op() {
     const size_t i = pick();
@@ -218,7 +219,7 @@ class Program {
       const Tensor b = fitted(any, a.shape());
       if (kind == 0) return a - b;
       if (kind == 1) return to_save(a) * to_save(b);
-      if (kind == 2) return to_save(tanh(a + b));  // the sum lends its buffer
+      if (kind == 2) return to_save(tanh(a + b));  // the sum donates its buffer
       if (kind == 3) return sin(to_save(a) * 2) + b;
       return stack({a, b.expand(a.shape())}).sum(0);
     };
@@ -242,7 +243,7 @@ class Program {
       listing_ += format_message("\nwrite to v{} from v{}: {}", i, j, name);
       write(target, values);
     };
-    switch (random_.integer(shape.empty() || shape[0] == 0 ? 1 : 0, careful_ ? 8 : 9)) {
+    switch (random_.integer(shape.empty() || shape[0] == 0 ? 1 : 0, clones_saved_ ? 8 : 9)) {
       case 0: {
         const Tensor rows = tensor({0, 0}, {.device = test_device()});
         a.index_put_({rows}, b.sum() / 8, true);
@@ -280,7 +281,7 @@ class Program {
   }
 
   Random random_;
-  bool careful_;
+  bool clones_saved_;
   std::vector<Block> blocks_;
   std::vector<Variable> variables_;
   Tensors leaves_;

@@ -85,11 +85,11 @@ TEST_CASE("misuse of the tape is named") {
   CHECK(values(x.grad()) == Floats{4, 8});
 
   Tensor y = x * 1;
-  const Tensor blind = [&] {
+  const Tensor untracked_view = [&] {
     const sp::NoGrad guard;
     return y[0];
   }();
-  CHECK_THROWS_WITH_AS(blind.mul_(2), Contains("NoGrad"), sp::Error);
+  CHECK_THROWS_WITH_AS(untracked_view.mul_(2), Contains("NoGrad"), sp::Error);
 }
 
 TEST_CASE("a pass that fails changes no leaf's gradient") {
