@@ -25,6 +25,7 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/options.cmake)
 include(cmake/gpu_source_hash.cmake)
+include(cmake/exports.cmake)
 
 # In dependency order: a folder includes only from those before it.
 set(SPOOL_FOLDERS tensor backends runtime autograd ops io nn)
@@ -54,6 +55,9 @@ spool_link_dependencies(spool)
 spool_set_warnings(spool)
 spool_tune(spool)
 spool_precompile(spool)
+spool_limit_exports(spool)
+# dlclose must not unmap the code that the pool's threads wait in.
+target_link_options(spool PRIVATE LINKER:-z,nodelete)
 if(SPOOL_SANITIZE OR SPOOL_SANITIZE_THREADS)
   # Optimising instrumented code takes three times as long, and is worth it only in the kernels.
   file(GLOB_RECURSE kernels backends/cpu/*.cpp)
@@ -62,6 +66,9 @@ endif()
 
 include(cmake/debugger.cmake)
 include(cmake/install.cmake)
+if(PROJECT_IS_TOP_LEVEL OR SPOOL_BUILD_TESTS)
+  include(cmake/internals.cmake)
+endif()
 
 if(SPOOL_CUDA)
   add_subdirectory(backends/cuda)

@@ -24,6 +24,7 @@ set_target_properties(spool_distributed PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 spool_set_warnings(spool_distributed)
+spool_limit_exports(spool_distributed)
 
 # An export of its own, so that a program that links only spool::spool needs no MPI.
 install(TARGETS spool_distributed EXPORT spool-distributed-targets)

@@ -28,7 +28,7 @@ while ((${#later[@]} > 1)); do
   fi
 done
 
-python3 tests/docs/check_reference.py "$build"
+python3 -B -m tests.docs.check_reference "$build"
 
 echo "ruff and mypy"
 ruff check --quiet .

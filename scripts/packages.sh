@@ -3,7 +3,8 @@
 
 library_packages=(g++ cmake ninja-build libdnnl-dev libopenblas-openmp-dev libhwy-dev libfmt-dev
   libfast-float-dev nlohmann-json3-dev zlib1g-dev libzip-dev)
-test_packages=(doctest-dev libdlpack-dev libopenmpi-dev openmpi-bin git gdb dataset-fashion-mnist)
+test_packages=(doctest-dev libdlpack-dev libopenmpi-dev openmpi-bin git gdb clang python3
+  dataset-fashion-mnist)
 bench_packages=(libbenchmark-dev libeigen3-dev python3 python3-venv time)
 octave_packages=(octave-dev)
 lint_packages=(clang clang-format clang-tidy libclang-dev llvm-dev libomp-dev "${octave_packages[@]}")

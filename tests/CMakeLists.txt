@@ -7,8 +7,10 @@ file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(spool_test_support STATIC ${support_sources})
 target_include_directories(spool_test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(spool_test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-target_link_libraries(spool_test_support PUBLIC spool::spool doctest::doctest fmt::fmt
-  Threads::Threads ZLIB::ZLIB)
+# The property is read from the program that is being linked.
+target_link_libraries(spool_test_support PUBLIC
+  $<IF:$<BOOL:$<TARGET_PROPERTY:SPOOL_USES_INTERNALS>>,spool_internals,spool::spool>
+  doctest::doctest fmt::fmt Threads::Threads ZLIB::ZLIB)
 spool_set_warnings(spool_test_support)
 # These loops touch every element that the op table checks.
 set_source_files_properties(support/op_table.cpp support/random_call.cpp support/row_data.cpp
@@ -37,6 +39,11 @@ function(spool_add_tests folder)
   add_test(NAME ${folder} COMMAND test_${folder} ${filter})
 endfunction()
 
+# Lets test_<folder> call what libspool does not export. The other programs test the exports too.
+function(spool_use_internals folder)
+  set_target_properties(test_${folder} PROPERTIES SPOOL_USES_INTERNALS ON)
+endfunction()
+
 # Another run of test_<folder>, with a list of settings in its environment. It is skipped on a
 # machine that lacks what they ask for.
 function(spool_add_variant folder variant settings)
@@ -54,3 +61,4 @@ foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+spool_use_internals(errors)

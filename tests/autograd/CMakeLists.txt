@@ -1,4 +1,5 @@
 spool_add_tests(autograd)
+spool_use_internals(autograd)
 spool_add_variant(autograd no_lending SPOOL_BUFFER_LENDING=0 "--test-case-exclude=*2^31*,*deep*")
 spool_add_variant(autograd cuda SPOOL_TEST_DEVICE=cuda "--test-case=random programs*,fault:*"
   "--test-case-exclude=*2^31*,*deep*")

@@ -1,18 +1,18 @@
-"""Fails if docs/reference.md leaves out a public name: check_reference.py BUILD_FOLDER.
+"""Fails if docs/reference.md leaves out a public name.
+
+In the repository's root: python3 -m tests.docs.check_reference BUILD_FOLDER
 
 clang lists what the installed headers declare. A name must stand, as code, in a table row
 or paragraph that also names its class or namespace, there or in the heading above.
 """
 
-import json
 import re
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.package.installed_ast import ROOT, Node, declarations
+
 SCOPES = {"NamespaceDecl", "CXXRecordDecl", "EnumDecl"}
 LEAVES = {
     "ConceptDecl",
@@ -28,22 +28,7 @@ LEAVES = {
 # Every module has `visit`, which the reference says once; iterators are for `for` loops only.
 EXEMPT = re.compile(r"::(visit|operator\b.*|<.*)$|::Iterator::")
 
-Node = dict[str, Any]
 Name = tuple[str, ...]
-
-
-def declarations(build: Path) -> Iterator[Node]:
-    headers = [path.name for path in (ROOT / "include" / "spool").glob("*.h")]
-    headers.append("distributed/distributed.h")
-    command = ["clang++", "-std=c++20", "-fsyntax-only", "-xc++", "-"]
-    command += ["-Xclang", "-ast-dump=json", "-Xclang", "-ast-dump-filter=spool"]
-    command += [f"-I{ROOT / 'include'}", f"-I{build / 'include'}"]
-    source = "".join(f"#include <spool/{header}>\n" for header in headers)
-    dump = subprocess.check_output(command, input=source, text=True)
-    for text in re.findall(r"^\{.*?^\}", dump, re.MULTILINE | re.DOTALL):
-        node = json.loads(text)
-        if node["kind"] == "NamespaceDecl":
-            yield node
 
 
 def names_in(node: Node, scope: Name, members: dict[str, list[str]]) -> Iterator[Name]:

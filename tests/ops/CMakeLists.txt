@@ -1,4 +1,5 @@
 spool_add_tests(ops *)
+spool_use_internals(ops)
 set_source_files_properties(pytorch.cpp PROPERTIES COMPILE_DEFINITIONS
   SPOOL_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures/pytorch.txt.gz")
 foreach(isa avx512 avx2 sse4 portable)

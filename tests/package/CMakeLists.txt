@@ -5,3 +5,13 @@ if(NOT SPOOL_SANITIZE)
     -DCOMPILER=${CMAKE_CXX_COMPILER} -DGENERATOR=${CMAKE_GENERATOR} -DCPACK=${CMAKE_CPACK_COMMAND}
     -P ${CMAKE_CURRENT_SOURCE_DIR}/check.cmake)
 endif()
+
+# The sanitizers add symbols of their own.
+if(BUILD_SHARED_LIBS AND NOT SPOOL_SANITIZE AND NOT SPOOL_SANITIZE_THREADS)
+  if(TARGET spool_distributed)
+    set(distributed $<TARGET_FILE:spool_distributed>)
+  endif()
+  add_test(NAME exports WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND
+    python3 -B -m tests.package.check_exports ${PROJECT_BINARY_DIR} $<TARGET_FILE:spool> ${distributed})
+  set_tests_properties(exports PROPERTIES SKIP_RETURN_CODE 77)
+endif()

@@ -1,4 +1,5 @@
 spool_add_tests(runtime)
+spool_use_internals(runtime)
 spool_add_variant(runtime cuda SPOOL_TEST_DEVICE=cuda "--test-case=on any device*")
 if(COMMAND spool_add_emulated)
   spool_add_emulated(runtime "--test-case=on any device*")

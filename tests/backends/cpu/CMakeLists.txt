@@ -1,4 +1,5 @@
 spool_add_tests(cpu)
+spool_use_internals(cpu)
 # Its OpenMP flag differs from the precompiled header's.
 set_target_properties(test_cpu PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 target_link_libraries(test_cpu PRIVATE OpenMP::OpenMP_CXX)

@@ -1,6 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
 project(consumer CXX)
 
+# Many projects set this, and a fetched spool inherits it.
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
 if(GIT_URL)
   include(FetchContent)
   FetchContent_Declare(spool GIT_REPOSITORY ${GIT_URL} GIT_TAG "${GIT_TAG}")

@@ -28,6 +28,15 @@ int main() {
 
   const std::string bytes = sp::serialize(sp::nn::state_dict(net), sp::FileFormat::npz);
   sp::nn::load_state_dict(net, sp::deserialize(bytes));
+
+  // The library's exceptions are caught by type although this program hides its own symbols.
+  try {
+    static_cast<void>(images.reshape({7}));
+    return EXIT_FAILURE;
+  } catch (const sp::Error&) {
+    std::cout << "caught an Error, ";
+  }
+
   const auto loss = sp::cross_entropy(net(images), labels).item<double>();
   std::cout << "loss " << loss << '\n';
   return loss < 0.1 ? EXIT_SUCCESS : EXIT_FAILURE;
