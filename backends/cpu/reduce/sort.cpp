@@ -46,7 +46,7 @@ struct Item {
 /// Sorts by one digit of `bits` bits at a time, lowest first, and returns the array that ends up
 /// sorted.
 template <int bits, class Word>
-Item<Word>* radix_sort(Item<Word>* items, Item<Word>* spare, int64_t count) {
+Item<Word>* radix_sort(Item<Word>* items, Item<Word>* alternate, int64_t count) {
   constexpr Word digit_mask = (1 << bits) - 1;
   Word differences = 0;
   for (int64_t i = 0; i < count; ++i) differences |= items[i].key ^ items[0].key;
@@ -59,31 +59,31 @@ Item<Word>* radix_sort(Item<Word>* items, Item<Word>* spare, int64_t count) {
     for (Word& place : places) before += std::exchange(place, before);
     for (int64_t i = 0; i < count; ++i) {
       const Item<Word> item = items[i];
-      spare[places[item.key >> shift & digit_mask]++] = item;
+      alternate[places[item.key >> shift & digit_mask]++] = item;
     }
-    std::swap(items, spare);
+    std::swap(items, alternate);
   }
   return items;
 }
 
 /// Returns the array that starts with the `wanted` lowest items, in order.
 template <class Word>
-Item<Word>* sort_items(Item<Word>* items, Item<Word>* spare, int64_t count, int64_t wanted) {
+Item<Word>* sort_items(Item<Word>* items, Item<Word>* alternate, int64_t count, int64_t wanted) {
   if (count <= 16 * int64_t{sizeof(Word)}) {
     // Counting the items below each one has no branch to mispredict.
     for (int64_t i = 0; i < count; ++i) {
       int64_t below = 0;
       for (int64_t j = 0; j < i; ++j) below += items[j].key <= items[i].key;
       for (int64_t j = i + 1; j < count; ++j) below += items[j].key < items[i].key;
-      spare[below] = items[i];
+      alternate[below] = items[i];
     }
-    return spare;
+    return alternate;
   }
   if (wanted <= count / 48) {
     std::partial_sort(items, items + wanted, items + count);
     return items;
   }
-  return count < 4096 ? radix_sort<8>(items, spare, count) : radix_sort<11>(items, spare, count);
+  return count < 4096 ? radix_sort<8>(items, alternate, count) : radix_sort<11>(items, alternate, count);
 }
 
 template <class Word>

@@ -80,21 +80,21 @@ Bits bits_of(const Scalar& value, DType dtype) {
 
 }  // namespace
 
-void run(Job& job, const kernel::Copy& copy, const Operands& operands) {
+void run(OpContext& context, const kernel::Copy& copy, const Operands& operands) {
   const View& out = operands.out();
   const View* in = operands.has_in(0) ? &operands.in() : nullptr;
   const View* views[] = {&out, in};
   const LoopPlan<2> plan(out.shape, views);
   const auto convert_packs = [&]<class To, class From>() {
-    launch_grid(job, CopyKernel<To, From>{{job, plan}, out.as<To>(), in->as<From>()});
+    launch_grid(context, CopyKernel<To, From>{{context, plan}, out.as<To>(), in->as<From>()});
   };
 
   if (in == nullptr || in->dtype == out.dtype) {
     dispatch_size(out.dtype, [&]<class T>() {
-      launch_grid(job, CopyKernel<T, T>{{job, plan},
-                                        out.as<T>(),
-                                        input_or_null<T>(operands, 0),
-                                        bits_of<T>(copy.value, out.dtype)});
+      launch_grid(context, CopyKernel<T, T>{{context, plan},
+                                            out.as<T>(),
+                                            input_or_null<T>(operands, 0),
+                                            bits_of<T>(copy.value, out.dtype)});
     });
   } else if (out.dtype == float32) {
     dispatch(in->dtype, [&]<class T>() { convert_packs.template operator()<float, T>(); });
@@ -103,13 +103,13 @@ void run(Job& job, const kernel::Copy& copy, const Operands& operands) {
   } else if (in->dtype == float32 && out.dtype == bfloat16) {
     convert_packs.operator()<BFloat16, float>();
   } else {
-    launch_grid(job, ConvertKernel{{job, plan}, AnyArray(out), AnyArray(*in)});
+    launch_grid(context, ConvertKernel{{context, plan}, AnyArray(out), AnyArray(*in)});
   }
 }
 
-void run(Job& job, const kernel::Sequence& sequence, const Operands& operands) {
+void run(OpContext& context, const kernel::Sequence& sequence, const Operands& operands) {
   const View& out = operands.out();
-  launch_threads(job, out.numel, SequenceKernel{sequence, AnyArray(out), out.numel});
+  launch_threads(context, out.numel, SequenceKernel{sequence, AnyArray(out), out.numel});
 }
 
 const Registration<kernel::Copy, run> copy_registration;

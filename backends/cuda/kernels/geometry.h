@@ -2,14 +2,14 @@
 
 // How work is laid out over a GPU's threads.
 //
-// Note [Teams]
-// A kernel is a functor that is called either once for each thread index, or once for each team: a
-// group of threads, its lanes, that work along one line of a tensor and may combine their values.
-// Code outside a loop over `team.lanes()` is the same in every lane. On a GPU that loop runs once,
-// for the thread's own lane; the emulation runs it for them all. Teams share barriers, so each must
-// call `combine` and `scan` as often as the others. For that reason the spare teams of the last
-// block run too, with the last index, but have no lanes and no leader; so a kernel writes memory
-// only in a loop over the lanes, or where `team.leads()`.
+// Note [Thread groups]
+// A kernel is a functor that is called once for each thread index, or once for each thread group.
+// The threads of a group, its lanes, work along one line of a tensor and may combine their values.
+// Code outside a loop over `group.lanes()` is the same in every lane. On a GPU that loop runs once,
+// for the thread's own lane; the emulation runs it for them all. The groups of a block share
+// barriers, so all must call `combine` and `scan` equally often. The groups that pad the last block
+// therefore run too, with the last index, but have no lanes and no leader. So a kernel writes
+// memory only in a loop over the lanes, or where `group.is_leader()`.
 
 #include <spool/backends/math/scalar_math.h>
 
@@ -29,51 +29,53 @@ constexpr int power_of_two_for(int64_t value, int limit) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<int64_t>(value, limit))));
 }
 
-/// `count` lines of `length` elements each. Runs of `abreast` lines lie side by side in memory, as
+/// `count` lines of `length` elements each. Runs of `adjacent` lines lie side by side in memory, as
 /// the columns of a matrix do; for rows it is 1.
 struct Lines {
   int64_t count;
   int64_t length;
-  int64_t abreast = 1;
+  int64_t adjacent = 1;
 };
 
-/// How a block is divided into teams. A team's lanes are `spacing` threads apart, so that a warp
+/// How a block is divided into groups. A group's lanes are `spacing` threads apart, so that a warp
 /// reads neighbouring memory whichever way the lines run.
-struct TeamLayout {
+struct GroupLayout {
   int size_bits;
   int spacing_bits;
 
   constexpr int size() const { return 1 << size_bits; }
   constexpr int spacing() const { return 1 << spacing_bits; }
-  constexpr int teams_per_block() const { return block_size >> size_bits; }
+  constexpr int groups_per_block() const { return block_size >> size_bits; }
   constexpr int lane_of(int thread) const { return (thread >> spacing_bits) & (size() - 1); }
-  constexpr int team_of(int thread) const {
+  constexpr int group_of(int thread) const {
     return (thread >> (spacing_bits + size_bits) << spacing_bits) | (thread & (spacing() - 1));
   }
-  /// The thread that has this seat when the block is seated team by team, and lane by lane.
-  constexpr int thread_at(int seat) const {
-    const int team = seat >> size_bits;
-    const int lane = seat & (size() - 1);
-    return ((team >> spacing_bits << size_bits | lane) << spacing_bits) | (team & (spacing() - 1));
+  /// The thread at `rank` when the block's threads are ordered by group and then by lane.
+  constexpr int thread_at(int rank) const {
+    const int group = rank >> size_bits;
+    const int lane = rank & (size() - 1);
+    return ((group >> spacing_bits << size_bits | lane) << spacing_bits) |
+           (group & (spacing() - 1));
   }
   constexpr bool fits_in_warp() const { return spacing() * size() <= warp_size; }
 };
 
-/// A lane wants about this many elements: enough to hide the wait for memory.
-inline constexpr int lane_load = 8;
+/// Enough to hide the latency of memory.
+inline constexpr int elements_per_lane = 8;
 
-constexpr TeamLayout layout_for(const Lines& lines) {
-  // Eight floats fill a memory sector, so few or short columns can spare the threads for lanes.
+constexpr GroupLayout layout_for(const Lines& lines) {
+  // Eight floats fill a memory sector, so with few or short columns the other threads become lanes.
   const bool is_large = lines.count * lines.length > (1 << 20);
-  const int spacing = power_of_two_for(lines.abreast, is_large ? warp_size : 8);
-  const int size = power_of_two_for(divide_up(lines.length, lane_load), block_size / spacing);
+  const int spacing = power_of_two_for(lines.adjacent, is_large ? warp_size : 8);
+  const int size =
+      power_of_two_for(divide_up(lines.length, elements_per_lane), block_size / spacing);
   return {std::countr_zero(static_cast<unsigned>(size)),
           std::countr_zero(static_cast<unsigned>(spacing))};
 }
 
-/// A reduction holds nothing in registers, so where lines are plenty it saves on combining lanes.
-constexpr TeamLayout reduction_layout_for(const Lines& lines, int64_t resident_threads) {
-  TeamLayout layout = layout_for(lines);
+/// A reduction caches nothing in registers, so with many lines it uses fewer lanes to combine.
+constexpr GroupLayout reduction_layout_for(const Lines& lines, int64_t resident_threads) {
+  GroupLayout layout = layout_for(lines);
   while (layout.size() > warp_size && lines.count << layout.size_bits > resident_threads / 2) {
     --layout.size_bits;
   }
@@ -86,13 +88,13 @@ struct Parts {
   int64_t length;
 };
 
-/// Cuts lines that are too few to fill the device, and long enough to repay a second kernel.
-constexpr Parts parts_for(const Lines& lines, TeamLayout layout, int64_t resident_threads) {
+/// Splits lines that are too few to fill the device, and long enough to justify a second kernel.
+constexpr Parts parts_for(const Lines& lines, GroupLayout layout, int64_t resident_threads) {
   const int64_t per_lane = lines.length >> layout.size_bits;
   // These kernels' registers let a device hold only about half of its threads.
   const int64_t room = resident_threads / 2 / (lines.count << layout.size_bits);
-  if (per_lane <= 4 * lane_load || room < 2) return {1, lines.length};
-  const int64_t round = int64_t{lane_load} << layout.size_bits;
+  if (per_lane <= 4 * elements_per_lane || room < 2) return {1, lines.length};
+  const int64_t round = int64_t{elements_per_lane} << layout.size_bits;
   const int64_t length = divide_up(divide_up(lines.length, room), round) * round;
   return {divide_up(lines.length, length), length};
 }

@@ -54,7 +54,7 @@ class Axes {
 template <int N>
 class Indexer {
  public:
-  Indexer(Job& job, const Axes<N>& axes) : inner_count_(std::max(axes.ndim() - 1, 0)) {
+  Indexer(OpContext& context, const Axes<N>& axes) : inner_count_(std::max(axes.ndim() - 1, 0)) {
     if (axes.ndim() > 0) std::copy_n(axes.strides(inner_count_), N, outermost_);
     std::vector<Axis> far(std::max(inner_count_ - near_capacity, 0));
     for (int i = 0; i < inner_count_; ++i) {
@@ -62,7 +62,7 @@ class Indexer {
       axis.size = Divider(axes.size(i));
       std::copy_n(axes.strides(i), N, axis.strides);
     }
-    if (!far.empty()) far_ = job.upload(far.data(), static_cast<int64_t>(far.size()));
+    if (!far.empty()) far_ = context.upload(far.data(), static_cast<int64_t>(far.size()));
   }
 
   SPOOL_DEVICE bool is_linear() const { return inner_count_ == 0; }
@@ -111,7 +111,7 @@ class PackGrid {
     int count;
   };
 
-  PackGrid(Job& job, const LoopPlan<N>& plan) : PackGrid(job, plan, arrange(plan)) {}
+  PackGrid(OpContext& context, const LoopPlan<N>& plan) : PackGrid(context, plan, arrange(plan)) {}
 
   int64_t thread_count() const { return thread_count_; }
   /// From one element of a pack to the next.
@@ -127,8 +127,8 @@ class PackGrid {
   /// a row, so that the cache lines which it fetches from that operand are used whole.
   static constexpr int64_t tile_packs = Width < 4 ? 16 : 8;
 
-  PackGrid(Job& job, const LoopPlan<N>& plan, const Axes<N + 1>& axes)
-      : indexer_(job, axes), thread_count_(axes.count()), row_length_(plan.sizes[0]) {
+  PackGrid(OpContext& context, const LoopPlan<N>& plan, const Axes<N + 1>& axes)
+      : indexer_(context, axes), thread_count_(axes.count()), row_length_(plan.sizes[0]) {
     std::copy_n(plan.strides[0], N, steps_);
   }
 
@@ -173,8 +173,8 @@ class PackGrid {
 
 /// Runs a kernel that has a PackGrid named `grid`.
 template <class Kernel>
-void launch_grid(Job& job, const Kernel& kernel) {
-  launch_threads(job, kernel.grid.thread_count(), kernel);
+void launch_grid(OpContext& context, const Kernel& kernel) {
+  launch_threads(context, kernel.grid.thread_count(), kernel);
 }
 
 /// A contiguous matrix over the elements of `view`.

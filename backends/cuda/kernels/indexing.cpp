@@ -46,7 +46,7 @@ struct ResolveKernel {
 
 /// Checks the indices, which are the inputs from 1 on, and merges them into offsets into `table`.
 /// Axes along which every index is broadcast get size 1.
-View resolve(Job& job, const Operands& operands, const View& table, int64_t ndim,
+View resolve(OpContext& context, const Operands& operands, const View& table, int64_t ndim,
              bool wrap_negative) {
   View offsets = {nullptr, Shape::filled(ndim, 1), Shape::filled(ndim, 0), 1, table.device, int64};
   for (int64_t back = 1; back <= ndim; ++back) {
@@ -59,16 +59,16 @@ View resolve(Job& job, const Operands& operands, const View& table, int64_t ndim
     offsets.strides[ndim - back] = offsets.numel;
     offsets.numel *= size;
   }
-  offsets.data = reinterpret_cast<std::byte*>(job.scratch<int64_t>(offsets.numel));
+  offsets.data = reinterpret_cast<std::byte*>(context.scratch<int64_t>(offsets.numel));
   for (size_t k = 1; k < operands.input_count; ++k) {
     const View* views[] = {&offsets, &operands.in(k)};
     const auto axis = static_cast<int64_t>(k) - 1;
-    launch_grid(job, ResolveKernel{{job, LoopPlan<2>(offsets.shape, views)},
-                                   offsets.as<int64_t>(),
-                                   operands.in(k).as<int64_t>(),
-                                   {table.shape[axis], table.strides[axis], wrap_negative},
-                                   k == 1,
-                                   job.reporter()});
+    launch_grid(context, ResolveKernel{{context, LoopPlan<2>(offsets.shape, views)},
+                                       offsets.as<int64_t>(),
+                                       operands.in(k).as<int64_t>(),
+                                       {table.shape[axis], table.strides[axis], wrap_negative},
+                                       k == 1,
+                                       context.reporter()});
   }
   return offsets;
 }
@@ -230,38 +230,41 @@ struct KeyRange {
   int bits;
 };
 
-platform::Pairs sort_rows(Job& job, const Axes<3>& across, const View& offsets, KeyRange range) {
+platform::Pairs sort_rows(OpContext& context, const Axes<3>& across, const View& offsets,
+                          KeyRange range) {
   const int64_t count = across.count();
-  const platform::Pairs pairs = {job.scratch<uint64_t>(count), job.scratch<int64_t>(count)};
-  const platform::Pairs spare = {job.scratch<uint64_t>(count), job.scratch<int64_t>(count)};
-  launch_threads(job, count, KeyRows{{job, across}, offsets.as<int64_t>(), range.lowest, pairs});
-  return platform::sort_pairs(job, pairs, spare, count, range.bits);
+  const platform::Pairs pairs = {context.scratch<uint64_t>(count), context.scratch<int64_t>(count)};
+  const platform::Pairs spare = {context.scratch<uint64_t>(count), context.scratch<int64_t>(count)};
+  launch_threads(context, count,
+                 KeyRows{{context, across}, offsets.as<int64_t>(), range.lowest, pairs});
+  return platform::sort_pairs(context, pairs, spare, count, range.bits);
 }
 
 }  // namespace
 
-void run(Job& job, const kernel::Gather& gather, const Operands& operands) {
+void run(OpContext& context, const kernel::Gather& gather, const Operands& operands) {
   const View& out = operands.out();
   const View& table = operands.in();
   const bool is_resolved = operands.input_count > 2;
-  const View indices = is_resolved ? resolve(job, operands, table, out.ndim(), gather.wrap_negative)
-                                   : operands.in(1);
+  const View indices = is_resolved
+                           ? resolve(context, operands, table, out.ndim(), gather.wrap_negative)
+                           : operands.in(1);
   dispatch_size(out.dtype, [&]<class T>() {
-    launch_grid(job, GatherKernel<T>{{job, plan_for(out, indices, table)},
-                                     out.as<T>(),
-                                     indices.as<int64_t>(),
-                                     table.as<T>(),
-                                     is_resolved,
-                                     {table.shape[0], table.strides[0], gather.wrap_negative},
-                                     job.reporter()});
+    launch_grid(context, GatherKernel<T>{{context, plan_for(out, indices, table)},
+                                         out.as<T>(),
+                                         indices.as<int64_t>(),
+                                         table.as<T>(),
+                                         is_resolved,
+                                         {table.shape[0], table.strides[0], gather.wrap_negative},
+                                         context.reporter()});
   });
 }
 
-void run(Job& job, const kernel::Scatter& scatter, const Operands& operands) {
+void run(OpContext& context, const kernel::Scatter& scatter, const Operands& operands) {
   const View& table = operands.out();
   const View& values = operands.in();
   if (values.numel == 0) return;
-  const View offsets = resolve(job, operands, table, values.ndim(), scatter.wrap_negative);
+  const View offsets = resolve(context, operands, table, values.ndim(), scatter.wrap_negative);
   const ScatterRows rows(values, offsets, table);
   // There is no atomic add for narrow integers, and one for halves would round at each step.
   const bool needs_order = scatter.accumulate
@@ -269,23 +272,23 @@ void run(Job& job, const kernel::Scatter& scatter, const Operands& operands) {
                                : rows.may_conflict;
   dispatch(table.dtype, [&]<class T>() {
     if (!needs_order) {
-      return launch_grid(job, UnorderedScatter<T>{{job, plan_for(values, offsets, table)},
-                                                  values.as<T>(),
-                                                  offsets.as<int64_t>(),
-                                                  table.as<T>(),
-                                                  scatter.accumulate,
-                                                  job.reporter()});
+      return launch_grid(context, UnorderedScatter<T>{{context, plan_for(values, offsets, table)},
+                                                      values.as<T>(),
+                                                      offsets.as<int64_t>(),
+                                                      table.as<T>(),
+                                                      scatter.accumulate,
+                                                      context.reporter()});
     }
     const KeyRange range(table);
-    launch_threads(job, values.numel,
-                   SortedScatter<T>{{job, rows.within},
+    launch_threads(context, values.numel,
+                   SortedScatter<T>{{context, rows.within},
                                     Divider(rows.within.count()),
-                                    sort_rows(job, rows.across, offsets, range),
+                                    sort_rows(context, rows.across, offsets, range),
                                     rows.across.count(),
                                     values.as<T>(),
                                     table.as<T>() + range.lowest,
                                     scatter.accumulate,
-                                    job.reporter()});
+                                    context.reporter()});
   });
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
-// Two ways for a team to work along a line: holding it, or reducing it with other teams' help.
+// Two ways for a thread group to work on a line: caching it, or reducing it with other groups.
 
 #include <spool/backends/cuda/kernels/elements.h>
-#include <spool/backends/cuda/kernels/teams.h>
+#include <spool/backends/cuda/kernels/thread_groups.h>
 
 #include <cstdint>
 
@@ -48,17 +48,17 @@ SPOOL_DEVICE void walk(Stride stride, const Load& load, const Use& use) {
   }
 }
 
-/// A line that is passed over several times. As much as fits stays in the team's registers, and the
-/// rest is read again.
+/// A line that is passed over several times. As much as fits stays in the group's registers, and
+/// the rest is read again.
 template <class Load>
 class HeldLine {
  public:
-  SPOOL_DEVICE HeldLine(const Team& team, int64_t length, Load load)
-      : team_(team), length_(length), load_(load) {
-    for (const int lane : team.lanes()) {
+  SPOOL_DEVICE HeldLine(const ThreadGroup& group, int64_t length, Load load)
+      : group_(group), length_(length), load_(load) {
+    for (const int lane : group.lanes()) {
       SPOOL_UNROLL
-      for (int j = 0; j < lane_load; ++j) {
-        const int i = lane + j * team.size();
+      for (int j = 0; j < elements_per_lane; ++j) {
+        const int i = lane + j * group.size();
         held_[lane].values[j] = i < length ? load(i) : Value{};
       }
     }
@@ -67,19 +67,19 @@ class HeldLine {
   /// Calls `use(i, value)` for each element.
   template <class Use>
   SPOOL_DEVICE void each(const Use& use) {
-    for (const int lane : team_.lanes()) visit(lane, use);
+    for (const int lane : group_.lanes()) visit(lane, use);
   }
 
   /// Merges `term(value)` over the line.
   template <class T, class Merge, class Term>
   SPOOL_DEVICE T reduce(T identity, Merge merge, const Term& term) {
     PerLane<T> totals;
-    for (const int lane : team_.lanes()) {
+    for (const int lane : group_.lanes()) {
       T total = identity;
       visit(lane, [&](int64_t, const Value& value) { total = merge(total, term(value)); });
       totals[lane] = total;
     }
-    return team_.combine(totals, merge);
+    return group_.combine(totals, merge);
   }
 
   template <class Term>
@@ -90,20 +90,20 @@ class HeldLine {
  private:
   using Value = decltype(std::declval<Load>()(int64_t{0}));
   struct Held {
-    Value values[lane_load];
+    Value values[elements_per_lane];
   };
 
   template <class Use>
   SPOOL_DEVICE void visit(int lane, const Use& use) {
     SPOOL_UNROLL
-    for (int j = 0; j < lane_load; ++j) {
-      const int i = lane + j * team_.size();
+    for (int j = 0; j < elements_per_lane; ++j) {
+      const int i = lane + j * group_.size();
       if (i < length_) use(i, held_[lane].values[j]);
     }
-    walk<2>({lane + lane_load * team_.size(), length_, team_.size()}, load_, use);
+    walk<2>({lane + elements_per_lane * group_.size(), length_, group_.size()}, load_, use);
   }
 
-  Team team_;
+  ThreadGroup group_;
   int64_t length_;
   Load load_;
   PerLane<Held> held_;
@@ -135,15 +135,15 @@ struct ReduceLines {
   State* parts_out;
   const State* parts_in;
 
-  SPOOL_DEVICE void operator()(int64_t index, const Team& team) const {
+  SPOOL_DEVICE void operator()(int64_t index, const ThreadGroup& group) const {
     const Divider::Result place = lines(index);
     const int64_t line = place.remainder;
     const int64_t begin = place.quotient * part_length;
     const int64_t end = begin + part_length < length ? begin + part_length : length;
     const auto merge = [&](const State& a, const State& b) { return reducer.merge(a, b); };
     PerLane<State> states;
-    for (const int lane : team.lanes()) {
-      const Stride stride = {begin + lane, end, team.size()};
+    for (const int lane : group.lanes()) {
+      const Stride stride = {begin + lane, end, group.size()};
       State state{};
       if (parts_in == nullptr) {
         reducer.absorb(state, line, stride);
@@ -154,8 +154,8 @@ struct ReduceLines {
       }
       states[lane] = state;
     }
-    const State total = team.combine(states, merge);
-    if (!team.leads()) return;
+    const State total = group.combine(states, merge);
+    if (!group.is_leader()) return;
     if (parts_out != nullptr) {
       parts_out[index] = total;
     } else {
@@ -167,18 +167,18 @@ struct ReduceLines {
 /// Reduces each line, always in the same order. A Reducer has a `State`, which starts as `State{}`,
 /// and the members `absorb(state, line, stride)`, `merge(a, b)` and `finish(line, state)`.
 template <class Reducer>
-void reduce_lines(Job& job, const Lines& lines, const Reducer& reducer) {
+void reduce_lines(OpContext& context, const Lines& lines, const Reducer& reducer) {
   using Kernel = ReduceLines<Reducer>;
-  const TeamLayout layout = reduction_layout_for(lines, job.resident_threads());
-  const Parts parts = parts_for(lines, layout, job.resident_threads());
-  const int64_t teams = lines.count * parts.count;
-  auto* states = parts.count > 1 ? job.scratch<typename Reducer::State>(teams) : nullptr;
+  const GroupLayout layout = reduction_layout_for(lines, context.resident_threads());
+  const Parts parts = parts_for(lines, layout, context.resident_threads());
+  const int64_t groups = lines.count * parts.count;
+  auto* states = parts.count > 1 ? context.scratch<typename Reducer::State>(groups) : nullptr;
   const Divider count(lines.count);
-  launch_teams(job, teams, layout,
-               Kernel{reducer, count, lines.length, parts.length, states, nullptr});
+  launch_groups(context, groups, layout,
+                Kernel{reducer, count, lines.length, parts.length, states, nullptr});
   if (states == nullptr) return;
-  launch_teams(job, lines.count, layout_for({lines.count, parts.count, lines.count}),
-               Kernel{reducer, count, parts.count, parts.count, nullptr, states});
+  launch_groups(context, lines.count, layout_for({lines.count, parts.count, lines.count}),
+                Kernel{reducer, count, parts.count, parts.count, nullptr, states});
 }
 
 /// The lines along the middle axis of a contiguous [outer, length, inner].

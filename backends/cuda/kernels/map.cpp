@@ -11,7 +11,7 @@
 namespace spool::detail::gpu {
 namespace {
 
-/// Formulas of one or two inputs have kernels of their own, which spares them registers.
+/// Formulas of one or two inputs have kernels of their own, which use fewer registers.
 constexpr int slots_for(int arity) { return arity <= 2 ? 2 : kernel::Map::max_arity; }
 
 struct FormulaTraits {
@@ -44,7 +44,7 @@ SPOOL_DEVICE void apply_formula([[maybe_unused]] Pack<T, Width> (&x)[Slots]) {
   }
 }
 
-/// Finds the formula among those from `Low` up to `High` by halving. nvcc would try them in turn.
+/// Finds the formula among those from `Low` up to `High` by bisection. nvcc would try them in turn.
 template <int Low, int High, class T, int Width, int Slots, class... F>
 SPOOL_DEVICE void evaluate([[maybe_unused]] int id, Pack<T, Width> (&x)[Slots],
                            [[maybe_unused]] formula::List<F...> all) {
@@ -150,52 +150,53 @@ struct MapKernel {
 
 /// Returns false, having done nothing, if `Access` cannot reach some operand.
 template <class Access, int Slots>
-bool try_map(Job& job, const kernel::Map& map, const Operands& operands, bool divides) {
+bool try_map(OpContext& context, const kernel::Map& map, const Operands& operands, bool divides) {
   using T = typename Access::Value;
   const View* views[Slots + 1] = {&operands.out()};
   for (int k = 0; k < Slots; ++k) views[k + 1] = operands.has_in(k) ? &operands.in(k) : nullptr;
   for (const View* view : views) {
     if (view != nullptr && !Access::takes(view->dtype)) return false;
   }
-  MapKernel<Access, Slots> kernel = {{job, LoopPlan<Slots + 1>(operands.out().shape, views)},
+  MapKernel<Access, Slots> kernel = {{context, LoopPlan<Slots + 1>(operands.out().shape, views)},
                                      map.formula,
                                      divides,
-                                     job.reporter(),
+                                     context.reporter(),
                                      AnyArray(operands.out())};
   for (int k = 0; k < Slots; ++k) {
     if (operands.has_in(k)) kernel.in[k] = AnyArray(operands.in(k));
     kernel.constants[k] = map.constants[k].template to<T>();
   }
-  launch_grid(job, kernel);
+  launch_grid(context, kernel);
   return true;
 }
 
 /// Uses the first kind of access that reaches every operand.
 template <class... Accesses>
-void map_with(Job& job, const kernel::Map& map, const Operands& operands) {
+void map_with(OpContext& context, const kernel::Map& map, const Operands& operands) {
   const FormulaTraits traits = traits_of(map.formula, formula::All{});
   static_cast<void>(
-      ((traits.slots == 2 ? try_map<Accesses, 2>(job, map, operands, traits.divides)
-                          : try_map<Accesses, 4>(job, map, operands, traits.divides)) ||
+      ((traits.slots == 2 ? try_map<Accesses, 2>(context, map, operands, traits.divides)
+                          : try_map<Accesses, 4>(context, map, operands, traits.divides)) ||
        ...));
 }
 
 }  // namespace
 
-void run(Job& job, const kernel::Map& map, const Operands& operands) {
+void run(OpContext& context, const kernel::Map& map, const Operands& operands) {
   switch (map.compute) {
     case float32:
       return map_with<Packed<float, float>, Packed<float, Float16, BFloat16>, Converting<float>>(
-          job, map, operands);
+          context, map, operands);
     case float64:
-      return map_with<Packed<double, double>, Converting<double>>(job, map, operands);
+      return map_with<Packed<double, double>, Converting<double>>(context, map, operands);
     case int64:
-      return map_with<Packed<int64_t, int64_t>, Converting<int64_t>>(job, map, operands);
+      return map_with<Packed<int64_t, int64_t>, Converting<int64_t>>(context, map, operands);
     case int32:
       return map_with<Packed<int32_t, int32_t>, Packed<int32_t, int16_t>,
-                      Packed<int32_t, int8_t, uint8_t>, Converting<int32_t>>(job, map, operands);
+                      Packed<int32_t, int8_t, uint8_t>, Converting<int32_t>>(context, map,
+                                                                             operands);
     default:
-      return map_with<Packed<bool, uint8_t>, Converting<bool>>(job, map, operands);
+      return map_with<Packed<bool, uint8_t>, Converting<bool>>(context, map, operands);
   }
 }
 

@@ -75,16 +75,16 @@ template <class S, class T = Widened<S>>
 struct LayerNormForward {
   ForwardOperands<S> o;
 
-  SPOOL_DEVICE void operator()(int64_t row, const Team& team) const {
+  SPOOL_DEVICE void operator()(int64_t row, const ThreadGroup& group) const {
     const int64_t start = row * o.columns;
     const double share = 1 / static_cast<double>(o.columns);
-    HeldLine line(team, o.columns, [&](int64_t i) { return widen(o.x[start + i]); });
+    HeldLine line(group, o.columns, [&](int64_t i) { return widen(o.x[start + i]); });
     const double mean = line.sum([](T x) { return x; }) * share;
     const T rstd = o.rstd_for(line.sum([&](T x) { return (x - mean) * (x - mean); }) * share);
     line.each([&](int64_t i, T x) {
       o.y[start + i] = convert<S>(o.scale_and_shift(static_cast<T>(x - mean) * rstd, i));
     });
-    if (team.leads()) {
+    if (group.is_leader()) {
       o.mean[row] = static_cast<T>(mean);
       o.rstd[row] = rstd;
     }
@@ -95,11 +95,11 @@ template <class S, class T = Widened<S>>
 struct LayerNormBackward {
   BackwardOperands<S> o;
 
-  SPOOL_DEVICE void operator()(int64_t row, const Team& team) const {
+  SPOOL_DEVICE void operator()(int64_t row, const ThreadGroup& group) const {
     const int64_t start = row * o.columns;
     const T mean = o.mean[row];
     const T rstd = o.rstd[row];
-    HeldLine line(team, o.columns, [&](int64_t i) {
+    HeldLine line(group, o.columns, [&](int64_t i) {
       return Flow<T>{widen(o.grad_y[start + i]) * element_or(o.weight, i, 1),
                      (widen(o.x[start + i]) - mean) * rstd};
     });
@@ -130,8 +130,8 @@ struct ParameterGradients {
   SPOOL_DEVICE void absorb(State& state, int64_t column, Stride stride) const {
     const auto load = [&](int64_t row) {
       const int64_t at = row * o.columns + column;
-      const int64_t group = statistics_by_row ? row : column;
-      return Flow<T>{widen(o.grad_y[at]), (widen(o.x[at]) - o.mean[group]) * o.rstd[group]};
+      const int64_t statistic = statistics_by_row ? row : column;
+      return Flow<T>{widen(o.grad_y[at]), (widen(o.x[at]) - o.mean[statistic]) * o.rstd[statistic]};
     };
     walk(stride, load,
          [&](int64_t, Flow<T> flow) { state.add(flow.grad, flow.grad * flow.normalized); });
@@ -256,48 +256,49 @@ constexpr Lines columns_of(int64_t rows, int64_t columns) { return {columns, row
 
 }  // namespace
 
-void run(Job& job, const kernel::LayerNorm& norm, const Operands& operands) {
+void run(OpContext& context, const kernel::LayerNorm& norm, const Operands& operands) {
   dispatch<FloatingTypes>(operands.op, operands.in().dtype, [&]<class S>() {
     if (norm.direction == kernel::Direction::forward) {
       const ForwardOperands<S> o(operands, norm.eps);
-      launch_teams(job, o.rows, layout_for({o.rows, o.columns}), LayerNormForward<S>{o});
+      launch_groups(context, o.rows, layout_for({o.rows, o.columns}), LayerNormForward<S>{o});
       return;
     }
     const BackwardOperands<S> o(operands);
     if (o.grad_x != nullptr) {
-      launch_teams(job, o.rows, layout_for({o.rows, o.columns}), LayerNormBackward<S>{o});
+      launch_groups(context, o.rows, layout_for({o.rows, o.columns}), LayerNormBackward<S>{o});
     }
     if (o.wants_parameters()) {
-      reduce_lines(job, columns_of(o.rows, o.columns), ParameterGradients<S>{o, true, nullptr});
+      reduce_lines(context, columns_of(o.rows, o.columns), ParameterGradients<S>{o, true, nullptr});
     }
   });
 }
 
-void run(Job& job, const kernel::BatchNorm& norm, const Operands& operands) {
+void run(OpContext& context, const kernel::BatchNorm& norm, const Operands& operands) {
   dispatch<FloatingTypes>(operands.op, operands.in().dtype, [&]<class S>() {
     using T = Widened<S>;
     if (norm.direction == kernel::Direction::forward) {
       const ForwardOperands<S> o(operands, norm.eps);
       if (norm.training) {
-        reduce_lines(job, columns_of(o.rows, o.columns),
+        reduce_lines(context, columns_of(o.rows, o.columns),
                      BatchStatistics<S>{o, norm.momentum, output_or_null<T>(operands, 3),
                                         output_or_null<T>(operands, 4)});
       } else {
-        launch_threads(job, o.columns,
+        launch_threads(context, o.columns,
                        RunningStatistics<S>{o, operands.in(3).as<T>(), operands.in(4).as<T>()});
       }
       const MatrixPacks<S> packs(o.rows, o.columns);
-      launch_threads(job, packs.thread_count(), BatchNormForward<S>{o, packs});
+      launch_threads(context, packs.thread_count(), BatchNormForward<S>{o, packs});
       return;
     }
     const BackwardOperands<S> o(operands);
-    auto* means = norm.training && o.grad_x != nullptr ? job.scratch<Flow<T>>(o.columns) : nullptr;
+    auto* means =
+        norm.training && o.grad_x != nullptr ? context.scratch<Flow<T>>(o.columns) : nullptr;
     if (means != nullptr || o.wants_parameters()) {
-      reduce_lines(job, columns_of(o.rows, o.columns), ParameterGradients<S>{o, false, means});
+      reduce_lines(context, columns_of(o.rows, o.columns), ParameterGradients<S>{o, false, means});
     }
     if (o.grad_x != nullptr) {
       const MatrixPacks<S> packs(o.rows, o.columns);
-      launch_threads(job, packs.thread_count(), BatchNormBackward<S>{o, packs, means});
+      launch_threads(context, packs.thread_count(), BatchNormBackward<S>{o, packs, means});
     }
   });
 }

@@ -62,7 +62,7 @@ struct StepKernel {
 
 }  // namespace
 
-void run(Job& job, const kernel::OptimizerStep& step, const Operands& operands) {
+void run(OpContext& context, const kernel::OptimizerStep& step, const Operands& operands) {
   const View& parameter = operands.out();
   dispatch(parameter.dtype, [&]<class T>() {
     if constexpr (!std::is_integral_v<T>) {
@@ -71,7 +71,7 @@ void run(Job& job, const kernel::OptimizerStep& step, const Operands& operands) 
       for (int k = 0; k < state_count(step.method); ++k) {
         kernel.states[k] = operands.out(1 + k).as<Widened<T>>();
       }
-      launch_threads(job, divide_up(parameter.numel, kernel.width), kernel);
+      launch_threads(context, divide_up(parameter.numel, kernel.width), kernel);
     }
   });
 }

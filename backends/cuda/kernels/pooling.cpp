@@ -156,7 +156,7 @@ struct PoolingKernel {
 
 }  // namespace
 
-void run(Job& job, const kernel::Pooling& pooling, const Operands& operands) {
+void run(OpContext& context, const kernel::Pooling& pooling, const Operands& operands) {
   const View& out = operands.out();
   const View& in = operands.in();
   const Shape& x = pooling.backward ? out.shape : in.shape;
@@ -165,7 +165,7 @@ void run(Job& job, const kernel::Pooling& pooling, const Operands& operands) {
   int32_t* positions = pooling.backward && is_max ? operands.in(1).as<int32_t>()
                                                   : output_or_null<int32_t>(operands, 1);
   const auto launch = [&]<class T>() {
-    launch_threads(job, out.numel,
+    launch_threads(context, out.numel,
                    PoolingKernel<T>{{pooling, pooling.height, x[1], y[1]},
                                     {pooling, pooling.width, x[2], y[2]},
                                     Divider(x[3]),

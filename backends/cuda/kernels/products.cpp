@@ -12,12 +12,12 @@
 namespace spool::detail::gpu {
 namespace {
 
-/// Queues another family's kernel as a step of this job.
+/// Queues another family's kernel as a step of this op.
 template <class Kernel>
-void run_step(Job& job, const Kernel& kernel, const View& out,
+void run_step(OpContext& context, const Kernel& kernel, const View& out,
               std::initializer_list<const View*> inputs) {
   const View* outputs[] = {&out};
-  run(job, kernel, {job.op(), outputs, 1, inputs.begin(), inputs.size()});
+  run(context, kernel, {context.op(), outputs, 1, inputs.begin(), inputs.size()});
 }
 
 /// cuBLAS has no product of plain integers.
@@ -45,9 +45,9 @@ struct IntegerMatmul {
 };
 
 /// Convolves fresh copies of the operands, in this dtype and layout. False if cuDNN declines.
-bool convolve_copies(Job& job, ConvolutionCall call, DType dtype, bool channels_last) {
+bool convolve_copies(OpContext& context, ConvolutionCall call, DType dtype, bool channels_last) {
   using Pass = kernel::Convolution::Pass;
-  const Device device = Device::cuda(job.device());
+  const Device device = Device::cuda(context.device());
   View result;
   View result_copy;
   const auto replace = [&](std::byte*& data, const std::array<int, 4>& sizes, Pass writer) {
@@ -58,10 +58,10 @@ bool convolve_copies(Job& job, ConvolutionCall call, DType dtype, bool channels_
     const Shape last = {channels * pixels, 1, channels};
     const Shape first = {channels * pixels, pixels, 1};
     const View original = {data, shape, last, numel, device, call.problem.dtype};
-    data = job.scratch<std::byte>(numel * element_size(dtype));
+    data = context.scratch<std::byte>(numel * element_size(dtype));
     const View copy = {data, shape, channels_last ? last : first, numel, device, dtype};
     const bool is_result = call.problem.pass == writer;
-    if (!is_result || call.accumulate) run_step(job, kernel::Copy{}, copy, {&original});
+    if (!is_result || call.accumulate) run_step(context, kernel::Copy{}, copy, {&original});
     if (!is_result) return;
     result = original;
     result_copy = copy;
@@ -71,27 +71,28 @@ bool convolve_copies(Job& job, ConvolutionCall call, DType dtype, bool channels_
   replace(call.y, call.problem.y, Pass::forward);
   call.problem.dtype = dtype;
   call.problem.channels_last = channels_last;
-  if (!platform::convolve(job, call)) return false;
-  run_step(job, kernel::Copy{}, result, {&result_copy});
+  if (!platform::convolve(context, call)) return false;
+  run_step(context, kernel::Copy{}, result, {&result_copy});
   return true;
 }
 
-void convolve(Job& job, const ConvolutionCall& call) {
+void convolve(OpContext& context, const ConvolutionCall& call) {
   const DType dtype = call.problem.dtype;
-  if (is_aligned(call) ? platform::convolve(job, call) : convolve_copies(job, call, dtype, true)) {
+  if (is_aligned(call) ? platform::convolve(context, call)
+                       : convolve_copies(context, call, dtype, true)) {
     return;
   }
   // cuDNN has the most algorithms for channels-first float32, and takes float64 in no other layout.
-  if (convolve_copies(job, call, compute_type(dtype), false)) return;
-  job.refuse("cuDNN has no algorithm for these shapes; try a smaller batch, or the CPU");
+  if (convolve_copies(context, call, compute_type(dtype), false)) return;
+  context.refuse("cuDNN has no algorithm for these shapes; try a smaller batch, or the CPU");
 }
 
 }  // namespace
 
-void run(Job& job, const kernel::Matmul& product, const Operands& operands) {
+void run(OpContext& context, const kernel::Matmul& product, const Operands& operands) {
   const View out = as_matrix(operands.out(), product.batch * product.m, product.n);
   if (!is_floating_point(out.dtype)) {
-    launch_threads(job, out.numel,
+    launch_threads(context, out.numel,
                    IntegerMatmul{product, Divider(product.n), Divider(product.m), AnyArray(out),
                                  AnyArray(operands.in(0)), AnyArray(operands.in(1)),
                                  operands.has_in(2) ? AnyArray(operands.in(2)) : AnyArray()});
@@ -99,12 +100,12 @@ void run(Job& job, const kernel::Matmul& product, const Operands& operands) {
   }
   if (operands.has_in(2)) {
     const View bias = as_matrix(operands.in(2), 1, product.n);
-    run_step(job, kernel::Copy{}, out, {&bias});
+    run_step(context, kernel::Copy{}, out, {&bias});
   }
-  platform::gemm(job, gemm_call(product, operands));
+  platform::gemm(context, gemm_call(product, operands));
 }
 
-void run(Job& job, const kernel::Convolution& convolution, const Operands& operands) {
+void run(OpContext& context, const kernel::Convolution& convolution, const Operands& operands) {
   using Pass = kernel::Convolution::Pass;
   const ConvolutionViews views = convolution_views(convolution.pass, operands);
 
@@ -112,19 +113,19 @@ void run(Job& job, const kernel::Convolution& convolution, const Operands& opera
   const int64_t images = views.x.shape[0];
   const int64_t piece = INT32_MAX / (std::max(views.x.numel, views.y.numel) / images);
   if (piece == 0 || views.weight.numel > INT32_MAX) {
-    job.refuse("on a GPU, the weight and each image must have fewer than 2^31 elements");
+    context.refuse("on a GPU, the weight and each image must have fewer than 2^31 elements");
   }
   for (int64_t first = 0; first < images; first += piece) {
-    convolve(job, convolution_call(convolution, views, first, std::min(piece, images - first)));
+    convolve(context, convolution_call(convolution, views, first, std::min(piece, images - first)));
   }
 
   const int64_t channels = views.y.shape[1];
   const View pixels = as_matrix(views.y, views.y.numel / channels, channels);
   if (convolution.pass == Pass::forward && operands.has_in(2)) {
-    run_step(job, kernel::Map{formula::id<formula::Add>, compute_type(pixels.dtype)}, pixels,
+    run_step(context, kernel::Map{formula::id<formula::Add>, compute_type(pixels.dtype)}, pixels,
              {&pixels, &operands.in(2)});
   } else if (convolution.pass == Pass::backward_weight && operands.has_out(1)) {
-    run_step(job, kernel::Reduce{}, operands.out(1), {&pixels});
+    run_step(context, kernel::Reduce{}, operands.out(1), {&pixels});
   }
 }
 

@@ -23,7 +23,7 @@ struct RandomKernel {
     const int64_t first = thread * per_block;
     const int count = numel - first < per_block ? static_cast<int>(numel - first) : per_block;
     Pack<T, width> pack{};
-    // With the distribution known inside the loop, neighbours share the work that they can.
+    // With the distribution known inside the loop, neighbouring elements share subexpressions.
     const auto fill = [&](Distribution distribution) {
       kernel::Random known = draw;
       known.distribution = distribution;
@@ -59,12 +59,12 @@ struct RandomKernel {
 
 }  // namespace
 
-void run(Job& job, const kernel::Random& draw, const Operands& operands) {
+void run(OpContext& context, const kernel::Random& draw, const Operands& operands) {
   const View& out = operands.out();
   const int per_block = philox::elements_per_block(draw.distribution, out.dtype == float64);
   dispatch(out.dtype, [&]<class T>() {
     launch_threads(
-        job, divide_up(out.numel, per_block),
+        context, divide_up(out.numel, per_block),
         RandomKernel<T>{draw, per_block, out.numel, out.as<T>(), input_or_null<T>(operands, 0)});
   });
 }

@@ -18,7 +18,7 @@ struct ReducedLines {
   Indexer<1> along;
   Lines lines;
 
-  static ReducedLines of(Job& job, const View& in, const View& out, bool row_major) {
+  static ReducedLines of(OpContext& context, const View& in, const View& out, bool row_major) {
     using Order = LoopPlan<2>::Order;
     const View* views[] = {&in, &out};
     const LoopPlan<2> by_memory(in.shape, views);
@@ -33,8 +33,8 @@ struct ReducedLines {
       const int64_t* strides = ordered.strides[axis];
       if (strides[1] == 0) reduced.push(ordered.sizes[axis], {strides[0]});
     }
-    const int64_t abreast = by_memory.strides[0][1] != 0 ? by_memory.sizes[0] : 1;
-    return {{job, kept}, {job, reduced}, {kept.count(), reduced.count(), abreast}};
+    const int64_t adjacent = by_memory.strides[0][1] != 0 ? by_memory.sizes[0] : 1;
+    return {{context, kept}, {context, reduced}, {kept.count(), reduced.count(), adjacent}};
   }
 };
 
@@ -56,7 +56,7 @@ struct StridedReducer {
     const auto add = fold.adder(state, first, start[1]);
     if (source.along.is_linear()) {
       const int64_t step = source.along.stride(0);
-      walk<lane_load>(
+      walk<elements_per_lane>(
           stride, [&](int64_t i) { return first[i * step]; }, add);
     } else {
       walk<2>(
@@ -100,8 +100,8 @@ struct TotalFold {
   }
 };
 
-/// Sums the distances from a centre, and their squares. For deviations the first element is centre
-/// enough, since double has digits to spare; a float64 input has none, and is given its means.
+/// Sums the distances from a centre, and their squares. For deviations the centre is the first
+/// element, as double absorbs the cancellation. For a float64 input it cannot, so it is the mean.
 struct SquaresFold {
   using State = SumPair;
   Scaling scaling;
@@ -160,15 +160,16 @@ struct ExtremeFold {
 };
 
 template <class T>
-void reduce_typed(Job& job, const kernel::Reduce& reduce, const View& in, const View& out) {
+void reduce_typed(OpContext& context, const kernel::Reduce& reduce, const View& in,
+                  const View& out) {
   using W = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
   using Sum = TotalFold<W, Plus, 0>;
   const ReduceKind kind = reduce.kind;
   const bool wants_position = kind == ReduceKind::argmax || kind == ReduceKind::argmin;
-  const ReducedLines source = ReducedLines::of(job, in, out, wants_position);
+  const ReducedLines source = ReducedLines::of(context, in, out, wants_position);
   const Scaling scaling = {reduce.divisor, reduce.root};
   const auto apply = [&]<class Fold>(const Fold& fold) {
-    reduce_lines(job, source.lines,
+    reduce_lines(context, source.lines,
                  StridedReducer<T, Fold>{source, in.as<T>(), AnyArray(out), fold});
   };
 
@@ -191,11 +192,11 @@ void reduce_typed(Job& job, const kernel::Reduce& reduce, const View& in, const 
 
 }  // namespace
 
-void run(Job& job, const kernel::Reduce& reduce, const Operands& operands) {
+void run(OpContext& context, const kernel::Reduce& reduce, const Operands& operands) {
   const View& in = operands.in();
   dispatch(in.dtype, [&]<class T>() {
     using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
-    reduce_typed<Stored>(job, reduce, in, operands.out());
+    reduce_typed<Stored>(context, reduce, in, operands.out());
   });
 }
 

@@ -24,7 +24,7 @@ struct ScanKernel {
   W* totals;
   bool only_totals;
 
-  SPOOL_DEVICE void operator()(int64_t index, const Team& team) const {
+  SPOOL_DEVICE void operator()(int64_t index, const ThreadGroup& group) const {
     const auto merge = [&](W a, W b) { return multiplies ? Times{}(a, b) : Plus{}(a, b); };
     const W identity = multiplies ? 1 : 0;
     const Divider::Result place = lines(index);
@@ -34,25 +34,25 @@ struct ScanKernel {
     PerLane<W> shares;
     W carry = identity;
     if (totals != nullptr && !only_totals) {
-      for (const int lane : team.lanes()) {
+      for (const int lane : group.lanes()) {
         shares[lane] = identity;
         walk(
-            {lane, place.quotient, team.size()},
+            {lane, place.quotient, group.size()},
             [&](int64_t part) { return totals[part * lines.divisor() + place.remainder]; },
             [&](int64_t, W total) { shares[lane] = merge(shares[lane], total); });
       }
-      carry = team.combine(shares, merge);
+      carry = group.combine(shares, merge);
     }
 
-    // A short last part goes round as often as the rest, to meet the same barriers.
-    for (int64_t tile = begin; tile < begin + part_length; tile += scan_width * team.size()) {
+    // A short last part iterates as often as the others, to reach the same barriers.
+    for (int64_t tile = begin; tile < begin + part_length; tile += scan_width * group.size()) {
       const auto position = [&](int lane) { return tile + lane * scan_width; };
       const auto offset = [&](int lane) { return start + position(lane) * axis.step(); };
       const auto count = [&](int lane) {
         return pack_count<scan_width>(axis.length() - position(lane));
       };
       PerLane<Pack<T, scan_width>> packs;
-      for (const int lane : team.lanes()) {
+      for (const int lane : group.lanes()) {
         shares[lane] = identity;
         if (count(lane) == 0) continue;
         packs[lane] = load_pack<scan_width>(in + offset(lane), axis.step(), count(lane));
@@ -61,8 +61,8 @@ struct ScanKernel {
           if (i < count(lane)) shares[lane] = merge(shares[lane], convert<W>(packs[lane][i]));
         }
       }
-      const W total = team.scan(shares, identity, merge);
-      for (const int lane : team.lanes()) {
+      const W total = group.scan(shares, identity, merge);
+      for (const int lane : group.lanes()) {
         if (only_totals || count(lane) == 0) continue;
         Pack<W, scan_width> running;
         W value = merge(carry, shares[lane]);
@@ -74,22 +74,23 @@ struct ScanKernel {
       }
       carry = merge(carry, total);
     }
-    if (only_totals && team.leads()) totals[index] = carry;
+    if (only_totals && group.is_leader()) totals[index] = carry;
   }
 };
 
 template <class W, class T, class Sink>
-void scan_lines(Job& job, const MiddleAxis& axis, bool multiplies, const T* in, const Sink& sink) {
+void scan_lines(OpContext& context, const MiddleAxis& axis, bool multiplies, const T* in,
+                const Sink& sink) {
   const Lines& lines = axis.lines();
-  const TeamLayout layout = layout_for(lines);
-  const Parts parts = parts_for(lines, layout, job.resident_threads());
-  const int64_t teams = lines.count * parts.count;
-  W* totals = parts.count > 1 ? job.scratch<W>(teams) : nullptr;
+  const GroupLayout layout = layout_for(lines);
+  const Parts parts = parts_for(lines, layout, context.resident_threads());
+  const int64_t groups = lines.count * parts.count;
+  W* totals = parts.count > 1 ? context.scratch<W>(groups) : nullptr;
   ScanKernel<T, W, Sink> kernel = {
       axis, Divider(lines.count), parts.length, multiplies, in, sink, totals, true};
-  if (totals != nullptr) launch_teams(job, teams, layout, kernel);
+  if (totals != nullptr) launch_groups(context, groups, layout, kernel);
   kernel.only_totals = false;
-  launch_teams(job, teams, layout, kernel);
+  launch_groups(context, groups, layout, kernel);
 }
 
 template <class T>
@@ -127,7 +128,7 @@ struct StoreChosen {
 
 }  // namespace
 
-void run(Job& job, const kernel::Scan& scan, const Operands& operands) {
+void run(OpContext& context, const kernel::Scan& scan, const Operands& operands) {
   const View& in = operands.in();
   int64_t inner = 1;
   for (int64_t axis = scan.axis + 1; axis < in.ndim(); ++axis) inner *= in.shape[axis];
@@ -136,17 +137,17 @@ void run(Job& job, const kernel::Scan& scan, const Operands& operands) {
   dispatch(in.dtype, [&]<class T>() {
     if constexpr (dtype_of<T> >= int64) {
       scan_lines<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(
-          job, axis, scan.kind == kernel::Scan::Kind::prod, in.as<const T>(),
+          context, axis, scan.kind == kernel::Scan::Kind::prod, in.as<const T>(),
           StoreRunning<T>{operands.out().as<T>()});
     }
   });
 }
 
-void run(Job& job, const kernel::Compact& /*compact*/, const Operands& operands) {
+void run(OpContext& context, const kernel::Compact& /*compact*/, const Operands& operands) {
   const View& mask = operands.in();
   const View& out = operands.out();
   dispatch_size(out.dtype, [&]<class T>() {
-    scan_lines<int64_t>(job, MiddleAxis(1, mask.numel, 1), false, mask.as<const uint8_t>(),
+    scan_lines<int64_t>(context, MiddleAxis(1, mask.numel, 1), false, mask.as<const uint8_t>(),
                         StoreChosen<T>{out.as<T>(), input_or_null<T>(operands, 1), out.numel});
   });
 }

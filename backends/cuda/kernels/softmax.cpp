@@ -1,4 +1,4 @@
-// kernel::Softmax and kernel::CrossEntropy: a team for each line. Lines are stored as S and
+// kernel::Softmax and kernel::CrossEntropy: a group for each line. Lines are stored as S and
 // computed as T.
 
 #include <spool/backends/cuda/kernels/lines.h>
@@ -31,9 +31,9 @@ struct SoftmaxForward {
   S* out;
   const S* in;
 
-  SPOOL_DEVICE void operator()(int64_t index, const Team& team) const {
+  SPOOL_DEVICE void operator()(int64_t index, const ThreadGroup& group) const {
     const int64_t start = axis.start_of(index);
-    HeldLine line(team, axis.length(),
+    HeldLine line(group, axis.length(),
                   [&](int64_t i) { return widen(in[start + i * axis.step()]); });
     const Exponentials<T> all = exponentials_of<T>(line);
     const T scale = log ? std::log(all.sum) : 1 / all.sum;
@@ -57,10 +57,10 @@ struct SoftmaxBackward {
   const S* grad;
   const S* y;
 
-  SPOOL_DEVICE void operator()(int64_t index, const Team& team) const {
+  SPOOL_DEVICE void operator()(int64_t index, const ThreadGroup& group) const {
     const int64_t start = axis.start_of(index);
     const auto at = [&](int64_t i) { return start + i * axis.step(); };
-    HeldLine line(team, axis.length(), [&](int64_t i) {
+    HeldLine line(group, axis.length(), [&](int64_t i) {
       return Element{widen(grad[at(i)]), widen(y[at(i)])};
     });
     auto sum = static_cast<T>(line.sum([&](Element e) { return log ? e.grad : e.grad * e.y; }));
@@ -88,17 +88,17 @@ struct CrossEntropyRows {
   int64_t grad_step = 0;
   const T* count = nullptr;
 
-  SPOOL_DEVICE void operator()(int64_t row, const Team& team) const {
+  SPOOL_DEVICE void operator()(int64_t row, const ThreadGroup& group) const {
     const S* x = logits + row * classes;
     const int64_t target = targets[row];
     const bool counts = target != ignore_index && target >= 0 && target < classes;
-    HeldLine line(team, classes, [&](int64_t i) { return widen(x[i]); });
+    HeldLine line(group, classes, [&](int64_t i) { return widen(x[i]); });
     const Exponentials<T> all = exponentials_of<T>(line);
-    if (!counts && target != ignore_index && team.leads()) {
+    if (!counts && target != ignore_index && group.is_leader()) {
       report(reporter, Fault::Kind::target, target, classes);
     }
     if (grad == nullptr) {
-      if (team.leads())
+      if (group.is_leader())
         losses[row] = counts ? std::log(all.sum) - (widen(x[target]) - all.largest) : 0;
       return;
     }
@@ -140,22 +140,23 @@ struct LossTotal {
 
 }  // namespace
 
-void run(Job& job, const kernel::Softmax& softmax, const Operands& operands) {
+void run(OpContext& context, const kernel::Softmax& softmax, const Operands& operands) {
   const MiddleAxis axis(softmax.outer, softmax.length, softmax.inner);
-  const TeamLayout layout = layout_for(axis.lines());
+  const GroupLayout layout = layout_for(axis.lines());
   dispatch<FloatingTypes>(operands.op, operands.out().dtype, [&]<class S>() {
     S* out = operands.out().as<S>();
     const S* in = operands.in().as<S>();
     if (softmax.pass == kernel::Softmax::Pass::forward) {
-      launch_teams(job, axis.lines().count, layout, SoftmaxForward<S>{axis, softmax.log, out, in});
+      launch_groups(context, axis.lines().count, layout,
+                    SoftmaxForward<S>{axis, softmax.log, out, in});
     } else {
-      launch_teams(job, axis.lines().count, layout,
-                   SoftmaxBackward<S>{axis, softmax.log, out, in, operands.in(1).as<S>()});
+      launch_groups(context, axis.lines().count, layout,
+                    SoftmaxBackward<S>{axis, softmax.log, out, in, operands.in(1).as<S>()});
     }
   });
 }
 
-void run(Job& job, const kernel::CrossEntropy& entropy, const Operands& operands) {
+void run(OpContext& context, const kernel::CrossEntropy& entropy, const Operands& operands) {
   using Reduction = kernel::CrossEntropy::Reduction;
   const View& logits = operands.in();
   const Lines rows = {logits.shape[0], logits.shape[1]};
@@ -166,19 +167,19 @@ void run(Job& job, const kernel::CrossEntropy& entropy, const Operands& operands
   dispatch<FloatingTypes>(operands.op, logits.dtype, [&]<class S>() {
     using T = Widened<S>;
     CrossEntropyRows<S> kernel = {rows.length, entropy.ignore_index, logits.as<S>(), targets,
-                                  job.reporter()};
+                                  context.reporter()};
     if (is_forward) {
-      kernel.losses = reduces ? job.scratch<T>(rows.count) : operands.out().as<T>();
+      kernel.losses = reduces ? context.scratch<T>(rows.count) : operands.out().as<T>();
     } else {
       kernel.grad_logits = operands.out().as<S>();
       kernel.grad = operands.in(2).as<T>();
       kernel.grad_step = reduces ? 0 : 1;
       kernel.count = is_mean ? operands.in(3).as<T>() : nullptr;
     }
-    launch_teams(job, rows.count, layout_for(rows), kernel);
+    launch_groups(context, rows.count, layout_for(rows), kernel);
     if (is_forward && reduces) {
       reduce_lines(
-          job, {1, rows.count},
+          context, {1, rows.count},
           LossTotal<T>{kernel.losses, targets, entropy.ignore_index, operands.out().as<T>(),
                        is_mean ? operands.out(1).as<T>() : nullptr});
     }

@@ -138,7 +138,7 @@ struct SearchKernel {
 
 }  // namespace
 
-void run(Job& job, const kernel::Sort& sort, const Operands& operands) {
+void run(OpContext& context, const kernel::Sort& sort, const Operands& operands) {
   const View& in = operands.in();
   const int64_t count = in.numel;
   const int64_t length = in.shape.back();
@@ -146,30 +146,31 @@ void run(Job& job, const kernel::Sort& sort, const Operands& operands) {
                            operands.out().as<int64_t>(),
                            operands.has_out(1) ? AnyArray(operands.out(1)) : AnyArray()};
   if (length <= RankKernel::longest_row) {
-    launch_threads(job, count, RankKernel{rows});
+    launch_threads(context, count, RankKernel{rows});
     return;
   }
 
-  const platform::Pairs first = {job.scratch<uint64_t>(count), job.scratch<int64_t>(count)};
-  const platform::Pairs second = {job.scratch<uint64_t>(count), job.scratch<int64_t>(count)};
+  const platform::Pairs first = {context.scratch<uint64_t>(count), context.scratch<int64_t>(count)};
+  const platform::Pairs second = {context.scratch<uint64_t>(count),
+                                  context.scratch<int64_t>(count)};
   const int key_bits = rows.keys.bits();
   const auto row_bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(count / length - 1)));
-  launch_threads(job, count, MakePairs{rows, first, key_bits});
+  launch_threads(context, count, MakePairs{rows, first, key_bits});
   platform::Pairs sorted =
-      platform::sort_pairs(job, first, second, count, std::min(key_bits + row_bits, 64));
+      platform::sort_pairs(context, first, second, count, std::min(key_bits + row_bits, 64));
   if (key_bits + row_bits > 64) {
-    launch_threads(job, count, KeyByRow{rows.length, sorted});
-    const platform::Pairs spare = sorted.keys == first.keys ? second : first;
-    sorted = platform::sort_pairs(job, sorted, spare, count, row_bits);
+    launch_threads(context, count, KeyByRow{rows.length, sorted});
+    const platform::Pairs alternate = sorted.keys == first.keys ? second : first;
+    sorted = platform::sort_pairs(context, sorted, alternate, count, row_bits);
   }
-  launch_threads(job, count, PlacePairs{rows, sorted.values});
+  launch_threads(context, count, PlacePairs{rows, sorted.values});
 }
 
-void run(Job& job, const kernel::Search& search, const Operands& operands) {
+void run(OpContext& context, const kernel::Search& search, const Operands& operands) {
   const View& rows = operands.in(0);
   const View& values = operands.in(1);
   const int64_t per_row = rows.ndim() == 1 ? values.numel : values.shape.back();
-  launch_threads(job, values.numel,
+  launch_threads(context, values.numel,
                  SearchKernel{Keys(rows), Keys(values), operands.out().as<int64_t>(),
                               rows.shape.back(), Divider(per_row), search.right});
 }

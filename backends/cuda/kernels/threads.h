@@ -3,7 +3,7 @@
 // What every kernel asks of CUDA. The header chosen below defines:
 //
 //   SPOOL_DEVICE, SPOOL_UNROLL, SPOOL_ROLLED    marks for kernel code
-//   launch_threads(job, count, kernel)          calls kernel(index)
+//   launch_threads(context, count, kernel)      calls kernel(index)
 //   compare_and_swap, atomic_add
 
 #ifdef __CUDACC__
@@ -17,15 +17,15 @@ namespace spool::detail::gpu {
 /// Records a fault for the next wait to throw, unless one is waiting already.
 SPOOL_DEVICE void report(const Reporter& reporter, Fault::Kind kind, int64_t value = 0,
                          int64_t size = 0) {
-  reporter.flags->last_failed_job = reporter.job;
+  reporter.flags->last_failed_op = reporter.op_number;
   if (compare_and_swap(&reporter.flags->claimed, 0U, 1U) == 0) {
     *reporter.fault = {kind, reporter.op, value, size};
   }
 }
 
-/// Whether an earlier kernel of the same job has reported a fault.
+/// Whether an earlier kernel of the same op has reported a fault.
 SPOOL_DEVICE bool has_failed(const Reporter& reporter) {
-  return reporter.flags->last_failed_job == reporter.job;
+  return reporter.flags->last_failed_op == reporter.op_number;
 }
 
 }  // namespace spool::detail::gpu

@@ -75,8 +75,8 @@ void Gpu::run(const Family& family, const void* kernel, const Operands& operands
     fail("{}: the CUDA backend has no {} kernel; move the operands with to(Device::cpu())",
          operands.op, family.name);
   }
-  Job job(*this, operands.op);
-  found->run(job, kernel, operands);
+  OpContext context(*this, operands.op);
+  found->run(context, kernel, operands);
 }
 
 void Gpu::transfer(const Operands& operands) {
@@ -87,7 +87,7 @@ void Gpu::transfer(const Operands& operands) {
     copy_from(at(source.device.index()), target.data, source.data, bytes);
     return;
   }
-  const Job job(*this, operands.op);
+  const OpContext context(*this, operands.op);
   if (source.device.is_cpu()) {
     staging_.upload(target.data, source.data, bytes);
   } else if (target.device.is_cpu()) {
@@ -112,27 +112,29 @@ void Gpu::copy_from(Gpu& peer, std::byte* target, const std::byte* source, int64
   platform::order_after(peer.stream_, progress_);
 }
 
-Job::Job(Gpu& gpu, const char* op) : gpu_(gpu), op_(op), current_(gpu.index_) {
+OpContext::OpContext(Gpu& gpu, const char* op) : gpu_(gpu), op_(op), current_(gpu.index_) {
   gpu_.mutex_.lock();
-  ++gpu_.job_count_;
+  ++gpu_.op_count_;
 }
 
-Job::~Job() {
+OpContext::~OpContext() {
   for (const auto& [block, bytes] : scratch_) gpu_.allocator_.release(block, bytes);
   gpu_.mutex_.unlock();
 }
 
-int Job::device() const { return gpu_.index_; }
-platform::Stream* Job::stream() const { return gpu_.stream_; }
-int64_t Job::resident_threads() const { return gpu_.resident_threads_; }
-Reporter Job::reporter() const { return {gpu_.fault_flags_, gpu_.fault_, op_, gpu_.job_count_}; }
-void Job::refuse(const char* problem) const { fail("{}: {}", op_, problem); }
+int OpContext::device() const { return gpu_.index_; }
+platform::Stream* OpContext::stream() const { return gpu_.stream_; }
+int64_t OpContext::resident_threads() const { return gpu_.resident_threads_; }
+Reporter OpContext::reporter() const {
+  return {gpu_.fault_flags_, gpu_.fault_, op_, gpu_.op_count_};
+}
+void OpContext::refuse(const char* problem) const { fail("{}: {}", op_, problem); }
 
-std::byte* Job::scratch_bytes(int64_t bytes) {
+std::byte* OpContext::scratch_bytes(int64_t bytes) {
   return scratch_.emplace_back(gpu_.allocator_.allocate(bytes), bytes).first;
 }
 
-const void* Job::upload_bytes(const void* values, int64_t bytes) {
+const void* OpContext::upload_bytes(const void* values, int64_t bytes) {
   std::byte* copy = scratch_bytes(bytes);
   gpu_.staging_.upload(copy, static_cast<const std::byte*>(values), bytes);
   return copy;

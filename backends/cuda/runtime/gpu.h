@@ -1,7 +1,7 @@
 #pragma once
 
 #include <spool/backends/cuda/runtime/allocator.h>
-#include <spool/backends/cuda/runtime/job.h>
+#include <spool/backends/cuda/runtime/op_context.h>
 #include <spool/backends/cuda/runtime/staging.h>
 
 #include <mutex>
@@ -21,7 +21,7 @@ class Gpu final : public Backend {
   void wait() override;
 
  private:
-  friend class Job;
+  friend class OpContext;
 
   explicit Gpu(int index);
   void transfer(const Operands& operands);
@@ -40,7 +40,7 @@ class Gpu final : public Backend {
   /// Guards what follows, the fault, and the libraries' handles.
   std::mutex mutex_;
   Staging staging_;
-  uint64_t job_count_ = 0;
+  uint64_t op_count_ = 0;
 };
 
 }  // namespace spool::detail::gpu

@@ -9,7 +9,7 @@
 
 namespace spool::detail::gpu {
 
-class Job;
+class OpContext;
 struct GemmCall;
 struct ConvolutionCall;
 
@@ -46,16 +46,16 @@ void wait(Event* event);
 /// Holds the stream's later work back until the event has passed.
 void order_after(Stream* stream, Event* event);
 
-void gemm(Job& job, const GemmCall& call);
+void gemm(OpContext& context, const GemmCall& call);
 /// False, with nothing done, if cuDNN has no algorithm for the problem. The call is aligned.
-bool convolve(Job& job, const ConvolutionCall& call);
+bool convolve(OpContext& context, const ConvolutionCall& call);
 
 struct Pairs {
   uint64_t* keys;
   int64_t* values;
 };
 /// Sorts stably by the low `bits` of the keys. Returns whichever of the two holds the result.
-Pairs sort_pairs(Job& job, Pairs pairs, Pairs spare, int64_t count, int bits);
+Pairs sort_pairs(OpContext& context, Pairs pairs, Pairs alternate, int64_t count, int bits);
 
 }  // namespace platform
 

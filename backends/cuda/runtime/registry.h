@@ -4,7 +4,7 @@
 //
 //   const Registration<kernel::Sort, run> sort_registration;
 
-#include <spool/backends/cuda/runtime/job.h>
+#include <spool/backends/cuda/runtime/op_context.h>
 #include <spool/backends/family.h>
 
 #include <string_view>
@@ -12,7 +12,7 @@
 namespace spool::detail::gpu {
 
 struct Implementation {
-  void (*run)(Job& job, const void* kernel, const Operands& operands);
+  void (*run)(OpContext& context, const void* kernel, const Operands& operands);
   bool (*dtypes)(DType);
 };
 
@@ -20,15 +20,15 @@ void add_implementation(std::string_view family, Implementation implementation);
 /// Null if the GPU lacks that family.
 const Implementation* find_implementation(std::string_view family);
 
-template <class Kernel, void (&run)(Job&, const Kernel&, const Operands&)>
+template <class Kernel, void (&run)(OpContext&, const Kernel&, const Operands&)>
 struct Registration {
   explicit Registration(bool (*dtypes)(DType) = any_dtype) {
     add_implementation(descriptor<Kernel>.name, {run_erased, dtypes});
   }
 
  private:
-  static void run_erased(Job& job, const void* kernel, const Operands& operands) {
-    run(job, *static_cast<const Kernel*>(kernel), operands);
+  static void run_erased(OpContext& context, const void* kernel, const Operands& operands) {
+    run(context, *static_cast<const Kernel*>(kernel), operands);
   }
 };
 

@@ -14,9 +14,9 @@ using namespace spool::detail::gpu;
 
 namespace {
 
-/// The lanes that have been merged, which must be neighbours in one team, and in order.
+/// The lanes that have been merged, which must be neighbours in one group, and in order.
 struct Run {
-  int team = 0;
+  int group = 0;
   int first = 0;
   int last = 0;
 
@@ -24,18 +24,18 @@ struct Run {
 };
 
 Run join(const Run& a, const Run& b) {
-  const bool follows = a.team == b.team && a.last + 1 == b.first;
-  return {follows ? a.team : -1, a.first, b.last};
+  const bool follows = a.group == b.group && a.last + 1 == b.first;
+  return {follows ? a.group : -1, a.first, b.last};
 }
 
 struct Block {
   std::barrier<> barrier{block_size};
   std::array<Run, block_size> values;
-  std::array<Seated<Run>, block_size> seated;
+  std::array<Tagged<Run>, block_size> tagged;
 };
 
 /// One thread's view of its warp or block, from which it cannot reach out.
-struct Group {
+struct Collective {
   Block& block;
   int thread;
   int size;
@@ -50,18 +50,18 @@ struct Group {
   }
 
   template <class Merge>
-  Seated<Run> inclusive_scan(const Seated<Run>& value, Merge merge) const {
-    block.seated[thread] = value;
+  Tagged<Run> inclusive_scan(const Tagged<Run>& value, Merge merge) const {
+    block.tagged[thread] = value;
     block.barrier.arrive_and_wait();
-    const Seated<Run>* first = &block.seated[thread / size * size];
+    const Tagged<Run>* first = &block.tagged[thread / size * size];
     return std::accumulate(first + 1, first + thread % size + 1, *first, merge);
   }
 };
 
 }  // namespace
 
-TEST_CASE("exchange: each lane gets its team's total and the lanes before it, in every layout") {
-  std::vector<TeamLayout> layouts;
+TEST_CASE("exchange: each lane gets its group's total and the lanes before it, in every layout") {
+  std::vector<GroupLayout> layouts;
   for (int spacing_bits = 0; 1 << spacing_bits <= warp_size; ++spacing_bits) {
     for (int size_bits = 0; 1 << (size_bits + spacing_bits) <= block_size; ++size_bits) {
       layouts.push_back({size_bits, spacing_bits});
@@ -71,10 +71,10 @@ TEST_CASE("exchange: each lane gets its team's total and the lanes before it, in
   std::vector<std::array<Merged<Run>, block_size>> results(layouts.size());
   const auto work = [&](int thread) {
     for (size_t i = 0; i < layouts.size(); ++i) {
-      const TeamLayout layout = layouts[i];
-      const Group group = {block, thread, layout.fits_in_warp() ? warp_size : block_size};
-      const Run own = {layout.team_of(thread), layout.lane_of(thread), layout.lane_of(thread)};
-      results[i][thread] = exchange_in<true>(group, layout, thread, own, join);
+      const GroupLayout layout = layouts[i];
+      const Collective collective = {block, thread, layout.fits_in_warp() ? warp_size : block_size};
+      const Run own = {layout.group_of(thread), layout.lane_of(thread), layout.lane_of(thread)};
+      results[i][thread] = exchange_in<true>(collective, layout, thread, own, join);
     }
   };
   std::vector<std::thread> threads;
@@ -82,13 +82,13 @@ TEST_CASE("exchange: each lane gets its team's total and the lanes before it, in
   for (std::thread& thread : threads) thread.join();
 
   for (size_t i = 0; i < layouts.size(); ++i) {
-    const TeamLayout layout = layouts[i];
+    const GroupLayout layout = layouts[i];
     for (int thread = 0; thread < block_size; ++thread) {
-      INFO("teams of ", layout.size(), ", spaced by ", layout.spacing(), ": thread ", thread);
-      const int team = layout.team_of(thread);
+      INFO("groups of ", layout.size(), ", spaced by ", layout.spacing(), ": thread ", thread);
+      const int group = layout.group_of(thread);
       const int lane = layout.lane_of(thread);
-      REQUIRE(results[i][thread].total == Run{team, 0, layout.size() - 1});
-      if (lane > 0) REQUIRE(results[i][thread].before == Run{team, 0, lane - 1});
+      REQUIRE(results[i][thread].total == Run{group, 0, layout.size() - 1});
+      if (lane > 0) REQUIRE(results[i][thread].before == Run{group, 0, lane - 1});
     }
   }
 }

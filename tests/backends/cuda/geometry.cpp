@@ -34,17 +34,17 @@ TEST_CASE("geometry: a Divider is exact up to the largest int64") {
   }
 }
 
-TEST_CASE("geometry: a block holds each lane of each team once, and parts cover their line") {
+TEST_CASE("geometry: a block holds each lane of each group once, and parts cover their line") {
   for (const int64_t length : {1LL, 8LL, 9LL, 100LL, 2048LL, 8449LL, 1000003LL, 5000000000LL}) {
-    for (const int64_t abreast : {1, 2, 3, 9, 33, 5000}) {
-      const Lines lines = {abreast, length, abreast};
-      const TeamLayout layout = layout_for(lines);
-      std::set<std::pair<int, int>> seats;
+    for (const int64_t adjacent : {1, 2, 3, 9, 33, 5000}) {
+      const Lines lines = {adjacent, length, adjacent};
+      const GroupLayout layout = layout_for(lines);
+      std::set<std::pair<int, int>> places;
       for (int thread = 0; thread < block_size; ++thread) {
-        seats.emplace(layout.team_of(thread), layout.lane_of(thread));
+        places.emplace(layout.group_of(thread), layout.lane_of(thread));
       }
-      CHECK(seats.size() == block_size);
-      CHECK(*seats.rbegin() == std::pair(layout.teams_per_block() - 1, layout.size() - 1));
+      CHECK(places.size() == block_size);
+      CHECK(*places.rbegin() == std::pair(layout.groups_per_block() - 1, layout.size() - 1));
       CHECK(layout.spacing() <= warp_size);
 
       const Parts parts = parts_for(lines, layout, 132 * 2048);

@@ -1,5 +1,5 @@
 // Shapes on both sides of the GPU's own thresholds, which the op table does not know: every size of
-// team, lines in several parts, tiles, and more axes than a launch carries.
+// group, lines in several parts, tiles, and more axes than a launch carries.
 
 #include <spool/spool.h>
 
@@ -15,7 +15,7 @@ namespace {
 const DType dtypes[] = {bool_, uint8,   int8,     int16,   int32,
                         int64, float16, bfloat16, float32, float64};
 
-/// Reduced along each axis in turn, these take teams of 1 to 256 lanes at every spacing.
+/// Reduced along each axis in turn, these take groups of 1 to 256 lanes at every spacing.
 const Shape matrices[] = {{1, 1},   {300, 7}, {33, 17},  {70, 40},   {3, 100},    {5, 129},
                           {2, 257}, {9, 700}, {2, 2049}, {3, 40001}, {1, 300007}, {1031, 1029}};
 

@@ -1,7 +1,7 @@
 // Plain stand-ins for cuBLAS, cuDNN and CUB, which follow those libraries' conventions and refuse
 // the arguments that they would.
 
-#include <spool/backends/cuda/runtime/job.h>
+#include <spool/backends/cuda/runtime/op_context.h>
 #include <spool/backends/cuda/vendor/library_calls.h>
 #include <spool/backends/math/scalar_math.h>
 #include <spool/tensor/dispatch.h>
@@ -98,20 +98,20 @@ void cross_correlate(const ConvolutionCall& call) {
 
 }  // namespace
 
-void platform::gemm(Job& job, const GemmCall& call) {
+void platform::gemm(OpContext& context, const GemmCall& call) {
   const auto fits = [](const GemmCall::Matrix& matrix, int64_t rows, int64_t columns) {
     return matrix.leading >= std::max<int64_t>(1, matrix.transposed ? columns : rows);
   };
   if (!fits(call.a, call.m, call.k) || !fits(call.b, call.k, call.n) ||
       !fits(call.c, call.m, call.n) || !is_floating_point(call.dtype)) {
-    job.refuse("cuBLAS would refuse these arguments");
+    context.refuse("cuBLAS would refuse these arguments");
   }
   dispatch(call.dtype, [&]<class T>() {
     if constexpr (!std::is_integral_v<T>) column_major_gemm<T>(call);
   });
 }
 
-bool platform::convolve(Job& job, const ConvolutionCall& call) {
+bool platform::convolve(OpContext& context, const ConvolutionCall& call) {
   const ConvolutionProblem& p = call.problem;
   bool agree = p.x[0] == p.y[0] && p.x[1] == p.weight[1] * p.groups && p.y[1] == p.weight[0];
   for (int i = 0; i < 2; ++i) {
@@ -119,7 +119,7 @@ bool platform::convolve(Job& job, const ConvolutionCall& call) {
     agree &=
         p.padding[i] >= 0 && p.y[i + 2] == (p.x[i + 2] + 2 * p.padding[i] - span) / p.stride[i] + 1;
   }
-  if (!agree || !is_aligned(call)) job.refuse("cuDNN would refuse these arguments");
+  if (!agree || !is_aligned(call)) context.refuse("cuDNN would refuse these arguments");
   if (p.dtype == float64 && p.channels_last) return false;
   // Which halves cuDNN declines depends on its version and the GPU. These stand for them.
   if (is_half(p.dtype) && p.dilation != std::array{1, 1}) return false;
@@ -129,18 +129,18 @@ bool platform::convolve(Job& job, const ConvolutionCall& call) {
   return true;
 }
 
-platform::Pairs platform::sort_pairs(Job& /*job*/, Pairs pairs, Pairs spare, int64_t count,
-                                     int bits) {
+platform::Pairs platform::sort_pairs(OpContext& /*context*/, Pairs pairs, Pairs alternate,
+                                     int64_t count, int bits) {
   std::vector<int64_t> order(count);
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
     return pairs.keys[a] << (64 - bits) < pairs.keys[b] << (64 - bits);
   });
   for (int64_t i = 0; i < count; ++i) {
-    spare.keys[i] = pairs.keys[order[i]];
-    spare.values[i] = pairs.values[order[i]];
+    alternate.keys[i] = pairs.keys[order[i]];
+    alternate.values[i] = pairs.values[order[i]];
   }
-  return spare;
+  return alternate;
 }
 
 }  // namespace spool::detail::gpu

@@ -4,7 +4,7 @@
 // first, so that a kernel which relies on their order goes wrong here too.
 
 #include <spool/backends/cuda/kernels/geometry.h>
-#include <spool/backends/cuda/runtime/job.h>
+#include <spool/backends/cuda/runtime/op_context.h>
 
 #include <type_traits>
 #include <utility>
@@ -25,14 +25,14 @@ void atomic_add(T* target, T value) {
 }
 
 template <class Kernel>
-void check_launch(Job& job, int64_t blocks) {
+void check_launch(OpContext& context, int64_t blocks) {
   static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 1024);
-  if (blocks < 1 || blocks > INT32_MAX) job.refuse("CUDA would refuse this grid");
+  if (blocks < 1 || blocks > INT32_MAX) context.refuse("CUDA would refuse this grid");
 }
 
 template <class Kernel>
-void launch_threads(Job& job, int64_t count, const Kernel& kernel) {
-  check_launch<Kernel>(job, divide_up(count, block_size));
+void launch_threads(OpContext& context, int64_t count, const Kernel& kernel) {
+  check_launch<Kernel>(context, divide_up(count, block_size));
   for (int64_t index = count - 1; index >= 0; --index) kernel(index);
 }
 

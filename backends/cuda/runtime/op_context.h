@@ -23,7 +23,7 @@ struct Fault {
 struct FaultFlags {
   /// Set by the one thread that may write the Fault.
   unsigned claimed;
-  uint64_t last_failed_job;
+  uint64_t last_failed_op;
 };
 
 /// What a kernel needs to `report` a fault. An assert would end the process's use of the GPU.
@@ -31,18 +31,18 @@ struct Reporter {
   FaultFlags* flags;
   Fault* fault;
   const char* op;
-  uint64_t job;
+  uint64_t op_number;
 };
 
 class Gpu;
 
-/// One op's turn on a device: it holds the device's lock, and owns the op's temporary memory.
-class Job {
+/// Lasts while one op queues its kernels. It holds the device's lock and the op's scratch memory.
+class OpContext {
  public:
-  Job(Gpu& gpu, const char* op);
-  ~Job();
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
+  OpContext(Gpu& gpu, const char* op);
+  ~OpContext();
+  OpContext(const OpContext&) = delete;
+  OpContext& operator=(const OpContext&) = delete;
 
   const char* op() const { return op_; }
   int device() const;
@@ -50,7 +50,7 @@ class Job {
   int64_t resident_threads() const;
   Reporter reporter() const;
 
-  /// Uninitialised device memory, good for the kernels that this job queues.
+  /// Uninitialised device memory, valid for the kernels that this op queues.
   template <class T>
   T* scratch(int64_t count) {
     return reinterpret_cast<T*>(scratch_bytes(count * static_cast<int64_t>(sizeof(T))));
