@@ -54,13 +54,17 @@ Reduction own_reduction() {
 
 /// MPI's own ops serve for floating sums only: they promise nothing about NaN or overflow.
 Reduction reduction_for(DType dtype, ReduceOp op) {
-  return dispatch(dtype, [&]<class Stored>() -> Reduction {
-    using T = std::conditional_t<std::is_arithmetic_v<Stored>, Stored, float>;
+  return dispatch<ArithmeticTypes>("all_reduce", dtype, [&]<class T>() -> Reduction {
     if (op == ReduceOp::min) return own_reduction<ReduceOp::min, T>();
     if (op == ReduceOp::max) return own_reduction<ReduceOp::max, T>();
     if (op == ReduceOp::product) return own_reduction<ReduceOp::product, T>();
-    if constexpr (std::is_integral_v<T>) return own_reduction<ReduceOp::sum, T>();
-    return {dtype == float64 ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM};
+    if constexpr (std::is_same_v<T, float>) {
+      return {MPI_FLOAT, MPI_SUM};
+    } else if constexpr (std::is_same_v<T, double>) {
+      return {MPI_DOUBLE, MPI_SUM};
+    } else {
+      return own_reduction<ReduceOp::sum, T>();
+    }
   });
 }
 

@@ -6,24 +6,36 @@
 #include <spool/tensor/fail.h>
 #include <spool/tensor/memory/storage.h>
 
+#include <utility>
+
 namespace spool::detail {
 namespace {
 
 enum DeviceCode : int32_t { cpu_memory = 1, cuda_memory = 2, pinned_memory = 3 };
 
+enum TypeCode : uint8_t {
+  int_code = 0,
+  uint_code = 1,
+  float_code = 2,
+  bfloat_code = 4,
+  bool_code = 6
+};
+
+constexpr std::pair<DType, TypeCode> type_codes[] = {
+    {bool_, bool_code},    {uint8, uint_code},   {int8, int_code},      {int16, int_code},
+    {int32, int_code},     {int64, int_code},    {float16, float_code}, {bfloat16, bfloat_code},
+    {float32, float_code}, {float64, float_code}};
+
 uint8_t code_of(DType dtype) {
-  if (dtype == bool_) return 6;
-  if (dtype == bfloat16) return 4;
-  if (dtype == uint8) return 1;
-  return is_floating_point(dtype) ? 2 : 0;
+  for (const auto& [each, code] : type_codes) {
+    if (each == dtype) return code;
+  }
+  fail("to_dlpack: spool cannot export {}; convert it with to()", dtype);
 }
 
 DType dtype_of_view(const DlpackView& view) {
-  for (int i = 0; i <= static_cast<int>(float64); ++i) {
-    const auto dtype = static_cast<DType>(i);
-    if (view.code == code_of(dtype) && view.bits == 8 * element_size(dtype) && view.lanes == 1) {
-      return dtype;
-    }
+  for (const auto& [dtype, code] : type_codes) {
+    if (view.code == code && view.bits == 8 * element_size(dtype) && view.lanes == 1) return dtype;
   }
   fail("from_dlpack: spool has no dtype of code {} with {} bits and {} lanes; convert it first",
        view.code, view.bits, view.lanes);
@@ -47,6 +59,7 @@ DlpackView export_dlpack(const Tensor& x, bool can_mark_read_only) {
   if (read_only && !can_mark_read_only) {
     fail("to_dlpack: the tensor is read-only, which only DLPack 1 can say; export a clone()");
   }
+  const uint8_t code = code_of(x.dtype());
   // The other library knows nothing of our queues.
   if (!x.device().is_cpu()) wait_all();
   const View& view = expose(x);
@@ -54,7 +67,7 @@ DlpackView export_dlpack(const Tensor& x, bool can_mark_read_only) {
           .device_type = view.device.is_cpu() ? cpu_memory : cuda_memory,
           .device_id = view.device.index(),
           .ndim = static_cast<int32_t>(view.ndim()),
-          .code = code_of(view.dtype),
+          .code = code,
           .bits = static_cast<uint8_t>(8 * element_size(view.dtype)),
           .shape = view.shape.data(),
           .strides = view.strides.data(),

@@ -1,7 +1,7 @@
 #pragma once
 
 // What each elementwise op computes, on one element. A GPU runs these as they are. The CPU does
-// too, except where cpu/simd_formulas-inl.h has a vector form, which must agree.
+// too, except where simd_formulas-inl.h has a vector form, which must agree.
 
 #include <spool/backends/math/scalar_math.h>
 
@@ -35,10 +35,14 @@ struct Division : Formula<2, numbers> {
   static constexpr bool divides = true;
 };
 
+template <class T>
+inline constexpr Types types_of = std::is_same_v<T, bool>       ? bools
+                                  : std::is_integral_v<T>       ? integers
+                                  : std::is_floating_point_v<T> ? floats
+                                                                : Types{};
+
 template <class F, class T>
-inline constexpr bool accepts = (F::types & (std::is_same_v<T, bool> ? bools
-                                             : std::is_integral_v<T> ? integers
-                                                                     : floats)) != 0;
+inline constexpr bool accepts = (F::types & types_of<T>) != 0;
 
 // `apply` takes x, y, z and w of the compute type T.
 #define SPOOL_FORMULA(Name, Base, parameters, ...)              \

@@ -42,7 +42,7 @@ inline mxArray* create_array(const Shape& shape, DType dtype) {
   for (const auto& [id, its_dtype] : mex_classes) {
     if (its_dtype == dtype) return mxCreateUninitNumericArray(ndim, sizes.data(), id, mxREAL);
   }
-  throw Error("a result cannot be float16 or bfloat16; convert it with to(float32)");
+  throw Error("a result cannot be " + to_string(dtype) + "; convert it with to(float32)");
 }
 
 inline Tensor borrow_array(const mxArray* array, const Shape& shape, DType dtype, bool read_only) {

@@ -162,8 +162,8 @@ std::string npy_header(const Sink& sink, const Tensor& tensor) {
     return each.second.dtype == tensor.dtype();
   });
   if (type == std::end(types)) {
-    fail("{}: NumPy has no {}; use .safetensors, or convert with to(float32)", sink.name(),
-         tensor.dtype());
+    fail("{}: spool cannot write {} to .npy; use .safetensors, or convert with to(float32)",
+         sink.name(), tensor.dtype());
   }
   std::string sizes;
   for (const int64_t size : tensor.shape()) sizes += fmt::format("{}, ", size);

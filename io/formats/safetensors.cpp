@@ -142,10 +142,11 @@ std::string json_string(const Sink& sink, const std::string& text) {
   }
 }
 
-std::string_view name_of(DType dtype) {
-  return std::find_if(std::begin(types), std::end(types),
-                      [&](const auto& each) { return each.second.dtype == dtype; })
-      ->first;
+std::string_view name_of(const Sink& sink, DType dtype) {
+  for (const auto& [name, stored] : types) {
+    if (stored.dtype == dtype) return name;
+  }
+  fail("{}: spool cannot write {} to safetensors; convert it with to()", sink.name(), dtype);
 }
 
 }  // namespace
@@ -197,7 +198,7 @@ void write_safetensors(Sink& sink, const TensorMap& tensors) {
     int64_t& offset = next_offset[tensor.element_size()];
     const int64_t begin = std::exchange(offset, offset + tensor.numel() * tensor.element_size());
     add(name, format_message(R"({{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
-                             name_of(tensor.dtype()), tensor.shape(), begin, offset));
+                             name_of(sink, tensor.dtype()), tensor.shape(), begin, offset));
   }
   header += '}';
   header.append((8 - header.size() % 8) % 8, ' ');

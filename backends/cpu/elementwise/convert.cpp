@@ -110,11 +110,7 @@ struct Mover {
 };
 
 void move_block(const Block& target, const Block& source, int64_t rows, int64_t columns) {
-  const int64_t size = element_size(target.dtype);
-  if (size == 4) return Mover<uint32_t>::move(target, source, rows, columns);
-  if (size == 8) return Mover<uint64_t>::move(target, source, rows, columns);
-  if (size == 2) return Mover<uint16_t>::move(target, source, rows, columns);
-  Mover<uint8_t>::move(target, source, rows, columns);
+  dispatch_size(target.dtype, [&]<class T>() { Mover<T>::move(target, source, rows, columns); });
 }
 
 Block shifted(const Block& block, int64_t row, int64_t column) {
@@ -162,8 +158,8 @@ void convert_block(const Block& target, const Block& source, int64_t rows, int64
   }
 
   constexpr int64_t capacity = 512;
-  alignas(64) std::byte before[capacity * sizeof(int64_t)];
-  alignas(64) std::byte after[capacity * sizeof(int64_t)];
+  alignas(64) std::byte before[capacity * max_element_size];
+  alignas(64) std::byte after[capacity * max_element_size];
   const int64_t width = std::min(columns, rows > 1 ? capacity / 8 : capacity);
   const int64_t height = capacity / std::max<int64_t>(width, 1);
   for (int64_t row = 0; row < rows; row += height) {
@@ -187,7 +183,7 @@ void convert(DType to, void* target, int64_t target_stride, DType from, const vo
 void run(const kernel::Copy& kernel, const Operands& operands) {
   const View& out = operands.out();
   const View* in = operands.has_in(0) ? &operands.in() : nullptr;
-  alignas(8) std::byte value[8];
+  alignas(max_element_size) std::byte value[max_element_size];
   if (in == nullptr) {
     dispatch(out.dtype, [&]<class T>() { new (value) T(kernel.value.to<T>()); });
   }
@@ -217,7 +213,7 @@ void run(const kernel::Copy& kernel, const Operands& operands) {
 
 void run(const kernel::Sequence& kernel, const Operands& operands) {
   const View& out = operands.out();
-  dispatch(out.dtype, [&]<class T>() {
+  dispatch<RealTypes>(operands.op, out.dtype, [&]<class T>() {
     parallel_for(out.numel, parallel_grain, [&](int64_t begin, int64_t end) {
       T* values = out.as<T>();
       if (kernel.start.is_floating_point()) {

@@ -47,14 +47,11 @@ RowKernel find_scalar_kernel(int id, formula::List<F...>) {
   return kernels[id];
 }
 
-RowKernel find_kernel(int id, DType compute) {
-  if (const RowKernel vector = vector_kernels_for(compute)[id]; vector.run != nullptr)
-    return vector;
-  if (compute == float32) return find_scalar_kernel<float>(id, formula::All());
-  if (compute == float64) return find_scalar_kernel<double>(id, formula::All());
-  if (compute == int64) return find_scalar_kernel<int64_t>(id, formula::All());
-  if (compute == int32) return find_scalar_kernel<int32_t>(id, formula::All());
-  return find_scalar_kernel<bool>(id, formula::All());
+RowKernel find_kernel(const char* op, int id, DType compute) {
+  return dispatch<ComputeTypes>(op, compute, [&]<class T>() {
+    const RowKernel vector = vector_kernels_for(compute)[id];
+    return vector.run != nullptr ? vector : find_scalar_kernel<T>(id, formula::All());
+  });
 }
 
 struct Traits {
@@ -83,26 +80,19 @@ bool bypassing_pays() {
 struct alignas(vector_bytes) Splat {
   template <class T>
   void fill(T value) {
+    static_assert(sizeof(T) <= sizeof(uint64_t));
     // Whole words, so that this is a few wide stores.
     uint64_t word = 0;
     std::memcpy(&word, &value, sizeof(T));
-    if constexpr (sizeof(T) == 1) word *= 0x0101010101010101;
-    if constexpr (sizeof(T) == 4) word *= 0x0000000100000001;
+    word *= UINT64_MAX / (UINT64_MAX >> (64 - 8 * sizeof(T)));  // a 1 at the start of each lane
     const uint64_t words[] = {word, word, word, word, word, word, word, word};
     std::memcpy(bytes, words, vector_bytes);
   }
   void fill(DType dtype, const Scalar& value) {
-    if (dtype == float32) return fill(value.to<float>());
-    if (dtype == float64) return fill(value.to<double>());
-    if (dtype == int64) return fill(value.to<int64_t>());
-    if (dtype == int32) return fill(value.to<int32_t>());
-    fill(value.to<bool>());
+    dispatch<ComputeTypes>("elementwise op", dtype, [&]<class T>() { fill(value.to<T>()); });
   }
   void fill_from(DType dtype, const std::byte* element) {
-    const int64_t size = element_size(dtype);
-    if (size == 4) return fill(read<uint32_t>(element));
-    if (size == 8) return fill(read<uint64_t>(element));
-    fill(*element);
+    dispatch_size(dtype, [&]<class T>() { fill(read<T>(element)); });
   }
 
   std::byte bytes[vector_bytes];
@@ -120,7 +110,7 @@ struct alignas(vector_bytes) Splat {
 class Job {
  public:
   Job(const kernel::Map& map, const Operands& operands)
-      : map_(map), row_(find_kernel(map.formula, map.compute)) {
+      : map_(map), row_(find_kernel(operands.op, map.formula, map.compute)) {
     const Traits& traits = traits_of(map.formula, formula::All());
     arity_ = traits.arity;
     views_[0] = &operands.out();
@@ -129,7 +119,7 @@ class Job {
       views_[k + 1] = operands.has_in(k) ? &operands.in(k) : nullptr;
       types_[k + 1] = traits.takes_mask && k == 0 ? bool_ : map.compute;
     }
-    if (traits.divides && !is_floating_point(map.compute) && divides_by_zero()) {
+    if (traits.divides && !is_floating_point(map.compute) && divides_by_zero(operands.op)) {
       fail("{}: integer division by zero; check the divisor, or use a floating dtype", operands.op);
     }
   }
@@ -316,11 +306,11 @@ class Job {
   }
 
   /// A pass of its own, so that an in-place op fails before it has written anything.
-  bool divides_by_zero() const {
+  bool divides_by_zero(const char* op) const {
     const View* divisor = views_[2];
     if (divisor == nullptr) return map_.constants[1].to<int64_t>() == 0;
     const LoopPlan<1> plan(divisor->shape, &divisor);
-    return dispatch(divisor->dtype, [&]<class T>() {
+    return dispatch<RealTypes>(op, divisor->dtype, [&]<class T>() {
       for (int64_t row = 0, rows = plan.count_from(1); row < rows; ++row) {
         int64_t offset[1];
         plan.locate(1, row, offset);

@@ -5,6 +5,7 @@
 #include <hwy/cache_control.h>
 #include <spool/backends/cpu/elementwise/row_kernel.h>
 #include <spool/backends/math/formulas.h>
+#include <spool/tensor/dispatch.h>
 
 #include <utility>
 // foreach_target.h goes first.
@@ -99,11 +100,10 @@ const RowKernel* table(formula::List<F...>) {
 }
 
 const RowKernel* find_kernels(DType compute) {
-  if (compute == float32) return table<float, formula::floats>(formula::All());
-  if (compute == float64) return table<double, formula::floats>(formula::All());
-  if (compute == int64) return table<int64_t, formula::integers>(formula::All());
-  if (compute == int32) return table<int32_t, formula::integers>(formula::All());
-  return table<uint8_t, formula::bools>(formula::All());
+  return dispatch<ComputeTypes>("elementwise op", compute, []<class T>() {
+    using Lane = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+    return table<Lane, formula::types_of<T> >(formula::All());
+  });
 }
 
 #endif

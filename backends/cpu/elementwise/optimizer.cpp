@@ -4,6 +4,7 @@
 #include <spool/backends/cpu/elementwise/convert.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/math/optimizer_formulas.h>
+#include <spool/tensor/dispatch.h>
 
 #include <algorithm>
 
@@ -96,6 +97,7 @@ void update_halves(const kernel::OptimizerStep& step, const Operands& operands, 
 
 void run(const kernel::OptimizerStep& step, const Operands& operands) {
   const DType dtype = operands.out().dtype;
+  require_dtype<FloatingTypes>(operands.op, dtype);
   parallel_for(operands.out().numel, parallel_grain, [&](int64_t begin, int64_t end) {
     if (dtype == float32) {
       update_range<float>(HWY_DYNAMIC_DISPATCH(update_floats), step, operands, begin, end);

@@ -140,7 +140,7 @@ void run(const kernel::Random& draw, const Operands& operands) {
       const int64_t count = std::min(tile, out.numel - i * tile);
       HWY_DYNAMIC_DISPATCH(make_blocks)
       (draw.seed, draw.first_block + i * tile_blocks, (count + per_block - 1) / per_block, words);
-      dispatch(out.dtype, [&]<class T>() {
+      dispatch<RealTypes>(operands.op, out.dtype, [&]<class T>() {
         const T* in = operands.has_in(0) ? operands.in().as<T>() + i * tile : nullptr;
         make_elements(draw, words, per_block, count, in, out.as<T>() + i * tile);
       });

@@ -6,6 +6,7 @@
 #include <spool/backends/cpu/threads/num_threads.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/matmul.h>
+#include <spool/tensor/dispatch.h>
 
 #include <algorithm>
 #include <type_traits>
@@ -118,8 +119,10 @@ void run(const kernel::Matmul& kernel, const Operands& operands) {
   const DType dtype = operands.out().dtype;
   if (dtype == float32) return multiply_directly<float>(kernel, operands);
   if (dtype == float64) return multiply_directly<double>(kernel, operands);
-  if (is_floating_point(dtype)) return multiply_widened<float>(float32, kernel, operands);
-  multiply_widened<uint64_t>(int64, kernel, operands);
+  const DType wide = dtype_traits(dtype).accumulation;
+  if (wide == float32) return multiply_widened<float>(wide, kernel, operands);
+  if (wide == int64) return multiply_widened<uint64_t>(wide, kernel, operands);
+  refuse_dtype(operands.op, dtype, RealTypes());
 }
 
 }  // namespace spool::detail::cpu

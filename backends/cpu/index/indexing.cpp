@@ -418,12 +418,10 @@ void run(const kernel::Scatter& kernel, const Operands& operands) {
                move, move_row);
         };
         if (kernel.accumulate) {
-          dispatch(values.dtype, [&]<class T>() {
-            if constexpr (std::is_arithmetic_v<T>) {
-              scatter.template operator()<T>(
-                  [](T value, T& entry) { entry = add(entry, value); },
-                  [](const T* row, T* entries, int64_t count) { add_row(row, entries, count); });
-            }
+          dispatch<ArithmeticTypes>(operands.op, values.dtype, [&]<class T>() {
+            scatter.template operator()<T>(
+                [](T value, T& entry) { entry = add(entry, value); },
+                [](const T* row, T* entries, int64_t count) { add_row(row, entries, count); });
           });
         } else {
           dispatch_size(values.dtype, [&]<class T>() {

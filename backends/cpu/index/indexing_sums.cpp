@@ -148,8 +148,8 @@ void add_in_wide_sums(const LoopPlan<3>& plan, const View* const* views, int64_t
                       int64_t choices) {
   const DType dtype = views[plain]->dtype;
   if (dtype == float32) return add_as<float, double>(plan, views, scale, choices);
-  (dtype == float16 ? add_as<Float16, float> : add_as<BFloat16, float>)(plan, views, scale,
-                                                                        choices);
+  dispatch<HalfTypes>("scatter", dtype,
+                      [&]<class T>() { add_as<T, float>(plan, views, scale, choices); });
 }
 
 }  // namespace spool::detail::cpu

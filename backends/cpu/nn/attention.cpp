@@ -385,6 +385,7 @@ namespace spool::detail::cpu {
 HWY_EXPORT(attention);
 
 void run(const kernel::Attention& kernel, const Operands& operands) {
+  require_dtype<UnionOf<TypeSet<float>, HalfTypes>>(operands.op, operands.in().dtype);
   HWY_DYNAMIC_DISPATCH(attention)(kernel, operands);
 }
 

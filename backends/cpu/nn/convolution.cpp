@@ -57,7 +57,7 @@ void run(const kernel::Convolution& kernel, const Operands& operands) {
   if (suits_onednn(call)) {
     convolve_with_onednn(operands.op, call);
   } else {
-    convolve_directly(call);
+    convolve_directly(operands.op, call);
   }
 }
 

@@ -17,7 +17,7 @@ struct ConvolutionCall {
 };
 
 /// For any call. It has nothing to set up, and suits few channels.
-void convolve_directly(const ConvolutionCall& call);
+void convolve_directly(const char* op, const ConvolutionCall& call);
 
 /// For float32. Each new shape costs milliseconds to set up. `op` is named in errors.
 void convolve_with_onednn(const char* op, const ConvolutionCall& call);

@@ -4,6 +4,7 @@
 #include <spool/backends/cpu/nn/convolution.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/threads/parallel.h>
+#include <spool/tensor/dispatch.h>
 #include <spool/tensor/layout.h>
 
 #include <algorithm>
@@ -319,12 +320,8 @@ class Direct {
 
 }  // namespace
 
-void convolve(const ConvolutionCall& call) {
-  if (call.x->dtype == float32) {
-    Direct<float>(call).run();
-  } else {
-    Direct<double>(call).run();
-  }
+void convolve(const char* op, const ConvolutionCall& call) {
+  dispatch<FloatAndDouble>(op, call.x->dtype, [&]<class T>() HWY_ATTR { Direct<T>(call).run(); });
 }
 
 }  // namespace spool::detail::cpu::HWY_NAMESPACE
@@ -335,7 +332,9 @@ namespace spool::detail::cpu {
 
 HWY_EXPORT(convolve);
 
-void convolve_directly(const ConvolutionCall& call) { HWY_DYNAMIC_DISPATCH(convolve)(call); }
+void convolve_directly(const char* op, const ConvolutionCall& call) {
+  HWY_DYNAMIC_DISPATCH(convolve)(op, call);
+}
 
 }  // namespace spool::detail::cpu
 #endif

@@ -365,21 +365,23 @@ void batch_norm_backward(const kernel::BatchNorm& kernel, const Operands& operan
 }  // namespace
 
 void layer_norm(const kernel::LayerNorm& kernel, const Operands& operands) {
-  const bool single = operands.in(0).dtype != float64;
-  if (kernel.direction == kernel::Direction::forward) {
-    (single ? layer_norm_forward<float> : layer_norm_forward<double>)(kernel.eps, operands);
-  } else {
-    (single ? layer_norm_backward<float> : layer_norm_backward<double>)(operands);
-  }
+  dispatch_widened(operands.op, operands.in(0).dtype, [&]<class T>() HWY_ATTR {
+    if (kernel.direction == kernel::Direction::forward) {
+      layer_norm_forward<T>(kernel.eps, operands);
+    } else {
+      layer_norm_backward<T>(operands);
+    }
+  });
 }
 
 void batch_norm(const kernel::BatchNorm& kernel, const Operands& operands) {
-  const bool single = operands.in(0).dtype != float64;
-  if (kernel.direction == kernel::Direction::forward) {
-    (single ? batch_norm_forward<float> : batch_norm_forward<double>)(kernel, operands);
-  } else {
-    (single ? batch_norm_backward<float> : batch_norm_backward<double>)(kernel, operands);
-  }
+  dispatch_widened(operands.op, operands.in(0).dtype, [&]<class T>() HWY_ATTR {
+    if (kernel.direction == kernel::Direction::forward) {
+      batch_norm_forward<T>(kernel, operands);
+    } else {
+      batch_norm_backward<T>(kernel, operands);
+    }
+  });
 }
 
 }  // namespace spool::detail::cpu::HWY_NAMESPACE

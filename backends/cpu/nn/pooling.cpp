@@ -204,14 +204,15 @@ void pool_as(const kernel::Pooling& kernel, const Operands& operands, const Pool
 
 void pool_floats(const kernel::Pooling& kernel, const Operands& operands, const PoolingAxis& rows,
                  const PoolingAxis& columns) {
-  (operands.in().dtype == float32 ? pool_as<float> : pool_as<double>)(kernel, operands, rows,
-                                                                      columns);
+  dispatch<FloatAndDouble>(operands.op, operands.in().dtype, [&]<class T>() HWY_ATTR {
+    pool_as<T>(kernel, operands, rows, columns);
+  });
 }
 
 // Integers take no vectors, so one target serves them.
 #if HWY_TARGET == HWY_STATIC_TARGET
-void pool_others(const kernel::Pooling& kernel, const Operands& operands, const PoolingAxis& rows,
-                 const PoolingAxis& columns) {
+void pool_integers(const kernel::Pooling& kernel, const Operands& operands, const PoolingAxis& rows,
+                   const PoolingAxis& columns) {
   pool_as<int64_t>(kernel, operands, rows, columns);
 }
 #endif
@@ -319,7 +320,8 @@ void run(const kernel::Pooling& kernel, const Operands& operands) {
   const DType dtype = operands.in().dtype;
   if (kernel.backward && kernel.kind == kernel::Pooling::Kind::max) {
     if (is_half(dtype)) return pool_halves(operands, max_backward<float>);
-    return (dtype == float32 ? max_backward<float> : max_backward<double>)(operands);
+    return dispatch<FloatAndDouble>(operands.op, dtype,
+                                    [&]<class T>() { max_backward<T>(operands); });
   }
   const Shape& x = (kernel.backward ? operands.out() : operands.in()).shape;
   const Shape& y = (kernel.backward ? operands.in() : operands.out()).shape;
@@ -329,8 +331,8 @@ void run(const kernel::Pooling& kernel, const Operands& operands) {
     HWY_DYNAMIC_DISPATCH(pool_floats)(kernel, floats, rows, columns);
   };
   if (is_half(dtype)) return pool_halves(operands, pool);
-  if (is_floating_point(dtype)) return pool(operands);
-  HWY_STATIC_DISPATCH(pool_others)(kernel, operands, rows, columns);
+  if (dtype == int64) return HWY_STATIC_DISPATCH(pool_integers)(kernel, operands, rows, columns);
+  pool(operands);
 }
 
 }  // namespace spool::detail::cpu

@@ -154,13 +154,13 @@ void run_cross_entropy(const kernel::CrossEntropy& kernel, const Operands& opera
 }  // namespace
 
 void run(const kernel::Softmax& kernel, const Operands& operands) {
-  if (operands.in().dtype != float64) return run_softmax<float>(kernel, operands);
-  run_softmax<double>(kernel, operands);
+  dispatch_widened(operands.op, operands.in().dtype,
+                   [&]<class T>() { run_softmax<T>(kernel, operands); });
 }
 
 void run(const kernel::CrossEntropy& kernel, const Operands& operands) {
-  if (operands.in().dtype != float64) return run_cross_entropy<float>(kernel, operands);
-  run_cross_entropy<double>(kernel, operands);
+  dispatch_widened(operands.op, operands.in().dtype,
+                   [&]<class T>() { run_cross_entropy<T>(kernel, operands); });
 }
 
 }  // namespace spool::detail::cpu

@@ -7,6 +7,7 @@
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/reduce.h>
 #include <spool/backends/math/loop_plan.h>
+#include <spool/tensor/dispatch.h>
 
 namespace spool::detail::cpu {
 namespace {
@@ -292,10 +293,15 @@ Folding<int64_t> plain_integers() {
   return folding_of<Fold>(int64, plain_loop<Fold, int64_t>);
 }
 
+bool is_exact_in(DType floating, DType dtype) {
+  return dtype_traits(dtype).digits <= dtype_traits(floating).digits;
+}
+
 Folding<int64_t> integer_folding(Kind kind, DType dtype) {
   using Sum = fold::Sum<int64_t>;
   if (kind == Kind::sum) {
-    return dtype <= uint8 ? folding_of<Sum>(dtype, sum_bytes_loop) : plain_integers<Sum>();
+    const bool is_bytes = is_unsigned(dtype) && element_size(dtype) == 1;
+    return is_bytes ? folding_of<Sum>(dtype, sum_bytes_loop) : plain_integers<Sum>();
   }
   if (kind == Kind::prod) return plain_integers<fold::Product<int64_t>>();
   if (kind == Kind::max || kind == Kind::argmax)
@@ -305,7 +311,7 @@ Folding<int64_t> integer_folding(Kind kind, DType dtype) {
 
 Folding<double> floating_folding(Kind kind, DType dtype) {
   using Product = fold::Product<double>;
-  const DType element = dtype == float64 || dtype == int32 ? float64 : float32;
+  const DType element = is_exact_in(float32, dtype) ? float32 : float64;
   const FloatingLoops& loops = floating_loops(element);
   switch (kind) {
     case Kind::sum:
@@ -327,7 +333,7 @@ Folding<double> floating_folding(Kind kind, DType dtype) {
   const Plan plan({&in, &out}, kernel.kind == Kind::argmax || kernel.kind == Kind::argmin);
   // Narrower integers are exact as floats, so their extremes can use the SIMD loops.
   const bool accumulates = kernel.kind == Kind::sum || kernel.kind == Kind::prod;
-  if (in.dtype == int64 || (accumulates && !is_floating_point(in.dtype))) {
+  if (!is_exact_in(float64, in.dtype) || (accumulates && !is_floating_point(in.dtype))) {
     Reduction(kernel, plan, integer_folding(kernel.kind, in.dtype)).run();
   } else {
     Reduction(kernel, plan, floating_folding(kernel.kind, in.dtype)).run();
@@ -340,17 +346,16 @@ void run(const kernel::Reduce& kernel, const Operands& operands) {
   const View& in = operands.in();
   const View& out = operands.out();
   const bool is_one_block = out.numel == 1 && in.contiguous && in.numel <= max_run;
-  if (!is_one_block || kernel.kind != Kind::sum || kernel.root || in.dtype < float32) {
+  if (!is_one_block || kernel.kind != Kind::sum || kernel.root ||
+      !FloatAndDouble::contains(in.dtype)) {
+    require_dtype<RealTypes>(operands.op, in.dtype);
     return run_planned(kernel, in, out);
   }
   // A small sum, such as a loss, takes less time than planning it would.
   double sum = 0;
   floating_loops(in.dtype).sum({in.data, 1, 0, in.numel, 1, 0}, {&sum, nullptr, nullptr});
-  if (in.dtype == float32) {
-    *out.as<float>() = static_cast<float>(sum / kernel.divisor);
-  } else {
-    *out.as<double>() = sum / kernel.divisor;
-  }
+  dispatch<FloatAndDouble>(operands.op, in.dtype,
+                           [&]<class T>() { *out.as<T>() = static_cast<T>(sum / kernel.divisor); });
 }
 
 }  // namespace spool::detail::cpu

@@ -3,6 +3,7 @@
 // that they read nothing outside the block.
 
 #include <spool/backends/cpu/reduce/reduce_loops.h>
+#include <spool/tensor/dispatch.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/reduce/reduce_loops.cpp"
@@ -183,7 +184,7 @@ constexpr FloatingLoops loops = {simd_loop<fold::Sum<double>, T>, simd_loop<fold
 }  // namespace
 
 const FloatingLoops* find_floating_loops(DType element) {
-  return element == float32 ? &loops<float> : &loops<double>;
+  return dispatch<FloatAndDouble>("reduction", element, []<class T>() { return &loops<T>; });
 }
 
 }  // namespace spool::detail::cpu::HWY_NAMESPACE

@@ -107,10 +107,9 @@ void scan_columns(void* to, const void* from, int64_t length, int64_t stride, in
 void run(const kernel::Scan& kernel, const Operands& operands) {
   const View& in = operands.in();
   const View& out = operands.out();
-  const auto scan = dispatch(in.dtype, [&]<class T>() {
-    using Element = std::conditional_t<std::is_integral_v<T>, int64_t, T>;
-    return kernel.kind == kernel::Scan::Kind::prod ? scan_columns<Element, true>
-                                                   : scan_columns<Element, false>;
+  using Types = UnionOf<FloatingTypes, TypeSet<int64_t>>;
+  const auto scan = dispatch<Types>(operands.op, in.dtype, [&]<class T>() {
+    return kernel.kind == kernel::Scan::Kind::prod ? scan_columns<T, true> : scan_columns<T, false>;
   });
   const int64_t length = in.shape[kernel.axis];
   int64_t stride = 1;

@@ -83,7 +83,8 @@ Item<Word>* sort_items(Item<Word>* items, Item<Word>* alternate, int64_t count, 
     std::partial_sort(items, items + wanted, items + count);
     return items;
   }
-  return count < 4096 ? radix_sort<8>(items, alternate, count) : radix_sort<11>(items, alternate, count);
+  return count < 4096 ? radix_sort<8>(items, alternate, count)
+                      : radix_sort<11>(items, alternate, count);
 }
 
 template <class Word>
@@ -96,7 +97,7 @@ void sort_rows(const kernel::Sort& kernel, const Operands& operands) {
     const Scratch<Item<Word>> memory(2 * length);
     Item<Word>* const items = memory.data();
     for (int64_t row = begin; row < end; ++row) {
-      dispatch(in.dtype, [&]<class T>() {
+      dispatch<RealTypes>(operands.op, in.dtype, [&]<class T>() {
         const T* elements = in.as<T>() + row * length;
         for (int64_t i = 0; i < length; ++i) {
           items[i] = {static_cast<Word>(key_of(elements[i]) ^ flip), static_cast<Word>(i)};
@@ -106,7 +107,7 @@ void sort_rows(const kernel::Sort& kernel, const Operands& operands) {
       int64_t* positions = operands.out().as<int64_t>() + row * wanted;
       for (int64_t i = 0; i < wanted; ++i) positions[i] = static_cast<int64_t>(sorted[i].position);
       if (!operands.has_out(1)) continue;
-      dispatch(in.dtype, [&]<class T>() {
+      dispatch_size(in.dtype, [&]<class T>() {
         const T* elements = in.as<T>() + row * length;
         T* values = operands.out(1).as<T>() + row * wanted;
         for (int64_t i = 0; i < wanted; ++i) values[i] = elements[positions[i]];
@@ -144,7 +145,7 @@ void run(const kernel::Search& kernel, const Operands& operands) {
   const int64_t values_per_row = rows.ndim() == 1 ? values.numel : values.shape.back();
   auto* counts = operands.out().as<int64_t>();
   parallel_for(values.numel, grain_for(32), [&](int64_t begin, int64_t end) {
-    dispatch(values.dtype, [&]<class T>() {
+    dispatch<RealTypes>(operands.op, values.dtype, [&]<class T>() {
       for (int64_t i = begin, row = begin / values_per_row; i < end; ++i) {
         if (i == (row + 1) * values_per_row) ++row;
         counts[i] =

@@ -103,6 +103,7 @@ void run(OpContext& context, const kernel::Copy& copy, const Operands& operands)
   } else if (in->dtype == float32 && out.dtype == bfloat16) {
     convert_packs.operator()<BFloat16, float>();
   } else {
+    require_dtype<RealTypes>(operands.op, in->dtype);
     launch_grid(context, ConvertKernel{{context, plan}, AnyArray(out), AnyArray(*in)});
   }
 }

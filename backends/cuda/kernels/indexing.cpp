@@ -270,7 +270,7 @@ void run(OpContext& context, const kernel::Scatter& scatter, const Operands& ope
   const bool needs_order = scatter.accumulate
                                ? table.dtype != bool_ && element_size(table.dtype) < 4
                                : rows.may_conflict;
-  dispatch(table.dtype, [&]<class T>() {
+  dispatch<RealTypes>(operands.op, table.dtype, [&]<class T>() {
     if (!needs_order) {
       return launch_grid(context, UnorderedScatter<T>{{context, plan_for(values, offsets, table)},
                                                       values.as<T>(),

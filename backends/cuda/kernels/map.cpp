@@ -183,20 +183,19 @@ void map_with(OpContext& context, const kernel::Map& map, const Operands& operan
 }  // namespace
 
 void run(OpContext& context, const kernel::Map& map, const Operands& operands) {
-  switch (map.compute) {
-    case float32:
-      return map_with<Packed<float, float>, Packed<float, Float16, BFloat16>, Converting<float>>(
-          context, map, operands);
-    case float64:
-      return map_with<Packed<double, double>, Converting<double>>(context, map, operands);
-    case int64:
-      return map_with<Packed<int64_t, int64_t>, Converting<int64_t>>(context, map, operands);
-    case int32:
-      return map_with<Packed<int32_t, int32_t>, Packed<int32_t, int16_t>,
-                      Packed<int32_t, int8_t, uint8_t>, Converting<int32_t>>(context, map,
-                                                                             operands);
-    default:
-      return map_with<Packed<bool, uint8_t>, Converting<bool>>(context, map, operands);
+  if (map.compute == float32) {
+    map_with<Packed<float, float>, Packed<float, Float16, BFloat16>, Converting<float>>(
+        context, map, operands);
+  } else if (map.compute == float64) {
+    map_with<Packed<double, double>, Converting<double>>(context, map, operands);
+  } else if (map.compute == int64) {
+    map_with<Packed<int64_t, int64_t>, Converting<int64_t>>(context, map, operands);
+  } else if (map.compute == int32) {
+    map_with<Packed<int32_t, int32_t>, Packed<int32_t, int16_t>, Packed<int32_t, int8_t, uint8_t>,
+             Converting<int32_t>>(context, map, operands);
+  } else {
+    require_dtype<TypeSet<bool>>(operands.op, map.compute);
+    map_with<Packed<bool, uint8_t>, Converting<bool>>(context, map, operands);
   }
 }
 

@@ -64,15 +64,13 @@ struct StepKernel {
 
 void run(OpContext& context, const kernel::OptimizerStep& step, const Operands& operands) {
   const View& parameter = operands.out();
-  dispatch(parameter.dtype, [&]<class T>() {
-    if constexpr (!std::is_integral_v<T>) {
-      StepKernel<T> kernel = {step.method, optimizer::Rates<Widened<T>>(step), parameter.numel,
-                              operands.in().as<T>(), parameter.as<T>()};
-      for (int k = 0; k < state_count(step.method); ++k) {
-        kernel.states[k] = operands.out(1 + k).as<Widened<T>>();
-      }
-      launch_threads(context, divide_up(parameter.numel, kernel.width), kernel);
+  dispatch<FloatingTypes>(operands.op, parameter.dtype, [&]<class T>() {
+    StepKernel<T> kernel = {step.method, optimizer::Rates<Widened<T>>(step), parameter.numel,
+                            operands.in().as<T>(), parameter.as<T>()};
+    for (int k = 0; k < state_count(step.method); ++k) {
+      kernel.states[k] = operands.out(1 + k).as<Widened<T>>();
     }
+    launch_threads(context, divide_up(parameter.numel, kernel.width), kernel);
   });
 }
 

@@ -176,11 +176,7 @@ void run(OpContext& context, const kernel::Pooling& pooling, const Operands& ope
                                     in.as<T>(),
                                     positions});
   };
-  if (out.dtype == int64) {
-    launch.operator()<int64_t>();
-  } else {
-    dispatch<FloatingTypes>(operands.op, out.dtype, launch);
-  }
+  dispatch<UnionOf<FloatingTypes, TypeSet<int64_t>>>(operands.op, out.dtype, launch);
 }
 
 const Registration<kernel::Pooling, run> pooling_registration;

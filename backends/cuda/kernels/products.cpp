@@ -91,7 +91,7 @@ void convolve(OpContext& context, const ConvolutionCall& call) {
 
 void run(OpContext& context, const kernel::Matmul& product, const Operands& operands) {
   const View out = as_matrix(operands.out(), product.batch * product.m, product.n);
-  if (!is_floating_point(out.dtype)) {
+  if (IntegerTypes::contains(out.dtype) || out.dtype == bool_) {
     launch_threads(context, out.numel,
                    IntegerMatmul{product, Divider(product.n), Divider(product.m), AnyArray(out),
                                  AnyArray(operands.in(0)), AnyArray(operands.in(1)),

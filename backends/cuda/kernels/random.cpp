@@ -62,7 +62,7 @@ struct RandomKernel {
 void run(OpContext& context, const kernel::Random& draw, const Operands& operands) {
   const View& out = operands.out();
   const int per_block = philox::elements_per_block(draw.distribution, out.dtype == float64);
-  dispatch(out.dtype, [&]<class T>() {
+  dispatch<RealTypes>(operands.op, out.dtype, [&]<class T>() {
     launch_threads(
         context, divide_up(out.numel, per_block),
         RandomKernel<T>{draw, per_block, out.numel, out.as<T>(), input_or_null<T>(operands, 0)});

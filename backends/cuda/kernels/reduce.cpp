@@ -194,7 +194,7 @@ void reduce_typed(OpContext& context, const kernel::Reduce& reduce, const View& 
 
 void run(OpContext& context, const kernel::Reduce& reduce, const Operands& operands) {
   const View& in = operands.in();
-  dispatch(in.dtype, [&]<class T>() {
+  dispatch<RealTypes>(operands.op, in.dtype, [&]<class T>() {
     using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
     reduce_typed<Stored>(context, reduce, in, operands.out());
   });

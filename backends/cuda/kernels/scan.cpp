@@ -134,12 +134,10 @@ void run(OpContext& context, const kernel::Scan& scan, const Operands& operands)
   for (int64_t axis = scan.axis + 1; axis < in.ndim(); ++axis) inner *= in.shape[axis];
   const int64_t length = in.shape[scan.axis];
   const MiddleAxis axis(in.numel / length / inner, length, inner);
-  dispatch(in.dtype, [&]<class T>() {
-    if constexpr (dtype_of<T> >= int64) {
-      scan_lines<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(
-          context, axis, scan.kind == kernel::Scan::Kind::prod, in.as<const T>(),
-          StoreRunning<T>{operands.out().as<T>()});
-    }
+  dispatch<UnionOf<FloatingTypes, TypeSet<int64_t>>>(operands.op, in.dtype, [&]<class T>() {
+    scan_lines<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(
+        context, axis, scan.kind == kernel::Scan::Kind::prod, in.as<const T>(),
+        StoreRunning<T>{operands.out().as<T>()});
   });
 }
 

@@ -4,6 +4,7 @@
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/random/random.h>
 #include <spool/ops/reduce/reductions.h>
+#include <spool/tensor/dispatch.h>
 
 #include <cstdlib>
 #include <string_view>
@@ -19,7 +20,7 @@ Tensor sample(const Shape& shape, DType dtype) {
   static Generator generator(7);
   if (is_floating_point(dtype)) return randn(shape, generator, {.dtype = dtype});
   const int64_t high = dtype == bool_ ? 2 : 100;
-  return randint(dtype <= uint8 ? 0 : -high, high, shape, generator, {.dtype = dtype});
+  return randint(detail::is_unsigned(dtype) ? 0 : -high, high, shape, generator, {.dtype = dtype});
 }
 
 void check_same(const Tensor& got, const Tensor& expected, double relative) {

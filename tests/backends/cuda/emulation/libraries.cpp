@@ -106,9 +106,7 @@ void platform::gemm(OpContext& context, const GemmCall& call) {
       !fits(call.c, call.m, call.n) || !is_floating_point(call.dtype)) {
     context.refuse("cuBLAS would refuse these arguments");
   }
-  dispatch(call.dtype, [&]<class T>() {
-    if constexpr (!std::is_integral_v<T>) column_major_gemm<T>(call);
-  });
+  dispatch<FloatingTypes>(context.op(), call.dtype, [&]<class T>() { column_major_gemm<T>(call); });
 }
 
 bool platform::convolve(OpContext& context, const ConvolutionCall& call) {
@@ -123,9 +121,7 @@ bool platform::convolve(OpContext& context, const ConvolutionCall& call) {
   if (p.dtype == float64 && p.channels_last) return false;
   // Which halves cuDNN declines depends on its version and the GPU. These stand for them.
   if (is_half(p.dtype) && p.dilation != std::array{1, 1}) return false;
-  dispatch(p.dtype, [&]<class T>() {
-    if constexpr (!std::is_integral_v<T>) cross_correlate<T>(call);
-  });
+  dispatch<FloatingTypes>(context.op(), p.dtype, [&]<class T>() { cross_correlate<T>(call); });
   return true;
 }
 
