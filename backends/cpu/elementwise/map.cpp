@@ -5,9 +5,9 @@
 #include <spool/backends/cpu/elementwise/tiles.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/kernels/elementwise.h>
+#include <spool/backends/math/fault.h>
 #include <spool/backends/math/formulas.h>
 #include <spool/tensor/dispatch.h>
-#include <spool/tensor/fail.h>
 #include <spool/tensor/rounding.h>
 
 #include <cstring>
@@ -120,7 +120,7 @@ class Job {
       types_[k + 1] = traits.takes_mask && k == 0 ? bool_ : map.compute;
     }
     if (traits.divides && !is_floating_point(map.compute) && divides_by_zero(operands.op)) {
-      fail("{}: integer division by zero; check the divisor, or use a floating dtype", operands.op);
+      throw_fault({Fault::Kind::division, operands.op});
     }
   }
 

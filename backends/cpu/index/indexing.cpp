@@ -7,9 +7,9 @@
 #include <spool/backends/cpu/threads/num_threads.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/indexing.h>
+#include <spool/backends/math/fault.h>
 #include <spool/backends/math/loop_plan.h>
 #include <spool/tensor/dispatch.h>
-#include <spool/tensor/fail.h>
 #include <spool/tensor/layout.h>
 
 #include <algorithm>
@@ -47,8 +47,8 @@ bool check_indices(const char* op, const View& indices, int64_t size, bool wrap_
       }
       const int64_t first_valid = wrap_negative ? -size : 0;
       if (lowest < first_valid || highest >= size) {
-        fail("{}: index {} is out of range for an axis of size {}; it must be from {} to {}", op,
-             highest >= size ? highest : lowest, size, first_valid, size - 1);
+        throw_fault(
+            {Fault::Kind::index, op, highest >= size ? highest : lowest, size, first_valid});
       }
       if (lowest < 0) any_negative.store(true, std::memory_order_relaxed);
     });

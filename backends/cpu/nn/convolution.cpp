@@ -45,15 +45,7 @@ bool suits_onednn(const ConvolutionCall& call) {
 }  // namespace
 
 void run(const kernel::Convolution& kernel, const Operands& operands) {
-  const View* written = &operands.out();
-  ConvolutionCall call = {kernel, &operands.in(0), &operands.in(1), written,
-                          operands.has_in(2) ? &operands.in(2) : nullptr};
-  if (kernel.pass == Pass::backward_data) {
-    call = {kernel, written, &operands.in(1), &operands.in(0), nullptr};
-  } else if (kernel.pass == Pass::backward_weight) {
-    call = {kernel, &operands.in(1), written, &operands.in(0),
-            operands.has_out(1) ? &operands.out(1) : nullptr};
-  }
+  const ConvolutionCall call = {convolution_operands(kernel, operands), kernel};
   if (suits_onednn(call)) {
     convolve_with_onednn(operands.op, call);
   } else {

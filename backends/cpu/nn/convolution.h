@@ -1,20 +1,24 @@
 #pragma once
 
-#include <spool/backends/backend.h>
-#include <spool/backends/kernels/convolution.h>
+#include <spool/backends/math/convolution_operands.h>
+
+#include <algorithm>
+#include <cstdint>
 
 namespace spool::detail::cpu {
 
-/// A convolution's operands by their parts in the forward pass: in a backward pass, some of them
-/// are gradients, and another one is written.
-struct ConvolutionCall {
+struct ConvolutionCall : ConvolutionOperands {
   kernel::Convolution kernel;
-  const View* x;
-  const View* weight;
-  const View* y;
-  /// May be null.
-  const View* bias;
 };
+
+/// Copies `count` runs of `length`, each a stride after the last.
+template <class T>
+void copy_runs(T* to, int64_t to_stride, const T* from, int64_t from_stride, int64_t count,
+               int64_t length) {
+  for (int64_t i = 0; i < count; ++i) {
+    std::copy_n(from + i * from_stride, length, to + i * to_stride);
+  }
+}
 
 /// For any call. It has nothing to set up, and suits few channels.
 void convolve_directly(const char* op, const ConvolutionCall& call);

@@ -86,22 +86,18 @@ class Direct {
     return scratch;
   }
 
-  /// Copies `count` runs of `length`, of which the first `spilling_runs` move in whole vectors.
-  static void copy_runs(Rows<T> to, Rows<const T> from, int64_t count, int64_t length,
-                        int64_t spilling_runs = 0) {
+  /// Stores the outputs of `count` windows from a padded tile. Where y is packed, most go in whole
+  /// vectors, whose excess the following windows overwrite.
+  void store_outputs(Rows<T> y, Rows<const T> tile, int64_t count) const {
+    const int64_t length = outputs_;
+    const int64_t by_vectors = groups_ == 1 ? count - (wide_outputs_ - 1) / length : 0;
     int64_t i = 0;
-    for (; i < spilling_runs; ++i) {
+    for (; i < by_vectors; ++i) {
       for (int64_t j = 0; j < length; j += lanes()) {
-        hn::StoreU(hn::LoadU(D(), from[i] + j), D(), to[i] + j);
+        hn::StoreU(hn::LoadU(D(), tile[i] + j), D(), y[i] + j);
       }
     }
-    for (; i < count; ++i) std::copy_n(from[i], length, to[i]);
-  }
-
-  /// How many of `count` packed runs of outputs can be moved in whole vectors, each of which spills
-  /// into the runs after it.
-  int64_t spilling_runs(int64_t count) const {
-    return groups_ == 1 ? count - (wide_outputs_ - 1) / outputs_ : 0;
+    copy_runs(y[i], y.stride, tile[i], tile.stride, count - i, length);
   }
 
   int64_t grain() const { return grain_for(windows_ * taps_ * wide_outputs_ / 16); }
@@ -129,9 +125,9 @@ class Direct {
       const int64_t count = groups_ == 1 ? 1 : width_;
       const int64_t length = groups_ == 1 ? width_ * channels_ : channels_;
       if (inward) {
-        copy_runs({inner, channels_}, {outer, pixel}, count, length);
+        copy_runs(inner, channels_, outer, pixel, count, length);
       } else {
-        copy_runs({outer, pixel}, {inner, channels_}, count, length);
+        copy_runs(outer, pixel, inner, channels_, count, length);
       }
     }
   }
@@ -174,7 +170,7 @@ class Direct {
                   {own + taps_ * wide_outputs_, 0}}
               .run();
           if (staged) {
-            copy_runs(y, {tile.data(), wide_outputs_}, count, outputs_, spilling_runs(count));
+            store_outputs(y, {tile.data(), wide_outputs_}, count);
           }
         }
       }
@@ -283,7 +279,7 @@ class Direct {
       Rows<const T> grads = {y.data, y.stride};
       // Lanes past the outputs are dropped, so they may hold the next pixel's values.
       if (grads[count - 1] - call_.y->as<T>() + wide_outputs_ > call_.y->numel) {
-        copy_runs({tile, wide_outputs_}, grads, count, outputs_);
+        copy_runs(tile, wide_outputs_, grads.data, grads.stride, count, outputs_);
         grads = {tile, wide_outputs_};
       }
       Product{taps_,  wide_outputs_,        count,

@@ -28,14 +28,6 @@ dnnl::memory memory_at(const dnnl::memory::desc& layout, void* data) {
   return {layout, onednn::engine(), data};
 }
 
-/// Copies `count` runs of `length`, each a stride after the last.
-void copy_runs(float* to, int64_t to_stride, const float* from, int64_t from_stride, int64_t count,
-               int64_t length) {
-  for (int64_t i = 0; i < count; ++i) {
-    std::copy_n(from + i * from_stride, length, to + i * to_stride);
-  }
-}
-
 /// Some channels of a block's pixels. oneDNN's fast kernels take only dense operands, so unless
 /// these are all the channels, `data` is a copy.
 class DenseSlice {

@@ -223,28 +223,30 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace spool::detail::cpu {
 
+namespace {
+
+/// The tables need too few divisions to justify precomputing a reciprocal.
+struct PlainDivider {
+  int64_t value;
+
+  explicit PlainDivider(int64_t divisor) : value(divisor) {}
+  int64_t divisor() const { return value; }
+  auto operator()(int64_t dividend) const {
+    struct Result {
+      int64_t quotient;
+    };
+    return Result{dividend / value};
+  }
+};
+
+}  // namespace
+
 PoolingAxis::PoolingAxis(const kernel::Pooling& kernel, const kernel::Slide& slide, int64_t x_size,
                          int64_t y_size)
     : taps(y_size), step(slide.dilation), windows(kernel.backward ? x_size : 0) {
-  for (int64_t window = 0; window < y_size; ++window) {
-    Span& span = taps[window];
-    if (kernel.kind == kernel::Pooling::Kind::adaptive_average) {
-      span.begin = window * x_size / y_size;
-      span.end = ((window + 1) * x_size + y_size - 1) / y_size;
-      span.count = span.end - span.begin;
-    } else {
-      const int64_t start = window * slide.stride - slide.padding;
-      const int64_t stop = start + step * (slide.size - 1) + 1;
-      span.begin = start >= 0 ? start : (start % step + step) % step;
-      span.end = std::min(stop, x_size);
-      span.count = kernel.count_padding ? std::min(stop, x_size + slide.padding) - start
-                                        : span.end - span.begin;
-    }
-    for (int64_t tap = span.begin; kernel.backward && tap < span.end; tap += step) {
-      if (windows[tap].end == 0) windows[tap].begin = window;
-      windows[tap].end = window + 1;
-    }
-  }
+  const math::PoolingWindows<PlainDivider> axis(kernel, slide, x_size, y_size);
+  for (int64_t o = 0; o < y_size; ++o) taps[o] = axis.taps(o);
+  for (int64_t i = 0; i < std::ssize(windows); ++i) windows[i] = axis.windows_over(i);
 }
 
 HWY_EXPORT(pool_floats);

@@ -1,22 +1,15 @@
 #pragma once
 
-#include <spool/backends/kernels/convolution.h>
+#include <spool/backends/math/pooling_windows.h>
 
 #include <cstdint>
 #include <vector>
 
 namespace spool::detail::cpu {
 
-/// The positions along one axis that a pooling pass reads to make one position of its result.
-struct Span {
-  int64_t begin = 0;
-  /// Past the last of them.
-  int64_t end = 0;
-  /// This axis's factor of an average's divisor.
-  int64_t count = 1;
-};
+using math::Span;
 
-/// One spatial axis of a pooling op.
+/// The PoolingWindows of one spatial axis, as tables.
 struct PoolingAxis {
   PoolingAxis(const kernel::Pooling& kernel, const kernel::Slide& slide, int64_t x_size,
               int64_t y_size);

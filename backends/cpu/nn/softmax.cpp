@@ -5,8 +5,8 @@
 #include <spool/backends/cpu/staged.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/softmax.h>
+#include <spool/backends/math/fault.h>
 #include <spool/tensor/dispatch.h>
-#include <spool/tensor/fail.h>
 
 #include <algorithm>
 #include <optional>
@@ -91,8 +91,7 @@ int64_t count_targets(const char* op, const View& targets, int64_t classes, int6
     const int64_t target = targets.as<int64_t>()[row];
     if (target == ignore_index) continue;
     if (target < 0 || target >= classes) {
-      fail("{}: target {} is out of range for {} classes; number the classes from 0", op, target,
-           classes);
+      throw_fault({Fault::Kind::target, op, target, classes});
     }
     ++count;
   }

@@ -4,12 +4,11 @@
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/sort.h>
+#include <spool/backends/math/sort_key.h>
 #include <spool/tensor/dispatch.h>
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
-#include <limits>
 #include <utility>
 
 namespace spool::detail::cpu {
@@ -17,16 +16,9 @@ namespace {
 
 template <class T, class Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>
 Key key_of(T x) {
-  if constexpr (!std::is_arithmetic_v<T>) {
-    return key_of(static_cast<float>(x));
-  } else if constexpr (std::is_integral_v<T>) {
-    return static_cast<Key>(static_cast<Key>(x) - static_cast<Key>(std::numeric_limits<T>::min()));
-  } else {
-    constexpr int sign_place = 8 * sizeof(T) - 1;
-    const auto bits = std::bit_cast<Key>(x + 0);  // -0 + 0 is 0
-    const Key all_if_negative = -(bits >> sign_place);
-    return std::isnan(x) ? ~Key{0} : bits ^ (all_if_negative | Key{1} << sign_place);
-  }
+  constexpr math::SortKey<Key> sort_key(dtype_of<T>);
+  using Narrow = std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>;
+  return sort_key(std::bit_cast<std::conditional_t<sizeof(T) == sizeof(Key), Key, Narrow>>(x));
 }
 
 template <class Word>
@@ -122,7 +114,7 @@ int64_t count_below(const T* sorted, int64_t length, T value, bool or_equal) {
   const auto counts = [&](T x) { return or_equal ? key_of(x) <= key : key_of(x) < key; };
   int64_t first = 0;
   for (; length > 1; length -= length / 2) {
-    first += length / 2 * counts(sorted[first + length / 2]);  // a branch here would be a coin toss
+    first += length / 2 * counts(sorted[first + length / 2]);  // a branch would be mispredicted
   }
   return first + counts(sorted[first]);
 }

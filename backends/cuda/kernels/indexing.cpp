@@ -16,8 +16,9 @@ struct IndexedAxis {
 
   /// Reports an invalid index, and returns false for it.
   SPOOL_DEVICE bool locate(int64_t index, const Reporter& reporter, int64_t& offset) const {
-    if (index >= size || index < (wrap_negative ? -size : 0)) {
-      report(reporter, Fault::Kind::index, index, size);
+    const int64_t lowest = wrap_negative ? -size : 0;
+    if (index >= size || index < lowest) {
+      report(reporter, Fault::Kind::index, index, size, lowest);
       return false;
     }
     offset = (index < 0 ? index + size : index) * stride;

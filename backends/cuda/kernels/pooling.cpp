@@ -2,88 +2,18 @@
 
 #include <spool/backends/cuda/kernels/elements.h>
 #include <spool/backends/cuda/runtime/registry.h>
-#include <spool/backends/kernels/convolution.h>
+#include <spool/backends/math/pooling_windows.h>
 
 namespace spool::detail::gpu {
 namespace {
 
 using PoolKind = kernel::Pooling::Kind;
-
-/// The positions from `begin` up to `end`.
-struct Range {
-  int64_t begin;
-  int64_t end;
-};
-
-/// The windows along the height or the width.
-class PooledAxis {
- public:
-  struct Window {
-    /// Its taps inside the image, which are `step()` apart.
-    Range taps;
-    /// How many taps an average divides by.
-    int64_t count;
-  };
-
-  PooledAxis(const kernel::Pooling& pooling, const kernel::Slide& slide, int64_t input,
-             int64_t output)
-      : is_adaptive_(pooling.kind == PoolKind::adaptive_average),
-        counts_padding_(pooling.count_padding),
-        slide_(is_adaptive_ ? kernel::Slide{} : slide),
-        input_(input),
-        output_(output),
-        by_stride_(slide_.stride),
-        by_dilation_(slide_.dilation) {}
-
-  SPOOL_DEVICE const Divider& input() const { return input_; }
-  SPOOL_DEVICE const Divider& output() const { return output_; }
-  SPOOL_DEVICE int64_t step() const { return slide_.dilation; }
-
-  SPOOL_DEVICE Window window(int64_t o) const {
-    if (is_adaptive_) {
-      const Range taps = rescale(o, input_, output_);
-      return {taps, taps.end - taps.begin};
-    }
-    const int64_t origin = o * slide_.stride - slide_.padding;
-    const auto taps_below = [&](int64_t limit) {
-      const int64_t count = limit <= origin ? 0 : by_dilation_(limit - origin - 1).quotient + 1;
-      return count < slide_.size ? count : slide_.size;
-    };
-    const int64_t first = taps_below(0);
-    const int64_t last = taps_below(input_.divisor());
-    return {{origin + first * step(), origin + last * step()},
-            counts_padding_ ? taps_below(input_.divisor() + slide_.padding) : last - first};
-  }
-
-  /// The windows whose span takes in the input position `i`.
-  SPOOL_DEVICE Range windows_over(int64_t i) const {
-    if (is_adaptive_) return rescale(i, output_, input_);
-    const int64_t beyond = i + slide_.padding - step() * (slide_.size - 1);
-    const int64_t end = by_stride_(i + slide_.padding).quotient + 1;
-    return {beyond <= 0 ? 0 : by_stride_(beyond - 1).quotient + 1,
-            end < output_.divisor() ? end : output_.divisor()};
-  }
-
-  SPOOL_DEVICE bool has_tap(const Window& window, int64_t i) const {
-    return by_dilation_(i - window.taps.begin).remainder == 0;
-  }
-
- private:
-  /// The cells out of `to` that overlap cell `i` out of `from`.
-  SPOOL_DEVICE static Range rescale(int64_t i, const Divider& to, const Divider& from) {
-    return {from(i * to.divisor()).quotient, from((i + 1) * to.divisor() - 1).quotient + 1};
-  }
-
-  bool is_adaptive_;
-  bool counts_padding_;
-  kernel::Slide slide_;
-  Divider input_, output_, by_stride_, by_dilation_;
-};
+using math::Span;
 
 /// Elements are stored as S and computed as T.
 template <class S, class T = Widened<S>>
 struct PoolingKernel {
-  PooledAxis height, width;
+  math::PoolingWindows<Divider> height, width;
   Divider channels;
   bool is_max;
   bool backward;
@@ -101,22 +31,20 @@ struct PoolingKernel {
     const int64_t start = row.quotient * image_pixels * channels.divisor() + channel.remainder;
     out[i] = convert<S>(
         backward ? gradient(start, row.remainder, column.remainder)
-                 : pool(i, start, height.window(row.remainder), width.window(column.remainder)));
+                 : pool(i, start, height.taps(row.remainder), width.taps(column.remainder)));
   }
 
-  SPOOL_DEVICE T divisor_for(const PooledAxis::Window& rows,
-                             const PooledAxis::Window& columns) const {
+  SPOOL_DEVICE T divisor_for(const Span& rows, const Span& columns) const {
     return static_cast<T>(divisor != 0 ? divisor : rows.count * columns.count);
   }
 
-  SPOOL_DEVICE T pool(int64_t i, int64_t start, const PooledAxis::Window& rows,
-                      const PooledAxis::Window& columns) const {
+  SPOOL_DEVICE T pool(int64_t i, int64_t start, const Span& rows, const Span& columns) const {
     T best = std::is_integral_v<T> ? std::numeric_limits<T>::lowest() : -math::infinity<T>;
     int64_t position = -1;
     double sum = 0;
-    for (int64_t h = rows.taps.begin; h < rows.taps.end; h += height.step()) {
+    for (int64_t h = rows.begin; h < rows.end; h += height.step()) {
       SPOOL_ROLLED
-      for (int64_t w = columns.taps.begin; w < columns.taps.end; w += width.step()) {
+      for (int64_t w = columns.begin; w < columns.end; w += width.step()) {
         const int64_t pixel = h * width.input().divisor() + w;
         const T x = widen(in[start + pixel * channels.divisor()]);
         if (!is_max) {
@@ -132,8 +60,8 @@ struct PoolingKernel {
   }
 
   SPOOL_DEVICE T gradient(int64_t start, int64_t h, int64_t w) const {
-    const Range over_rows = height.windows_over(h);
-    const Range over_columns = width.windows_over(w);
+    const Span over_rows = height.windows_over(h);
+    const Span over_columns = width.windows_over(w);
     T sum = 0;
     for (int64_t oh = over_rows.begin; oh < over_rows.end; ++oh) {
       SPOOL_ROLLED
@@ -143,11 +71,7 @@ struct PoolingKernel {
           if (positions[at] == h * width.input().divisor() + w) sum += widen(in[at]);
           continue;
         }
-        const PooledAxis::Window rows = height.window(oh);
-        const PooledAxis::Window columns = width.window(ow);
-        if (height.has_tap(rows, h) && width.has_tap(columns, w)) {
-          sum += widen(in[at]) / divisor_for(rows, columns);
-        }
+        sum += widen(in[at]) / divisor_for(height.taps(oh), width.taps(ow));
       }
     }
     return sum;

@@ -107,25 +107,26 @@ void run(OpContext& context, const kernel::Matmul& product, const Operands& oper
 
 void run(OpContext& context, const kernel::Convolution& convolution, const Operands& operands) {
   using Pass = kernel::Convolution::Pass;
-  const ConvolutionViews views = convolution_views(convolution.pass, operands);
+  const ConvolutionOperands views = convolution_operands(convolution, operands);
 
   // cuDNN counts elements in an int, so a larger batch goes to it in pieces.
-  const int64_t images = views.x.shape[0];
-  const int64_t piece = INT32_MAX / (std::max(views.x.numel, views.y.numel) / images);
-  if (piece == 0 || views.weight.numel > INT32_MAX) {
+  const int64_t images = views.x->shape[0];
+  const int64_t piece = INT32_MAX / (std::max(views.x->numel, views.y->numel) / images);
+  if (piece == 0 || views.weight->numel > INT32_MAX) {
     context.refuse("on a GPU, the weight and each image must have fewer than 2^31 elements");
   }
   for (int64_t first = 0; first < images; first += piece) {
     convolve(context, convolution_call(convolution, views, first, std::min(piece, images - first)));
   }
 
-  const int64_t channels = views.y.shape[1];
-  const View pixels = as_matrix(views.y, views.y.numel / channels, channels);
-  if (convolution.pass == Pass::forward && operands.has_in(2)) {
+  const int64_t channels = views.y->shape[1];
+  const View pixels = as_matrix(*views.y, views.y->numel / channels, channels);
+  if (views.bias == nullptr) return;
+  if (convolution.pass == Pass::forward) {
     run_step(context, kernel::Map{formula::id<formula::Add>, compute_type(pixels.dtype)}, pixels,
-             {&pixels, &operands.in(2)});
-  } else if (convolution.pass == Pass::backward_weight && operands.has_out(1)) {
-    run_step(context, kernel::Reduce{}, operands.out(1), {&pixels});
+             {&pixels, views.bias});
+  } else {
+    run_step(context, kernel::Reduce{}, *views.bias, {&pixels});
   }
 }
 

@@ -3,6 +3,7 @@
 #include <spool/backends/cuda/kernels/elements.h>
 #include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/sort.h>
+#include <spool/backends/math/sort_key.h>
 
 #include <bit>
 
@@ -13,35 +14,17 @@ namespace {
 class Keys {
  public:
   explicit Keys(const View& view, bool descending = false)
-      : array_(view),
-        sign_(view.dtype <= uint8 ? 0 : uint64_t{1} << (bits() - 1)),
-        all_(~uint64_t{0} >> (64 - bits())),
-        flip_(descending ? all_ : 0) {
-    constexpr float infinity = math::infinity<float>;
-    if (view.dtype == float16) infinity_ = Float16(infinity).bits;
-    if (view.dtype == bfloat16) infinity_ = BFloat16(infinity).bits;
-    if (view.dtype == float32) infinity_ = std::bit_cast<uint32_t>(infinity);
-    if (view.dtype == float64) infinity_ = std::bit_cast<uint64_t>(math::infinity<double>);
-  }
+      : array_(view), key_(view.dtype), flip_(descending ? key_.highest() : 0) {}
 
-  int bits() const { return static_cast<int>(8 * element_size(array_.dtype)); }
+  int bits() const { return key_.bits(); }
 
   SPOOL_DEVICE uint64_t raw(int64_t i) const { return array_.get_bits(i); }
-  SPOOL_DEVICE uint64_t operator[](int64_t i) const { return ascending(raw(i)) ^ flip_; }
+  SPOOL_DEVICE uint64_t operator[](int64_t i) const { return key_(raw(i)) ^ flip_; }
 
  private:
-  SPOOL_DEVICE uint64_t ascending(uint64_t bits) const {
-    if (!array_.is_floating) return bits ^ sign_;
-    const uint64_t magnitude = bits & ~sign_;
-    if (magnitude > infinity_) return all_;
-    return (bits & sign_) != 0 ? sign_ - magnitude : sign_ + magnitude;
-  }
-
   AnyArray array_;
-  uint64_t sign_;
-  uint64_t all_;
+  math::SortKey<uint64_t> key_;
   uint64_t flip_;
-  uint64_t infinity_ = 0;
 };
 
 struct SortedRows {
@@ -140,6 +123,7 @@ struct SearchKernel {
 
 void run(OpContext& context, const kernel::Sort& sort, const Operands& operands) {
   const View& in = operands.in();
+  require_dtype<RealTypes>(operands.op, in.dtype);
   const int64_t count = in.numel;
   const int64_t length = in.shape.back();
   const SortedRows rows = {Keys(in, sort.descending), Divider(length), operands.out().shape.back(),
@@ -169,6 +153,7 @@ void run(OpContext& context, const kernel::Sort& sort, const Operands& operands)
 void run(OpContext& context, const kernel::Search& search, const Operands& operands) {
   const View& rows = operands.in(0);
   const View& values = operands.in(1);
+  require_dtype<RealTypes>(operands.op, values.dtype);
   const int64_t per_row = rows.ndim() == 1 ? values.numel : values.shape.back();
   launch_threads(context, values.numel,
                  SearchKernel{Keys(rows), Keys(values), operands.out().as<int64_t>(),

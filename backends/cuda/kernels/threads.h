@@ -16,10 +16,10 @@ namespace spool::detail::gpu {
 
 /// Records a fault for the next wait to throw, unless one is waiting already.
 SPOOL_DEVICE void report(const Reporter& reporter, Fault::Kind kind, int64_t value = 0,
-                         int64_t size = 0) {
+                         int64_t size = 0, int64_t lowest = 0) {
   reporter.flags->last_failed_op = reporter.op_number;
   if (compare_and_swap(&reporter.flags->claimed, 0U, 1U) == 0) {
-    *reporter.fault = {kind, reporter.op, value, size};
+    *reporter.fault = {kind, reporter.op, value, size, lowest};
   }
 }
 

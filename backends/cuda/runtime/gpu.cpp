@@ -49,18 +49,8 @@ void Gpu::throw_fault() {
   platform::wait(stream_);
   const Fault fault = std::exchange(*fault_, {});
   platform::clear(stream_, fault_flags_, sizeof(FaultFlags));
-  const std::string where = format_message("found on cuda:{} since the last wait", index_);
-  switch (fault.kind) {
-    case Fault::Kind::index:
-      fail("{}: index {} is out of range for an axis of size {}; check the indices ({})", fault.op,
-           fault.value, fault.size, where);
-    case Fault::Kind::target:
-      fail("{}: target {} is out of range for {} classes; number the classes from 0 ({})", fault.op,
-           fault.value, fault.size, where);
-    default:
-      fail("{}: integer division by zero; check the divisor, or use a floating dtype ({})",
-           fault.op, where);
-  }
+  detail::throw_fault(fault,
+                      format_message(" (found on cuda:{} since the last wait)", index_).c_str());
 }
 
 bool Gpu::has(const Family& family, DType dtype) const {

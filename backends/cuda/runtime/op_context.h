@@ -2,22 +2,13 @@
 
 #include <spool/backends/backend.h>
 #include <spool/backends/cuda/runtime/platform.h>
+#include <spool/backends/math/fault.h>
 
 #include <cstdint>
 #include <utility>
 #include <vector>
 
 namespace spool::detail::gpu {
-
-/// Bad input that a kernel met. It lies in pinned memory, where the next wait finds it.
-struct Fault {
-  enum class Kind : int { none, index, target, division };
-
-  Kind kind;
-  const char* op;
-  int64_t value;
-  int64_t size;
-};
 
 /// In device memory, where it is cheap for many threads to reach.
 struct FaultFlags {
@@ -29,6 +20,7 @@ struct FaultFlags {
 /// What a kernel needs to `report` a fault. An assert would end the process's use of the GPU.
 struct Reporter {
   FaultFlags* flags;
+  /// In pinned memory, where the next wait finds it.
   Fault* fault;
   const char* op;
   uint64_t op_number;

@@ -90,7 +90,8 @@ TEST_CASE("errors: bad values are reported once, at the next wait") {
   CHECK(x.to_vector<int>() == std::vector{0, 1, 2, 3, 4});
 
   zeros({2, 3})[{tensor({1}), tensor({-4})}];
-  CHECK_MENTIONS(error_from(wait_all), "index -4 is out of range for an axis of size 3");
+  CHECK_MENTIONS(error_from(wait_all),
+                 "index -4 is out of range for an axis of size 3; it must be from -3 to 2");
 
   cross_entropy(zeros({2, 3}), tensor({0, 3}));
   CHECK_MENTIONS(error_from(wait_all), "target 3 is out of range for 3 classes");
