@@ -20,7 +20,7 @@ struct TileShape {
 };
 
 /// How many of `count` rows of `length` elements to stage at once: all, unless `view` holds halves.
-/// Then a tile stays in the first cache, and short rows come in whole vectors' worth.
+/// Then a tile stays in the L1 cache, and short rows come in whole vectors' worth.
 inline int64_t rows_per_tile(const View& view, int64_t length, int64_t count) {
   constexpr int64_t tile_size = 4096;
   if (!is_half(view.dtype)) return count;
@@ -28,7 +28,7 @@ inline int64_t rows_per_tile(const View& view, int64_t length, int64_t count) {
 }
 
 /// Lets a loop that is written for T read or write a view of another dtype, a tile at a time. A
-/// view that suits the loop is used where it lies, and nothing is allocated. Offsets count the
+/// view that suits the loop is used in place, and nothing is allocated. Offsets count the
 /// view's elements.
 template <class T>
 class Staged {
@@ -51,7 +51,7 @@ class Staged {
   /// From row to row of what `load` and `target` give.
   int64_t stride() const { return tile_ != nullptr ? width_ : view_stride_; }
 
-  /// Good until the next `load`.
+  /// Valid until the next `load`.
   [[gnu::always_inline]] const T* load(int64_t offset, int64_t columns, int64_t rows = 1) const {
     for (int64_t row = 0; tile_ != nullptr && row < rows; ++row) {
       widen_(tile_ + row * width_, address(offset, row), columns);
@@ -80,7 +80,7 @@ class Staged {
   int64_t view_stride_;
   int64_t width_;
   std::optional<Scratch<T>> memory_;
-  /// Null if the view is used where it lies.
+  /// Null if the view is used in place.
   T* tile_ = nullptr;
   Converter widen_ = nullptr;
   Converter narrow_ = nullptr;

@@ -13,7 +13,7 @@ namespace spool::detail {
 template <int N>
 struct LoopPlan {
   enum class Order {
-    /// Sorts the axes by the strides of the first operand, then of the next where it has no say.
+    /// Sorts the axes by the strides of the first operand, with ties broken by the next.
     by_memory,
     row_major
   };

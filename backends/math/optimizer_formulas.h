@@ -37,7 +37,7 @@ struct Rates {
   Mask decays, nesterov;
 };
 
-/// A choice by bits, since a branch would keep the CPU's loop from being vectorised.
+/// A bitwise select, since a branch would keep the CPU's loop from being vectorised.
 template <class T, class Mask>
 SPOOL_HOST_DEVICE inline T choose(Mask mask, T if_set, T otherwise) {
   return std::bit_cast<T>((std::bit_cast<Mask>(if_set) & mask) |

@@ -29,7 +29,7 @@ void convert_packed(void* target, const void* source, int64_t count) {
   }
 }
 
-/// Moves elements of one size without looking at them.
+/// Moves elements of one size as raw bits.
 template <class Bits>
 struct Mover {
   using Element [[gnu::may_alias]] = Bits;
@@ -124,7 +124,7 @@ bool is_packed(const Block& block, int64_t rows, int64_t columns) {
   return (columns == 1 || block.column_stride == 1) && (rows == 1 || block.row_stride == columns);
 }
 
-/// For memory that no cache holds, where it is a third faster than memcpy.
+/// For memory that no cache holds, where it is 1.3 times as fast as memcpy.
 void stream_bytes(std::byte* to, const std::byte* from, int64_t count) {
   int64_t i = 0;
   for (; i + cache_line <= count; i += cache_line) {

@@ -40,7 +40,7 @@ void convert_packed(void* target, const void* source, int64_t count) {
     }
   }
 #endif
-  // In short stretches, so that the prefetches keep pace.
+  // In short stretches, so that prefetches are spread among the loads.
   constexpr int64_t stretch = 64;
   for (; done < count; done += stretch) {
     for (int64_t line = 0; count >= prefetch_distance && line < stretch; line += 16) {

@@ -67,8 +67,8 @@ const Traits& traits_of(int id, formula::List<F...>) {
   return traits[id];
 }
 
-/// On AMD's processors a large sum is then half as fast again. Others have not been measured.
-bool bypassing_pays() {
+/// On AMD's processors a large add is then 1.5 times as fast. Others have not been measured.
+bool bypassing_is_faster() {
 #ifdef __x86_64__
   return __builtin_cpu_is("amd");
 #else
@@ -107,9 +107,9 @@ struct alignas(vector_bytes) Splat {
 };
 
 /// A formula, ready to run. Slot 0 is the output and slot k + 1 is input k.
-class Job {
+class MapLoop {
  public:
-  Job(const kernel::Map& map, const Operands& operands)
+  MapLoop(const kernel::Map& map, const Operands& operands)
       : map_(map), row_(find_kernel(operands.op, map.formula, map.compute)) {
     const Traits& traits = traits_of(map.formula, formula::All());
     arity_ = traits.arity;
@@ -146,10 +146,11 @@ class Job {
   /// One thread's buffers for staging operands.
   class Worker {
    public:
-    Worker(const Job& job, int64_t largest_tile, bool packs_rows)
-        : job_(job), largest_tile_(largest_tile), packs_rows_(packs_rows) {
-      for (int k = 0; k < job.arity_; ++k) {
-        if (job.views_[k + 1] == nullptr) splats_[k].fill(job.types_[k + 1], job.map_.constants[k]);
+    Worker(const MapLoop& loop, int64_t largest_tile, bool packs_rows)
+        : loop_(loop), largest_tile_(largest_tile), packs_rows_(packs_rows) {
+      for (int k = 0; k < loop.arity_; ++k) {
+        if (loop.views_[k + 1] == nullptr)
+          splats_[k].fill(loop.types_[k + 1], loop.map_.constants[k]);
       }
     }
 
@@ -157,13 +158,13 @@ class Job {
       Block ready[max_arity + 1];
       const bool stages_output = !is_usable(0, blocks[0], rows, columns);
       ready[0] = stages_output ? buffer(0, columns) : blocks[0];
-      for (int slot = 1; slot <= job_.arity_; ++slot) {
-        if (job_.views_[slot] != nullptr) ready[slot] = stage(slot, blocks[slot], rows, columns);
+      for (int slot = 1; slot <= loop_.arity_; ++slot) {
+        if (loop_.views_[slot] != nullptr) ready[slot] = stage(slot, blocks[slot], rows, columns);
       }
       for (int64_t row = 0; row < (packs_rows_ ? 1 : rows); ++row) {
         RowInput inputs[max_arity];
-        for (int k = 0; k < job_.arity_; ++k) inputs[k] = row_input(k, ready[k + 1], row);
-        job_.run_row(start_of(ready[0], row), inputs, packs_rows_ ? rows * columns : columns);
+        for (int k = 0; k < loop_.arity_; ++k) inputs[k] = row_input(k, ready[k + 1], row);
+        loop_.run_row(start_of(ready[0], row), inputs, packs_rows_ ? rows * columns : columns);
       }
       if (stages_output) convert_block(blocks[0], ready[0], rows, columns);
     }
@@ -173,15 +174,15 @@ class Job {
       return block.data + row * block.row_stride * element_size(block.dtype);
     }
 
-    /// Whether the kernel can work on the block where it lies.
+    /// Whether the kernel can use the block in place.
     bool is_usable(int slot, const Block& block, int64_t rows, int64_t columns) const {
       const bool is_constant = slot > 0 && block.column_stride == 0;
-      return block.dtype == job_.types_[slot] && (block.column_stride == 1 || is_constant) &&
+      return block.dtype == loop_.types_[slot] && (block.column_stride == 1 || is_constant) &&
              (!packs_rows_ || rows == 1 || block.row_stride == columns * block.column_stride);
     }
 
     Block buffer(int slot, int64_t columns) {
-      const DType dtype = job_.types_[slot];
+      const DType dtype = loop_.types_[slot];
       if (!buffers_[slot]) buffers_[slot].emplace(largest_tile_ * element_size(dtype));
       return {buffers_[slot]->data(), dtype, columns, 1};
     }
@@ -198,7 +199,7 @@ class Job {
     }
 
     RowInput row_input(int k, const Block& block, int64_t row) {
-      if (job_.views_[k + 1] == nullptr) return {splats_[k].bytes, 0};
+      if (loop_.views_[k + 1] == nullptr) return {splats_[k].bytes, 0};
       if (block.column_stride != 0) return {start_of(block, row), -1};
       splats_[k].fill_from(block.dtype, start_of(block, row));
       return {splats_[k].bytes, 0};
@@ -211,7 +212,7 @@ class Job {
       bool operator==(const Staged&) const = default;
     };
 
-    const Job& job_;
+    const MapLoop& loop_;
     int64_t largest_tile_;
     bool packs_rows_;
     Splat splats_[max_arity];
@@ -247,7 +248,7 @@ class Job {
     const View& out = *views_[0];
     if (out.numel < 2 * parallel_grain) return run_row(out.data, inputs, out.numel);
 
-    // Threads meet between cache lines.
+    // Threads' ranges start on cache lines.
     constexpr int64_t unit = 64;
     const bool bypasses = bypasses_cache();
     parallel_for((out.numel + unit - 1) / unit, parallel_grain / unit,
@@ -267,7 +268,7 @@ class Job {
   /// Whether flat operands would push the output from the last cache before it is read again.
   bool bypasses_cache() const {
     const View& out = *views_[0];
-    if (out.numel < streamed_elements || !bypassing_pays()) return false;
+    if (out.numel < streamed_elements || !bypassing_is_faster()) return false;
     if (reinterpret_cast<uintptr_t>(out.data) % vector_bytes != 0) return false;
     int64_t bytes = 0;
     for (int slot = 0; slot <= arity_; ++slot) {
@@ -295,7 +296,7 @@ class Job {
     for (int k = 0; k < arity_; ++k) {
       rest[k] = advanced(inputs, k, whole);
       if (rest[k].mask == 0) continue;
-      // Padding with a real element keeps the spare lanes off the slow path for special values.
+      // Padding with a real element keeps the unused lanes off the slow path for special values.
       padded[k].fill_from(types_[k + 1], rest[k].data);
       std::memcpy(padded[k].bytes, rest[k].data, (count - whole) * element_size(types_[k + 1]));
       rest[k].data = padded[k].bytes;
@@ -329,11 +330,12 @@ class Job {
   DType types_[max_arity + 1] = {};
 };
 
-[[gnu::noinline]] void run_job(const kernel::Map& map, const Operands& operands) {
-  Job(map, operands).run();
+[[gnu::noinline]] void run_loop(const kernel::Map& map, const Operands& operands) {
+  MapLoop(map, operands).run();
 }
 
-/// A short row of float32 takes less time than setting up a Job would. False if this is not one.
+/// A short row of float32 takes less time than setting up a MapLoop would. False if this is not
+/// one.
 bool run_small_floats(const kernel::Map& map, const Operands& operands) {
   const View& out = operands.out();
   const Traits& traits = traits_of(map.formula, formula::All());
@@ -363,7 +365,7 @@ bool run_small_floats(const kernel::Map& map, const Operands& operands) {
 }  // namespace
 
 void run(const kernel::Map& kernel, const Operands& operands) {
-  if (!run_small_floats(kernel, operands)) run_job(kernel, operands);
+  if (!run_small_floats(kernel, operands)) run_loop(kernel, operands);
 }
 
 }  // namespace spool::detail::cpu

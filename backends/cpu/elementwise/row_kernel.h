@@ -18,9 +18,9 @@ struct RowInput {
 /// Where a row's operands are expected to be.
 enum class Traffic {
   cached,
-  /// In main memory, so they are asked for ahead.
+  /// In main memory, so they are prefetched.
   prefetched,
-  /// The same, and the output, which is aligned to `vector_bytes`, is written past the caches.
+  /// The same, and the output, which is aligned to `vector_bytes`, gets non-temporal stores.
   bypassing,
 };
 
@@ -32,8 +32,8 @@ struct RowKernel {
   int64_t lanes = 1;
 };
 
-/// From this many elements on, operands come from main memory, and asking for them this far ahead
-/// is a quarter faster than leaving it to the processor.
+/// From this many elements on, operands come from main memory, and prefetching this far ahead
+/// is 1.25 times as fast as the hardware prefetcher alone.
 inline constexpr int64_t streamed_elements = 1 << 18;
 inline constexpr int64_t prefetch_distance = 768;
 

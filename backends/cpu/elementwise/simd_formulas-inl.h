@@ -1,4 +1,4 @@
-// The vector forms of the formulas that have earned one. Include it once for each target.
+// Highway forms of the common formulas. Include it once for each target.
 
 #if defined(SPOOL_SIMD_FORMULAS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_SIMD_FORMULAS_INL_H

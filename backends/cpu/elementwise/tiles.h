@@ -44,7 +44,7 @@ class Tiles {
     down_ = pieces(plan_.sizes[1], rows_);
   }
 
-  /// Rows are too short to pay for a kernel call each, so a tile should be run as one row.
+  /// Rows are too short to justify a kernel call each, so a tile should be run as one row.
   bool packs_rows() const { return packs_rows_; }
   int64_t largest_tile() const { return rows_ * columns_; }
 

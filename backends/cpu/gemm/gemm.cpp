@@ -1,4 +1,4 @@
-// Chooses how a product of floats runs, by its shape and layout alone, and shares it out.
+// Chooses how a product of floats runs, by its shape and layout alone, and splits it among threads.
 
 #include <cblas.h>
 #include <spool/backends/cpu/gemm/gemm.h>
@@ -33,7 +33,7 @@ Grid grid_for(const Gemm<T>& product, int64_t threads, Grid most) {
     const int64_t across = std::min(threads / down, most.across);
     const int64_t rows = ceil_div(product.m, down);
     const int64_t columns = ceil_div(product.n, across);
-    // b is copied as well as read. The next op will share out the output by rows, so what another
+    // b is copied as well as read. The next op will split the output by rows, so what another
     // core has written must move too.
     const int64_t cost = rows * columns / 16 * product.k + (rows + 2 * columns) * product.k +
                          (across > 1 ? rows * columns : 0);
@@ -56,7 +56,7 @@ void share_out(const Gemm<T>& product, void (*kernel)(const Gemm<T>&)) {
   constexpr int64_t column_step = 64 / sizeof(T);
   const Grid steps = {ceil_div(product.m, row_step), ceil_div(product.n, column_step)};
   Grid grid = grid_for(product, threads, steps);
-  // Wide pieces cost nothing more to cut finer, which lets a fast thread help a slow one.
+  // Wide pieces cost nothing more to cut finer, which balances the load.
   constexpr int64_t wide = 128;
   if (product.k >= 256) grid.across *= std::clamp<int64_t>(product.n / grid.across / wide, 1, 8);
   parallel_for(grid.down * grid.across, 1, [&](int64_t begin, int64_t end) {
@@ -78,7 +78,7 @@ template <class T>
 void share_out_by_rows(Gemm<T> product) {
   const bool b_is_scattered = is_scattered<T>(product.b.row_stride);
   if (b_is_scattered && product.m <= few_rows) {
-    // b is read where it lies, a few rows at a time, which the prefetcher can follow.
+    // b is read in place, a few rows at a time, which the prefetcher can follow.
     product.depth = product.m == 1 ? streamed_rows : 32;
   } else if (b_is_scattered || product.b.column_stride != 1 ||
              is_scattered<T>(product.a.column_stride)) {
@@ -192,7 +192,7 @@ struct BlasOperand {
 };
 
 /// spool's kernels are tuned for AVX2 and AVX-512, where they beat the libraries. Those copy both
-/// operands into blocks, which pays only if every side is long.
+/// operands into blocks, which is faster only if every side is long.
 template <class T>
 bool is_for_library(const Gemm<T>& product) {
   if (std::min({product.m, product.n, product.k}) < 384) return false;

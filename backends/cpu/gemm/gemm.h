@@ -60,10 +60,10 @@ struct Gemm {
   }
 };
 
-/// This many rows do not repay a copy of b.
+/// With only this many rows, packing b costs more than it saves.
 inline constexpr int64_t few_rows = 12;
 
-/// A single row of a meets this many rows of a wide b at a time.
+/// A single row of a is multiplied by this many rows of a wide b at a time.
 inline constexpr int64_t streamed_rows = 8;
 
 /// Lines that lie this far apart evict each other, and the prefetcher loses track of them.
@@ -82,8 +82,7 @@ constexpr int64_t cost_of(int64_t m, int64_t n, int64_t k) {
   return m * n / 32 * k + (m * n + (m + n) * k) / 4;
 }
 
-/// Runs the product by whichever kernel or library suits its shape, on several threads if that
-/// pays.
+/// Runs the product by whichever kernel or library suits its shape, threaded if that is faster.
 void multiply(const Gemm<float>& product);
 void multiply(const Gemm<double>& product);
 

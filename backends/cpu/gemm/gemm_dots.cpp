@@ -106,7 +106,7 @@ template <class T>
 HWY_INLINE void by_dots(const Gemm<T>& product) {
   // Each part of a long sum starts from 0, which keeps its rounding small.
   constexpr int64_t depth = int64_t{256} * lanes<T>;
-  // These many columns of b stay in the cache while the rows of a pass over them.
+  // This many columns of b stay in the cache while the rows of a pass over them.
   constexpr int64_t width = 16;
   for (int64_t j = 0; j < product.n; j += width) {
     for (int64_t p = 0; p < product.k; p += depth) {

@@ -1,5 +1,5 @@
 // The kernel of gemm.h that adds multiples of b's rows. It holds a tile of the output in registers,
-// and reads its operands where they lie unless a copy pays.
+// and reads its operands in place unless packing is faster.
 
 #include <spool/backends/cpu/gemm/gemm.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
@@ -187,7 +187,8 @@ template <class T>
 HWY_NOINLINE void by_packed_blocks(const Gemm<T>& product) {
   const int64_t depth = std::min(product.depth, product.k);
   const int64_t padded_depth = round_up(depth, lanes<T>);
-  // The odd line keeps the panels, and the rows of a, from competing for one set of the cache.
+  // The extra cache line keeps the panels, and the rows of a, from competing for one set of the
+  // cache.
   const int64_t panel_size = padded_depth * panel_width<T> + cache_line / sizeof(T);
   const int64_t a_stride = padded_depth + cache_line / sizeof(T);
   // With few rows to use it, a block is one panel, which is then still in the first-level cache.
@@ -275,7 +276,8 @@ HWY_INLINE void by_rows(const Gemm<T>& product) {
     return by_streaming(product);
   if (must_pack(product) || gains_by_packing(product)) return by_packed_blocks(product);
   if (product.n > panel_width<T> || product.k > 32) return by_panels_in_place(product);
-  // A wide vector would straddle cache lines with its idle lanes, and wake the slow wide units.
+  // A wide vector would straddle cache lines with its idle lanes, and power up the wide vector
+  // units.
   using Short = hn::CappedTag<T, 16 / sizeof(T)>;
   constexpr int short_lanes = hn::MaxLanes(Short());
   if (short_lanes != lanes<T> && product.n <= short_lanes) {

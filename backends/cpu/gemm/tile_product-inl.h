@@ -1,4 +1,4 @@
-// The product at the heart of attention and of direct convolution. Its left operand is read one
+// The inner matrix product of attention and of direct convolution. Its left operand is read one
 // element at a time, so it may lie in memory in any pattern and never needs packing. Include it
 // after <hwy/highway.h>, once for each target.
 

@@ -21,7 +21,7 @@
 namespace spool::detail::cpu {
 namespace {
 
-/// The shape of `view` with size 1 wherever it only repeats itself.
+/// The shape of `view` with size 1 on each broadcast axis.
 Shape distinct_shape(const View& view) {
   Shape shape = view.shape;
   for (int64_t axis = 0; axis < view.ndim(); ++axis) {
@@ -146,10 +146,11 @@ void stream_row(Run<T> row, Run<T> next, MoveRow move_row) {
   if (i < row.count) move_row(row.elements + i, row.entries + i, row.count - i);
 }
 
-/// Moves packed elements to or from their places in one row of the table. The processor cannot
-/// foresee the jumps, so the same ones are prefetched in the row that is `row_stride` further on.
+/// Moves packed elements to or from their places in one row of the table. The hardware cannot
+/// predict these addresses, so the same places are prefetched in the row that is `row_stride`
+/// further on.
 template <class T, class Move>
-[[gnu::always_inline]] inline void jump_in_row(Run<T> run, int64_t row_stride, Move move) {
+[[gnu::always_inline]] inline void move_in_row(Run<T> run, int64_t row_stride, Move move) {
   int64_t i = 0;
   for (; i + 4 <= run.count; i += 4) {
     prefetch(run.entries, (row_stride + run.places[i]) * int64_t{sizeof(T)});
@@ -162,18 +163,18 @@ template <class T, class Move>
 /// The same for two rows with the same places, which are then read once. The two rows after them
 /// are prefetched from end to end.
 template <class T, class Move>
-void jump_in_two_rows(Run<T> first, Run<T> second, Move move) {
+void move_in_two_rows(Run<T> first, Run<T> second, Move move) {
   constexpr int64_t size = sizeof(T);
   const int64_t plain_gap = 2 * (second.elements - first.elements) * size;
   const int64_t table_gap = 2 * (second.entries - first.entries) * size;
-  const int64_t table_pace = (4 * table_gap + first.count - 1) / first.count;
+  const int64_t table_advance = (4 * table_gap + first.count - 1) / first.count;
   const auto move_both = [&](int64_t i) {
     const int64_t place = first.places[i];
     move(first.elements[i], first.entries[place]);
     move(second.elements[i], second.entries[place]);
   };
   int64_t i = 0;
-  for (int64_t swept = table_gap; i + 4 <= first.count; i += 4, swept += table_pace) {
+  for (int64_t swept = table_gap; i + 4 <= first.count; i += 4, swept += table_advance) {
     prefetch(first.elements, plain_gap + 2 * i * size);
     prefetch(first.entries, swept);
 #pragma GCC unroll 4
@@ -197,32 +198,32 @@ void walk(const LoopPlan<3>& plan, int64_t begin, int64_t end, T* plain_data, T*
     });
   };
 
-  // A run waits until the next one is known, if it is long enough to repay that.
+  // A long run is deferred until the next is known, so that the next can be prefetched.
   constexpr int64_t long_run = 32;
-  Run<T> waiting;
+  Run<T> deferred;
   if (plain_stride == 1 && table_stride == 1 && place_stride == 0) {
     const bool streams = plan.count_from(0) >= streamed_elements && plan.sizes[0] >= long_run;
     each_run([&](Run<T> row) {
       row.entries += *row.places * scale;
       if (!streams) return move_row(row.elements, row.entries, row.count);
-      stream_row(std::exchange(waiting, row), row, move_row);
+      stream_row(std::exchange(deferred, row), row, move_row);
     });
-    stream_row(waiting, waiting, move_row);
+    stream_row(deferred, deferred, move_row);
   } else if (plain_stride == 1 && table_stride == 0 && place_stride == 1 && scale == 1) {
     const int64_t row_stride = plan.ndim > 1 ? plan.strides[1][table] : 0;
-    // Fetching whole rows pays only if most of their cache lines will be used.
+    // Fetching whole rows helps only if most of their cache lines will be used.
     const bool in_pairs =
         plan.sizes[0] >= long_run && row_stride > 0 && row_stride <= 2 * plan.sizes[0];
     each_run([&](Run<T> run) {
-      if (!in_pairs) return jump_in_row(run, row_stride, move);
-      if (run.places == waiting.places && run.count == waiting.count &&
-          run.entries != waiting.entries) {
-        jump_in_two_rows(std::exchange(waiting, {}), run, move);
+      if (!in_pairs) return move_in_row(run, row_stride, move);
+      if (run.places == deferred.places && run.count == deferred.count &&
+          run.entries != deferred.entries) {
+        move_in_two_rows(std::exchange(deferred, {}), run, move);
       } else {
-        jump_in_row(std::exchange(waiting, run), row_stride, move);
+        move_in_row(std::exchange(deferred, run), row_stride, move);
       }
     });
-    jump_in_row(waiting, row_stride, move);
+    move_in_row(deferred, row_stride, move);
   } else {
     each_run([=](Run<T> run) {
       for (int64_t i = 0; i < run.count; ++i) {
@@ -326,8 +327,7 @@ int64_t add_by_fours(const LoopPlan<3>& plan, const float* values, float* entrie
   return done;
 }
 
-/// Whether `add_by_fours` can do a Scatter's sums, and has enough of them to repay the
-/// interleaving.
+/// Whether `add_by_fours` can do a Scatter's sums, and has enough of them to justify interleaving.
 bool suits_fours(const LoopPlan<3>& plan, const Operands& operands) {
   constexpr int64_t longest_cached_row = 16384;
   const View& target = operands.out();
@@ -390,7 +390,7 @@ void run(const kernel::Scatter& kernel, const Operands& operands) {
     return add_in_wide_sums(whole, views, lookup.scale(), lookup.choices());
   }
 
-  // Indices may repeat, so threads share out an axis of the table that is not indexed. Each element
+  // Indices may repeat, so threads split an axis of the table that is not indexed. Each element
   // is then written by one thread, in row-major order.
   int axis = whole.ndim - 1;
   while (axis > 0 && whole.strides[axis][table] == 0) --axis;

@@ -55,7 +55,7 @@ class PlaceNumbers {
   int64_t* places_;
 };
 
-/// The axes of `plan`, from `first` outwards, along which the table does or does not move.
+/// The axes of `plan`, from `first` outwards, on which the table's stride is or is not 0.
 LoopPlan<3> axes_where(bool table_moves, const LoopPlan<3>& plan, int first) {
   LoopPlan<3> chosen = plan;
   chosen.ndim = 0;
@@ -66,7 +66,7 @@ LoopPlan<3> axes_where(bool table_moves, const LoopPlan<3>& plan, int first) {
   return chosen;
 }
 
-/// A few elements do not repay a call to the vectorised converter.
+/// For a few elements, calling the vectorised converter costs more than it saves.
 template <class To, class From>
 [[gnu::always_inline]] inline void convert_row(To* to, int64_t to_stride, const From* from,
                                                int64_t from_stride, int64_t count) {
@@ -81,12 +81,13 @@ template <class To, class From>
 
 template <class T, class Sum>
 void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, int64_t choices) {
-  // Values meet only along the axes where the table stands still, so each position on the others
-  // is a job of its own. Neighbours that share their places make one job, `width` at a time.
+  // Values collide only along the axes where the table's stride is 0, so each position on the
+  // others is a task of its own. Neighbours that share their places make one task, `width` at a
+  // time.
   const int64_t* step = plan.strides[0];
   const bool has_rows = step[table] != 0 && step[places] == 0;
   const int64_t length = has_rows ? plan.sizes[0] : 1;
-  const LoopPlan<3> jobs = axes_where(true, plan, has_rows ? 1 : 0);
+  const LoopPlan<3> tasks = axes_where(true, plan, has_rows ? 1 : 0);
   const LoopPlan<3> terms = axes_where(false, plan, 0);
   const int64_t term_count = terms.count_from(0);
   const int64_t most = std::min(term_count, choices);
@@ -95,15 +96,15 @@ void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, in
   const int64_t pieces = ceil_div(length, width);
 
   const int64_t grain = grain_for(term_count * width);
-  parallel_for(jobs.count_from(0) * pieces, grain, [&](int64_t begin, int64_t end) {
+  parallel_for(tasks.count_from(0) * pieces, grain, [&](int64_t begin, int64_t end) {
     PlaceNumbers numbers(most);
     const Scratch<Sum> memory(most * width);
     Sum* const sums = memory.data();
     Sum widened[max_width];
-    for (int64_t job = begin; job < end; ++job) {
+    for (int64_t task = begin; task < end; ++task) {
       int64_t start[3];
-      jobs.locate(0, job / pieces, start);
-      const int64_t column = job % pieces * width;
+      tasks.locate(0, task / pieces, start);
+      const int64_t column = task % pieces * width;
       const int64_t count = std::min(width, length - column);
       const T* values = views[plain]->as<T>() + start[plain] + column * step[plain];
       T* entries = views[table]->as<T>() + start[table] + column * step[table];

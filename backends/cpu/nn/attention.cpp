@@ -1,6 +1,6 @@
 // Attention on a block of queries at a time. The scores are held transposed, a row for each key, so
 // that vectors run across the queries: the softmax then needs no sum within a vector, and the keys
-// and values are read where they lie, unless they are halves or fill no whole number of vectors.
+// and values are read in place, unless they are halves or fill no whole number of vectors.
 
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
@@ -31,7 +31,7 @@ using Product = TileProduct<float, Every>;
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr int64_t block_size = std::max<int64_t>(32, hn::MaxLanes(Tag<float>()));
-/// The backward pass takes this many keys at a time, so that its two tiles stay in the first cache.
+/// The backward pass takes this many keys at a time, so that its two tiles stay in the L1 cache.
 constexpr int64_t key_chunk = 64;
 
 /// Where a row of one of the B * H heads starts in a [B, H, rows, columns] view.

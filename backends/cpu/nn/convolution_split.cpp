@@ -186,7 +186,7 @@ std::vector<Share> split_convolution(const ConvolutionCall& call, int64_t thread
   const Slices channels(call);
   threads = static_cast<int64_t>(
       std::clamp(multiplications(call) / least_work, 1.0, static_cast<double>(threads)));
-  // Each part has a copy of the weight, and together those must not dwarf the operands.
+  // Each part has a copy of the weight, and together those must not far exceed the operands.
   const int64_t most_parts =
       std::min(lines.most_parts(), 2 + 4 * (call.x->numel + call.y->numel) / call.weight->numel);
   const auto parts_for = [&](int64_t slices) { return std::min(threads / slices, most_parts); };

@@ -20,7 +20,7 @@ HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Windows are taken this many at a time, which keeps their outputs in the first cache.
+/// Windows are taken this many at a time, which keeps their outputs in the L1 cache.
 constexpr int64_t window_block = 128;
 /// The weight's gradient is summed in this many parts at most, whatever the thread count.
 constexpr int64_t most_partial_sums = 16;

@@ -203,7 +203,7 @@ class BlockPass {
         for_weight ? plain_weight_ : blocked_weight_, onednn::own_scratchpad()));
   }
 
-  /// For the gradient of a strided 1 x 1 weight, oneDNN gathers the pixels of x that count, and
+  /// For the gradient of a strided 1 x 1 weight, oneDNN gathers the pixels of x that are used, and
   /// writes past its scratchpad if they have few channels. So it gets them already gathered.
   bool subsamples_x() const {
     return kernel_.pass == Pass::backward_weight && kernel_.height.size == 1 &&

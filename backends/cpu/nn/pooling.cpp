@@ -1,6 +1,6 @@
 // Pooling gathers: each element of the result reads a rectangle of the other tensor.
-// Vectors run across the channels. One that is too long for a pixel's channels runs on into the
-// next pixel, whose own turn then overwrites those lanes.
+// Vectors run across the channels. One that is too long for a pixel's channels spills into the next
+// pixel, which is written later and overwrites those lanes.
 
 #include <spool/backends/cpu/nn/pooling_spans.h>
 #include <spool/backends/cpu/staged.h>

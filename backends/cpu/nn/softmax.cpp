@@ -1,4 +1,5 @@
-// The Softmax and CrossEntropy kernels: they check and share out lines for the loops of softmax.h.
+// The Softmax and CrossEntropy kernels: they check the input and split lines among threads for the
+// loops of softmax.h.
 
 #include <spool/backends/cpu/nn/softmax.h>
 #include <spool/backends/cpu/scratch.h>
@@ -84,7 +85,7 @@ void run_softmax(const kernel::Softmax& kernel, const Operands& operands) {
   (kernel.inner == 1 ? softmax_of_rows<T> : softmax_of_columns<T>)(kernel, operands);
 }
 
-/// How many of the targets are not ignored. It throws if one is no class.
+/// How many of the targets are not ignored. It throws if one is out of range.
 int64_t count_targets(const char* op, const View& targets, int64_t classes, int64_t ignore_index) {
   int64_t count = 0;
   for (int64_t row = 0; row < targets.numel; ++row) {

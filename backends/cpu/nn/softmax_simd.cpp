@@ -38,7 +38,7 @@ HWY_INLINE Vec<T> sum_over_row(int64_t length, const Term& term) {
   }
 }
 
-/// In every lane. It may pass over a NaN, which still reaches the sum of exponentials.
+/// In every lane. It may miss a NaN, which still reaches the sum of exponentials.
 template <class T>
 HWY_INLINE Vec<T> max_of_row(const T* x, int64_t length) {
   const Tag<T> d;
@@ -92,8 +92,8 @@ HWY_INLINE void log_softmax_row(const T* x, T* out, int64_t length) {
   });
 }
 
-/// A vector's worth of short rows, turned so that each has a lane. Within one row, the reductions
-/// across lanes would cost several times the exponentials.
+/// A vector's worth of short rows, transposed so that each has a lane. Within one row, the
+/// reductions across lanes would cost several times the exponentials.
 template <class T>
 class ShortRows {
  public:

@@ -95,7 +95,7 @@ struct Plan {
   int64_t chunks = 1;
 };
 
-/// A fold without its type, so that the code below is compiled only for double and for int64.
+/// A type-erased fold, so that the code below is compiled only for double and for int64.
 template <class A>
 struct Folding {
   /// What `loop` reads. Any other input is converted to it on the way.
@@ -237,8 +237,8 @@ class Reduction {
   }
 
   // Deviations are measured from each output's first term, which makes a constant's exactly 0. That
-  // can cancel as many digits as the count has: float32 can spare them in a double, but float64
-  // goes round again from the mean.
+  // can cancel as many digits as the count has: a double absorbs that for float32, but float64
+  // takes a second pass, from the mean.
   int passes() const {
     return kernel_.kind == Kind::sum_of_squared_deviations && plan_.in.dtype == float64 ? 2 : 1;
   }

@@ -111,7 +111,7 @@ void merge_into(const States<A>& states, int64_t output, State<A> later) {
 /// The loop for elements of type T with any strides.
 template <class Fold, class T, class A = typename Fold::Accumulator>
 [[gnu::noinline]] void plain_loop(const TermBlock& shared_block, const States<A>& states) {
-  const TermBlock block = shared_block;  // which a write to `states` cannot then be taken to change
+  const TermBlock block = shared_block;  // a copy, which `states` cannot alias
   // Where the outputs lie closer together than the terms, a few rows at a time stay in the cache.
   const bool is_across =
       block.outputs > 4 && std::abs(block.output_stride) < std::abs(block.term_stride);

@@ -44,7 +44,7 @@ void sum_along_row(float* out, const float* in, int64_t length) {
 
 void sum_down_columns(float* out, const float* in, int64_t length, int64_t stride, int64_t width,
                       double* sums) {
-  // The processor does not look from one short run to the next.
+  // The hardware does not prefetch from one short run to the next.
   const int64_t ahead = std::max<int64_t>(2, 512 / width) * stride * int64_t{sizeof(float)};
   for (int64_t row = 0; row < length * stride; row += stride) {
     int64_t i = 0;

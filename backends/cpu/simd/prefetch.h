@@ -11,8 +11,7 @@ inline constexpr int64_t cache_line = 64;
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<intptr_t>(data) + byte_offset));
 }
 
-/// Asks for what a stream will reach a page later, since the processor looks no further than the
-/// page that it is in.
+/// Prefetches a page ahead, since the hardware prefetcher stops at page boundaries.
 [[gnu::always_inline]] inline void prefetch_ahead(const void* stream) { prefetch(stream, 4096); }
 
 }  // namespace spool::detail::cpu

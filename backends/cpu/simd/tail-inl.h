@@ -23,8 +23,8 @@ template <class T, class D = hn::ScalableTag<T>>
 class Tail {
  public:
   using V = hn::Vec<D>;
-  /// Whether the hardware does this. Highway vouches for no AVX2 type, but its floats and doubles
-  /// get the masked moves that compilers themselves rely on to skip lanes.
+  /// Whether the hardware does this. Highway guarantees it for no AVX2 type, but its floats and
+  /// doubles get the masked moves that compilers themselves rely on to skip lanes.
   static constexpr bool is_native =
       !HWY_MEM_OPS_MIGHT_FAULT || (HWY_TARGET == HWY_AVX2 && std::is_floating_point_v<T>);
 

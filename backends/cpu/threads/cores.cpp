@@ -122,7 +122,7 @@ OffThisCore::OffThisCore(pthread_t thread)
 }
 
 OffThisCore::~OffThisCore() {
-  // Whoever has meanwhile pinned the thread, or the whole process, has the last word.
+  // A mask that was meanwhile set on the thread, or on the whole process, is kept.
   if (is_narrowed_ && are_equal(mask_of_main_thread(), main_threads_) &&
       are_equal(mask_of(thread_), narrowed_)) {
     pthread_setaffinity_np(thread_, sizeof allowed_, &allowed_);

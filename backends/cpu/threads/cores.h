@@ -26,8 +26,8 @@ int openmp_thread_count();
 int current_core();
 
 /// Keeps `thread` off the calling thread's core for the length of the scope, which should be
-/// microseconds. A scheduler may start or wake a worker on its caller's core, and leave the two to
-/// take turns there for milliseconds. A mask that was set from outside is never widened.
+/// microseconds. A scheduler may start or wake a worker on its caller's core, and leave the two
+/// sharing it for milliseconds. A mask that was set from outside is never widened.
 class OffThisCore {
  public:
   [[nodiscard]] explicit OffThisCore(pthread_t thread);

@@ -100,8 +100,8 @@ void parallel_for_erased(int64_t count, int64_t grain, RangeBody call, const voi
   }
 
   // Cores run at different speeds on a shared machine, so a long loop is cut finer.
-  const int64_t spare = useful / threads / (grain <= 1 ? 1 : 8);
-  const int each = static_cast<int>(std::clamp<int64_t>(spare, 1, 8));
+  const int64_t grains_each = useful / threads / (grain <= 1 ? 1 : 8);
+  const int each = static_cast<int>(std::clamp<int64_t>(grains_each, 1, 8));
   const int64_t pieces = int64_t{threads} * each;
   Ranges ranges{call, body, count / pieces, count % pieces};
   if (!thread_pool::try_run(threads, each, Ranges::run, &ranges)) call(body, 0, count);

@@ -4,7 +4,7 @@
 
 namespace spool::detail::cpu {
 
-/// A cheap op on this many elements is worth a thread.
+/// The fewest elements of a cheap op that justify a thread.
 inline constexpr int64_t parallel_grain = 8192;
 
 using RangeBody = void (*)(const void* body, int64_t begin, int64_t end);

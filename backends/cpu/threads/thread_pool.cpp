@@ -16,9 +16,9 @@ namespace spool::detail::cpu::thread_pool {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-/// A waiting thread spins, then offers its core to others, and then sleeps.
-constexpr auto spinning_time = std::chrono::microseconds(50);
-constexpr auto waking_time = std::chrono::microseconds(1000);
+/// A waiting thread spins, then yields its core, and then sleeps.
+constexpr auto time_before_yield = std::chrono::microseconds(50);
+constexpr auto time_before_sleep = std::chrono::microseconds(1000);
 
 struct Loop {
   Task task;
@@ -29,7 +29,7 @@ struct Loop {
 
 enum class State { idle, offered, running };
 
-/// Where the caller and one worker meet.
+/// Passes loops from the caller to one worker.
 class alignas(cache_line) Slot {
  public:
   void offer(const Loop& offered) {
@@ -59,8 +59,8 @@ class alignas(cache_line) Slot {
         hwy::Pause();
       }
       const Clock::duration waited = Clock::now() - start;
-      if (waited > waking_time) break;
-      if (waited > spinning_time) std::this_thread::yield();
+      if (waited > time_before_sleep) break;
+      if (waited > time_before_yield) std::this_thread::yield();
     }
     std::unique_lock lock(mutex_);
     ++sleepers_;

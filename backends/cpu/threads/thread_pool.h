@@ -15,8 +15,8 @@ inline constexpr int max_threads = 1024;
 using Task = void (*)(void* context, int64_t number);
 
 /// Runs the tasks numbered below `threads * tasks_each`. Thread t starts on the t-th run of
-/// `tasks_each`, so that it meets the same elements op after op, and then helps the others. Returns
-/// false, having run nothing, if another loop has the pool or a thread cannot be started.
+/// `tasks_each`, so that it gets the same elements op after op, and then steals from the others.
+/// Returns false, having run nothing, if another loop has the pool or a thread cannot be started.
 bool try_run(int threads, int tasks_each, Task task, void* context);
 
 }  // namespace spool::detail::cpu::thread_pool
