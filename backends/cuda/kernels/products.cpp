@@ -10,6 +10,12 @@
 #include <initializer_list>
 
 namespace spool::detail::gpu {
+
+// Defined in copy.cpp, map.cpp and reduce.cpp.
+void run(OpContext& context, const kernel::Copy& copy, const Operands& operands);
+void run(OpContext& context, const kernel::Map& map, const Operands& operands);
+void run(OpContext& context, const kernel::Reduce& reduce, const Operands& operands);
+
 namespace {
 
 /// Queues another family's kernel as a step of this op.
