@@ -48,10 +48,10 @@ RowKernel find_scalar_kernel(int id, formula::List<F...>) {
 }
 
 RowKernel find_kernel(const char* op, int id, DType compute) {
-  return dispatch<ComputeTypes>(op, compute, [&]<class T>() {
-    const RowKernel vector = vector_kernels_for(compute)[id];
-    return vector.run != nullptr ? vector : find_scalar_kernel<T>(id, formula::All());
-  });
+  const RowKernel vector = vector_kernels_for(compute)[id];
+  if (vector.run != nullptr) return vector;
+  return dispatch<ComputeTypes>(
+      op, compute, [&]<class T>() { return find_scalar_kernel<T>(id, formula::All()); });
 }
 
 struct Traits {
