@@ -1,9 +1,14 @@
 """The client of a benchmark program, which prepares and times one case at a time."""
 
+import os
 import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+
+# glibc otherwise adjusts these as a process runs. libtorch then pays page faults for each result or
+# for none, depending on which cases came before.
+STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 @dataclass
@@ -48,7 +53,7 @@ class Program:
     def ask(self, command: str) -> str:
         pipe = subprocess.PIPE
         process = self.process = self.process or subprocess.Popen(
-            self.command, stdin=pipe, stdout=pipe, text=True
+            self.command, stdin=pipe, stdout=pipe, text=True, env=os.environ | STEADY_HEAP
         )
         assert process.stdin and process.stdout
         print(command, file=process.stdin, flush=True)
