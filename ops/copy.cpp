@@ -4,6 +4,7 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 namespace spool {
 
@@ -23,24 +24,38 @@ Tensor copied_into(const char* op, Tensor result, const Tensor& x) {
 
 }  // namespace
 
-Tensor clone(const Tensor& x) { return copied_into("clone", allocate_like(x, x.dtype()), x); }
+Tensor clone(const Tensor& x) {
+  const CalledOp called("clone");
+  return copied_into("clone", allocate_like(x, x.dtype()), x);
+}
 
 Tensor contiguous(const Tensor& x) {
+  const CalledOp called("contiguous");
   if (x.is_contiguous()) return x;
   constexpr const char* op = "contiguous";
   return copied_into(op, allocate(op, impl_of(x).shape, x.dtype(), x.device()), x);
 }
 
-Tensor to(const Tensor& x, DType dtype) { return to(x, x.device(), dtype); }
+Tensor to(const Tensor& x, DType dtype) {
+  const CalledOp called("to");
+  return to(x, x.device(), dtype);
+}
 
-Tensor to(const Tensor& x, Device device) { return to(x, device, x.dtype()); }
+Tensor to(const Tensor& x, Device device) {
+  const CalledOp called("to");
+  return to(x, device, x.dtype());
+}
 
 Tensor to(const Tensor& x, Device device, DType dtype) {
+  const CalledOp called("to");
   if (x.device() == device && x.dtype() == dtype) return x;
   return copied_into("to", empty_like(x, {dtype, device}), x);
 }
 
-Tensor detach(const Tensor& x) { return x.detach(); }
+Tensor detach(const Tensor& x) {
+  const CalledOp called("detach");
+  return x.detach();
+}
 
 Tensor Tensor::clone() const { return spool::clone(*this); }
 Tensor Tensor::contiguous() const { return spool::contiguous(*this); }

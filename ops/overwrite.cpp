@@ -5,6 +5,7 @@
 #include <spool/ops/creation.h>
 #include <spool/ops/overwrite.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 namespace spool {
 namespace detail {
@@ -52,11 +53,13 @@ void assign(const char* op, const Tensor& target, const Operand& value) {
 }  // namespace detail
 
 Tensor copy_(const Tensor& target, const Tensor& source) {
+  const detail::CalledOp called("copy_");
   detail::assign("copy_", target, source);
   return target;
 }
 
 Tensor fill_(const Tensor& target, const Operand& value) {
+  const detail::CalledOp called("fill_");
   if (value.is_tensor() && value.tensor().ndim() != 0) {
     detail::fail("fill_: the value has shape {}; give a number or a 0-d tensor, or use copy_",
                  value.tensor().shape());
@@ -66,6 +69,7 @@ Tensor fill_(const Tensor& target, const Operand& value) {
 }
 
 Tensor zero_(const Tensor& target) {
+  const detail::CalledOp called("zero_");
   detail::assign("zero_", target, 0);
   return target;
 }

@@ -330,12 +330,13 @@ struct ValuesAndIndices {
 class Operand {
  public:
   Operand(const Tensor& tensor)
-      : tensor_(detail::Ref<detail::TensorImpl>::adopt(&tensor.impl())), borrowed_(true) {}
-  Operand(Tensor&& tensor) : tensor_(std::move(tensor)) { static_cast<void>(tensor_.impl()); }
-  Operand(const Scalar& scalar) : scalar_(scalar) {}
+      : tensor_(detail::Ref<detail::TensorImpl>::adopt(tensor.impl_.get())), borrowed_(true) {}
+  Operand(Tensor&& tensor) : tensor_(std::move(tensor)) {}
+  Operand(const Scalar& scalar) : scalar_(scalar), is_number_(true) {}
   template <class T>
-  requires std::is_arithmetic_v<T> Operand(T number) : scalar_(number) {}
-  Operand(const Operand& other) : tensor_(other.tensor_), scalar_(other.scalar_) {}
+  requires std::is_arithmetic_v<T> Operand(T number) : scalar_(number), is_number_(true) {}
+  Operand(const Operand& other)
+      : tensor_(other.tensor_), scalar_(other.scalar_), is_number_(other.is_number_) {}
   Operand& operator=(const Operand&) = delete;
   ~Operand() {
     if (borrowed_) tensor_.impl_.forget();
@@ -345,7 +346,12 @@ class Operand {
   bool is_temporary() const { return is_tensor() && !borrowed_; }
   /// Undefined for a number.
   const Tensor& tensor() const { return tensor_; }
-  const Scalar& scalar() const { return scalar_; }
+  /// An undefined tensor throws here, inside the op, so that the error can name the op.
+  const Scalar& scalar() const {
+    if (!is_number_) [[unlikely]]
+      Tensor::refuse_undefined();
+    return scalar_;
+  }
 
  private:
   friend Tensor detail::take_tensor(Operand& operand);
@@ -353,6 +359,7 @@ class Operand {
   Tensor tensor_;
   Scalar scalar_;
   bool borrowed_ = false;
+  bool is_number_ = false;
 };
 
 namespace detail {

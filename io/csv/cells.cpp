@@ -2,6 +2,7 @@
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/io/csv/cells.h>
 #include <spool/runtime/runtime.h>
+#include <spool/tensor/errors/origin.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
@@ -417,7 +418,7 @@ void CsvBody::read(std::span<CsvColumn> columns) {
   });
   for (const ChunkReader& reader : readers) {
     // The first in the file, whichever thread failed first.
-    if (reader.error) std::rethrow_exception(reader.error);
+    if (reader.error) detail::rethrow_here(reader.error);
     if (reader.last_row != nullptr) last_row_ = reader.last_row;
   }
   cpu::parallel_for(std::ssize(unread), cpu::grain_for(capacity), [&](int64_t first, int64_t last) {

@@ -10,6 +10,7 @@
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/support.h>
 #include <spool/runtime/nan_guard.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 #include <cmath>
@@ -224,7 +225,7 @@ Tensor detail::attention_weights(const Tensor& query, const Tensor& key, const T
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
-  const ComposedOp called("scaled_dot_product_attention");
+  const CalledOp called("scaled_dot_product_attention");
   const Shape batch = check(query, key, value, options);
   const int64_t features = query.size(-1);
   const double scale =

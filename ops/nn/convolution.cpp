@@ -6,6 +6,7 @@
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/support.h>
 #include <spool/runtime/tf32.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <algorithm>
 #include <limits>
@@ -221,21 +222,25 @@ Tensor convolve_transposed(const char* op, int64_t axes, const Tensor& x, const 
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
               const ConvOptions& options) {
+  const CalledOp called("conv1d");
   return convolve("conv1d", 1, x, weight, bias, options);
 }
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
               const ConvOptions& options) {
+  const CalledOp called("conv2d");
   return convolve("conv2d", 2, x, weight, bias, options);
 }
 
 Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
                         const ConvTransposeOptions& options) {
+  const CalledOp called("conv_transpose1d");
   return convolve_transposed("conv_transpose1d", 1, x, weight, bias, options);
 }
 
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias,
                         const ConvTransposeOptions& options) {
+  const CalledOp called("conv_transpose2d");
   return convolve_transposed("conv_transpose2d", 2, x, weight, bias, options);
 }
 

@@ -65,8 +65,8 @@ TEST_CASE("a moved-from layer throws") {
   CHECK_MOVED(moved_from(nn::LSTM(2, 2))(x, {x[0][newaxis], x[0][newaxis]}), "LSTM");
   CHECK_MOVED(moved_from(nn::GRU(2, 2))(x), "GRU");
   CHECK_MOVED(moved_from(nn::RNN(2, 2))(x), "RNN");
-  CHECK_MOVED(moved_from(nn::BatchNorm1d(2))(x), "BatchNorm");
-  CHECK_MOVED(moved_from(nn::BatchNorm2d(2, {.affine = false}))(images), "BatchNorm");
+  CHECK_MOVED(moved_from(nn::BatchNorm1d(2))(x), "BatchNorm1d");
+  CHECK_MOVED(moved_from(nn::BatchNorm2d(2, {.affine = false}))(images), "BatchNorm2d");
   CHECK_THROWS_AS(moved_from(nn::Linear(2, 2))(x), Error);
   CHECK_THROWS_AS(moved_from(nn::Conv1d(2, 2, 1))(x), Error);
   CHECK_THROWS_AS(moved_from(nn::Conv2d(2, 2, 1))(images), Error);

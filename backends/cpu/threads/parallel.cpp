@@ -3,6 +3,7 @@
 #include <spool/backends/cpu/threads/num_threads.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/cpu/threads/thread_pool.h>
+#include <spool/tensor/errors/origin.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/memory/pool.h>
 
@@ -105,7 +106,7 @@ void parallel_for_erased(int64_t count, int64_t grain, RangeBody call, const voi
   const int64_t pieces = int64_t{threads} * each;
   Ranges ranges{call, body, count / pieces, count % pieces};
   if (!thread_pool::try_run(threads, each, Ranges::run, &ranges)) call(body, 0, count);
-  if (ranges.error) std::rethrow_exception(ranges.error);
+  if (ranges.error) detail::rethrow_here(ranges.error);
 }
 
 ThreadLimit::ThreadLimit(int count) : previous_(std::exchange(thread_limit, count)) {}
