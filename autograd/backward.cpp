@@ -3,9 +3,9 @@
 #include <spool/autograd/exposure.h>
 #include <spool/autograd/gradient_guard.h>
 #include <spool/autograd/gradient_sum.h>
-#include <spool/autograd/hand_over.h>
 #include <spool/autograd/history.h>
 #include <spool/autograd/parts.h>
+#include <spool/autograd/streaming_backward.h>
 #include <spool/autograd/view_tracer.h>
 #include <spool/runtime/nan_guard.h>
 #include <spool/runtime/profiler/collector.h>
@@ -135,7 +135,8 @@ class Pass {
         pending_.erase(next);
       }
       const auto edges = entry.edges();
-      if (std::any_of(edges.begin(), edges.end(), [&](const Edge& edge) { return wants(edge); })) {
+      if (std::any_of(edges.begin(), edges.end(),
+                      [&](const Edge& edge) { return needs_grad(edge); })) {
         replay(entry, grads.data());
       }
     }
@@ -147,18 +148,19 @@ class Pass {
     return found ? complete(found.key(), found.mapped(), false) : Tensor();
   }
 
-  bool wants(const Edge& edge) const {
+  bool needs_grad(const Edge& edge) const {
     return edge.entry && (!is_restricted_ || leads_to_input_.at(edge.entry.get()));
   }
 
-  void give(const Entry& source, const Edge& edge, Tensor&& grad) {
+  void add_grad(const Entry& source, const Edge& edge, Tensor&& grad) {
     const Output& output = edge.target();
     if (!fits(grad, output)) grad = fit_gradient(source.name(), std::move(grad), output);
     if (guard_) guard_->check_rule_result(grad);
     sum_for(edge).add(output, std::move(grad));
   }
 
-  void give_part(const Edge& edge, const Shape& strides, const Window& window, const Tensor& grad) {
+  void add_grad_to_window(const Edge& edge, const Shape& strides, const Window& window,
+                          const Tensor& grad) {
     if (edge.entry->kind() != Entry::Kind::view) {
       return sum_for(edge).add_to_window(edge.target(), strides, window, grad);
     }
@@ -221,7 +223,7 @@ class Pass {
               [](Entry* a, Entry* b) { return a->sequence() < b->sequence(); });
     for (Entry* entry : order) {
       bool leads = false;
-      for (const Edge& edge : entry->edges()) leads |= wants(edge);
+      for (const Edge& edge : entry->edges()) leads |= needs_grad(edge);
       leads_to_input_[entry] |= leads;
     }
   }
@@ -256,8 +258,8 @@ class Pass {
     if (slot == nullptr) return grad;
 
     const BackwardLabel label("accumulate_grad");
-    if (const auto refusal = slot->refusal.lock()) throw Error(*refusal);
-    deposit(*slot, key.entry->is_leaf() ? std::exchange(grad, {}) : grad);
+    if (const auto refusal = slot->accumulate_error.lock()) throw Error(*refusal);
+    accumulate_grad(*slot, key.entry->is_leaf() ? std::exchange(grad, {}) : grad);
     if (guard_) guard_->check_accumulated(*key.entry, *slot);
     if (only_moves || !grad.defined()) return grad;
     return rounded(std::move(grad), output.dtype);
@@ -303,31 +305,33 @@ std::vector<Tensor> Step::take_grads() {
   return grads;
 }
 
-bool Step::wants(size_t input) const {
-  return input < entry_.edges().size() && pass_.wants(entry_.edges()[input]);
+bool Step::needs_grad(size_t input) const {
+  return input < entry_.edges().size() && pass_.needs_grad(entry_.edges()[input]);
 }
 
-void Step::give(size_t input, Tensor grad) {
-  if (grad.defined() && wants(input)) pass_.give(entry_, entry_.edges()[input], std::move(grad));
+void Step::add_grad(size_t input, Tensor grad) {
+  if (grad.defined() && needs_grad(input))
+    pass_.add_grad(entry_, entry_.edges()[input], std::move(grad));
 }
 
-void Step::give_all(Tensor grad) {
-  if (entry_.edges().size() == 1) return give(0, std::move(grad));
-  give_all(std::vector<Tensor>{std::move(grad)});
+void Step::add_grads(Tensor grad) {
+  if (entry_.edges().size() == 1) return add_grad(0, std::move(grad));
+  add_grads(std::vector<Tensor>{std::move(grad)});
 }
 
-void Step::give_all(std::vector<Tensor> grads) {
+void Step::add_grads(std::vector<Tensor> grads) {
   if (grads.size() != entry_.edges().size()) {
     fail(
         "backward: the rule of {} gave {} gradient(s) for {} input(s); return one for each, "
         "undefined where there is none",
         entry_.origin().op, grads.size(), entry_.edges().size());
   }
-  for (size_t i = 0; i < grads.size(); ++i) give(i, std::move(grads[i]));
+  for (size_t i = 0; i < grads.size(); ++i) add_grad(i, std::move(grads[i]));
 }
 
-void Step::give_part(size_t input, const Shape& strides, const Window& window, const Tensor& grad) {
-  if (wants(input)) pass_.give_part(entry_.edges()[input], strides, window, grad);
+void Step::add_grad_to_window(size_t input, const Shape& strides, const Window& window,
+                              const Tensor& grad) {
+  if (needs_grad(input)) pass_.add_grad_to_window(entry_.edges()[input], strides, window, grad);
 }
 
 const Shape& input_shape(const Step& step, size_t input) {
@@ -340,8 +344,8 @@ const Tensor* private_gradient_so_far(Step& step, size_t input) {
   return Pass::private_gradient_so_far(step, input);
 }
 
-void backward_handing_over(const Tensor& output, const Tensor& seed, bool retain_graph,
-                           TensorList leaves, const GradientReceiver& receive) {
+void streaming_backward(const Tensor& output, const Tensor& seed, bool retain_graph,
+                        TensorList leaves, const GradientReceiver& receive) {
   Pass pass("backward", retain_graph, false);
   pass.start_from(output, seed);
   for (const FirstUse& use : first_uses(output, leaves)) {

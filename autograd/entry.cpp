@@ -40,7 +40,7 @@ void GradOwner::destroy() noexcept {
   Tensor dropped;
   {
     const std::lock_guard lock(slot->mutex);
-    slot->is_wanted = false;
+    slot->requires_grad = false;
     slot->tensor = nullptr;
     dropped = std::move(slot->grad);
   }

@@ -5,7 +5,7 @@
 
 #include <spool/autograd/record.h>
 #include <spool/tensor/errors/origin.h>
-#include <spool/tensor/tensor.h>
+#include <spool/tensor/tensor_impl.h>
 
 #include <atomic>
 #include <functional>
@@ -61,9 +61,10 @@ struct GradSlot {
   Shape strides;
   DType dtype = float32;
   /// False once the tensor is gone or no longer requires grad.
-  bool is_wanted = true;
-  /// Unless expired, the message that a pass throws in place of adding to `grad`: see hand_over.h.
-  std::weak_ptr<const std::string> refusal;
+  bool requires_grad = true;
+  /// Unless expired, the message that a pass throws in place of adding to `grad`: see
+  /// streaming_backward.h.
+  std::weak_ptr<const std::string> accumulate_error;
 
   // DataParallel uses these fields to keep its ranks in sync.
   /// The tensor, or null once it is destroyed.
@@ -72,13 +73,13 @@ struct GradSlot {
   std::weak_ptr<const void> optimizer;
   uint64_t stepped_version = 0;
   /// Unless expired, `grad` has not been reduced across ranks, and an optimiser rejects it.
-  std::weak_ptr<const void> unsent;
+  std::weak_ptr<const void> unreduced;
 };
 
 /// A tensor's reference to its slot. It clears the slot when the tensor is destroyed, because a
 /// gradient made with create_graph leads back to the entry that shares the slot, and the two would
 /// never be freed.
-class GradOwner final : public Counted {
+class GradOwner final : public RefCounted {
  public:
   const std::shared_ptr<GradSlot> slot = std::make_shared<GradSlot>();
 
@@ -113,7 +114,7 @@ struct SavedValue {
 };
 
 /// One recorded op, with its arrays and its rule in the same pooled block.
-class Entry final : public Counted {
+class Entry final : public RefCounted {
  public:
   /// The rules of views and writes only move a gradient. A view's derives from `ViewRule`.
   enum class Kind : uint8_t { op, view, write };

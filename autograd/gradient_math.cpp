@@ -84,9 +84,9 @@ Tensor extract_window(const Tensor& grad, const Window& window) {
   return copy;
 }
 
-void deposit(GradSlot& slot, Tensor grad) {
+void accumulate_grad(GradSlot& slot, Tensor grad) {
   const std::lock_guard lock(slot.mutex);
-  if (!slot.is_wanted) return;
+  if (!slot.requires_grad) return;
   if (!slot.grad.defined()) {
     slot.grad = owned_with_strides(rounded(std::move(grad), slot.dtype), slot.strides);
   } else if (grad_enabled || slot.grad.requires_grad() || !is_dense(impl_of(slot.grad))) {

@@ -28,6 +28,6 @@ Tensor owned_with_strides(Tensor grad, const Shape& strides);
 /// Returns a copy of a window of `grad`, and zeroes it there.
 Tensor extract_window(const Tensor& grad, const Window& window);
 /// Adds to a tensor's `grad()`. `grad` may be of a wider dtype, and the sum is rounded once.
-void deposit(GradSlot& slot, Tensor grad);
+void accumulate_grad(GradSlot& slot, Tensor grad);
 
 }  // namespace spool::detail

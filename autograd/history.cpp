@@ -216,8 +216,8 @@ void record_write(const char* op, const Tensor& target, TensorList inputs, Tenso
   auto split = [strides = impl_of(base).strides, window = window_in(base, target)](Step& step) {
     Tensor grad = owned_with_strides(step.take_grad(), strides);
     Tensor part = extract_window(grad, window);
-    step.give(1, std::move(part));
-    step.give(0, std::move(grad));
+    step.add_grad(1, std::move(part));
+    step.add_grad(0, std::move(grad));
   };
   const RuleRef split_rule(split);
   Ref<Entry> merged = Entry::make("write to a view", {base}, 2, 0, &split_rule);

@@ -31,7 +31,9 @@ struct ViewRule {
 struct WindowRule final : ViewRule {
   WindowRule(const Shape& strides, const Window& window) : strides(strides), window(window) {}
 
-  void operator()(Step& step) const { step.give_part(0, strides, window, step.take_grad()); }
+  void operator()(Step& step) const {
+    step.add_grad_to_window(0, strides, window, step.take_grad());
+  }
   Shape gradient_strides(const Shape&) const override { return strides; }
   std::optional<Window> window_in(const Window& source, const Shape&) const override {
     return window_through(source, strides, window);

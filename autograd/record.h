@@ -39,14 +39,15 @@ class Step {
   Tensor take_grad(size_t output = 0);
   std::vector<Tensor> take_grads();
   const Tensor& saved(size_t i) const { return saved_[i]; }
-  bool wants(size_t input) const;
+  bool needs_grad(size_t input) const;
 
-  void give(size_t input, Tensor grad);
-  void give_all(Tensor grad);
-  void give_all(std::vector<Tensor> grads);
+  void add_grad(size_t input, Tensor grad);
+  void add_grads(Tensor grad);
+  void add_grads(std::vector<Tensor> grads);
   /// Adds `grad` to a part of an input's gradient, at a cost in proportion to that part. `window`
   /// lies in a tensor that has the input's shape and the given strides.
-  void give_part(size_t input, const Shape& strides, const Window& window, const Tensor& grad);
+  void add_grad_to_window(size_t input, const Shape& strides, const Window& window,
+                          const Tensor& grad);
 
  private:
   friend class Pass;
@@ -100,7 +101,7 @@ struct Saved {
 class Wanted {
  public:
   explicit Wanted(const detail::Step& step) : step_(&step) {}
-  bool operator[](size_t input) const { return step_->wants(input); }
+  bool operator[](size_t input) const { return step_->needs_grad(input); }
 
  private:
   const detail::Step* step_;
@@ -120,9 +121,9 @@ namespace detail {
 template <class Rule, class Grad, size_t... I>
 void run_rule(const Rule& rule, Step& step, Grad grad, std::index_sequence<I...>) {
   if constexpr (std::is_invocable_v<const Rule&, Grad, Wanted, decltype(step.saved(I))...>) {
-    step.give_all(rule(std::move(grad), Wanted(step), step.saved(I)...));
+    step.add_grads(rule(std::move(grad), Wanted(step), step.saved(I)...));
   } else {
-    step.give_all(rule(std::move(grad), step.saved(I)...));
+    step.add_grads(rule(std::move(grad), step.saved(I)...));
   }
 }
 

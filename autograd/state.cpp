@@ -109,54 +109,54 @@ DetectNan::~DetectNan() {
 
 bool Tensor::requires_grad() const { return static_cast<bool>(detail::current(*this).entry); }
 
-bool Tensor::is_leaf() const { return !requires_grad() || impl().entry->is_leaf(); }
+bool Tensor::is_leaf() const { return !requires_grad() || detail::impl_of(*this).entry->is_leaf(); }
 
 Tensor Tensor::requires_grad_(bool requires_grad) const {
   if (requires_grad == this->requires_grad()) return *this;
   if (!is_leaf()) {
     detail::fail("requires_grad_: this tensor is the result of {}, not a leaf; use detach()",
-                 impl().entry->origin().op);
+                 detail::impl_of(*this).entry->origin().op);
   }
   if (!is_floating_point()) {
     detail::fail("requires_grad_: {} has no gradient; use a floating dtype, as by to(float32)",
                  dtype());
   }
   detail::unlink_view(*this);
-  const std::shared_ptr<detail::GradSlot>& slot = detail::slot_of(impl());
+  const std::shared_ptr<detail::GradSlot>& slot = detail::slot_of(detail::impl_of(*this));
   {
     const std::lock_guard lock(slot->mutex);
-    slot->is_wanted = requires_grad;
+    slot->requires_grad = requires_grad;
   }
-  impl().entry = {};
-  impl().output = 0;
+  detail::impl_of(*this).entry = {};
+  detail::impl_of(*this).output = 0;
   if (requires_grad) {
-    impl().entry = detail::Entry::make("leaf", {*this}, 0, 0, nullptr);
-    impl().entry->outputs()[0].slot.publish(slot);
+    detail::impl_of(*this).entry = detail::Entry::make("leaf", {*this}, 0, 0, nullptr);
+    detail::impl_of(*this).entry->outputs()[0].slot.publish(slot);
   }
-  ++impl().epoch;
+  ++detail::impl_of(*this).epoch;
   return *this;
 }
 
 Tensor Tensor::grad() const {
-  if (!impl().grad_owner) return {};
-  detail::GradSlot& slot = *impl().grad_owner->slot;
+  if (!detail::impl_of(*this).grad_owner) return {};
+  detail::GradSlot& slot = *detail::impl_of(*this).grad_owner->slot;
   const std::lock_guard lock(slot.mutex);
   return slot.grad;
 }
 
 void Tensor::set_grad(const Tensor& grad) const {
-  if (!grad.defined() && !impl().grad_owner) return;
+  if (!grad.defined() && !detail::impl_of(*this).grad_owner) return;
   if (grad.defined()) {
-    if (detail::impl_of(grad).shape != impl().shape || grad.dtype() != dtype() ||
+    if (detail::impl_of(grad).shape != detail::impl_of(*this).shape || grad.dtype() != dtype() ||
         grad.device() != device()) {
       detail::fail("set_grad: the gradient is {} {} on {}; give one like the tensor, {} {} on {}",
                    grad.dtype(), grad.shape(), grad.device(), dtype(), shape(), device());
     }
-    if (&detail::impl_of(grad) == &impl()) {
+    if (&detail::impl_of(grad) == &detail::impl_of(*this)) {
       detail::fail("set_grad: a tensor cannot be its own gradient; give a clone()");
     }
   }
-  detail::GradSlot& slot = *detail::slot_of(impl());
+  detail::GradSlot& slot = *detail::slot_of(detail::impl_of(*this));
   const std::lock_guard lock(slot.mutex);
   slot.grad = grad;
 }
@@ -165,10 +165,10 @@ void Tensor::retain_grad() const {
   detail::Output& output = detail::recorded_output("retain_grad", *this);
   {
     const std::lock_guard lock(detail::publishing);
-    if (!output.slot) output.slot.publish(detail::slot_of(impl()));
+    if (!output.slot) output.slot.publish(detail::slot_of(detail::impl_of(*this)));
   }
   const std::lock_guard lock(output.slot->mutex);
-  output.slot->is_wanted = true;
+  output.slot->requires_grad = true;
 }
 
 Tensor Tensor::detach() const { return detail::alias(*this); }

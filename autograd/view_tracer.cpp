@@ -43,7 +43,7 @@ std::optional<Window> window_through(const Window& outer, const Shape& strides,
       result.strides[k] += steps[k] * outer.strides[axis];
     }
     // A window that runs on from one row into the next, as after a reshape, has no even strides.
-    const Reach reach = reach_of(inner.shape, steps);
+    const OffsetRange reach = offset_range_of(inner.shape, steps);
     if (start + reach.lowest < 0 || start + reach.highest >= sizes[axis]) return std::nullopt;
     result.offset += start * outer.strides[axis];
   }

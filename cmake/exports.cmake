@@ -8,7 +8,6 @@ set(SPOOL_DETAIL_FOR_HEADERS
   Batches
   Recurrent
   Step
-  TensorImpl
   WeightAndBias
   add_hook
   align_loaders
@@ -35,10 +34,10 @@ set(SPOOL_DETAIL_FOR_HEADERS
 # What libspool_distributed calls besides.
 set(SPOOL_DETAIL_FOR_DISTRIBUTED
   GeneratorScope
-  backward_handing_over
+  streaming_backward
   checksum_of
   cpu::cpu_quota
-  deposit
+  accumulate_grad
   is_dense
   members_of
   refresh_view

@@ -16,7 +16,7 @@ set(SPOOL_INSTALLED_HEADERS
   tensor/scalar.h
   tensor/shape.h
   tensor/tensor.h
-  tensor/tensor_impl.h
+  tensor/tensor_base.h
   tensor/view.h
   backends/cpu/threads/num_threads.h
   runtime/profiler/profiler.h

@@ -2,7 +2,7 @@
 // describe a polymorphic class only beside its vtable, and a Release library has no debug info.
 // This file is compiled with -fno-access-control.
 
-#include <spool/tensor/tensor.h>
+#include <spool/tensor/tensor_impl.h>
 
 #include <cstddef>
 #include <cstdint>

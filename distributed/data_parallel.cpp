@@ -1,6 +1,6 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/autograd/gradient_math.h>
-#include <spool/autograd/hand_over.h>
+#include <spool/autograd/streaming_backward.h>
 #include <spool/distributed/buckets.h>
 #include <spool/distributed/data_parallel.h>
 #include <spool/distributed/fingerprint.h>
@@ -129,7 +129,7 @@ struct DataParallel::State {
       if (!member.is_parameter) continue;
       if (member.tensor.requires_grad() && member.tensor.is_leaf()) {
         tensors.trained.push_back(member.tensor);
-        grad_slot_of(member.tensor).refusal = refusal;
+        grad_slot_of(member.tensor).accumulate_error = refusal;
       }
       tensors.parameters.push_back(std::move(member));
     }
@@ -151,7 +151,8 @@ struct DataParallel::State {
       "averaged; call that wrapper's backward(loss, samples), or freeze its module for this pass");
 };
 
-/// Sums over the ranks what `run_backward` gives for `leaves`, together with the unsent gradients.
+/// Sums over the ranks what `run_backward` gives for `leaves`, together with the unreduced
+/// gradients.
 void DataParallel::State::send(std::vector<Tensor> leaves, const std::vector<Tensor>& copied,
                                const auto& run_backward) {
   const size_t reached = leaves.size();
@@ -170,7 +171,7 @@ void DataParallel::State::send(std::vector<Tensor> leaves, const std::vector<Ten
     if (!sum.defined()) continue;
     const Tensor own = held.find(leaves[index]);
     if (!own.defined()) {
-      deposit(grad_slot_of(leaves[index]), std::move(sum));
+      accumulate_grad(grad_slot_of(leaves[index]), std::move(sum));
     } else if (is_dense(impl_of(own))) {
       own.copy_(sum);
     } else {
@@ -209,8 +210,8 @@ double DataParallel::State::run_pass(const char* op, const Tensor& loss, double 
   const double share = samples / total_samples;
   const auto run_backward = [&](const GradientReceiver& receive) {
     if (has_graph) {
-      backward_handing_over(loss, full_like(loss, share), pass_options.retain_graph.value_or(false),
-                            leaves, receive);
+      streaming_backward(loss, full_like(loss, share), pass_options.retain_graph.value_or(false),
+                         leaves, receive);
     } else {
       for (size_t index = leaves.size(); index-- > 0;) receive(index, {});
     }
@@ -224,7 +225,7 @@ double DataParallel::State::run_pass(const char* op, const Tensor& loss, double 
       if (!sends) {
         held.add(leaves[index], std::move(grads[index]));
       } else if (grads[index].defined()) {
-        deposit(grad_slot_of(leaves[index]), std::move(grads[index]));
+        accumulate_grad(grad_slot_of(leaves[index]), std::move(grads[index]));
       }
     }
   });

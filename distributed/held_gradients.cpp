@@ -25,11 +25,11 @@ void HeldGradients::add(const Tensor& leaf, Tensor part) {
   }
   GradSlot& slot = grad_slot_of(leaf);
   if (part.defined()) {
-    deposit(slot, job().size == 1 ? std::move(part) : std::move(part) * job().size);
+    accumulate_grad(slot, job().size == 1 ? std::move(part) : std::move(part) * job().size);
   }
   held.after = TensorVersion(leaf.grad());
-  if (!unsent_token_) unsent_token_ = std::make_shared<char>();
-  slot.unsent = unsent_token_;
+  if (!unreduced_token_) unreduced_token_ = std::make_shared<char>();
+  slot.unreduced = unreduced_token_;
 }
 
 void HeldGradients::append_missing(std::vector<Tensor>& leaves) const {
@@ -49,7 +49,7 @@ Tensor HeldGradients::find(const Tensor& leaf) const {
 }
 
 void HeldGradients::drop() {
-  if (!std::exchange(unsent_token_, nullptr)) return;
+  if (!std::exchange(unreduced_token_, nullptr)) return;
   // The list stays, since it must be the same on a rank that dropped nothing.
   for (Held& held : held_) {
     const Tensor grad = held.leaf.grad();
@@ -62,7 +62,7 @@ void HeldGradients::drop() {
 void HeldGradients::forget() {
   held_.clear();
   index_of_.clear();
-  unsent_token_.reset();
+  unreduced_token_.reset();
 }
 
 }  // namespace spool::detail

@@ -59,8 +59,8 @@ class HeldGradients {
 
   std::vector<Held> held_;
   std::unordered_map<const TensorImpl*, size_t> index_of_;
-  /// What GradSlot::unsent points to.
-  std::shared_ptr<const void> unsent_token_;
+  /// What GradSlot::unreduced points to.
+  std::shared_ptr<const void> unreduced_token_;
 };
 
 }  // namespace spool::detail

@@ -27,7 +27,7 @@ void erase_expired(auto& by_slot) {
 /// Undefined if the leaf is gone or frozen, or is a parameter of a DataParallel.
 Tensor outside_leaf(GradSlot& slot) {
   const std::lock_guard lock(slot.mutex);
-  if (slot.tensor == nullptr || !slot.is_wanted || !slot.refusal.expired()) return {};
+  if (slot.tensor == nullptr || !slot.requires_grad || !slot.accumulate_error.expired()) return {};
   return handle_to(Ref<TensorImpl>::share(slot.tensor));
 }
 

@@ -1,5 +1,6 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/nn/init.h>
+#include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
@@ -33,22 +34,31 @@ Tensor uniform_with_std(const Tensor& weight, double std) {
 }  // namespace
 
 Tensor uniform_(const Tensor& weight, double from, double to) {
+  const detail::CalledOp called("uniform_");
   const NoGrad no_grad;
   return weight.uniform_(from, to);
 }
 
 Tensor normal_(const Tensor& weight, double mean, double std) {
+  const detail::CalledOp called("normal_");
   const NoGrad no_grad;
   return weight.normal_(mean, std);
 }
 
 Tensor constant_(const Tensor& weight, double value) {
+  const detail::CalledOp called("constant_");
   const NoGrad no_grad;
   return weight.fill_(value);
 }
 
-Tensor zeros_(const Tensor& weight) { return constant_(weight, 0); }
-Tensor ones_(const Tensor& weight) { return constant_(weight, 1); }
+Tensor zeros_(const Tensor& weight) {
+  const detail::CalledOp called("zeros_");
+  return constant_(weight, 0);
+}
+Tensor ones_(const Tensor& weight) {
+  const detail::CalledOp called("ones_");
+  return constant_(weight, 1);
+}
 
 double calculate_gain(Nonlinearity nonlinearity, double negative_slope) {
   switch (nonlinearity) {
@@ -66,18 +76,22 @@ double calculate_gain(Nonlinearity nonlinearity, double negative_slope) {
 }
 
 Tensor xavier_uniform_(const Tensor& weight, double gain) {
+  const detail::CalledOp called("xavier_uniform_");
   return uniform_with_std(weight, xavier_std("xavier_uniform_", weight, gain));
 }
 
 Tensor xavier_normal_(const Tensor& weight, double gain) {
+  const detail::CalledOp called("xavier_normal_");
   return init::normal_(weight, 0, xavier_std("xavier_normal_", weight, gain));
 }
 
 Tensor kaiming_uniform_(const Tensor& weight, const KaimingOptions& options) {
+  const detail::CalledOp called("kaiming_uniform_");
   return uniform_with_std(weight, kaiming_std("kaiming_uniform_", weight, options));
 }
 
 Tensor kaiming_normal_(const Tensor& weight, const KaimingOptions& options) {
+  const detail::CalledOp called("kaiming_normal_");
   return init::normal_(weight, 0, kaiming_std("kaiming_normal_", weight, options));
 }
 

@@ -16,7 +16,7 @@ namespace {
 Tensor copied_into(const char* op, Tensor result, const Tensor& x) {
   launch_copy(op, result, x);
   if (is_tracked(x)) {
-    auto rule = [](Step& step) { step.give(0, step.take_grad()); };
+    auto rule = [](Step& step) { step.add_grad(0, step.take_grad()); };
     append_entry(op, {result}, {x}, {}, RuleRef(rule));
   }
   return result;

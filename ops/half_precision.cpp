@@ -20,7 +20,7 @@ Tensor record_recomputed(const char* op, DType dtype, const Tensors& inputs, Fun
     std::vector<size_t> wanted;
     for (size_t i = 0; i < count; ++i) {
       wide.push_back(in_float32(step.saved(i)));
-      if (!step.wants(i)) continue;
+      if (!step.needs_grad(i)) continue;
       wanted.push_back(i);
       variables.push_back(wide.back());
     }
@@ -32,7 +32,7 @@ Tensor record_recomputed(const char* op, DType dtype, const Tensors& inputs, Fun
     Tensors grads = vjp(of_variables, variables, in_float32(step.take_grad()),
                         {.create_graph = is_grad_enabled()})
                         .products;
-    for (size_t k = 0; k < wanted.size(); ++k) step.give(wanted[k], std::move(grads[k]));
+    for (size_t k = 0; k < wanted.size(); ++k) step.add_grad(wanted[k], std::move(grads[k]));
   };
   return record_one(op, result, inputs, inputs, RuleRef(rule));
 }

@@ -54,7 +54,8 @@ uint64_t Tensor::unsigned_item(uint64_t largest) const {
 
 void Tensor::read_into(void* values, DType wanted) const {
   const CalledOp called("to_vector");
-  const detail::Window packed{impl().shape, detail::contiguous_strides(impl().shape)};
+  const detail::Window packed{detail::impl_of(*this).shape,
+                              detail::contiguous_strides(detail::impl_of(*this).shape)};
   const Tensor target = detail::tensor_over(
       detail::Storage::borrow(static_cast<std::byte*>(values), {}, false), packed, wanted, {});
   detail::launch_copy("to_vector", target, *this);

@@ -94,7 +94,7 @@ const View& wait_on_host(const Tensor& x, Access access) {
 }  // namespace
 
 std::pair<intptr_t, intptr_t> addresses_of(const View& view) {
-  const Reach reach = reach_of(view.shape, view.strides);
+  const OffsetRange reach = offset_range_of(view.shape, view.strides);
   const auto origin = reinterpret_cast<intptr_t>(view.data);
   const int64_t size = element_size(view.dtype);
   return {origin + reach.lowest * size, origin + (reach.highest + 1) * size};
@@ -118,7 +118,7 @@ Tensor allocate(const char* op, const Shape& shape, DType dtype, Device device) 
 Tensor allocate_strided(const char* op, const Shape& shape, const Shape& strides, DType dtype,
                         Device device) {
   if (checked_numel(op, shape) == 0) return allocate(op, shape, dtype, device);
-  const Reach reach = reach_of(shape, strides);
+  const OffsetRange reach = offset_range_of(shape, strides);
   const int64_t bytes = (reach.highest - reach.lowest + 1) * element_size(dtype);
   return tensor_over(storage_for(bytes, device), {shape, strides, -reach.lowest}, dtype, device);
 }

@@ -3,7 +3,7 @@
 // The one place where kernels start, and where the host waits for them.
 
 #include <spool/backends/backend.h>
-#include <spool/tensor/tensor.h>
+#include <spool/tensor/tensor_impl.h>
 
 #include <cstddef>
 #include <cstdint>

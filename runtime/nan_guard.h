@@ -26,8 +26,6 @@ class NanGuardPause {
   bool was_on_;
 };
 
-using ComposedOp = CalledOp;
-
 /// Looks at one command's operands before and after it runs. Outside DetectNan it does nothing.
 class NanCheck {
  public:

@@ -9,7 +9,7 @@ namespace spool {
 namespace detail {
 
 /// What is known of where an error came from; see Note [Error locations].
-class ErrorContext : public Counted {
+class ErrorContext : public RefCounted {
  public:
   virtual const char* message() const noexcept = 0;
   virtual const char* message_with_location() const noexcept = 0;

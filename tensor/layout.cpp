@@ -152,8 +152,8 @@ bool overlaps_itself(const Shape& shape, const Shape& strides) {
   return false;
 }
 
-Reach reach_of(const Shape& shape, const Shape& strides) {
-  Reach reach;
+OffsetRange offset_range_of(const Shape& shape, const Shape& strides) {
+  OffsetRange reach;
   for (int64_t axis = 0; axis < shape.size(); ++axis) {
     const int64_t span = strides[axis] * (shape[axis] - 1);
     (span < 0 ? reach.lowest : reach.highest) += span;

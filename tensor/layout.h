@@ -49,10 +49,10 @@ bool same_layout(const View& a, const View& b);
 bool overlaps_itself(const Shape& shape, const Shape& strides);
 
 /// The lowest and highest offsets that a layout with any elements reaches.
-struct Reach {
+struct OffsetRange {
   int64_t lowest = 0;
   int64_t highest = 0;
 };
-Reach reach_of(const Shape& shape, const Shape& strides);
+OffsetRange offset_range_of(const Shape& shape, const Shape& strides);
 
 }  // namespace spool::detail

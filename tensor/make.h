@@ -5,7 +5,7 @@
 #include <spool/tensor/layout.h>
 #include <spool/tensor/memory/pool.h>
 #include <spool/tensor/memory/storage.h>
-#include <spool/tensor/tensor.h>
+#include <spool/tensor/tensor_impl.h>
 
 namespace spool::detail {
 

@@ -7,11 +7,11 @@
 namespace spool::detail {
 
 /// An object with an intrusive reference count, which starts at 1.
-class Counted {
+class RefCounted {
  public:
-  Counted() = default;
-  Counted(const Counted&) = delete;
-  Counted& operator=(const Counted&) = delete;
+  RefCounted() = default;
+  RefCounted(const RefCounted&) = delete;
+  RefCounted& operator=(const RefCounted&) = delete;
 
   int32_t owners() const { return owners_.load(std::memory_order_acquire); }
   void retain() { owners_.fetch_add(1, std::memory_order_relaxed); }
@@ -21,7 +21,7 @@ class Counted {
   }
 
  protected:
-  ~Counted() = default;
+  ~RefCounted() = default;
 
  private:
   /// Runs the destructor and frees the memory.
@@ -30,12 +30,14 @@ class Counted {
   std::atomic<int32_t> owners_{1};
 };
 
-/// An owning pointer to a Counted. T may be incomplete wherever it is not dereferenced.
+/// An owning pointer to a RefCounted. T may be incomplete wherever it is not dereferenced.
 template <class T>
 class Ref {
  public:
   Ref() = default;
   static Ref adopt(T* object) { return Ref(object); }
+  /// The same object without a count of its own, so it must end in `forget`.
+  static Ref alias_of(const Ref& owner) { return Ref(owner.object_); }
   static Ref share(T* object) {
     object->retain();
     return Ref(object);
@@ -54,16 +56,21 @@ class Ref {
   }
 
   T* get() const { return static_cast<T*>(object_); }
+  /// For where T is incomplete, and is known to derive from Base.
+  template <class Base>
+  Base* get_as() const {
+    return static_cast<Base*>(object_);
+  }
   T* operator->() const { return get(); }
   T& operator*() const { return *get(); }
   explicit operator bool() const { return object_ != nullptr; }
-  /// Drops the pointer without decrementing the count. This ends a borrow begun with `adopt`.
+  /// Drops the pointer without decrementing the count. This ends a borrow begun with `alias_of`.
   void forget() { object_ = nullptr; }
 
  private:
-  explicit Ref(Counted* object) : object_(object) {}
+  explicit Ref(RefCounted* object) : object_(object) {}
 
-  Counted* object_ = nullptr;
+  RefCounted* object_ = nullptr;
 };
 
 }  // namespace spool::detail

@@ -4,11 +4,11 @@
 namespace spool {
 
 int64_t Tensor::size(int64_t dim) const {
-  return impl().shape[detail::wrap_axis("size", dim, ndim())];
+  return detail::impl_of(*this).shape[detail::wrap_axis("size", dim, ndim())];
 }
 
 int64_t Tensor::stride(int64_t dim) const {
-  return impl().strides[detail::wrap_axis("stride", dim, ndim())];
+  return detail::impl_of(*this).strides[detail::wrap_axis("stride", dim, ndim())];
 }
 
 void Tensor::refuse_undefined() {

@@ -5,7 +5,7 @@
 #include <spool/tensor/op_names.h>
 #include <spool/tensor/options.h>
 #include <spool/tensor/scalar.h>
-#include <spool/tensor/tensor_impl.h>
+#include <spool/tensor/tensor_base.h>
 
 #include <initializer_list>
 #include <iosfwd>
@@ -23,6 +23,8 @@ class Tensor;
 struct ValuesAndIndices;
 
 namespace detail {
+
+struct TensorImpl;
 
 /// Throws if `x` is undefined.
 inline TensorImpl& impl_of(const Tensor& x);
@@ -48,18 +50,18 @@ class Tensor {
   ~Tensor() = default;
 
   bool defined() const { return static_cast<bool>(impl_); }
-  Shape shape() const { return impl().shape; }
+  Shape shape() const { return base().shape; }
   /// In elements. A reversed axis has a negative stride, and a broadcast one has 0.
-  Shape strides() const { return impl().strides; }
+  Shape strides() const { return base().strides; }
   int64_t size(int64_t dim) const;
   int64_t stride(int64_t dim) const;
-  int64_t ndim() const { return impl().ndim(); }
+  int64_t ndim() const { return base().ndim(); }
   int64_t dim() const { return ndim(); }
-  int64_t numel() const { return impl().numel; }
-  DType dtype() const { return impl().dtype; }
-  Device device() const { return impl().device; }
+  int64_t numel() const { return base().numel; }
+  DType dtype() const { return base().dtype; }
+  Device device() const { return base().device; }
   bool is_cuda() const { return device().is_cuda(); }
-  bool is_contiguous() const { return impl().contiguous; }
+  bool is_contiguous() const { return base().contiguous; }
   bool is_floating_point() const { return spool::is_floating_point(dtype()); }
   int64_t element_size() const { return spool::element_size(dtype()); }
 
@@ -95,8 +97,8 @@ class Tensor {
   /// Element access without a copy, for a CPU tensor of T with N axes.
   template <class T, std::size_t N>
   Accessor<T, N> accessor() const& {
-    return {static_cast<T*>(accessor_data(dtype_of<T>, N)), impl().shape.data(),
-            impl().strides.data()};
+    return {static_cast<T*>(accessor_data(dtype_of<T>, N)), base().shape.data(),
+            base().strides.data()};
   }
   template <class T, std::size_t N>
   void accessor() && = delete;
@@ -304,10 +306,10 @@ class Tensor {
   friend Tensor detail::handle_to(detail::Ref<detail::TensorImpl> impl);
 
   explicit Tensor(detail::Ref<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
-  detail::TensorImpl& impl() const {
+  detail::TensorBase& base() const {
     if (!impl_) [[unlikely]]
       refuse_undefined();
-    return *impl_;
+    return *impl_.get_as<detail::TensorBase>();
   }
   [[noreturn]] static void refuse_undefined();
   Scalar item_for(DType wanted) const;
@@ -330,7 +332,7 @@ struct ValuesAndIndices {
 class Operand {
  public:
   Operand(const Tensor& tensor)
-      : tensor_(detail::Ref<detail::TensorImpl>::adopt(tensor.impl_.get())), borrowed_(true) {}
+      : tensor_(detail::Ref<detail::TensorImpl>::alias_of(tensor.impl_)), borrowed_(true) {}
   Operand(Tensor&& tensor) : tensor_(std::move(tensor)) {}
   Operand(const Scalar& scalar) : scalar_(scalar), is_number_(true) {}
   template <class T>
@@ -364,7 +366,6 @@ class Operand {
 
 namespace detail {
 
-inline TensorImpl& impl_of(const Tensor& x) { return x.impl(); }
 inline Tensor handle_to(Ref<TensorImpl> impl) { return Tensor(std::move(impl)); }
 inline Tensor take_tensor(Operand& operand) { return std::move(operand.tensor_); }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <spool/tensor/ref.h>
-#include <spool/tensor/view.h>
+#include <spool/tensor/tensor.h>
 
 #include <atomic>
 #include <cstdint>
@@ -13,7 +12,7 @@ class Entry;
 class GradOwner;
 
 /// What a Tensor points to. The autograd fields are explained in autograd/history.h.
-struct TensorImpl final : Counted, View {
+struct TensorImpl final : TensorBase {
   Ref<Storage> storage;
 
   /// The tape entry that made these values, and which of its outputs they are.
@@ -30,5 +29,7 @@ struct TensorImpl final : Counted, View {
  private:
   void destroy() noexcept override;
 };
+
+inline TensorImpl& impl_of(const Tensor& x) { return static_cast<TensorImpl&>(x.base()); }
 
 }  // namespace spool::detail

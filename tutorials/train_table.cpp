@@ -121,9 +121,9 @@ int main(int argc, char** argv) try {
   }
 } catch (const sp::Error& error) {
   std::fflush(stdout);
-  fmt::print(stderr, "error: {}\n", error.what());
+  fmt::print(stderr, "error: {}\n", error.message());
   // The library's remedies name its own options, in backticks.
-  if (std::string_view(error.what()).find('`') != std::string_view::npos) {
+  if (std::string_view(error.message()).find('`') != std::string_view::npos) {
     fmt::print(stderr, "{}\n", usage);
   }
   return 1;

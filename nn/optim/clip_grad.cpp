@@ -5,6 +5,7 @@
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 #include <set>
 
@@ -13,6 +14,7 @@ namespace spool::optim {
 using namespace detail;
 
 Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm, double norm_type) {
+  const CalledOp called("clip_grad_norm");
   if (!(max_norm >= 0) || !(norm_type > 0)) {
     fail(
         "clip_grad_norm: max_norm is {} and norm_type {}; the first must be 0 or more, and the "

@@ -63,7 +63,7 @@ Tensor copied_like(const char* op, const Tensor& x, const Tensor& like, DType dt
 
 void check_gradient_is_complete(const char* op, const Tensor& parameter) {
   const GradSlot* slot = grad_slot(parameter);
-  if (slot == nullptr || slot->unsent.expired() || !parameter.grad().defined()) return;
+  if (slot == nullptr || slot->unreduced.expired() || !parameter.grad().defined()) return;
   fail(
       "{}: the gradient of a parameter of shape {} is this rank's only, since "
       "DataParallel::accumulate sends none; use its backward for the last batch, or its zero_grad",

@@ -243,13 +243,14 @@ class Call {
       Tensor grad = step.take_grad();
       unsigned wanted = 0;
       for (size_t i = 0; i < max_differentiable; ++i) {
-        if (op->derivatives[i].rule != nullptr && step.wants(i)) wanted |= 1U << i;
+        if (op->derivatives[i].rule != nullptr && step.needs_grad(i)) wanted |= 1U << i;
       }
       for (size_t i = 0; wanted != 0; ++i, wanted >>= 1) {
         if ((wanted & 1) == 0) continue;
         // The last derivative may reuse the gradient's buffer.
-        step.give(i, differentiate(op->derivatives[i],
-                                   wanted == 1 ? std::exchange(grad, {}) : Tensor(grad), values));
+        step.add_grad(i,
+                      differentiate(op->derivatives[i],
+                                    wanted == 1 ? std::exchange(grad, {}) : Tensor(grad), values));
       }
     };
     const auto kept = [&](size_t i) -> const Tensor& {

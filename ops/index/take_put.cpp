@@ -98,7 +98,7 @@ void record_put(const char* op, const Tensor& target, const Tensor& values, Tens
   auto rule = [strides = place.strides, window = place.window, undo](Step& step) {
     Tensor grad = owned_with_strides(step.take_grad(), strides);
     undo(step, view_window(grad, window));
-    step.give(0, std::move(grad));
+    step.add_grad(0, std::move(grad));
   };
   record_write(op, place.whole, {place.whole, values}, indices, RuleRef(rule));
 }
@@ -112,7 +112,7 @@ bool shares_elements(const Tensor& x) {
 void add_by_offsets(const char* op, const Tensor& whole, const Window& table, TensorList indices,
                     const Tensor& values) {
   if (values.numel() == 0) return;
-  const Reach reach = reach_of(table.shape, table.strides);
+  const OffsetRange reach = offset_range_of(table.shape, table.strides);
   const TensorOptions integers = {int64, whole.device()};
   Tensor offsets = full({}, -reach.lowest, integers);
   for (int64_t axis = 0; axis < table.shape.size(); ++axis) {
@@ -183,12 +183,12 @@ void put(const char* op, const Tensor& table, TensorList indices, const Tensor& 
 
   record_put(op, table, values, indices, [op, count, accumulate](Step& step, const Tensor& grad) {
     const std::vector<Tensor> places = saved_indices(step, count);
-    if (step.wants(1)) {
+    if (step.needs_grad(1)) {
       Tensor picked = take(op, grad, places);
       if (!accumulate) picked = without_replaced(op, picked, grad, places);
-      step.give(1, std::move(picked));
+      step.add_grad(1, std::move(picked));
     }
-    if (step.wants(0) && !accumulate) put(op, grad, places, zero_for(grad), false);
+    if (step.needs_grad(0) && !accumulate) put(op, grad, places, zero_for(grad), false);
   });
 }
 
@@ -230,14 +230,14 @@ void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& inde
 
   record_put(op, x, values, {index}, [op, axis, accumulate](Step& step, const Tensor& grad) {
     const Tensor& places = step.saved(0);
-    if (step.wants(1)) {
+    if (step.needs_grad(1)) {
       Tensor picked = take_along(op, grad, axis, places);
       if (!accumulate) {
         picked = without_replaced(op, picked, table_along(grad, axis, places), {places});
       }
-      step.give(1, std::move(picked));
+      step.add_grad(1, std::move(picked));
     }
-    if (step.wants(0) && !accumulate) {
+    if (step.needs_grad(0) && !accumulate) {
       put_along(op, grad, axis, places, expand_as(zero_for(grad), places), false);
     }
   });

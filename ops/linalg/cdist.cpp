@@ -102,14 +102,14 @@ Tensors blockwise(const BlockFunction& f, const Shape& differences, const Tensor
     std::vector<Shape> wanted_shapes;
     for (size_t i = 0; i < count; ++i) {
       arguments.push_back(step.saved(i));
-      if (!step.wants(i)) continue;
+      if (!step.needs_grad(i)) continue;
       wanted.push_back(i);
       wanted_shapes.push_back(step.saved(i).shape());
     }
     for (Tensor& grad : step.take_grads()) arguments.push_back(std::move(grad));
     Tensors grads =
         blockwise(derivative_of(f, count, wanted), differences, arguments, wanted_shapes);
-    for (size_t i = 0; i < wanted.size(); ++i) step.give(wanted[i], std::move(grads[i]));
+    for (size_t i = 0; i < wanted.size(); ++i) step.add_grad(wanted[i], std::move(grads[i]));
   };
   return record_many("cdist", results, inputs, inputs, RuleRef(rule));
 }

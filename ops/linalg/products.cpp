@@ -77,10 +77,10 @@ void propagate_product(Step& step, size_t input, OperandLayout operand, const ch
   if (total != nullptr && launch_product_into(op, {*total, operand.column_major}, a, b)) return;
   Tensor result = product(op, a, b);
   if (operand.column_major) result = mT(std::exchange(result, {}));
-  if (!operand.is_expanded) return step.give(input, std::move(result));
+  if (!operand.is_expanded) return step.add_grad(input, std::move(result));
   // The whole sum goes to the first of the matrices that share memory.
   const Shape strides = contiguous_strides(input_shape(step, input));
-  step.give_part(input, strides, {result.shape(), strides}, result);
+  step.add_grad_to_window(input, strides, {result.shape(), strides}, result);
 }
 
 /// The matrices of `x` stacked by rows along the `summed` axes, in at most `ndim` axes.
@@ -154,11 +154,11 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
     Tensor grad = step.take_grad();
     // The gradient of a sum arrives broadcast, so it is copied once here and not for each product.
     if (!has_blas_layout(grad)) grad = contiguous(grad);
-    if (step.wants(0))
+    if (step.needs_grad(0))
       propagate_to_operand(step, 0, left, op, grad, {step.saved(1), !right.transposed});
-    if (step.wants(1))
+    if (step.needs_grad(1))
       propagate_to_operand(step, 1, right, op, grad, {step.saved(0), left.transposed});
-    step.give(2, std::move(grad));
+    step.add_grad(2, std::move(grad));
   };
   return record_one(op, out, {a.tensor, b.tensor, bias},
                     saved(needed_by(b.tensor, a.tensor), needed_by(a.tensor, b.tensor)),

@@ -93,7 +93,7 @@ struct RearrangementRule final : ViewRule {
       : how(how), source_strides(source_strides) {}
 
   void operator()(Step& step) const {
-    step.give(0, how.undo(step.take_grad(), input_shape(step, 0)));
+    step.add_grad(0, how.undo(step.take_grad(), input_shape(step, 0)));
   }
   Shape gradient_strides(const Shape& source) const override {
     return dense_strides_like(source, source_strides);

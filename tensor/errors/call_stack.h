@@ -11,7 +11,7 @@
 namespace spool::detail {
 
 /// The addresses of a thread's innermost calls, innermost first.
-class CallStack final : public Counted {
+class CallStack final : public RefCounted {
  public:
   /// Starts at the frame that `return_address` lies in. Null if there is no memory.
   static Ref<CallStack> capture(const void* return_address) noexcept;

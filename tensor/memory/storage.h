@@ -32,7 +32,7 @@ class Annotation {
 };
 
 /// A block of memory that tensors share, and the count of writes to it.
-class Storage : public Counted {
+class Storage : public RefCounted {
  public:
   static Ref<Storage> on_host(int64_t bytes);
   static Ref<Storage> from(Allocator& allocator, int64_t bytes);

@@ -22,7 +22,7 @@ inline void check_refused(const std::string& words, const std::function<void()>&
   try {
     action();
   } catch (const sp::Error& error) {
-    message = error.what();
+    message = error.message();
   }
   CHECK_MESSAGE(message.find(words) != std::string::npos, message);
 }

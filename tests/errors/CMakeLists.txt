@@ -1,4 +1,5 @@
 spool_add_tests(errors)
+spool_use_internals(errors)
 target_compile_options(test_errors PRIVATE -g)
 # A precompiled header that was made without -g cannot be used with it.
 set_target_properties(test_errors PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)

@@ -68,7 +68,7 @@ std::string error_of(const std::function<void()>& action) {
   try {
     action();
   } catch (const sp::Error& error) {
-    return error.what();
+    return error.message();
   }
   return "no error";
 }

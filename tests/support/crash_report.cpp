@@ -17,7 +17,7 @@ namespace spool::test {
 namespace {
 
 std::atomic<const char*> current_text = nullptr;
-/// Counted in ticks, so that the time for which a process is suspended does not count as a hang.
+/// RefCounted in ticks, so that the time for which a process is suspended does not count as a hang.
 std::atomic<int> seconds_left = 0;
 
 void print(const char* text) {

@@ -169,7 +169,7 @@ void refused(const char* code, const std::function<void()>& statement, std::stri
     statement();
   } catch (const sp::Error& error) {
     if (std::string_view(error.what()).find(words) == std::string_view::npos) throw;
-    print_wrapped(fmt::format("refused: {}", error.what()), "    ");
+    print_wrapped(fmt::format("refused: {}", error.message()), "    ");
     return;
   }
   throw sp::Error(fmt::format("{} should have been refused", code));

@@ -62,7 +62,7 @@ std::string error_from(const std::function<void()>& action) {
   try {
     action();
   } catch (const Error& error) {
-    return error.what();
+    return error.message();
   }
   return "";
 }

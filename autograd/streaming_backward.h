@@ -21,8 +21,8 @@ using GradientReceiver = std::function<void(size_t index, Tensor grad)>;
 
 /// As `backward`, but the gradients of `leaves`, after their hooks, go to `receive` and not to
 /// `grad()`. It is called once for each. They must be distinct leaves that require grad.
-void backward_handing_over(const Tensor& output, const Tensor& seed, bool retain_graph,
-                           TensorList leaves, const GradientReceiver& receive);
+void streaming_backward(const Tensor& output, const Tensor& seed, bool retain_graph,
+                        TensorList leaves, const GradientReceiver& receive);
 
 /// A leaf's gradient is complete once the pass has replayed every entry down to `sequence`.
 struct FirstUse {
