@@ -41,6 +41,11 @@ struct Operands {
   }
 };
 
+namespace kernel {
+/// For a family that computes an op and its gradient.
+enum class Pass : uint8_t { forward, backward };
+}  // namespace kernel
+
 /// Which overlaps of input and output a kernel allows. `launch` first copies any other input that
 /// shares memory with an output.
 enum class Aliasing : uint8_t {

@@ -29,6 +29,7 @@ while ((${#later[@]} > 1)); do
 done
 
 python3 -B -m tests.docs.check_reference "$build"
+python3 bench/check_coverage.py "$build"
 
 echo "ruff and mypy"
 ruff check --quiet .

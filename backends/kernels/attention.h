@@ -22,7 +22,7 @@ namespace kernel {
 /// zeros. `statistics` is float32, `mask` is float32 or a half, and so, all alike, are the rest.
 /// `out` saves the backward pass some work, but as a half it is too coarse for that.
 struct Attention {
-  bool backward = false;
+  Pass pass = Pass::forward;
   /// Query `i` sees only the keys up to and including `i`.
   bool causal = false;
   double scale = 1;

@@ -61,7 +61,7 @@ struct Pooling {
   };
 
   Kind kind = Kind::max;
-  bool backward = false;
+  Pass pass = Pass::forward;
   Slide height;
   Slide width;
   bool count_padding = true;

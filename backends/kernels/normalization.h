@@ -12,15 +12,13 @@
 namespace spool::detail {
 namespace kernel {
 
-enum class Direction : uint8_t { forward, backward };
-
 /// Normalises each row of `x`: y = (x - mean) * rstd * weight + bias. `mean` and `rstd` have an
 /// element for each row, and `weight` and `bias` one for each column.
 ///
 ///   forward   outputs: y, mean, rstd                        inputs: x, weight?, bias?
 ///   backward  outputs: grad_x?, grad_weight?, grad_bias?    inputs: grad_y, x, mean, rstd, weight?
 struct LayerNorm {
-  Direction direction = Direction::forward;
+  Pass pass = Pass::forward;
   double eps = 0;
 };
 
@@ -36,7 +34,7 @@ struct LayerNorm {
 /// the mean and the unbiased variance. Otherwise they stand in for the batch's, so that
 /// grad_x is just grad_y * weight * rstd.
 struct BatchNorm {
-  Direction direction = Direction::forward;
+  Pass pass = Pass::forward;
   bool training = false;
   double momentum = 0;
   double eps = 0;
@@ -57,7 +55,7 @@ template <>
 inline constexpr Descriptor<kernel::BatchNorm> descriptor<kernel::BatchNorm> = {
     .name = "BatchNorm", .on_cpu = cpu::run, .updates = [](const kernel::BatchNorm& kernel) {
       constexpr UpdatedOutputs running_statistics = {3};
-      return kernel.direction == kernel::Direction::forward ? running_statistics : no_outputs;
+      return kernel.pass == kernel::Pass::forward ? running_statistics : no_outputs;
     }};
 
 }  // namespace spool::detail

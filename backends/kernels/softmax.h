@@ -17,8 +17,6 @@ namespace kernel {
 ///           Rounded to a half, a line's probabilities no longer add up to 1, which would leave an
 ///           error larger than a small gradient. There the sum is divided by their total.
 struct Softmax {
-  enum class Pass : uint8_t { forward, backward };
-
   Pass pass = Pass::forward;
   bool log = false;
   int64_t outer = 1;
@@ -40,7 +38,6 @@ struct Softmax {
 /// backward: in(2) is the gradient g of out(0), and for `mean` in(3) is that count.
 ///           out(0) = (softmax(row) - one_hot(target)) * g / count.
 struct CrossEntropy {
-  enum class Pass : uint8_t { forward, backward };
   enum class Reduction : uint8_t { none, mean, sum };
 
   Pass pass = Pass::forward;

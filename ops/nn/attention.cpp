@@ -90,7 +90,7 @@ Tensor fused(const kernel::Attention& kernel, const Tensor& query, const Tensor&
         }
         Gradients grads = {allocate_heads(query, query.size(3)), allocate_heads(key, key.size(3)),
                            allocate_heads(value, value.size(3))};
-        launch(op, kernel::Attention{true, kernel.causal, kernel.scale}, grads,
+        launch(op, kernel::Attention{kernel::Pass::backward, kernel.causal, kernel.scale}, grads,
                {query, key, value, mask, out, statistics, with_packed_rows(grad)});
         return grads;
       });
@@ -241,8 +241,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const bool repeats_keys = is_recording({query, key, value}) || batch.size() > 2;
   constexpr int64_t least_budget = 1 << 20;
   const int64_t job = query.numel() + unexpanded(key).numel() + unexpanded(value).numel();
-  return fused_in_pieces({false, options.is_causal, scale}, query, key, value, mask, batch,
-                         repeats_keys ? std::max(least_budget, 2 * job) : INT64_MAX);
+  return fused_in_pieces({kernel::Pass::forward, options.is_causal, scale}, query, key, value, mask,
+                         batch, repeats_keys ? std::max(least_budget, 2 * job) : INT64_MAX);
 }
 
 }  // namespace spool

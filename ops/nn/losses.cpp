@@ -104,7 +104,7 @@ Tensor fused_cross_entropy(const Tensor& logits, const Tensor& target,
                               const Tensor& count) {
     if (is_grad_enabled()) return cross_entropy_gradient(forward, grad, logits, target, count);
     Kernel backward = forward;
-    backward.pass = Kernel::Pass::backward;
+    backward.pass = kernel::Pass::backward;
     Tensor result = allocate(op, shape_of(logits), logits.dtype(), logits.device());
     launch(op, backward, {result}, {logits, target, contiguous(grad), count});
     return result;

@@ -11,7 +11,6 @@ namespace spool {
 namespace {
 
 using namespace detail;
-using kernel::Direction;
 
 void check_parameter(const char* op, const char* name, const Tensor& parameter, const Shape& shape,
                      const Tensor& x) {
@@ -69,7 +68,7 @@ Gradients fused_gradients(const char* op, Kernel kernel, const Shape& parameter_
   if (wanted[1]) grads[1] = allocate(op, parameter_shape, mean.dtype(), x.device());
   if (wanted[2]) grads[2] = allocate(op, parameter_shape, mean.dtype(), x.device());
   const int64_t columns = checked_numel(op, parameter_shape);
-  kernel.direction = Direction::backward;
+  kernel.pass = kernel::Pass::backward;
   launch(op, kernel, {as_matrix(grads[0], columns), as_vector(grads[1]), as_vector(grads[2])},
          {as_matrix(grad, columns), as_matrix(x, columns), mean, rstd, as_vector(packed(weight))});
   return grads;
@@ -124,7 +123,7 @@ Tensor packed_batch_norm(const Tensor& x, const Tensor& running_mean, const Tens
   const Tensor y = allocate_like(x, x.dtype());
   const Tensor mean = allocate(op, channels, compute_type(x.dtype()), x.device());
   const Tensor rstd = allocate_like(mean, mean.dtype());
-  const kernel::BatchNorm kernel = {Direction::forward, options.training, options.momentum,
+  const kernel::BatchNorm kernel = {kernel::Pass::forward, options.training, options.momentum,
                                     options.eps};
   if (options.training) {
     launch(op, kernel, {as_matrix(y, channels), mean, rstd, running_mean, running_var},

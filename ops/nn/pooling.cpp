@@ -50,7 +50,7 @@ ValuesAndIndices forward(const Plan& plan, const Tensor& x);
 Tensor backward(const Plan& plan, const Tensor& grad_y, const Tensor& positions) {
   const Tensor grad_x = allocate_images(plan, grad_y, plan.x_size, grad_y.dtype());
   kernel::Pooling kernel = plan.kernel;
-  kernel.backward = true;
+  kernel.pass = kernel::Pass::backward;
   launch(plan.op, kernel, {as_nhwc(plan, grad_x)},
          {as_nhwc(plan, in_layout(plan, grad_y)), as_nhwc(plan, positions)});
   return record(plan.op, grad_x, {grad_y}, saved(positions),

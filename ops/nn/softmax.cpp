@@ -41,7 +41,7 @@ Tensor normalise(const char* op, const Tensor& x, int64_t dim, bool log) {
   return record(op, y, {x}, saved(y), [op, axis, log](Tensor grad, const Tensor& y) -> Tensor {
     if (is_grad_enabled()) return composed_gradient(in_float32(grad), y, axis, log);
     kernel::Softmax kernel = along(shape_of(y), axis, log);
-    kernel.pass = kernel::Softmax::Pass::backward;
+    kernel.pass = kernel::Pass::backward;
     if (!grad.is_contiguous()) grad = contiguous(grad);
     Tensor result = is_sole_owner(grad) ? grad : allocate(op, shape_of(y), y.dtype(), y.device());
     launch(op, kernel, {result}, {grad, y});

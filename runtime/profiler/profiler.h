@@ -11,7 +11,7 @@ namespace detail {
 struct Profile;
 }
 
-/// What one op cost in one direction.
+/// What one op cost in one pass, forward or backward.
 struct ProfileRow {
   /// In a backward row, the op whose derivative was computed.
   std::string op;
@@ -35,7 +35,7 @@ class Profiler {
 
   /// Ends the profile, which can still be read.
   void stop();
-  /// A row for each op and direction, the costliest first.
+  /// A row for each op and pass, the costliest first.
   std::vector<ProfileRow> rows() const;
   /// The rows as aligned text, and their total beside the time that passed.
   std::string table() const;

@@ -7,6 +7,7 @@
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/threads/no_openmp.h>
 #include <spool/backends/cpu/threads/parallel.h>
+#include <spool/backends/kernels/matmul.h>
 
 #include <algorithm>
 #include <limits>
@@ -48,7 +49,7 @@ Grid grid_for(const Gemm<T>& product, int64_t threads, Grid most) {
 /// Cuts the output between threads, which changes no sum.
 template <class T>
 void share_out(const Gemm<T>& product, void (*kernel)(const Gemm<T>&)) {
-  const int64_t cost = cost_of(product.m, product.n, product.k);
+  const int64_t cost = product_cost(product.m, product.n, product.k);
   const int64_t threads =
       cost < 2 * parallel_grain ? 1 : std::min<int64_t>(available_threads(), cost / parallel_grain);
   if (threads == 1) return kernel(product);
@@ -139,7 +140,7 @@ void multiply_here(const Gemm<T>& product) {
 /// cutting, and where a is transposed, as for a weight's gradient, each thread keeps to the rows of
 /// both operands that it has just made.
 int64_t parts_along_k(int64_t m, int64_t n, int64_t k, bool a_is_transposed) {
-  const int64_t cost = cost_of(m, n, k);
+  const int64_t cost = product_cost(m, n, k);
   if (cost < 2 * parallel_grain || k * (m + n) < 8 * m * n) return 1;
   // Each part starts from 0, which keeps the rounding of a very long sum small.
   constexpr int64_t deepest = 16384;

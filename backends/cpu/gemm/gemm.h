@@ -77,11 +77,6 @@ constexpr int64_t even_piece(int64_t size, int64_t longest, int64_t unit) {
   return size <= longest ? size : round_up(ceil_div(size, ceil_div(size, longest)), unit);
 }
 
-/// A product's time in the elements that `parallel_for` counts: its arithmetic and its memory.
-constexpr int64_t cost_of(int64_t m, int64_t n, int64_t k) {
-  return m * n / 32 * k + (m * n + (m + n) * k) / 4;
-}
-
 /// Runs the product by whichever kernel or library suits its shape, threaded if that is faster.
 void multiply(const Gemm<float>& product);
 void multiply(const Gemm<double>& product);

@@ -60,7 +60,7 @@ void multiply_batch(const kernel::Matmul& kernel, const T* a, const T* b, const 
   if (kernel.batch == 1) return run_range(0, 1);
   // Splitting by whole products is cheapest, unless a few large ones would leave threads
   // idle. The 64 is each call's overhead.
-  const int64_t cost = 64 + cost_of(kernel.m, kernel.n, kernel.k);
+  const int64_t cost = 64 + product_cost(kernel.m, kernel.n, kernel.k);
   const int64_t threads = get_num_threads();
   const bool shares_evenly = kernel.batch % threads == 0 || kernel.batch >= 8 * threads;
   if (!shares_evenly && cost >= 4 * parallel_grain) return run_range(0, kernel.batch);

@@ -366,7 +366,7 @@ void attention(const kernel::Attention& kernel, const Operands& operands) {
   const int64_t heads = shape[0] * shape[1];
   const int64_t blocks = (shape[2] + block_size - 1) / block_size;
   const int64_t block_cost = operands.in(1).shape[2] * shape[3] * 2;
-  if (kernel.backward) {
+  if (kernel.pass == kernel::Pass::backward) {
     parallel_for(heads, grain_for(blocks * block_cost), [&](int64_t begin, int64_t end) {
       attend_backward(kernel, operands, begin, end);
     });

@@ -366,7 +366,7 @@ void batch_norm_backward(const kernel::BatchNorm& kernel, const Operands& operan
 
 void layer_norm(const kernel::LayerNorm& kernel, const Operands& operands) {
   dispatch_widened(operands.op, operands.in(0).dtype, [&]<class T>() HWY_ATTR {
-    if (kernel.direction == kernel::Direction::forward) {
+    if (kernel.pass == kernel::Pass::forward) {
       layer_norm_forward<T>(kernel.eps, operands);
     } else {
       layer_norm_backward<T>(operands);
@@ -376,7 +376,7 @@ void layer_norm(const kernel::LayerNorm& kernel, const Operands& operands) {
 
 void batch_norm(const kernel::BatchNorm& kernel, const Operands& operands) {
   dispatch_widened(operands.op, operands.in(0).dtype, [&]<class T>() HWY_ATTR {
-    if (kernel.direction == kernel::Direction::forward) {
+    if (kernel.pass == kernel::Pass::forward) {
       batch_norm_forward<T>(kernel, operands);
     } else {
       batch_norm_backward<T>(kernel, operands);

@@ -191,7 +191,7 @@ void pool_as(const kernel::Pooling& kernel, const Operands& operands, const Pool
     forward(MaxForward<T>{source.as<T>(), target.as<T>(),
                           operands.has_out(1) ? operands.out(1).as<int32_t>() : nullptr});
   } else if constexpr (std::is_floating_point_v<T>) {
-    if (kernel.backward) {
+    if (kernel.pass == kernel::Pass::backward) {
       backward(Average<T, true>{source.as<T>(), target.as<T>(), rows.taps.data(),
                                 columns.taps.data(), kernel.divisor});
     } else {
@@ -243,7 +243,9 @@ struct PlainDivider {
 
 PoolingAxis::PoolingAxis(const kernel::Pooling& kernel, const kernel::Slide& slide, int64_t x_size,
                          int64_t y_size)
-    : taps(y_size), step(slide.dilation), windows(kernel.backward ? x_size : 0) {
+    : taps(y_size),
+      step(slide.dilation),
+      windows(kernel.pass == kernel::Pass::backward ? x_size : 0) {
   const math::PoolingWindows<PlainDivider> axis(kernel, slide, x_size, y_size);
   for (int64_t o = 0; o < y_size; ++o) taps[o] = axis.taps(o);
   for (int64_t i = 0; i < std::ssize(windows); ++i) windows[i] = axis.windows_over(i);
@@ -320,13 +322,13 @@ void pool_halves(const Operands& operands, const Pool& pool) {
 
 void run(const kernel::Pooling& kernel, const Operands& operands) {
   const DType dtype = operands.in().dtype;
-  if (kernel.backward && kernel.kind == kernel::Pooling::Kind::max) {
+  if (kernel.pass == kernel::Pass::backward && kernel.kind == kernel::Pooling::Kind::max) {
     if (is_half(dtype)) return pool_halves(operands, max_backward<float>);
     return dispatch<FloatAndDouble>(operands.op, dtype,
                                     [&]<class T>() { max_backward<T>(operands); });
   }
-  const Shape& x = (kernel.backward ? operands.out() : operands.in()).shape;
-  const Shape& y = (kernel.backward ? operands.in() : operands.out()).shape;
+  const Shape& x = (kernel.pass == kernel::Pass::backward ? operands.out() : operands.in()).shape;
+  const Shape& y = (kernel.pass == kernel::Pass::backward ? operands.in() : operands.out()).shape;
   const PoolingAxis rows(kernel, kernel.height, x[1], y[1]);
   const PoolingAxis columns(kernel, kernel.width, x[2], y[2]);
   const auto pool = [&](const Operands& floats) {

@@ -29,7 +29,7 @@ class SoftmaxTiles {
         is_half_(is_half(operands.out().dtype)),
         x_(operands.in(0), tile),
         out_(operands.out(), tile) {
-    if (kernel.pass == kernel::Softmax::Pass::backward) y_.emplace(operands.in(1), tile);
+    if (kernel.pass == kernel::Pass::backward) y_.emplace(operands.in(1), tile);
   }
 
   /// The `count` lines from `offset` fill `rows` by `columns` elements.
@@ -135,7 +135,7 @@ void run_cross_entropy(const kernel::CrossEntropy& kernel, const Operands& opera
     });
   };
 
-  if (kernel.pass == kernel::CrossEntropy::Pass::backward) {
+  if (kernel.pass == kernel::Pass::backward) {
     const T* grads = operands.in(2).as<T>();
     if (kernel.reduction == Reduction::none) return write_gradients(grads, 1);
     const auto shared = static_cast<T>(*grads / divisor);

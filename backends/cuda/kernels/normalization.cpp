@@ -258,7 +258,7 @@ constexpr Lines columns_of(int64_t rows, int64_t columns) { return {columns, row
 
 void run(OpContext& context, const kernel::LayerNorm& norm, const Operands& operands) {
   dispatch<FloatingTypes>(operands.op, operands.in().dtype, [&]<class S>() {
-    if (norm.direction == kernel::Direction::forward) {
+    if (norm.pass == kernel::Pass::forward) {
       const ForwardOperands<S> o(operands, norm.eps);
       launch_groups(context, o.rows, layout_for({o.rows, o.columns}), LayerNormForward<S>{o});
       return;
@@ -276,7 +276,7 @@ void run(OpContext& context, const kernel::LayerNorm& norm, const Operands& oper
 void run(OpContext& context, const kernel::BatchNorm& norm, const Operands& operands) {
   dispatch<FloatingTypes>(operands.op, operands.in().dtype, [&]<class S>() {
     using T = Widened<S>;
-    if (norm.direction == kernel::Direction::forward) {
+    if (norm.pass == kernel::Pass::forward) {
       const ForwardOperands<S> o(operands, norm.eps);
       if (norm.training) {
         reduce_lines(context, columns_of(o.rows, o.columns),

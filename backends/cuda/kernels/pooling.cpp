@@ -1,4 +1,4 @@
-// kernel::Pooling. Each thread gathers for one element, in both directions, so sums have one order.
+// kernel::Pooling. Each thread gathers for one element, in both passes, so sums have one order.
 
 #include <spool/backends/cuda/kernels/elements.h>
 #include <spool/backends/cuda/runtime/registry.h>
@@ -83,18 +83,19 @@ struct PoolingKernel {
 void run(OpContext& context, const kernel::Pooling& pooling, const Operands& operands) {
   const View& out = operands.out();
   const View& in = operands.in();
-  const Shape& x = pooling.backward ? out.shape : in.shape;
-  const Shape& y = pooling.backward ? in.shape : out.shape;
+  const Shape& x = pooling.pass == kernel::Pass::backward ? out.shape : in.shape;
+  const Shape& y = pooling.pass == kernel::Pass::backward ? in.shape : out.shape;
   const bool is_max = pooling.kind == PoolKind::max;
-  int32_t* positions = pooling.backward && is_max ? operands.in(1).as<int32_t>()
-                                                  : output_or_null<int32_t>(operands, 1);
+  int32_t* positions = pooling.pass == kernel::Pass::backward && is_max
+                           ? operands.in(1).as<int32_t>()
+                           : output_or_null<int32_t>(operands, 1);
   const auto launch = [&]<class T>() {
     launch_threads(context, out.numel,
                    PoolingKernel<T>{{pooling, pooling.height, x[1], y[1]},
                                     {pooling, pooling.width, x[2], y[2]},
                                     Divider(x[3]),
                                     is_max,
-                                    pooling.backward,
+                                    pooling.pass == kernel::Pass::backward,
                                     pooling.kind == PoolKind::average ? pooling.divisor : 0,
                                     out.as<T>(),
                                     in.as<T>(),

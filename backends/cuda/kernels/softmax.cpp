@@ -146,7 +146,7 @@ void run(OpContext& context, const kernel::Softmax& softmax, const Operands& ope
   dispatch<FloatingTypes>(operands.op, operands.out().dtype, [&]<class S>() {
     S* out = operands.out().as<S>();
     const S* in = operands.in().as<S>();
-    if (softmax.pass == kernel::Softmax::Pass::forward) {
+    if (softmax.pass == kernel::Pass::forward) {
       launch_groups(context, axis.lines().count, layout,
                     SoftmaxForward<S>{axis, softmax.log, out, in});
     } else {
@@ -161,7 +161,7 @@ void run(OpContext& context, const kernel::CrossEntropy& entropy, const Operands
   const View& logits = operands.in();
   const Lines rows = {logits.shape[0], logits.shape[1]};
   const int64_t* targets = operands.in(1).as<int64_t>();
-  const bool is_forward = entropy.pass == kernel::CrossEntropy::Pass::forward;
+  const bool is_forward = entropy.pass == kernel::Pass::forward;
   const bool is_mean = entropy.reduction == Reduction::mean;
   const bool reduces = entropy.reduction != Reduction::none;
   dispatch<FloatingTypes>(operands.op, logits.dtype, [&]<class S>() {
