@@ -16,6 +16,7 @@
 #include <spool/autograd/record.h>
 #include <spool/tensor/layout.h>
 #include <spool/tensor/tensor.h>
+#include <spool/tensor/tensor_impl.h>
 
 namespace spool::detail {
 

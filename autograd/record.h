@@ -29,6 +29,7 @@ namespace spool {
 
 namespace detail {
 
+class Entry;
 class Pass;
 struct Window;
 

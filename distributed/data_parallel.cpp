@@ -12,6 +12,7 @@
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/layout.h>
+#include <spool/tensor/tensor_impl.h>
 
 #include <algorithm>
 #include <cmath>

@@ -3,6 +3,7 @@
 #include <spool/distributed/job.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/tensor/make.h>
+#include <spool/tensor/tensor_impl.h>
 
 #include <utility>
 

@@ -3,6 +3,7 @@
 #include <spool/distributed/shared_leaves.h>
 #include <spool/nn/optim/core.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/tensor_impl.h>
 
 #include <algorithm>
 #include <map>

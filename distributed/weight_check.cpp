@@ -5,6 +5,7 @@
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/memory/storage.h>
+#include <spool/tensor/tensor_impl.h>
 
 #include <algorithm>
 #include <limits>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <spool/nn/visitor.h>
+#include <spool/tensor/tensor_impl.h>
 
 #include <string>
 #include <vector>

@@ -4,6 +4,7 @@
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/memory/storage.h>
+#include <spool/tensor/tensor_impl.h>
 
 #include <unordered_map>
 #include <unordered_set>

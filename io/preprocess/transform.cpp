@@ -4,6 +4,7 @@
 #include <spool/io/table/column_data.h>
 #include <spool/io/text.h>
 #include <spool/runtime/launch.h>
+#include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
@@ -162,8 +163,9 @@ void encode_all(const char* op, const std::vector<Input>& inputs, const Tensor& 
 Tensor encoded(const char* op, const std::vector<Input>& inputs, const Shape& shape, DType dtype) {
   const Tensor matrix = detail::allocate(op, shape, dtype, Device::cpu());
   if (matrix.numel() > 0) {
-    const auto encode_as = dtype == float32 ? encode_all<float> : encode_all<double>;
-    encode_as(op, inputs, matrix, matrix.numel() / shape[0]);
+    detail::dispatch<detail::FloatAndDouble>(op, dtype, [&]<class T>() {
+      encode_all<T>(op, inputs, matrix, matrix.numel() / shape[0]);
+    });
   }
   return matrix.to(default_device());
 }

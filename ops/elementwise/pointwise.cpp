@@ -144,7 +144,8 @@ class Call {
 
     DType compute = compute_type(common_);
     if (compute == bool_ && (op_.types & formula::bools) == 0) compute = int32;
-    if (op_.typing == Typing::comparison && op_.types == formula::floats && compute < float32) {
+    if (op_.typing == Typing::comparison && op_.types == formula::floats &&
+        !is_floating_point(compute)) {
       compute = float64;
     }
     kernel_.compute = compute;
@@ -166,7 +167,8 @@ class Call {
     if (op_.typing == Typing::comparison) {
       // float16(0.1) == 0.1 holds, as it does for float32.
       if (!is_half(common_) || op_.types == formula::floats) return number;
-      return common_ == float16 ? float{number.to<Float16>()} : float{number.to<BFloat16>()};
+      return dispatch<HalfTypes>(op_.name, common_,
+                                 [&]<class T>() { return float{number.to<T>()}; });
     }
     // Arithmetic on the half types is done in float32, so x / 100000 is meaningful.
     check_holds(op_.name, is_half(common_) && !op_.takes_mask ? float32 : common_, number);

@@ -125,9 +125,15 @@ constexpr Pointwise logical_not_op = pointwise<f::IsZero>("logical_not", compari
 constexpr Pointwise bitwise_not_op = pointwise<f::Not>("bitwise_not", same);
 
 double largest_finite(DType dtype) {
-  if (dtype == float16) return 65504;
-  if (dtype == bfloat16) return 0x1.FEp127;
-  return dtype == float32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+  return dispatch<FloatingTypes>("nan_to_num", dtype, []<class T>() -> double {
+    if constexpr (std::is_same_v<T, Float16>) {
+      return 65504;
+    } else if constexpr (std::is_same_v<T, BFloat16>) {
+      return 0x1.FEp127;
+    } else {
+      return std::numeric_limits<T>::max();
+    }
+  });
 }
 
 template <class Input>

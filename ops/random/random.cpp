@@ -76,8 +76,7 @@ Random normal_draw(const char* op, DType dtype, double mean, double std) {
 
 /// Throws unless `dtype` holds every integer from `lowest` to `highest`.
 void check_exact(const char* op, DType dtype, int64_t lowest, int64_t highest) {
-  const int digits = dtype == bfloat16 ? 8 : dtype == float16 ? 11 : dtype == float32 ? 24 : 53;
-  const int64_t limit = int64_t{1} << digits;
+  const int64_t limit = is_floating_point(dtype) ? int64_t{1} << dtype_traits(dtype).digits : 0;
   const bool holds = is_floating_point(dtype) ? lowest >= -limit && highest <= limit
                      : dtype == bool_         ? lowest >= 0 && highest <= 1
                                               : can_hold(dtype, lowest) && can_hold(dtype, highest);

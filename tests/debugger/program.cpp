@@ -1,6 +1,7 @@
 // check.cmake prints these variables in gdb. Each `// (gdb) EXPRESSION -> TEXT` is one check.
 
 #include <spool/spool.h>
+#include <spool/tensor/tensor_impl.h>
 
 #include <csignal>
 #include <cstdint>
