@@ -13,5 +13,9 @@ function(spool_add_gpu_plugin target)
     CXX_VISIBILITY_PRESET hidden
     CUDA_VISIBILITY_PRESET hidden
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  # A sanitizer's runtime is linked into the program alone.
+  if(NOT SPOOL_SANITIZE AND NOT SPOOL_SANITIZE_THREADS)
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
   spool_set_warnings(${target})
 endfunction()

@@ -59,7 +59,8 @@ bool Gpu::has(const Family& family, DType dtype) const {
 }
 
 void Gpu::run(const Family& family, const void* kernel, const Operands& operands) {
-  if (family.name == descriptor<kernel::Transfer>.name) return transfer(operands);
+  constexpr std::string_view transfer_name = descriptor<kernel::Transfer>.name;
+  if (family.name == transfer_name) return transfer(operands);
   const Implementation* found = find_implementation(family.name);
   if (found == nullptr) {
     fail("{}: the CUDA backend has no {} kernel; move the operands with to(Device::cpu())",

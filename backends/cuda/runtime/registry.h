@@ -23,7 +23,9 @@ const Implementation* find_implementation(std::string_view family);
 template <class Kernel, void (&run)(OpContext&, const Kernel&, const Operands&)>
 struct Registration {
   explicit Registration(bool (*dtypes)(DType) = any_dtype) {
-    add_implementation(descriptor<Kernel>.name, {run_erased, dtypes});
+    // A constant, since the descriptor itself refers to the CPU's kernel, which is not linked here.
+    constexpr std::string_view name = descriptor<Kernel>.name;
+    add_implementation(name, {run_erased, dtypes});
   }
 
  private:

@@ -311,8 +311,12 @@ TEST_CASE("softmax and the losses refuse bad operands") {
                        Contains("target 3 is out of range for 3 classes"), Error);
   CHECK_THROWS_WITH_AS(cross_entropy(logits, tensor({-1, 0})).wait_to_read(), Contains("target -1"),
                        Error);
-  CHECK_THROWS_WITH_AS(cross_entropy(logits, tensor({-1, 0}), {.weight = ones({3})}).wait_to_read(),
-                       Contains("cross_entropy"), Error);
+  // Two kernels meet this target, and a wait for the result alone would leave one error unthrown.
+  const auto weighted = [&] {
+    static_cast<void>(cross_entropy(logits, tensor({-1, 0}), {.weight = ones({3})}));
+    wait_all();
+  };
+  CHECK_THROWS_WITH_AS(weighted(), Contains("cross_entropy"), Error);
   CHECK_THROWS_WITH_AS(cross_entropy(logits, target.to(float32)), Contains("to(int64)"), Error);
   CHECK_THROWS_WITH_AS(cross_entropy(logits, target.view({2, 1})),
                        Contains("of shape [2], not [2, 1]"), Error);
