@@ -58,8 +58,8 @@ inline constexpr Descriptor<kernel::Matmul> descriptor<kernel::Matmul> = {
         [](const kernel::Matmul& kernel) { return kernel.accumulates ? all_outputs : no_outputs; },
     .cost =
         [](const kernel::Matmul& kernel, const Operands& operands) {
-          // Only floating products are vectorised.
-          const double slowdown = is_floating_point(operands.out().dtype) ? 1 : 32;
+          // Integers have no fused multiply-add.
+          const double slowdown = is_floating_point(operands.out().dtype) ? 1 : 2;
           const double total = slowdown * kernel.batch * product_cost(kernel.m, kernel.n, kernel.k);
           return Cost{operands.largest(), total / operands.largest()};
         }};

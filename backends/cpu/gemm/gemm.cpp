@@ -241,6 +241,12 @@ void multiply_by_library(const Gemm<T>& product) {
 
 template <class T>
 void choose(const Gemm<T>& product) {
+  if (product.n == 1 && product.m > short_side && product.a.row_stride == 1 &&
+      product.out_stride == 1 && product.bias == nullptr) {
+    // A packed column is also a packed row, whose elements fill vectors.
+    return choose<T>({1, product.m, product.k, product.b.transposed(), product.a.transposed(),
+                      product.out, product.m, nullptr, product.accumulates});
+  }
   const int64_t parts =
       parts_along_k(product.m, product.n, product.k, product.a.column_stride != 1);
   if (parts > 1) {

@@ -2,6 +2,7 @@
 
 // One matrix product over raw memory, for T of float or double.
 
+#include <spool/tensor/half.h>
 #include <spool/tensor/rounding.h>
 
 #include <cstdint>
@@ -24,14 +25,14 @@ struct Matrix {
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
-/// out = a b + bias, where a is `m` by `k`, b is `k` by `n`, and no size is 0.
-template <class T>
+/// out = a b + bias, where a is `m` by `k`, b is `k` by `n`, and no size is 0. B is T, or a half.
+template <class T, class B = T>
 struct Gemm {
   int64_t m;
   int64_t n;
   int64_t k;
   Matrix<T> a;
-  Matrix<T> b;
+  Matrix<B> b;
   /// Packed rows, `out_stride` apart.
   T* out;
   int64_t out_stride;
@@ -86,6 +87,9 @@ void multiply(const Gemm<double>& product);
 /// Adds multiples of b's rows. It takes any layout, and is at its best when n fills its vectors.
 void multiply_by_rows(const Gemm<float>& product);
 void multiply_by_rows(const Gemm<double>& product);
+/// These always pack b, and widen it as they do. The depth is at most 512.
+void multiply_by_rows(const Gemm<float, Float16>& product);
+void multiply_by_rows(const Gemm<float, BFloat16>& product);
 /// Takes inner products, so a and b must both be packed along k. It suits a short m or n.
 void multiply_by_dots(const Gemm<float>& product);
 void multiply_by_dots(const Gemm<double>& product);

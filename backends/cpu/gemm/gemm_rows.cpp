@@ -13,6 +13,7 @@
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/gemm/gemm_rows.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+#include <spool/backends/cpu/gemm/widen-inl.h>
 #include <spool/backends/cpu/simd/square-inl.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -36,24 +37,31 @@ constexpr int64_t block_bytes = (HWY_TARGET == HWY_AVX3 ? 384 : 192) * 1024;
 constexpr int64_t strip_rows = 48;
 
 /// Copies a matrix with packed columns into one with packed rows, padded to whole squares.
-template <class T>
-HWY_NOINLINE void pack_transposed(const Matrix<T> from, int64_t rows, int64_t columns, T* to,
+template <class T, class B>
+HWY_NOINLINE void pack_transposed(const Matrix<B> from, int64_t rows, int64_t columns, T* to,
                                   int64_t stride) {
   for (int64_t j = 0; j < columns; j += lanes<T>) {
     for (int64_t i = 0; i < rows; i += lanes<T>) {
-      const T* square = from.at(i, j);
+      const B* first = from.at(i, j);
+      const int64_t count = std::min<int64_t>(lanes<T>, rows - i);
+      Square<T> square;
       SPOOL_UNROLL for (int line = 0; line < lanes<T>; ++line) {
-        prefetch(square, (lanes<T> + line) * from.column_stride * int64_t{sizeof(T)});
+        prefetch(first, (lanes<T> + line) * from.column_stride * int64_t{sizeof(B)});
+        square[line] = j + line < columns
+                           ? Widen<T, B>::load_first(first + line * from.column_stride, count)
+                           : hn::Zero(Tag<T>());
       }
-      pack_square(square, from.column_stride, columns - j, std::min<int64_t>(lanes<T>, rows - i),
-                  to + i * stride + j, stride);
+      transpose_square<T>(square);
+      SPOOL_UNROLL for (int line = 0; line < lanes<T>; ++line) {
+        hn::Store(square[line], Tag<T>(), to + (i + line) * stride + j);
+      }
     }
   }
 }
 
 /// Copies `depth` by `width` of b into panels that lie `panel_size` apart, padded to whole vectors.
-template <class T>
-HWY_NOINLINE void pack_block(const Matrix<T> b, int64_t depth, int64_t width, T* panels,
+template <class T, class B>
+HWY_NOINLINE void pack_block(const Matrix<B> b, int64_t depth, int64_t width, T* panels,
                              int64_t panel_size) {
   const Tag<T> d;
   if (b.column_stride != 1) {
@@ -63,20 +71,20 @@ HWY_NOINLINE void pack_block(const Matrix<T> b, int64_t depth, int64_t width, T*
     }
     return;
   }
-  const int64_t ahead = 4 * b.row_stride * int64_t{sizeof(T)};
+  const int64_t ahead = 4 * b.row_stride * int64_t{sizeof(B)};
   const int64_t whole = width / panel_width<T> * panel_width<T>;
   for (int64_t p = 0; p < depth; ++p) {
-    const T* row = b.at(p, 0);
+    const B* row = b.at(p, 0);
     T* to = panels + p * panel_width<T>;
     for (int64_t j = 0; j < whole; j += panel_width<T>, to += panel_size) {
       SPOOL_UNROLL for (int v = 0; v < panel_width<T>; v += lanes<T>) {
         prefetch(row + j + v, ahead);
-        hn::Store(hn::LoadU(d, row + j + v), d, to + v);
+        hn::Store(Widen<T, B>::load(row + j + v), d, to + v);
       }
     }
     for (int64_t j = whole; j < width; j += lanes<T>, to += lanes<T>) {
       prefetch(row + j, ahead);
-      hn::Store(Tail<T>(std::min<int64_t>(lanes<T>, width - j)).load(row + j), d, to);
+      hn::Store(Widen<T, B>::load_first(row + j, std::min<int64_t>(lanes<T>, width - j)), d, to);
     }
   }
 }
@@ -183,8 +191,8 @@ HWY_INLINE bool gains_by_packing(const Gemm<T>& product) {
          (is_scattered<T>(product.b.row_stride) || is_scattered<T>(product.a.column_stride));
 }
 
-template <class T>
-HWY_NOINLINE void by_packed_blocks(const Gemm<T>& product) {
+template <class T, class B>
+HWY_NOINLINE void by_packed_blocks(const Gemm<T, B>& product) {
   const int64_t depth = std::min(product.depth, product.k);
   const int64_t padded_depth = round_up(depth, lanes<T>);
   // The extra cache line keeps the panels, and the rows of a, from competing for one set of the
@@ -200,8 +208,11 @@ HWY_NOINLINE void by_packed_blocks(const Gemm<T>& product) {
   T* panels = static_cast<T*>(thread_workspace((panels_size + strip_rows * a_stride) * sizeof(T)));
   T* strip_of_a = panels + panels_size;
 
+  const Gemm<T> whole = {
+      product.m,   product.n,          product.k,   product.a, {panels, panel_width<T>, 0},
+      product.out, product.out_stride, product.bias};
   for (int64_t j = 0; j < product.n; j += width) {
-    Gemm<T> block = product.columns(j, std::min(j + width, product.n));
+    Gemm<T> block = whole.columns(j, std::min(j + width, product.n));
     for (int64_t p = 0; p < product.k; p += depth) {
       block.k = std::min(depth, product.k - p);
       block.a = product.a.from(0, p);
@@ -270,8 +281,26 @@ HWY_NOINLINE HWY_FLATTEN void by_streaming(const Gemm<T> product) {
   must_pack(rest) ? by_packed_blocks(rest) : by_panels_in_place(rest);
 }
 
+/// A column times a wide row. The output is written from end to end.
+template <class T>
+HWY_NOINLINE HWY_FLATTEN void by_scaling(const Gemm<T> product) {
+  const Tag<T> d;
+  for (int64_t i = 0; i < product.m; ++i) {
+    T* out = product.out + i * product.out_stride;
+    const T* addend = product.accumulates ? out : product.bias;
+    const Vec<T> factor = hn::Set(d, *product.a.at(i, 0));
+    for_each_vector<T>(0, product.n, [&](int64_t j, auto part) HWY_ATTR {
+      const Vec<T> term = hn::MulAdd(factor, part.load(product.b.data + j), hn::Zero(d));
+      part.store(addend != nullptr ? hn::Add(term, part.load(addend + j)) : term, out + j);
+    });
+  }
+}
+
 template <class T>
 HWY_INLINE void by_rows(const Gemm<T>& product) {
+  if (product.k == 1 && product.n > panel_width<T> && product.b.column_stride == 1) {
+    return by_scaling(product);
+  }
   if (product.depth == streamed_rows && product.m == 1 && product.b.column_stride == 1)
     return by_streaming(product);
   if (must_pack(product) || gains_by_packing(product)) return by_packed_blocks(product);
@@ -290,6 +319,8 @@ HWY_INLINE void by_rows(const Gemm<T>& product) {
 
 void float_by_rows(const Gemm<float>& product) { by_rows(product); }
 void double_by_rows(const Gemm<double>& product) { by_rows(product); }
+void float16_by_rows(const Gemm<float, Float16>& product) { by_packed_blocks(product); }
+void bfloat16_by_rows(const Gemm<float, BFloat16>& product) { by_packed_blocks(product); }
 
 }  // namespace spool::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -299,10 +330,18 @@ namespace spool::detail::cpu {
 
 HWY_EXPORT(float_by_rows);
 HWY_EXPORT(double_by_rows);
+HWY_EXPORT(float16_by_rows);
+HWY_EXPORT(bfloat16_by_rows);
 
 void multiply_by_rows(const Gemm<float>& product) { HWY_DYNAMIC_DISPATCH(float_by_rows)(product); }
 void multiply_by_rows(const Gemm<double>& product) {
   HWY_DYNAMIC_DISPATCH(double_by_rows)(product);
+}
+void multiply_by_rows(const Gemm<float, Float16>& product) {
+  HWY_DYNAMIC_DISPATCH(float16_by_rows)(product);
+}
+void multiply_by_rows(const Gemm<float, BFloat16>& product) {
+  HWY_DYNAMIC_DISPATCH(bfloat16_by_rows)(product);
 }
 
 }  // namespace spool::detail::cpu

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 #include <string>
+#include <utility>
 
 #include "tests/support/op_table.h"
 #include "tests/support/references.h"
@@ -81,6 +82,18 @@ void check_product(int64_t m, int64_t n, int64_t k) {
       const Tensor left = (flips & 1 ? a.t().contiguous().t() : a).to(dtype);
       const Tensor right = (flips & 2 ? b.t().contiguous().t() : b).to(dtype);
       CHECK(equal((addmm(bias.to(dtype), left, right) * probe).sum(1), expected));
+    }
+  }
+  // The other dtypes round or wrap the exact result once.
+  const Tensor exact = addmm(bias, a, b).to(int64);
+  for (const DType dtype : {bfloat16, float16, uint8, int8, int16, int32, int64}) {
+    const auto narrow = [&](const Tensor& x) { return x.to(int64).to(dtype); };
+    for (const int flips : {0, 1, 2, 3}) {
+      CAPTURE(dtype);
+      CAPTURE(flips);
+      const Tensor left = flips & 1 ? narrow(a.t()).contiguous().t() : narrow(a);
+      const Tensor right = flips & 2 ? narrow(b.t()).contiguous().t() : narrow(b);
+      CHECK(equal(addmm(narrow(bias), left, right), narrow(exact)));
     }
   }
 }
@@ -332,6 +345,37 @@ TEST_CASE("matmul is exact on every code path") {
   check_product(10, 300, 130);
   check_product(61, 63, 270);
   check_product(28, 64, 3100);
+  check_product(2, 4200, 37);
+  check_product(5, 130, 8300);
+  check_product(13, 20, 16500);
+  check_product(300, 130, 1);
+  check_product(300, 1, 1);
+}
+
+TEST_CASE("a batch of half or integer products is that of float32, narrowed") {
+  for (const Shape& size : {Shape{70, 4, 4, 3}, Shape{37, 61, 63, 47}, Shape{3, 1, 1, 17000},
+                            Shape{2, 3, 2, 17000}, Shape{3, 270, 70, 65}}) {
+    const Tensor a = randint(-3, 4, {size[0], size[1], size[3]}, {int64, test_device()});
+    const Tensor b = randint(-3, 4, {size[0], size[3], size[2]}, {int64, test_device()});
+    const Tensor exact = bmm(a.to(float32), b.to(float32)).to(int64);
+    for (const DType dtype : {bfloat16, float16, uint8, int64}) {
+      CAPTURE(size);
+      CAPTURE(dtype);
+      CHECK(equal(bmm(a.to(dtype), b.to(dtype)), exact.to(dtype)));
+      CHECK(equal(bmm(a.to(dtype), b.to(dtype).mT().contiguous().mT()), exact.to(dtype)));
+    }
+  }
+}
+
+TEST_CASE("a product reads every float16 as it is") {
+  const Tensor values = tensor({0x1p-24, -0x1.ff8p-15, 0x1p-14, -65504.0, double{INFINITY}})
+                            .to(test_device())
+                            .to(float16)
+                            .repeat({40});
+  for (const int64_t m : {1, 13}) {
+    const Tensor one = ones({m, 1}, {float16, test_device()});
+    CHECK(equal(matmul(one, values.unsqueeze(0)), values.expand({m, 200})));
+  }
 }
 
 TEST_CASE("a product adds into the gradient of a weight that is used again") {
@@ -378,8 +422,11 @@ TEST_CASE("matmul shares a batch between threads") {
 }
 
 TEST_CASE("matmul keeps NaN and infinity to their own rows and columns") {
-  for (const int64_t n : {3, 10, 67}) {
-    Tensor a = ones({n, 35}, {.device = test_device()});
+  const std::pair<int64_t, DType> cases[] = {{3, float32},   {10, float32},  {67, float32},
+                                             {3, float16},   {67, float16},  {10, bfloat16},
+                                             {67, bfloat16}, {401, bfloat16}};
+  for (const auto& [n, dtype] : cases) {
+    Tensor a = ones({n, 35}, {dtype, test_device()});
     a[{1, 34}] = NAN;
     a[{2, 0}] = INFINITY;
     const Tensor b = ones_like(a);

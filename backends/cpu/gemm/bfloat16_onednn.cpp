@@ -1,0 +1,170 @@
+// Large bfloat16 products through oneDNN. They are cut into pieces by their shape alone, and each
+// piece runs on one thread, so the result is the same at any thread count.
+
+#include <spool/backends/cpu/gemm/gemm.h>
+#include <spool/backends/cpu/gemm/widening.h>
+#include <spool/backends/cpu/isa.h>
+#include <spool/backends/cpu/onednn.h>
+#include <spool/backends/cpu/scratch.h>
+#include <spool/backends/cpu/threads/parallel.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <unordered_map>
+
+namespace spool::detail::cpu {
+namespace {
+
+using kernel::MatrixLayout;
+
+bool has_bfloat16_instructions() {
+  // Each of oneDNN's sets has the bits of those that it includes.
+  constexpr auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  static const bool has = std::string_view(cpu_instruction_set()) == "avx512" &&
+                          (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+  return has;
+}
+
+/// The matrices of one piece of an operand.
+struct Operand {
+  int64_t count, rows, columns, row_stride, column_stride;
+
+  auto operator<=>(const Operand&) const = default;
+
+  dnnl::memory::desc describe() const {
+    const int64_t extent = std::max(rows * row_stride, columns * column_stride);
+    return {{count, rows, columns},
+            dnnl::memory::data_type::bf16,
+            dnnl::memory::dims{extent, row_stride, column_stride}};
+  }
+};
+
+/// Those of a, b, the bias and the output. A bias that is absent has a count of 0.
+using PieceShape = std::array<Operand, 4>;
+
+struct Primitive {
+  dnnl::matmul matmul;
+  std::array<dnnl::memory::desc, 4> operands;
+  dnnl::memory::desc scratchpad;
+};
+
+/// Empty if oneDNN has only its reference code for this shape.
+std::optional<Primitive> make_primitive(const PieceShape& shape) {
+  const NoOpenMP one_thread;
+  std::array<dnnl::memory::desc, 4> operands;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i].count > 0) operands[i] = shape[i].describe();
+  }
+  const auto plan =
+      onednn::plan<dnnl::matmul>(std::tuple(operands[0], operands[1], operands[2], operands[3]));
+  if (std::string_view(plan.impl_info_str()).starts_with("ref")) return std::nullopt;
+  return Primitive{dnnl::matmul(plan), operands, plan.scratchpad_desc()};
+}
+
+/// Finding a primitive in oneDNN's own cache takes as long as a small piece does.
+std::optional<Primitive> primitive_for(const PieceShape& shape) {
+  constexpr size_t capacity = 256;
+  static auto& mutex = *new std::mutex;
+  static auto& cache = *new std::map<PieceShape, std::optional<Primitive>>;
+  const std::scoped_lock lock(mutex);
+  if (const auto found = cache.find(shape); found != cache.end()) return found->second;
+  if (cache.size() == capacity) cache.clear();
+  return cache.emplace(shape, make_primitive(shape)).first->second;
+}
+
+void execute(const Primitive& primitive, const std::array<BFloat16*, 4>& data) {
+  const NoOpenMP one_thread;
+  const dnnl::engine& engine = onednn::engine();
+  const Scratch<std::byte> scratchpad(static_cast<int64_t>(primitive.scratchpad.get_size()));
+  const auto memory = [&](size_t i) {
+    return dnnl::memory(primitive.operands[i], engine, data[i]);
+  };
+  std::unordered_map<int, dnnl::memory> arguments = {
+      {DNNL_ARG_SRC, memory(0)},
+      {DNNL_ARG_WEIGHTS, memory(1)},
+      {DNNL_ARG_DST, memory(3)},
+      {DNNL_ARG_SCRATCHPAD, dnnl::memory(primitive.scratchpad, engine, scratchpad.data())}};
+  if (data[2] != nullptr) arguments.emplace(DNNL_ARG_BIAS, memory(2));
+  primitive.matmul.execute(dnnl::stream(engine), arguments);
+}
+
+/// A length in pieces of `step`, of which the last may be shorter.
+struct Cut {
+  int64_t length, step;
+
+  int64_t count() const { return ceil_div(length, step); }
+  bool is_short(int64_t piece) const { return (piece + 1) * step > length; }
+  int64_t size(bool is_short) const {
+    return is_short && length % step != 0 ? length % step : step;
+  }
+};
+
+}  // namespace
+
+bool multiply_bfloat16_natively(const kernel::Matmul& kernel, const Operands& operands) {
+  const int64_t m = kernel.m;
+  const int64_t n = kernel.n;
+  const int64_t k = kernel.k;
+  // Each new shape takes a millisecond to compile. A thin product is bound by memory, and a deep
+  // one with a small output is better cut along k.
+  constexpr int64_t least_work = 1 << 22;
+  if (std::min({m, n, k}) <= few_rows || kernel.batch * m * n < least_work / k ||
+      kernel.batch * m * n < k || !has_bfloat16_instructions()) {
+    return false;
+  }
+  const bool has_bias = operands.has_in(2);
+  const bool is_dense = kernel.a.batch_stride == m * k && kernel.b.batch_stride == k * n &&
+                        kernel.a.leading == (kernel.a.transposed ? m : k) &&
+                        kernel.b.leading == (kernel.b.transposed ? k : n);
+  const int64_t together = is_dense ? std::max<int64_t>(least_work / (m * n) / k, 1) : 1;
+  if (!is_dense && m * n < least_work / 8 / k) return false;
+  const Cut matrices = {kernel.batch, even_piece(kernel.batch, together, 1)};
+  const Cut rows = {m, together > 1 ? m : even_piece(m, 256, 32)};
+  // oneDNN is fastest on whole rows, so they are cut only where b is large.
+  const Cut columns = {n, together > 1 || (k * n <= (1 << 17) && m > 256)
+                              ? n
+                              : even_piece(n, m > 256 ? 512 : 256, 64)};
+
+  // One for each choice of the cuts whose short piece it is for.
+  std::optional<Primitive> primitives[8];
+  for (int choice = 0; choice < 8; ++choice) {
+    const int64_t count = matrices.size((choice & 4) != 0);
+    const int64_t height = rows.size((choice & 2) != 0);
+    const int64_t width = columns.size((choice & 1) != 0);
+    primitives[choice] = primitive_for(
+        {Operand{count, height, k, kernel.a.row_stride(), kernel.a.column_stride()},
+         Operand{count, k, width, kernel.b.row_stride(), kernel.b.column_stride()},
+         Operand{has_bias ? 1 : 0, 1, width, width, 1}, Operand{count, height, width, n, 1}});
+    if (!primitives[choice]) return false;
+  }
+
+  const auto at = [](const View& view, const MatrixLayout& layout, int64_t index, int64_t row,
+                     int64_t column) {
+    return view.as<BFloat16>() + index * layout.batch_stride + row * layout.row_stride() +
+           column * layout.column_stride();
+  };
+  parallel_for(
+      matrices.count() * rows.count() * columns.count(), 1, [&](int64_t begin, int64_t end) {
+        for (int64_t piece = begin; piece < end; ++piece) {
+          const int64_t group = piece / columns.count() / rows.count();
+          const int64_t i = piece / columns.count() % rows.count();
+          const int64_t j = piece % columns.count();
+          const int choice =
+              4 * matrices.is_short(group) + 2 * rows.is_short(i) + columns.is_short(j);
+          const int64_t index = group * matrices.step;
+          const int64_t row = i * rows.step;
+          const int64_t column = j * columns.step;
+          execute(*primitives[choice], {at(operands.in(0), kernel.a, index, row, 0),
+                                        at(operands.in(1), kernel.b, index, 0, column),
+                                        has_bias ? operands.in(2).as<BFloat16>() + column : nullptr,
+                                        at(operands.out(), {false, n, m * n}, index, row, column)});
+        }
+      });
+  return true;
+}
+
+}  // namespace spool::detail::cpu
