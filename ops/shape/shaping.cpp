@@ -1,8 +1,10 @@
 #include <spool/autograd/write.h>
+#include <spool/backends/kernels/triangle.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/shape/shaping.h>
+#include <spool/ops/shape/subview.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
@@ -130,19 +132,21 @@ void copy_pieces(const Join& join, const Tensor& target) {
   }
 }
 
+bool is_channels_last(const View& x) { return x.ndim() == 4 && !x.contiguous && x.strides[1] == 1; }
+
+Tensor allocate_channels_last(const char* op, const Shape& s, DType dtype, Device device) {
+  checked_numel(op, s);
+  return allocate_strided(op, s, {s[1] * s[2] * s[3], 1, s[1] * s[3], s[1]}, dtype, device);
+}
+
 /// Channels-last images stay so, for the next convolution. Any other result is row-major.
 Tensor allocate_joined(const Join& join) {
-  const Device device = join.pieces[0].device();
   bool channels_last = !join.on_new_axis;
   for (size_t i = 0; channels_last && i < join.pieces.size(); ++i) {
-    const View& piece = impl_of(join.pieces[i]);
-    channels_last = piece.ndim() == 4 && !piece.contiguous && piece.strides[1] == 1;
+    channels_last = is_channels_last(impl_of(join.pieces[i]));
   }
-  if (!channels_last) return allocate(join.op, join.shape, join.dtype, device);
-  const Shape& s = join.shape;
-  checked_numel(join.op, s);
-  return allocate_strided(join.op, s, {s[1] * s[2] * s[3], 1, s[1] * s[3], s[1]}, join.dtype,
-                          device);
+  return (channels_last ? allocate_channels_last : allocate)(join.op, join.shape, join.dtype,
+                                                             join.pieces[0].device());
 }
 
 Tensor joined(const Join& join) {
@@ -267,6 +271,12 @@ Tensor cropped(const Tensor& x, int64_t axis, Margins m) {
   return narrow(x, axis, -before, size + before + after);
 }
 
+/// With the layout that `cat` would give.
+Tensor allocate_padded(const Tensor& x, const Shape& shape) {
+  return (is_channels_last(impl_of(x)) ? allocate_channels_last : allocate)("pad", shape, x.dtype(),
+                                                                            x.device());
+}
+
 Tensor pad_with_constant(Tensor x, const Shape& padding, const Scalar& value) {
   check_holds("pad", x.dtype(), value);
   Shape shape;
@@ -278,7 +288,7 @@ Tensor pad_with_constant(Tensor x, const Shape& padding, const Scalar& value) {
     shape.push_back(add_sizes("pad", add_sizes("pad", before, after), shape_of(x)[axis]));
     starts.push_back(before);
   }
-  const Tensor y = allocate("pad", shape, x.dtype(), x.device());
+  const Tensor y = allocate_padded(x, shape);
   Tensor inside = y;
   for (int64_t axis = 0; axis < x.ndim(); ++axis) {
     const int64_t size = shape_of(x)[axis];
@@ -297,42 +307,96 @@ Tensor pad_with_constant(Tensor x, const Shape& padding, const Scalar& value) {
   });
 }
 
-/// A view of the `count` positions that go before or after `x` on `axis`.
-Tensor border(const Tensor& x, int64_t axis, int64_t count, PadMode mode, bool before) {
-  const int64_t size = shape_of(x)[axis];
-  if (count == 0) return narrow(x, axis, 0, 0);
-  if (mode == PadMode::reflect) {
-    if (count >= size)
-      fail("pad: cannot reflect {} positions of axis {}, of size {}; pad by less than the size",
-           count, axis, size);
-    return reversed(narrow(x, axis, before ? 1 : size - 1 - count, count), axis);
-  }
-  if (mode == PadMode::circular) {
-    if (count > size)
-      fail("pad: cannot wrap {} positions of axis {}, of size {}; pad by at most the size", count,
-           axis, size);
-    return narrow(x, axis, before ? size - count : 0, count);
-  }
+void check_border(PadMode mode, int64_t axis, int64_t size, int64_t count) {
+  if (count == 0) return;
+  if (mode == PadMode::reflect && count >= size)
+    fail("pad: cannot reflect {} positions of axis {}, of size {}; pad by less than the size",
+         count, axis, size);
+  if (mode == PadMode::circular && count > size)
+    fail("pad: cannot wrap {} positions of axis {}, of size {}; pad by at most the size", count,
+         axis, size);
   if (size == 0) fail("pad: axis {} is empty, so it has no edge to replicate", axis);
+}
+
+/// Calls `use(border, source)` with views of each border of `padded` on `axis`, and of the
+/// positions inside that it repeats. Returns the view of the inside.
+template <class Use>
+Tensor for_each_border(const Tensor& padded, int64_t axis, Margins m, PadMode mode,
+                       const Use& use) {
+  const int64_t size = shape_of(padded)[axis] - m.before - m.after;
+  Tensor inside = narrow(padded, axis, m.before, size);
+  for (const bool before : {true, false}) {
+    const int64_t count = before ? m.before : m.after;
+    if (count == 0) continue;
+    const Tensor border = narrow(padded, axis, before ? 0 : m.before + size, count);
+    if (mode == PadMode::reflect) {
+      use(border, reversed(narrow(inside, axis, before ? 1 : size - 1 - count, count), axis));
+    } else if (mode == PadMode::circular) {
+      use(border, narrow(inside, axis, before ? size - count : 0, count));
+    } else {
+      use(border, narrow(inside, axis, before ? 0 : size - 1, 1));
+    }
+  }
+  return inside;
+}
+
+/// The gradient of `with_borders`: each border is added to what it repeats.
+Tensor folded_borders(const Tensor& grad, const Shape& padding, PadMode mode) {
+  // See Note [Sums of half gradients].
+  Tensor sums = is_half(grad.dtype()) ? to(grad, float32) : clone(grad);
+  for (int64_t axis = 0; axis < sums.ndim(); ++axis) {
+    const Margins margins = widening(margins_of(padding, axis, sums.ndim()));
+    if (margins.before == 0 && margins.after == 0) continue;
+    sums =
+        for_each_border(sums, axis, margins, mode, [&](const Tensor& border, const Tensor& source) {
+          source.add_(border.size(axis) == source.size(axis) ? border : border.sum(axis, true));
+        });
+  }
+  return sums;
+}
+
+/// Applies the positive counts. The borders are copied within the result, from the last axis to the
+/// first, so that the corners come with the longest rows.
+Tensor with_borders(const Tensor& x, const Shape& padding, PadMode mode) {
+  const auto margins = [&](int64_t axis) { return widening(margins_of(padding, axis, x.ndim())); };
   Shape shape = x.shape();
-  shape[axis] = count;
-  return expand(narrow(x, axis, before ? 0 : size - 1, 1), shape);
+  for (int64_t axis = x.ndim() - 1; axis >= 0; --axis) {
+    const auto [before, after] = margins(axis);
+    for (const int64_t count : {before, after}) check_border(mode, axis, shape[axis], count);
+    shape[axis] = add_sizes("pad", add_sizes("pad", before, after), shape[axis]);
+  }
+  const Tensor y = allocate_padded(x, shape);
+  const auto inside_up_to = [&](int64_t end) {
+    Window window{shape, impl_of(y).strides};
+    for (int64_t axis = 0; axis < end; ++axis) {
+      slice_in(window, axis, margins(axis).before, shape_of(x)[axis], 1);
+    }
+    return alias(y, window);
+  };
+  launch_copy("pad", inside_up_to(x.ndim()), x);
+  for (int64_t axis = x.ndim() - 1; axis >= 0; --axis) {
+    if (shape[axis] == shape_of(x)[axis]) continue;
+    for_each_border(
+        inside_up_to(axis), axis, margins(axis), mode,
+        [](const Tensor& border, const Tensor& source) { launch_copy("pad", border, source); });
+  }
+  return record("pad", y, {x}, saved(), [padding, mode](const Tensor& grad) {
+    return folded_borders(grad, padding, mode);
+  });
 }
 
 Tensor pad_from_itself(const Tensor& x, const Shape& padding, PadMode mode) {
-  Tensor y = x;
-  for (int64_t axis = x.ndim() - 1; axis >= 0; --axis) {
-    const Margins margins = margins_of(padding, axis, x.ndim());
-    if (margins.before == 0 && margins.after == 0) continue;
-    // As in PyTorch, only a circular border is taken from what is left after cropping.
-    if (mode == PadMode::circular) y = cropped(y, axis, margins);
-    const auto [before, after] = widening(margins);
-    y = joined(plan_cat(
-        "pad", {border(y, axis, before, mode, true), y, border(y, axis, after, mode, false)},
-        axis));
-    if (mode != PadMode::circular) y = cropped(y, axis, margins);
-  }
-  return same_storage(x, y) || !is_dense(impl_of(y)) ? copy_as("pad", y, shape_of(y)) : y;
+  const auto crop = [&](Tensor y) {
+    for (int64_t axis = y.ndim() - 1; axis >= 0; --axis) {
+      y = cropped(y, axis, margins_of(padding, axis, y.ndim()));
+    }
+    return y;
+  };
+  // As in PyTorch, only a circular border is taken from what is left after cropping.
+  if (mode == PadMode::circular) return with_borders(crop(x), padding, mode);
+  Tensor y = with_borders(x, padding, mode);
+  const Tensor part = crop(y);
+  return shape_of(part) == shape_of(y) ? y : copy_as("pad", part, shape_of(part));
 }
 
 // Triangles.
@@ -343,6 +407,12 @@ Tensor triangle(const char* op, const Tensor& x, int64_t diagonal, bool lower) {
   const int64_t rows = x.size(-2);
   const int64_t columns = x.size(-1);
   const int64_t first = std::clamp(diagonal, -rows, columns);
+  if (has_kernel<kernel::Triangle>(x.device(), x.dtype())) {
+    const Tensor y = allocate_like(x, x.dtype());
+    launch(op, kernel::Triangle{first, lower}, {y}, {x});
+    return record(op, y, {x}, saved(),
+                  [=](const Tensor& grad) { return triangle(op, grad, first, lower); });
+  }
   const TensorOptions options{rows + columns < INT32_MAX / 2 ? int32 : int64, x.device()};
   const Tensor column = arange(columns, options);
   const Tensor edge = unsqueeze(arange(first, first + rows, options), 1);

@@ -6,7 +6,7 @@
 
 namespace spool::detail::cpu {
 
-/// Converts `count` packed elements.
+/// Converts `count` packed elements, which must not overlap the target unless the dtypes are equal.
 using Converter = void (*)(void* target, const void* source, int64_t count);
 Converter converter(DType to, DType from);
 
