@@ -34,14 +34,28 @@ struct Random {
   uint64_t first_block = 0;
 };
 
+/// The positions of the input's keys in ascending order, with equal keys in their own order. The
+/// keys are not negative, and it is fast only if they are spread evenly up to 2^63, as random ones
+/// are. Both views are contiguous int64 vectors.
+struct OrderRandomKeys {};
+
 }  // namespace kernel
 
 namespace cpu {
 void run(const kernel::Random& kernel, const Operands& operands);
+void run(const kernel::OrderRandomKeys& kernel, const Operands& operands);
 }  // namespace cpu
 
 template <>
 inline constexpr Descriptor<kernel::Random> descriptor<kernel::Random> = {
     .name = "Random", .on_cpu = cpu::run, .aliasing = Aliasing::exact};
+
+template <>
+inline constexpr Descriptor<kernel::OrderRandomKeys> descriptor<kernel::OrderRandomKeys> = {
+    .name = "OrderRandomKeys",
+    .on_cpu = cpu::run,
+    .cost = [](const kernel::OrderRandomKeys&, const Operands& operands) {
+      return Cost{operands.out().numel, 16};
+    }};
 
 }  // namespace spool::detail

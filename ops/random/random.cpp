@@ -153,7 +153,12 @@ Tensor randperm(int64_t n, Generator& generator, const TensorOptions& options) {
   // Two of these keys tie, and so keep their order, with probability 2^-63.
   const Tensor keys =
       randint(0, std::numeric_limits<int64_t>::max(), {n}, generator, {.device = options.device});
-  return finish_creation(to(argsort(keys), dtype), options);
+  if (!has_kernel<kernel::OrderRandomKeys>(keys.device(), int64)) {
+    return finish_creation(to(argsort(keys), dtype), options);
+  }
+  const Tensor order = allocate_like(keys, int64);
+  launch("randperm", kernel::OrderRandomKeys{}, {order}, {keys});
+  return finish_creation(to(order, dtype), options);
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {

@@ -1,6 +1,7 @@
 // The Random kernel. A tile of Philox words is made with SIMD, and then turned into elements by the
-// formulas of philox.h: in vectorised loops for float32, and one by one for the other dtypes.
+// formulas of philox.h, as float32, float64 or int64, from which any other dtype is converted.
 
+#include <spool/backends/cpu/elementwise/convert.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/math/philox.h>
 #include <spool/tensor/dispatch.h>
@@ -111,20 +112,72 @@ HWY_EXPORT(make_floats);
 
 constexpr int64_t tile_blocks = 256;
 
-template <class T>
-void make_elements(const kernel::Random& draw, const uint32_t* words, int per_block, int64_t count,
-                   const T* in, T* out) {
-  using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
-  if constexpr (std::is_same_v<T, float>) {
-    if (per_block > 1) return HWY_DYNAMIC_DISPATCH(make_floats)(draw, words, count, in, out);
+philox::Block block_of(const uint32_t* words) { return {{words[0], words[1], words[2], words[3]}}; }
+
+void make_integers(const kernel::Random& draw, const uint32_t* words, int64_t count, int64_t* out) {
+  const uint64_t low = math::wrapping(draw.low);
+  const uint64_t range = draw.range;
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] = static_cast<int64_t>(low + philox::below(range, block_of(words + 4 * i)));
   }
-  for (int64_t i = 0; i < count; words += 4) {
-    const philox::Block block = {{words[0], words[1], words[2], words[3]}};
-    for (int place = 0; place < per_block && i < count; ++place, ++i) {
-      out[i] = in == nullptr ? philox::element_of<T>(draw, block, place)
-                             : math::convert<T>(math::convert<Real>(in[i]) *
-                                                philox::element_of<Real>(draw, block, place));
+}
+
+/// For `uniform`, `normal` and `dropout`.
+void make_doubles(const kernel::Random draw, const uint32_t* words, int64_t count, const double* in,
+                  double* out) {
+  const auto bits = [words](int64_t i) { return philox::joined(words[2 * i], words[2 * i + 1]); };
+  if (draw.distribution == philox::Distribution::uniform) {
+    for (int64_t i = 0; i < count; ++i) {
+      out[i] = philox::uniform<double>(philox::unit(bits(i)), draw.a, draw.b);
     }
+  } else if (draw.distribution == philox::Distribution::normal) {
+    for (int64_t i = 0; i < count; i += 2) {
+      const auto pair = philox::normal_pair(bits(i), bits(i + 1));
+      out[i] = draw.a + draw.b * pair.first;
+      if (i + 1 < count) out[i + 1] = draw.a + draw.b * pair.second;
+    }
+  } else {
+    const uint64_t threshold = philox::threshold_for(draw.a);
+    const double factors[] = {0, draw.b};
+    for (int64_t i = 0; i < count; ++i) out[i] = in[i] * factors[words[i] < threshold ? 1 : 0];
+  }
+}
+
+/// A uniform half that has rounded up to the end of the range goes to its start.
+template <class T>
+void wrap_halves(const kernel::Random& draw, T* values, int64_t count) {
+  const uint16_t low = math::convert<T>(draw.a).bits;
+  const T high = math::convert<T>(draw.b);
+  // A zero of either sign equals the other.
+  const uint16_t compared = high == 0.0F ? 0x7FFF : 0xFFFF;
+  const uint16_t high_bits = high.bits & compared;
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const uint16_t bits = values[i].bits;
+    values[i].bits = static_cast<uint16_t>(bits & compared) == high_bits ? low : bits;
+  }
+}
+
+/// `in` is null except for dropout.
+void make_elements(const kernel::Random& draw, const uint32_t* words, int64_t count, DType dtype,
+                   const void* in, void* out) {
+  if (draw.distribution == philox::Distribution::integer) {
+    alignas(64) int64_t integers[tile_blocks];
+    make_integers(draw, words, count, integers);
+    converter(dtype, int64)(out, integers, count);
+  } else if (dtype == float32) {
+    HWY_DYNAMIC_DISPATCH(make_floats)
+    (draw, words, count, static_cast<const float*>(in), static_cast<float*>(out));
+  } else if (dtype == float64 && draw.distribution != philox::Distribution::bernoulli) {
+    make_doubles(draw, words, count, static_cast<const double*>(in), static_cast<double*>(out));
+  } else {
+    alignas(64) float floats[4 * tile_blocks];
+    if (in != nullptr) converter(float32, dtype)(floats, in, count);
+    HWY_DYNAMIC_DISPATCH(make_floats)(draw, words, count, in != nullptr ? floats : nullptr, floats);
+    converter(dtype, float32)(out, floats, count);
+    if (draw.distribution != philox::Distribution::uniform) return;
+    dispatch<HalfTypes>("rand", dtype,
+                        [&]<class T>() { wrap_halves(draw, static_cast<T*>(out), count); });
   }
 }
 
@@ -140,10 +193,9 @@ void run(const kernel::Random& draw, const Operands& operands) {
       const int64_t count = std::min(tile, out.numel - i * tile);
       HWY_DYNAMIC_DISPATCH(make_blocks)
       (draw.seed, draw.first_block + i * tile_blocks, (count + per_block - 1) / per_block, words);
-      dispatch<RealTypes>(operands.op, out.dtype, [&]<class T>() {
-        const T* in = operands.has_in(0) ? operands.in().as<T>() + i * tile : nullptr;
-        make_elements(draw, words, per_block, count, in, out.as<T>() + i * tile);
-      });
+      const int64_t offset = i * tile * element_size(out.dtype);
+      make_elements(draw, words, count, out.dtype,
+                    operands.has_in(0) ? operands.in().data + offset : nullptr, out.data + offset);
     }
   });
 }

@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 #include <spool/backends/math/philox.h>
+#include <spool/runtime/launch.h>
 #include <spool/spool.h>
 
 #include <cmath>
@@ -73,6 +74,19 @@ TEST_CASE("random draws follow their definition on every instruction set and dev
     check_stream<double>(of({Kind::normal}), randn({n}, fresh(), as(float64)), rounding);
     check_stream<float>(of({Kind::bernoulli, 0.3}),
                         bernoulli_(empty({n}, as(float32)), 0.3, fresh()));
+    check_stream<Float16>(of({Kind::uniform, -1, 0}),
+                          uniform_(empty({n}, as(float16)), -1, 0, fresh()));
+    check_stream<Float16>(of({Kind::uniform, 500, 501}),
+                          uniform_(empty({n}, as(float16)), 500, 501, fresh()));
+    check_stream<BFloat16>(of({Kind::normal}), randn({n}, fresh(), as(bfloat16)), 1000 * rounding);
+    check_stream<double>(of({Kind::bernoulli, 0.3}),
+                         bernoulli_(empty({n}, as(float64)), 0.3, fresh()));
+    check_stream<double>(of({Kind::dropout, 0.25, 4}),
+                         dropout(ones({n}, as(float64)), 0.75, true, fresh()));
+    check_stream<Float16>(of({Kind::dropout, 0.25, 4}),
+                          dropout(ones({n}, as(float16)), 0.75, true, fresh()));
+    check_stream<BFloat16>(of({.distribution = Kind::integer, .low = -5, .range = 12}),
+                           randint(-5, 7, {n}, fresh(), as(bfloat16)));
     check_stream<bool>(of({Kind::bernoulli, 0.3}), bernoulli_(empty({n}, as(bool_)), 0.3, fresh()));
     check_stream<float>(of({Kind::dropout, 0.25, 4}),
                         dropout(ones({n}, as(float32)), 0.75, true, fresh()));
@@ -185,6 +199,26 @@ TEST_CASE("randperm gives every order equally") {
   const double sixth = 1.0 / 6;
   check_counts(all.select(1, 0) * 3 + all.select(1, 1),
                {0, sixth, sixth, sixth, 0, sixth, sixth, sixth, 0});
+}
+
+TEST_CASE("randperm is the order of the keys that its seed gives") {
+  for (const int64_t n : {0, 1, 2, 100, 8191, 8192, 70001}) {
+    CAPTURE(n);
+    Generator first(7);
+    Generator second(7);
+    CHECK(equal(randperm(n, first, as(int64)),
+                argsort(randint(0, INT64_MAX, {n}, second, as(int64)))));
+    CHECK(equal(rand({4}, first), rand({4}, second)));
+  }
+}
+
+TEST_CASE("random keys that are equal, or differ only in their last bits, are still ordered") {
+  for (const int64_t n : {300, 70001}) {
+    const Tensor keys = randint(0, n / 4, {n}) * (INT64_MAX / n * 4) + randint(0, 3, {n});
+    const Tensor order = empty_like(keys);
+    detail::launch("randperm", detail::kernel::OrderRandomKeys{}, {order}, {keys});
+    CHECK(equal(order, argsort(keys)));
+  }
 }
 
 TEST_CASE("bernoulli follows its probabilities") {
