@@ -120,6 +120,7 @@ class Pass {
   const Tensor& collected(const Tensor& input) {
     return collected_.at({impl_of(input).entry.get(), impl_of(input).output});
   }
+  void release_collected() { collected_.clear(); }
   bool reaches(const Tensor& input) const {
     return reached_.contains({impl_of(input).entry.get(), impl_of(input).output});
   }
@@ -392,16 +393,17 @@ std::vector<Tensor> grad(TensorList outputs, TensorList inputs, const GradOption
   pass.run();
 
   std::vector<Tensor> grads;
-  for (const Tensor& input : inputs) {
-    const Tensor& found = pass.collected(input);
-    if (found.defined()) {
+  for (const Tensor& input : inputs) grads.push_back(pass.collected(input));
+  pass.release_collected();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& input = inputs[i];
+    if (grads[i].defined()) {
       // The caller may write to it, so it must not be a seed, a broadcast view or another result.
-      grads.push_back(detail::is_sole_owner(found) ? found : found.clone());
-      detail::unlink_view(grads.back());
+      // Of the results that share memory, the last is left as its sole owner.
+      if (!detail::is_sole_owner(grads[i])) grads[i] = grads[i].clone();
+      detail::unlink_view(grads[i]);
     } else if (pass.reaches(input)) {
-      grads.push_back(detail::constant_gradient({input.shape(), input.device(), input.dtype()}, 0));
-    } else {
-      grads.emplace_back();
+      grads[i] = detail::constant_gradient({input.shape(), input.device(), input.dtype()}, 0);
     }
   }
   return grads;

@@ -51,9 +51,15 @@ void GradientSum::add_to_window(const Output& output, const Shape& strides, cons
     total_ = alias(grad, {output.shape, strides});
     return;
   }
+  const bool overlaps = overlaps_itself(window.shape, window.strides);
   DType dtype = output.dtype;
-  if (is_half(dtype) && (!is_half(grad.dtype()) || overlaps_itself(window.shape, window.strides))) {
-    dtype = float32;
+  if (is_half(dtype) && (!is_half(grad.dtype()) || overlaps)) dtype = float32;
+  if (!total_.defined() && !grad_enabled && !overlaps) {
+    // The first contribution is copied, and needs zeros only if it leaves something out.
+    total_ = allocate_strided(backward_op, output.shape, strides, dtype, output.device);
+    if (grad.numel() != total_.numel()) launch_fill(backward_op, total_, 0);
+    if (grad.numel() != 0) launch_copy(backward_op, alias(total_, window), grad);
+    return;
   }
   own(output, strides, dtype);
   if (grad.numel() != 0) add_in_pieces(total_, window, grad);

@@ -65,6 +65,8 @@ TEST_CASE("no gradient shares memory with a seed or with another") {
   grads[0].zero_();
   CHECK(values(grads[1]) == Floats{1, 1});
   CHECK(values(seed) == Floats{1, 1});
+  const std::vector<Tensor> shared = sp::grad(((a + b) * 2).sum(), {a, b, a});
+  for (const Tensor& each : shared) CHECK(values(each.add_(1)) == Floats{3, 3});
 }
 
 TEST_CASE("misuse of the tape is named") {
