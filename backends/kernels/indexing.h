@@ -34,12 +34,18 @@ struct Scatter {
 /// the mask has trues: those values, or without them their int64 flat positions.
 struct Compact {};
 
+/// Turns flat positions into coordinates. Inputs: ascending int64 positions, then the tensor of two
+/// or more axes that they are in, which is not read. The int64 output has a row for each position
+/// and a column for each axis. It and the positions are contiguous.
+struct Unravel {};
+
 }  // namespace kernel
 
 namespace cpu {
 void run(const kernel::Gather& kernel, const Operands& operands);
 void run(const kernel::Scatter& kernel, const Operands& operands);
 void run(const kernel::Compact& kernel, const Operands& operands);
+void run(const kernel::Unravel& kernel, const Operands& operands);
 }  // namespace cpu
 
 template <>
@@ -60,6 +66,10 @@ inline constexpr Descriptor<kernel::Scatter> descriptor<kernel::Scatter> = {
 
 template <>
 inline constexpr Descriptor<kernel::Compact> descriptor<kernel::Compact> = {.name = "Compact",
+                                                                            .on_cpu = cpu::run};
+
+template <>
+inline constexpr Descriptor<kernel::Unravel> descriptor<kernel::Unravel> = {.name = "Unravel",
                                                                             .on_cpu = cpu::run};
 
 }  // namespace spool::detail

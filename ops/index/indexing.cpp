@@ -166,10 +166,15 @@ Tensor masked_select(const Tensor& x, const Tensor& mask) {
 
 Tensor nonzero(const Tensor& x) {
   const CalledOp called("nonzero");
-  Tensor positions = true_positions(to(x, bool_));
+  const Tensor mask = to(x, bool_);
+  Tensor positions = true_positions(mask);
   if (x.ndim() == 1) return unsqueeze(positions, 1);
   Tensor coordinates = allocate("nonzero", {positions.numel(), x.ndim()}, int64, x.device());
   if (coordinates.numel() == 0) return coordinates;
+  if (has_kernel<kernel::Unravel>(x.device(), int64)) {
+    launch("nonzero", kernel::Unravel{}, {coordinates}, {positions, mask});
+    return coordinates;
+  }
   for (int64_t axis = x.ndim() - 1; axis > 0; --axis) {
     const Tensor outer = floor_divide(positions, x.size(axis));
     sub_out(select(coordinates, 1, axis), positions, outer * x.size(axis));

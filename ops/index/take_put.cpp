@@ -129,24 +129,42 @@ void add_by_offsets(const char* op, const Tensor& whole, const Window& table, Te
   put(op, view_window(whole, span), {offsets}, values, true);
 }
 
+/// Adds `grad` to the gradient of input 0, at the elements that were taken. `put_in(sums, values)`
+/// does that for a plain tensor, and `table_in(window)` is the table that the `indices` select
+/// from.
+template <class Put, class Table>
+void add_taken(const char* op, Step& step, TensorList indices, const Tensor& grad,
+               const Put& put_in, const Table& table_in) {
+  Tensor sums = gradient_so_far(step, 0);
+  if (!shares_elements(sums)) return put_in(sums, to(grad, sums.dtype()));
+  if (sums.numel() > 4 * grad.numel()) {
+    const Placement place = placement_of(sums);
+    return add_by_offsets(op, place.whole, table_in(place.window), indices, to(grad, sums.dtype()));
+  }
+  // With so many values, a gradient for the whole input costs less than an offset for each.
+  sums = zeros(sums.shape(), {compute_type(sums.dtype()), sums.device()});
+  put_in(sums, to(grad, sums.dtype()));
+  step.add_grad(0, std::move(sums));
+}
+
 /// The rule of `take`.
 void take_backward(const char* op, Step& step, TensorList indices, const Tensor& grad) {
-  const Tensor sums = gradient_so_far(step, 0);
-  const Tensor values = to(grad, sums.dtype());
-  if (!shares_elements(sums)) return put(op, sums, indices, values, true);
-  const Placement place = placement_of(sums);
-  add_by_offsets(op, place.whole, place.window, indices, values);
+  add_taken(
+      op, step, indices, grad,
+      [&](const Tensor& sums, const Tensor& values) { put(op, sums, indices, values, true); },
+      [](const Window& window) { return window; });
 }
 
 }  // namespace
 
 void take_along_backward(const char* op, Step& step, int64_t axis, const Tensor& index,
                          const Tensor& grad) {
-  const Tensor sums = gradient_so_far(step, 0);
-  const Tensor values = to(grad, sums.dtype());
-  if (!shares_elements(sums)) return put_along(op, sums, axis, index, values, true);
-  const Placement place = placement_of(sums);
-  add_by_offsets(op, place.whole, table_along(place.window, axis, index), {index}, values);
+  add_taken(
+      op, step, {index}, grad,
+      [&](const Tensor& sums, const Tensor& values) {
+        put_along(op, sums, axis, index, values, true);
+      },
+      [&](const Window& window) { return table_along(window, axis, index); });
 }
 
 Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_negative) {

@@ -1,22 +1,23 @@
-// Gather, Scatter and Compact: see Note [Indexed operands].
+// Gather and Scatter: see Note [Indexed operands].
 
-#include <spool/backends/cpu/elementwise/row_kernel.h>
+#include <spool/backends/cpu/copy/move.h>
 #include <spool/backends/cpu/index/indexing.h>
-#include <spool/backends/cpu/reduce/reduce_loops.h>
 #include <spool/backends/cpu/scratch.h>
-#include <spool/backends/cpu/threads/num_threads.h>
+#include <spool/backends/cpu/simd/prefetch.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/indexing.h>
 #include <spool/backends/math/fault.h>
 #include <spool/backends/math/loop_plan.h>
+#include <spool/backends/math/scalar_math.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/layout.h>
+#include <spool/tensor/rounding.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <optional>
 #include <utility>
+#include <vector>
 
 namespace spool::detail::cpu {
 namespace {
@@ -30,6 +31,27 @@ Shape distinct_shape(const View& view) {
   return shape;
 }
 
+/// Whether packed indices are all from 0 up to `size`. It uses only signs, as every vector unit
+/// can.
+bool are_plain(const int64_t* indices, int64_t count, int64_t size) {
+  constexpr int64_t line = 8;
+  const uint64_t highest = math::wrapping(size - 1);
+  uint64_t signs[line] = {};
+  int64_t i = 0;
+  for (; i + line <= count; i += line) {
+    prefetch_ahead(indices + i);
+#pragma GCC unroll 8
+    for (int64_t j = 0; j < line; ++j) {
+      signs[j] |= math::wrapping(indices[i + j]) | (highest - math::wrapping(indices[i + j]));
+    }
+  }
+  uint64_t all = 0;
+  for (; i < count; ++i) all |= math::wrapping(indices[i]) | (highest - math::wrapping(indices[i]));
+#pragma GCC unroll 8
+  for (const uint64_t each : signs) all |= each;
+  return all >> 63 == 0;
+}
+
 /// Throws if an index is invalid on an axis of `size`, and returns whether any is negative.
 bool check_indices(const char* op, const View& indices, int64_t size, bool wrap_negative) {
   const View* const views[] = {&indices};
@@ -39,6 +61,7 @@ bool check_indices(const char* op, const View& indices, int64_t size, bool wrap_
     for_each_run(plan, begin, end, [&](const int64_t* offsets, int64_t count) {
       const int64_t* run = indices.as<int64_t>() + offsets[0];
       const int64_t stride = plan.strides[0][0];
+      if (stride == 1 && are_plain(run, count, size)) return;
       int64_t lowest = run[0];
       int64_t highest = run[0];
       for (int64_t i = 1; i < count; ++i) {
@@ -66,6 +89,7 @@ class Lookup {
     for (int64_t k = 0; k < count; ++k) {
       any_negative |= check_indices(operands.op, operands.in(k + 1), table.shape[k], wrap_negative);
       choices_ *= table.shape[k];
+      is_numbered_ &= k == 0 || table.strides[k - 1] == table.strides[k] * table.shape[k];
       rest_.shape.erase(0);
       rest_.strides.erase(0);
     }
@@ -79,6 +103,8 @@ class Lookup {
   int64_t scale() const { return scale_; }
   /// How many different places there can be.
   int64_t choices() const { return choices_; }
+  /// Whether they run from 0 up to `choices`, as they do when the indexed axes merge into one.
+  bool is_numbered() const { return is_numbered_; }
 
  private:
   void combine(const Operands& operands, const View& table, int64_t count) {
@@ -90,12 +116,14 @@ class Lookup {
     offsets_.numel = checked_numel(operands.op, offsets_.shape);
     int64_t* sums = memory_.emplace(offsets_.numel).data();
     offsets_.data = reinterpret_cast<std::byte*>(sums);
+    is_numbered_ &= table.strides[count - 1] != 0;
+    scale_ = is_numbered_ ? table.strides[count - 1] : 1;
     for (int64_t k = 0; k < count; ++k) {
       const View* const index = &operands.in(k + 1);
       const LoopPlan<1> plan(offsets_.shape, &index, LoopPlan<1>::Order::row_major);
       parallel_for(offsets_.numel, parallel_grain, [&](int64_t begin, int64_t end) {
         const int64_t size = table.shape[k];
-        const int64_t stride = table.strides[k];
+        const int64_t stride = table.strides[k] / scale_;
         int64_t* sum = sums + begin;
         for_each_run(plan, begin, end, [&](const int64_t* offsets, int64_t length) {
           for (int64_t i = 0; i < length; ++i, ++sum) {
@@ -106,15 +134,40 @@ class Lookup {
       });
     }
     places_ = &offsets_;
-    scale_ = 1;
   }
 
   View rest_;
   const View* places_;
   int64_t scale_;
   int64_t choices_ = 1;
+  bool is_numbered_ = true;
   View offsets_;
   std::optional<Scratch<int64_t>> memory_;
+};
+
+/// Where the operands of a plan start. A place counts `scale` elements of the table.
+struct Origins {
+  Origins(const View& elements, const Lookup& lookup)
+      : dtype(elements.dtype),
+        plain(elements.data),
+        table(lookup.rest().data),
+        places(lookup.places().as<int64_t>()),
+        scale(lookup.scale()) {}
+
+  /// Those of the plan that starts `count` positions along an axis with these `strides`.
+  Origins moved(const int64_t* strides, int64_t count) const {
+    Origins result = *this;
+    result.plain += count * strides[Role::plain] * element_size(dtype);
+    result.table += count * strides[Role::table] * element_size(dtype);
+    result.places += count * strides[Role::places];
+    return result;
+  }
+
+  DType dtype;
+  std::byte* plain;
+  std::byte* table;
+  const int64_t* places;
+  int64_t scale;
 };
 
 /// Some positions on the innermost axis, and where each operand has the first of them.
@@ -125,26 +178,6 @@ struct Run {
   const int64_t* places = nullptr;
   int64_t count = 0;
 };
-
-/// Moves a packed `row` a cache line at a time, prefetching what lies ahead in it and then in
-/// `next`.
-template <class T, class MoveRow>
-void stream_row(Run<T> row, Run<T> next, MoveRow move_row) {
-  constexpr int64_t size = sizeof(T);
-  constexpr int64_t line = 64 / size;
-  const int64_t lead = std::min(row.count, prefetch_distance);
-  int64_t i = 0;
-  const auto move_until = [&](int64_t end, Run<T> ahead, int64_t distance) {
-    for (; i + line <= end; i += line) {
-      prefetch(ahead.elements, (i + distance) * size);
-      prefetch(ahead.entries, (i + distance) * size);
-      move_row(row.elements + i, row.entries + i, line);
-    }
-  };
-  move_until(row.count - lead, row, lead);
-  move_until(row.count, next, lead - row.count);
-  if (i < row.count) move_row(row.elements + i, row.entries + i, row.count - i);
-}
 
 /// Moves packed elements to or from their places in one row of the table. The hardware cannot
 /// predict these addresses, so the same places are prefetched in the row that is `row_stride`
@@ -183,11 +216,73 @@ void move_in_two_rows(Run<T> first, Run<T> second, Move move) {
   for (; i < first.count; ++i) move_both(i);
 }
 
-/// Calls `move(plain_element, table_element)` for the positions from `begin` to `end`, or
-/// `move_row(plain_elements, table_elements, count)` where both lie side by side.
-template <class T, class Move, class MoveRow>
-void walk(const LoopPlan<3>& plan, int64_t begin, int64_t end, T* plain_data, T* table_data,
-          const int64_t* place_data, int64_t scale, Move move, MoveRow move_row) {
+/// Whether each run is a packed row on both sides.
+bool has_packed_rows(const LoopPlan<3>& plan) {
+  const int64_t* step = plan.strides[0];
+  return step[plain] == 1 && step[table] == 1 && step[places] == 0;
+}
+
+/// The places from `first` up to and including `last`.
+struct PlaceRange {
+  int64_t first = INT64_MIN;
+  int64_t last = INT64_MAX;
+};
+
+/// Moves the packed rows at the positions from `begin` to `end` whose places are `wanted`. They go
+/// in batches, so that `mover` can prefetch. `target` is the side that is written.
+void walk_rows(const LoopPlan<3>& plan, int64_t begin, int64_t end, const Origins& origins,
+               Role target, RowMover mover, PlaceRange wanted = {}) {
+  constexpr int64_t capacity = 128;
+  RowPair batch[capacity];
+  int64_t size = 0;
+  int64_t length = 0;
+  const int64_t bytes = element_size(origins.dtype);
+  for_each_run(plan, begin, end, [&](const int64_t* offsets, int64_t count) {
+    if (size == capacity || count != length) {
+      if (size > 0) mover(origins.dtype, batch, size, length);
+      size = 0;
+      length = count;
+    }
+    const int64_t place = origins.places[offsets[places]];
+    std::byte* elements = origins.plain + offsets[plain] * bytes;
+    std::byte* entries = origins.table + (offsets[table] + place * origins.scale) * bytes;
+    batch[size] = target == plain ? RowPair{elements, entries} : RowPair{entries, elements};
+    size += int{place >= wanted.first} & int{place <= wanted.last};
+  });
+  mover(origins.dtype, batch, size, length);
+}
+
+/// Scatters packed rows that may all collide. Each thread owns a range of places, so it writes
+/// whole rows, in their order. A sample of the places gives the threads equal shares.
+void scatter_rows_by_place(const LoopPlan<3>& plan, const Origins& origins, RowMover mover) {
+  const int64_t numel = plan.count_from(0);
+  const int64_t rows = plan.count_from(1);
+  const int64_t owners =
+      std::min({int64_t{available_threads()}, numel / (4 * parallel_grain), plan.sizes[0] / 4});
+  if (owners <= 1) return walk_rows(plan, 0, numel, origins, table, mover);
+  const int64_t samples = std::min(rows, 64 * owners);
+  std::vector<int64_t> sample(samples);
+  for (int64_t i = 0; i < samples; ++i) {
+    int64_t offsets[3];
+    plan.locate(1, i * rows / samples, offsets);
+    sample[i] = origins.places[offsets[places]];
+  }
+  std::sort(sample.begin(), sample.end());
+  parallel_for(owners, 1, [&](int64_t begin, int64_t end) {
+    PlaceRange wanted;
+    if (begin > 0) wanted.first = sample[begin * samples / owners];
+    if (end < owners) wanted.last = sample[end * samples / owners] - 1;
+    walk_rows(plan, 0, numel, origins, table, mover, wanted);
+  });
+}
+
+/// Calls `move(plain_element, table_element)` for the positions from `begin` to `end`.
+template <class T, class Move>
+void walk(const LoopPlan<3>& plan, int64_t begin, int64_t end, const Origins& origins, Move move) {
+  auto* plain_data = reinterpret_cast<T*>(origins.plain);
+  auto* table_data = reinterpret_cast<T*>(origins.table);
+  const int64_t* place_data = origins.places;
+  const int64_t scale = origins.scale;
   const int64_t plain_stride = plan.strides[0][plain];
   const int64_t table_stride = plan.strides[0][table];
   const int64_t place_stride = plan.strides[0][places];
@@ -198,18 +293,10 @@ void walk(const LoopPlan<3>& plan, int64_t begin, int64_t end, T* plain_data, T*
     });
   };
 
-  // A long run is deferred until the next is known, so that the next can be prefetched.
-  constexpr int64_t long_run = 32;
-  Run<T> deferred;
-  if (plain_stride == 1 && table_stride == 1 && place_stride == 0) {
-    const bool streams = plan.count_from(0) >= streamed_elements && plan.sizes[0] >= long_run;
-    each_run([&](Run<T> row) {
-      row.entries += *row.places * scale;
-      if (!streams) return move_row(row.elements, row.entries, row.count);
-      stream_row(std::exchange(deferred, row), row, move_row);
-    });
-    stream_row(deferred, deferred, move_row);
-  } else if (plain_stride == 1 && table_stride == 0 && place_stride == 1 && scale == 1) {
+  if (plain_stride == 1 && table_stride == 0 && place_stride == 1 && scale == 1) {
+    // A long run is deferred until the next is known, which may have the same places.
+    constexpr int64_t long_run = 32;
+    Run<T> deferred;
     const int64_t row_stride = plan.ndim > 1 ? plan.strides[1][table] : 0;
     // Fetching whole rows helps only if most of their cache lines will be used.
     const bool in_pairs =
@@ -225,13 +312,41 @@ void walk(const LoopPlan<3>& plan, int64_t begin, int64_t end, T* plain_data, T*
     });
     move_in_row(deferred, row_stride, move);
   } else {
+    // The runs of a strip are too short for the hardware to prefetch, so a later one is fetched
+    // here.
+    constexpr int64_t lead = 4;
+    const bool has_next = plan.ndim > 1;
+    const int64_t plain_ahead = has_next ? lead * plan.strides[1][plain] * int64_t{sizeof(T)} : 0;
+    const int64_t places_ahead = has_next ? lead * plan.strides[1][places] * 8 : 0;
     each_run([=](Run<T> run) {
-      for (int64_t i = 0; i < run.count; ++i) {
-        move(run.elements[i * plain_stride],
-             run.entries[run.places[i * place_stride] * scale + i * table_stride]);
+      T* element = run.elements;
+      T* entries = run.entries;
+      const int64_t* place = run.places;
+      const auto move_next = [&] {
+        move(*element, entries[*place * scale]);
+        element += plain_stride;
+        entries += table_stride;
+        place += place_stride;
+      };
+      int64_t left = run.count;
+      for (; left >= 4; left -= 4) {
+        prefetch(element, plain_ahead);
+        prefetch(place, places_ahead);
+#pragma GCC unroll 4
+        for (int j = 0; j < 4; ++j) move_next();
       }
+      for (; left > 0; --left) move_next();
     });
   }
+}
+
+/// Where each position on the innermost axis has entries of its own, a run touches a cache line for
+/// every element. This many positions have few enough entries to stay in the cache from run to run.
+int64_t strip_width(const LoopPlan<3>& plan, int64_t choices, DType dtype) {
+  if (plan.ndim == 1 || plan.strides[0][table] == 0 || has_packed_rows(plan)) return plan.sizes[0];
+  const int64_t line = cache_line / element_size(dtype);
+  const int64_t lines = std::max<int64_t>(cached_table_bytes / cache_line / choices, 2);
+  return std::min(plan.sizes[0], lines * line);
 }
 
 /// Puts the axes of a row-major plan for Scatter in the order of memory, as far as the values and
@@ -259,17 +374,6 @@ T add(T a, T b) {
   } else {
     return static_cast<T>(math::wrapping(a) + math::wrapping(b));
   }
-}
-
-template <class T>
-void add_row(const T* __restrict values, T* __restrict entries, int64_t count) {
-  constexpr int64_t group = 16;  // a fixed length is what lets the compiler use SIMD
-  int64_t i = 0;
-  for (; std::is_floating_point_v<T> && i + group <= count; i += group) {
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < group; ++j) entries[i + j] = add(entries[i + j], values[i + j]);
-  }
-  for (; i < count; ++i) entries[i] = add(entries[i], values[i]);
 }
 
 using FourFloats [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
@@ -339,27 +443,6 @@ bool suits_fours(const LoopPlan<3>& plan, const Operands& operands) {
          target.shape[0] <= std::min(plan.sizes[0], longest_cached_row);
 }
 
-/// Packs the `count` elements that `mask` selects from `begin` on; `element(i)` is the ith.
-template <class T, class Element>
-void pack(T* out, int64_t count, const uint8_t* mask, int64_t begin, int64_t end, Element element) {
-  int64_t i = begin;
-  int64_t packed = 0;
-  // Writing every element, and moving on only past the chosen, leaves no branch to mispredict.
-  for (; packed + 8 <= count && i + 8 <= end; i += 8) {
-    uint64_t eight;
-    std::memcpy(&eight, mask + i, sizeof eight);
-    if (eight == 0) continue;
-#pragma GCC unroll 8
-    for (int64_t j = 0; j < 8; ++j) {
-      out[packed] = element(i + j);
-      packed += mask[i + j] & 1;
-    }
-  }
-  for (; packed < count && i < end; ++i) {
-    if (mask[i] != 0) out[packed++] = element(i);
-  }
-}
-
 }  // namespace
 
 void run(const kernel::Gather& kernel, const Operands& operands) {
@@ -367,16 +450,31 @@ void run(const kernel::Gather& kernel, const Operands& operands) {
   const Lookup lookup(operands, operands.in(), kernel.wrap_negative);
   const View* const views[] = {&out, &lookup.rest(), &lookup.places()};
   const LoopPlan<3> plan(out.shape, views);
-  parallel_for(out.numel, parallel_grain, [&](int64_t begin, int64_t end) {
-    dispatch_size(out.dtype, [&]<class T>() {
-      walk(
-          plan, begin, end, out.as<T>(), lookup.rest().as<T>(), lookup.places().as<int64_t>(),
-          lookup.scale(), [](T& element, T entry) { element = entry; },
-          [](T* elements, const T* entries, int64_t count) {
-            std::memcpy(elements, entries, count * sizeof(T));
-          });
+  const Origins origins(out, lookup);
+  const auto gather = [](const LoopPlan<3>& part, int64_t begin, int64_t end, const Origins& from) {
+    if (has_packed_rows(part)) return walk_rows(part, begin, end, from, plain, copy_rows);
+    dispatch_size(from.dtype, [&]<class T>() {
+      walk<T>(part, begin, end, from, [](T& element, T entry) { element = entry; });
     });
-  });
+  };
+  const int64_t width =
+      out.numel < parallel_grain ? plan.sizes[0] : strip_width(plan, lookup.choices(), out.dtype);
+  if (width == plan.sizes[0]) {
+    return parallel_for(out.numel, parallel_grain,
+                        [&](int64_t begin, int64_t end) { gather(plan, begin, end, origins); });
+  }
+  // The threads share the runs of all the strips.
+  const int64_t runs = plan.count_from(1);
+  parallel_for(
+      ceil_div(plan.sizes[0], width) * runs, grain_for(width), [&](int64_t begin, int64_t end) {
+        LoopPlan<3> strip = plan;
+        for (int64_t number = begin / runs; number * runs < end; ++number) {
+          const int64_t columns = strip.sizes[0] = std::min(width, plan.sizes[0] - number * width);
+          gather(strip, std::max<int64_t>(begin - number * runs, 0) * columns,
+                 std::min(end - number * runs, runs) * columns,
+                 origins.moved(plan.strides[0], number * width));
+        }
+      });
 }
 
 void run(const kernel::Scatter& kernel, const Operands& operands) {
@@ -387,85 +485,60 @@ void run(const kernel::Scatter& kernel, const Operands& operands) {
   LoopPlan<3> whole(values.shape, views, LoopPlan<3>::Order::row_major);
   follow_memory(whole, lookup.scale());
   if (kernel.accumulate && needs_wide_sums(whole, values.dtype, lookup.choices())) {
-    return add_in_wide_sums(whole, views, lookup.scale(), lookup.choices());
+    return add_in_wide_sums(whole, views, lookup.scale(), lookup.choices(), lookup.is_numbered());
   }
+  const Origins origins(values, lookup);
+  const RowMover mover = kernel.accumulate ? add_rows : copy_rows;
+  const auto scatter = [&](const LoopPlan<3>& plan, const Origins& to) {
+    const int64_t count = plan.count_from(0);
+    if (has_packed_rows(plan)) return walk_rows(plan, 0, count, to, table, mover);
+    if (kernel.accumulate) {
+      dispatch<ArithmeticTypes>(operands.op, to.dtype, [&]<class T>() {
+        walk<T>(plan, 0, count, to, [](T value, T& entry) { entry = add(entry, value); });
+      });
+    } else {
+      dispatch_size(to.dtype, [&]<class T>() {
+        walk<T>(plan, 0, count, to, [](T value, T& entry) { entry = value; });
+      });
+    }
+  };
+  if (values.numel < parallel_grain) return scatter(whole, origins);
 
   // Indices may repeat, so threads split an axis of the table that is not indexed. Each element
   // is then written by one thread, in row-major order.
   int axis = whole.ndim - 1;
   while (axis > 0 && whole.strides[axis][table] == 0) --axis;
   const int64_t size = whole.sizes[axis];
+  // Rows that go to only a few places could not be shared out by place.
+  if (axis == 0 && has_packed_rows(whole) &&
+      std::min(whole.count_from(1), lookup.choices()) >= int64_t{8} * available_threads()) {
+    return scatter_rows_by_place(whole, origins, mover);
+  }
   const int64_t stride = std::abs(whole.strides[axis][table]);
   int64_t grain = stride == 0 ? size : std::max(grain_for(values.numel / size), 32 / stride);
   // Each piece of the innermost axis walks all the indices, so there a thread takes only one.
-  if (axis == 0) grain = std::max(grain, size / get_num_threads());
+  if (axis == 0) grain = std::max(grain, size / available_threads());
   const bool by_fours = kernel.accumulate && suits_fours(whole, operands);
+  const int64_t width = strip_width(whole, lookup.choices(), values.dtype);
 
   parallel_for(
       size, by_fours ? std::max<int64_t>(grain, 8) : grain, [&](int64_t begin, int64_t end) {
         LoopPlan<3> plan = whole;
         plan.sizes[axis] = end - begin;
+        Origins part = origins.moved(plan.strides[axis], begin);
         if (by_fours) {
-          begin += add_by_fours(plan, values.as<float>() + begin * plan.strides[axis][plain],
-                                lookup.rest().as<float>() + begin * plan.strides[axis][table],
-                                lookup.places().as<int64_t>(), operands.out().shape[0]);
-          plan.sizes[axis] = end - begin;
+          const int64_t done = add_by_fours(plan, reinterpret_cast<const float*>(part.plain),
+                                            reinterpret_cast<float*>(part.table), part.places,
+                                            operands.out().shape[0]);
+          plan.sizes[axis] -= done;
+          part = part.moved(plan.strides[axis], done);
         }
-        const auto scatter = [&]<class T>(auto move, auto move_row) {
-          walk(plan, 0, plan.count_from(0), values.as<T>() + begin * plan.strides[axis][plain],
-               lookup.rest().as<T>() + begin * plan.strides[axis][table],
-               lookup.places().as<int64_t>() + begin * plan.strides[axis][places], lookup.scale(),
-               move, move_row);
-        };
-        if (kernel.accumulate) {
-          dispatch<ArithmeticTypes>(operands.op, values.dtype, [&]<class T>() {
-            scatter.template operator()<T>(
-                [](T value, T& entry) { entry = add(entry, value); },
-                [](const T* row, T* entries, int64_t count) { add_row(row, entries, count); });
-          });
-        } else {
-          dispatch_size(values.dtype, [&]<class T>() {
-            scatter.template operator()<T>([](T value, T& entry) { entry = value; },
-                                           [](const T* row, T* entries, int64_t count) {
-                                             std::memcpy(entries, row, count * sizeof(T));
-                                           });
-          });
+        for (int64_t left = plan.sizes[0]; left > 0; left -= width) {
+          plan.sizes[0] = std::min(left, width);
+          scatter(plan, part);
+          if (left > width) part = part.moved(plan.strides[0], width);
         }
       });
-}
-
-void run(const kernel::Compact&, const Operands& operands) {
-  const View& out = operands.out();
-  const auto* mask = operands.in().as<uint8_t>();
-  const int64_t numel = operands.in().numel;
-  constexpr int64_t max_pieces = 64;
-  const int64_t pieces = std::clamp<int64_t>(numel / (2 * parallel_grain), 1, max_pieces);
-  const auto start_of = [&](int64_t piece) {
-    return piece == pieces ? numel : numel / pieces * piece;
-  };
-
-  // Where each piece's elements go. The last piece takes what is left, so it needs no count.
-  int64_t firsts[max_pieces + 1];
-  firsts[0] = 0;
-  parallel_for(pieces - 1, 4, [&](int64_t begin, int64_t end) {
-    for (int64_t piece = begin; piece < end; ++piece) {
-      firsts[piece + 1] = sum_bytes(mask + start_of(piece), start_of(piece + 1) - start_of(piece));
-    }
-  });
-  for (int64_t piece = 1; piece < pieces; ++piece) firsts[piece] += firsts[piece - 1];
-  firsts[pieces] = out.numel;
-
-  parallel_for(pieces, 1, [&](int64_t begin, int64_t end) {
-    const int64_t count = firsts[end] - firsts[begin];
-    if (!operands.has_in(1)) {
-      return pack(out.as<int64_t>() + firsts[begin], count, mask, start_of(begin), start_of(end),
-                  [](int64_t i) { return i; });
-    }
-    dispatch_size(out.dtype, [&]<class T>() {
-      pack(out.as<T>() + firsts[begin], count, mask, start_of(begin), start_of(end),
-           [values = operands.in(1).as<T>()](int64_t i) { return values[i]; });
-    });
-  });
 }
 
 }  // namespace spool::detail::cpu

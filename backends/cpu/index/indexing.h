@@ -12,6 +12,9 @@ namespace spool::detail::cpu {
 /// The operands of the plan that Gather and Scatter walk; `plain` is the output or the values.
 enum Role { plain, table, places };
 
+/// How much of a table is expected to stay in a core's own cache, beside what streams through it.
+inline constexpr int64_t cached_table_bytes = 1 << 18;
+
 /// Calls `body(offsets, count)` for each run on the innermost axis among positions `begin` to
 /// `end`.
 template <int N, class Body>
@@ -45,8 +48,8 @@ void for_each_run(const LoopPlan<N>& plan, int64_t begin, int64_t end, const Bod
 bool needs_wide_sums(const LoopPlan<3>& plan, DType dtype, int64_t choices);
 
 /// Such a Scatter. `views` has a view for each Role, and a place counts `scale` elements of the
-/// table.
+/// table. If `is_numbered`, the places run from 0 up to `choices`.
 void add_in_wide_sums(const LoopPlan<3>& plan, const View* const* views, int64_t scale,
-                      int64_t choices);
+                      int64_t choices, bool is_numbered);
 
 }  // namespace spool::detail::cpu

@@ -1,9 +1,11 @@
-// Scatter's sums in a wider type than the table's. Only the entries that the indices reach get one,
-// so a few values cost little however large the table is.
+// Scatter's sums in a wider type than the table's. Where the values are few, only the entries that
+// the indices reach get one, so they cost little however large the table is.
 
 #include <spool/backends/cpu/elementwise/convert.h>
+#include <spool/backends/cpu/elementwise/tiles.h>
 #include <spool/backends/cpu/index/indexing.h>
 #include <spool/backends/cpu/scratch.h>
+#include <spool/backends/cpu/simd/prefetch.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/rounding.h>
@@ -80,7 +82,8 @@ template <class To, class From>
 }
 
 template <class T, class Sum>
-void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, int64_t choices) {
+void add_to_reached(const LoopPlan<3>& plan, const View* const* views, int64_t scale,
+                    int64_t choices) {
   // Values collide only along the axes where the table's stride is 0, so each position on the
   // others is a task of its own. Neighbours that share their places make one task, `width` at a
   // time.
@@ -136,6 +139,87 @@ void add_as(const LoopPlan<3>& plan, const View* const* views, int64_t scale, in
   });
 }
 
+/// Adds `count` packed `terms` to the `sums` of a strip of `width` columns.
+template <class Sum>
+void add_terms(Sum* sums, int64_t width, const Sum* terms, int64_t count, const int64_t* place,
+               int64_t place_step, int64_t column_step) {
+  if (place_step == 0 && column_step == 1) {
+    Sum* row = sums + *place * width;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) row[i] += terms[i];
+    return;
+  }
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i, place += place_step, sums += column_step) {
+    sums[*place * width] += terms[i];
+  }
+}
+
+/// For values that are many enough to reach much of the table, which is then widened a strip of
+/// the innermost axis at a time, with a sum for every place.
+template <class Sum>
+void add_to_strips(const LoopPlan<3>& plan, const View* const* views, int64_t scale,
+                   int64_t choices) {
+  const DType dtype = views[plain]->dtype;
+  const int64_t bytes = element_size(dtype);
+  const int64_t* step = plan.strides[0];
+  const bool has_rows = step[table] != 0;
+  const int64_t length = has_rows ? plan.sizes[0] : 1;
+  const LoopPlan<3> tasks = axes_where(true, plan, has_rows ? 1 : 0);
+  const LoopPlan<3> terms = axes_where(false, plan, 0);
+  const int64_t* term_step = terms.strides[0];
+  const int64_t term_count = terms.count_from(0);
+  const int64_t cached_width = cached_table_bytes / int64_t{sizeof(Sum)} / choices / 64 * 64;
+  const int64_t width = std::min(length, std::clamp<int64_t>(cached_width, 64, max_width));
+  const int64_t pieces = ceil_div(length, width);
+
+  const int64_t grain = grain_for(term_count * width);
+  parallel_for(tasks.count_from(0) * pieces, grain, [&](int64_t begin, int64_t end) {
+    const Scratch<Sum> memory(choices * width);
+    alignas(64) Sum widened[max_width];
+    const auto block_of = [](Sum* data, int64_t columns) {
+      return Block{reinterpret_cast<std::byte*>(data), dtype_of<Sum>, columns, 1};
+    };
+    for (int64_t task = begin; task < end; ++task) {
+      int64_t start[3];
+      tasks.locate(0, task / pieces, start);
+      const int64_t column = task % pieces * width;
+      const int64_t count = std::min(width, length - column);
+      for (int k = 0; k < 3; ++k) start[k] += column * step[k];
+      const Block entries{views[table]->data + start[table] * bytes, dtype, scale, step[table]};
+      Sum* const sums = memory.data();
+      convert_block(block_of(sums, count), entries, choices, count);
+      const int64_t height = max_width / count;
+      for_each_run(terms, 0, term_count, [&](const int64_t* offsets, int64_t run) {
+        for (int64_t first = 0; first < run; first += height) {
+          const int64_t rows = std::min(height, run - first);
+          const auto offset_of = [&](Role k) {
+            return start[k] + offsets[k] + first * term_step[k];
+          };
+          const Block values{views[plain]->data + offset_of(plain) * bytes, dtype, term_step[plain],
+                             step[plain]};
+          const int64_t* place = views[places]->as<int64_t>() + offset_of(places);
+          convert_block(block_of(widened, count), values, rows, count);
+          if (count == 1) {
+            add_terms(sums, 1, widened, rows, place, term_step[places], 0);
+            continue;
+          }
+          for (int64_t row = 0; row < rows; ++row, place += term_step[places]) {
+            // The rows of a strip are too short for the hardware to prefetch.
+            const int64_t next = (row + height) * term_step[plain];
+            for (int64_t i = 0; i < count; i += 16) prefetch(values.data, (next + i) * bytes);
+            for (int64_t i = 0; step[places] == 1 && i < count; i += 8) {
+              prefetch(place + i, 4 * term_step[places] * int64_t{sizeof *place});
+            }
+            add_terms(sums, count, widened + row * count, count, place, step[places], 1);
+          }
+        }
+      });
+      convert_block(entries, block_of(sums, count), choices, count);
+    }
+  });
+}
+
 }  // namespace
 
 bool needs_wide_sums(const LoopPlan<3>& plan, DType dtype, int64_t choices) {
@@ -146,11 +230,18 @@ bool needs_wide_sums(const LoopPlan<3>& plan, DType dtype, int64_t choices) {
 }
 
 void add_in_wide_sums(const LoopPlan<3>& plan, const View* const* views, int64_t scale,
-                      int64_t choices) {
+                      int64_t choices, bool is_numbered) {
   const DType dtype = views[plain]->dtype;
-  if (dtype == float32) return add_as<float, double>(plan, views, scale, choices);
+  // Looking a place up costs as much as widening some dozens of entries.
+  const bool has_rows = plan.strides[0][table] != 0 && plan.strides[0][places] == 0;
+  const int64_t terms = axes_where(false, plan, 0).count_from(0);
+  if (is_numbered && choices <= (has_rows ? 1 : 8) * terms) {
+    return (dtype == float32 ? add_to_strips<double> : add_to_strips<float>)(plan, views, scale,
+                                                                             choices);
+  }
+  if (dtype == float32) return add_to_reached<float, double>(plan, views, scale, choices);
   dispatch<HalfTypes>("scatter", dtype,
-                      [&]<class T>() { add_as<T, float>(plan, views, scale, choices); });
+                      [&]<class T>() { add_to_reached<T, float>(plan, views, scale, choices); });
 }
 
 }  // namespace spool::detail::cpu

@@ -72,6 +72,39 @@ TEST_CASE("repeated indices: gradients agree with finite differences") {
   check(add_in_brackets, {2, 3}, {4, 3});
 }
 
+// The sizes reach the strips of a table that is too large to cache, and rows shared out by place.
+TEST_CASE("repeated indices: large tables agree with a plain loop, in each dtype and layout") {
+  constexpr int64_t rows = 1100;
+  constexpr int64_t columns = 301;
+  const TensorOptions integers = {int64, test_device()};
+  Generator generator(1);
+  const Tensor table = randint(0, 5, {rows, columns}, generator, integers);
+  const Tensor values = randint(0, 5, {rows, columns}, generator, integers);
+  const Tensor grid = randint(0, rows, {rows, columns}, generator, integers);
+  const auto old = table.to_vector<int64_t>();
+  const auto terms = values.to_vector<int64_t>();
+  for (const Tensor& index : {grid, grid.narrow(1, 0, 1).expand({rows, columns})}) {
+    const auto places = index.to_vector<int64_t>();
+    auto taken = old;
+    auto written = old;
+    auto added = old;
+    for (int64_t i = 0; i < rows * columns; ++i) {
+      const int64_t entry = places[i] * columns + i % columns;
+      taken[i] = old[entry];
+      written[entry] = terms[i];
+      added[entry] += terms[i];
+    }
+    for (const DType dtype : {uint8, bfloat16, float32, int64}) {
+      CAPTURE(dtype);
+      for (const Tensor& x : {table.to(dtype), table.t().contiguous().t().to(dtype)}) {
+        CHECK((gather(x, 0, index).to_vector<int64_t>() == taken));
+        CHECK((scatter(x, 0, index, values.to(dtype)).to_vector<int64_t>() == written));
+        CHECK((scatter_add(x, 0, index, values.to(dtype)).to_vector<int64_t>() == added));
+      }
+    }
+  }
+}
+
 TEST_CASE("a long float32 sum at one index does not drift on the CPU") {
   for (const Shape& size :
        {Shape{300'000, 2, 1}, Shape{300'000, 2, 20}, Shape{5'000'000, 9000, 1}}) {
