@@ -9,6 +9,7 @@
 #include <spool/autograd/view_tracer.h>
 #include <spool/runtime/nan_guard.h>
 #include <spool/runtime/profiler/collector.h>
+#include <spool/tensor/errors/context.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
 
@@ -75,6 +76,7 @@ class Pass {
         guard_(launches_refuse_nan ? std::make_unique<GradientGuard>(op) : nullptr) {}
 
   void start_from(const Tensor& output, const Tensor& seed) {
+    if (!output.defined()) fail("{}: the tensor is undefined; give the result of an op", op_);
     const TensorImpl& impl = current(output);
     if (!impl.entry) {
       fail(
@@ -272,7 +274,12 @@ class Pass {
     TensorBuffer saved(entry.saved().size());
     entry.unpack(saved.data(), retains_, grad_enabled, exposure_);
     Step step(*this, entry, grads, saved.data());
-    entry.replay(step);
+    try {
+      entry.replay(step);
+    } catch (OutOfMemory& error) {
+      add_note(error, format_message("; in the derivative of {}", entry.origin().op));
+      throw;
+    }
   }
 
   const char* op_;

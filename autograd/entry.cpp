@@ -14,12 +14,12 @@ SPOOL_THREAD_LOCAL uint64_t last_sequence = 0;
 SPOOL_THREAD_LOCAL Entry* pending_free = nullptr;
 SPOOL_THREAD_LOCAL bool is_freeing = false;
 
-class SpinLock {
+class SpinGuard {
  public:
-  explicit SpinLock(std::atomic<bool>& is_busy) : is_busy_(is_busy) {
+  explicit SpinGuard(std::atomic<bool>& is_busy) : is_busy_(is_busy) {
     while (is_busy_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
   }
-  ~SpinLock() { is_busy_.store(false, std::memory_order_release); }
+  ~SpinGuard() { is_busy_.store(false, std::memory_order_release); }
 
  private:
   std::atomic<bool>& is_busy_;
@@ -83,7 +83,7 @@ void Entry::assign_sequence(Kind kind) {
 
 void Entry::unpack(Tensor* values, bool retain, bool with_history, ExposureCheck& exposure) {
   if (saved_count_ == 0) return;
-  const SpinLock lock(is_busy_);
+  const SpinGuard lock(is_busy_);
   if (is_freed_) {
     fail(
         "backward: an earlier pass freed what the tape saved for {}; pass {{.retain_graph = true}} "
@@ -119,7 +119,7 @@ void Entry::unpack(Tensor* values, bool retain, bool with_history, ExposureCheck
 }
 
 std::vector<SavedValue> Entry::copy_saved() {
-  const SpinLock lock(is_busy_);
+  const SpinGuard lock(is_busy_);
   return {saved().begin(), saved().end()};
 }
 

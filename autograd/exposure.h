@@ -20,7 +20,7 @@ namespace spool::detail {
 /// `wait_for`, for an address that is about to leave spool.
 const View& expose(const Tensor& x);
 
-/// Of the elements of `x`, once they are ready. It is 0 on a GPU, and nowhere else.
+/// Of the elements of `x`, once they are ready. It is 0 only on a GPU.
 uint64_t checksum_of(const Tensor& x);
 
 /// Compares checksums for one backward pass, which reads no storage whole more than once.

@@ -4,6 +4,7 @@
 #include <spool/backends/math/formulas.h>
 #include <spool/runtime/launch.h>
 #include <spool/tensor/dispatch.h>
+#include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
 
@@ -85,6 +86,7 @@ Tensor extract_window(const Tensor& grad, const Window& window) {
 }
 
 void accumulate_grad(GradSlot& slot, Tensor grad) {
+  const detail::CalledOp called("backward");
   const std::lock_guard lock(slot.mutex);
   if (!slot.requires_grad) return;
   if (!slot.grad.defined()) {

@@ -6,6 +6,7 @@
 #include <spool/autograd/write.h>
 #include <spool/runtime/nan_guard.h>
 #include <spool/runtime/stages.h>
+#include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/fork.h>
 #include <spool/tensor/make.h>
@@ -112,6 +113,7 @@ bool Tensor::requires_grad() const { return static_cast<bool>(detail::current(*t
 bool Tensor::is_leaf() const { return !requires_grad() || detail::impl_of(*this).entry->is_leaf(); }
 
 Tensor Tensor::requires_grad_(bool requires_grad) const {
+  const detail::CalledOp called("requires_grad_");
   if (requires_grad == this->requires_grad()) return *this;
   if (!is_leaf()) {
     detail::fail("requires_grad_: this tensor is the result of {}, not a leaf; use detach()",
@@ -145,6 +147,7 @@ Tensor Tensor::grad() const {
 }
 
 void Tensor::set_grad(const Tensor& grad) const {
+  const detail::CalledOp called("set_grad");
   if (!grad.defined() && !detail::impl_of(*this).grad_owner) return;
   if (grad.defined()) {
     if (detail::impl_of(grad).shape != detail::impl_of(*this).shape || grad.dtype() != dtype() ||
@@ -162,6 +165,7 @@ void Tensor::set_grad(const Tensor& grad) const {
 }
 
 void Tensor::retain_grad() const {
+  const detail::CalledOp called("retain_grad");
   detail::Output& output = detail::recorded_output("retain_grad", *this);
   {
     const std::lock_guard lock(detail::publishing);

@@ -35,6 +35,7 @@ set(SPOOL_DETAIL_FOR_HEADERS
 set(SPOOL_DETAIL_FOR_DISTRIBUTED
   GeneratorScope
   streaming_backward
+  called_op
   checksum_of
   cpu::cpu_quota
   accumulate_grad

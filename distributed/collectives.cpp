@@ -1,6 +1,7 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/distributed/shared_leaves.h>
 #include <spool/distributed/transfers.h>
+#include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
 
 #include <array>
@@ -33,6 +34,7 @@ int64_t get_rank() { return job().rank; }
 int64_t get_world_size() { return job().size; }
 
 Tensor all_reduce(const Tensor& tensor, ReduceOp op) {
+  const detail::CalledOp called("all_reduce");
   constexpr std::array names = {"sum", "avg", "product", "min", "max"};
   check_tensor("all_reduce", tensor);
   if (op > ReduceOp::max) fail("all_reduce: {} is no ReduceOp", static_cast<int>(op));
@@ -54,6 +56,7 @@ Tensor all_reduce(const Tensor& tensor, ReduceOp op) {
 }
 
 Tensor broadcast(const Tensor& tensor, int64_t src) {
+  const detail::CalledOp called("broadcast");
   check_tensor("broadcast", tensor);
   if (src < 0 || src >= job().size) {
     fail("broadcast: there is no rank {}; give a src from 0 to {}", src, job().size - 1);

@@ -16,6 +16,8 @@ std::string type_name(const std::type_info& type) {
   const std::unique_ptr<char, void (*)(void*)> readable(
       abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), std::free);
   std::string name = readable ? readable.get() : type.name();
+  if (name.ends_with('}')) return "lambda";
+  if (name.ends_with(')') || name.ends_with(") noexcept")) return "function";
   if (name.ends_with('>')) name.resize(name.find('<'));
   return name.substr(name.rfind(':') + 1);
 }

@@ -2,6 +2,7 @@
 #include <spool/nn/inventory.h>
 #include <spool/nn/module.h>
 #include <spool/ops/elementwise/elementwise.h>
+#include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/memory/storage.h>
 #include <spool/tensor/tensor_impl.h>
@@ -66,6 +67,8 @@ TensorMap state_dict(ModuleRef module) {
 IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
                                  const LoadOptions& options) {
   const std::vector<Member> members = members_of(module);
+  // Only now, since `visit` is the user's code.
+  const CalledOp called("load_state_dict");
   TensorMap unused = renamed(state, options.rename);
   std::vector<std::pair<Tensor, Tensor>> copies;
   std::unordered_map<const void*, TensorMap::value_type> found;

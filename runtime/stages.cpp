@@ -1,4 +1,5 @@
 #include <spool/runtime/async/engine.h>
+#include <spool/runtime/launch.h>
 #include <spool/runtime/nan_guard.h>
 #include <spool/runtime/profiler/collector.h>
 #include <spool/runtime/stages.h>
@@ -19,13 +20,19 @@ void note_writes(const Command& command) {
   }
 }
 
+void execute(const Command& command) {
+  run_profiled(command);
+  // A GPU reports bad values at a wait, and only this one still knows the op's line.
+  if (command.origin().stack) backend_for(command.device()).wait();
+}
+
 }  // namespace
 
 void submit(Command command) {
   note_writes(command);
   const NanCheck nan_check(command);
   command.label = take_label(command.op());
-  engine::issue(command, run_profiled);
+  engine::issue(command, execute);
   nan_check.check_outputs();
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 // Note [Indexed operands]
-// Every way of indexing by tensors comes down to one form. There are K int64 index views and a
+// Every way of indexing by tensors reduces to one form. There are K int64 index views and a
 // "table" whose first K axes they select along. The table's other axes, the indices and the
 // remaining operand all broadcast to one shape, and for each position p in that shape the element
 // meant is table[index_0[p], ..., index_K-1[p], p...]. Any strides.

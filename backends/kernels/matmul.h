@@ -24,8 +24,8 @@ struct MatrixLayout {
 ///
 /// Inputs: a, b, and optionally a contiguous bias of `n` elements. The output is contiguous. All
 /// have one dtype, any but bool; halves are summed in float32 and integers wrap. Every size is at
-/// least 1. The geometry is here and the views' own shapes mean nothing, which spares an op the
-/// making of transposed and reshaped tensors.
+/// least 1. The geometry is here and the views' own shapes mean nothing, so an op need not make
+/// transposed and reshaped tensors.
 struct Matmul {
   int64_t batch = 1;
   int64_t m = 1;

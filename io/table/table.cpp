@@ -4,6 +4,7 @@
 #include <spool/io/text.h>
 #include <spool/runtime/launch.h>
 #include <spool/tensor/dispatch.h>
+#include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
@@ -145,6 +146,7 @@ Table Table::take(const std::vector<int64_t>& rows) const {
 }
 
 Table Table::take(const Tensor& rows) const {
+  const detail::CalledOp called("take");
   if (rows.ndim() != 1 || rows.is_floating_point() || rows.dtype() == bool_) {
     fail("take: the rows must be integers along one axis, not {} of shape {}; a mask is for filter",
          rows.dtype(), rows.shape());
@@ -153,6 +155,7 @@ Table Table::take(const Tensor& rows) const {
 }
 
 Table Table::filter(const Tensor& mask) const {
+  const detail::CalledOp called("filter");
   if (mask.dtype() != bool_ || mask.shape() != Shape{num_rows()}) {
     fail("filter: the mask must be bool of shape [{}], not {} of shape {}", num_rows(),
          mask.dtype(), mask.shape());
@@ -230,6 +233,7 @@ Table Table::describe() const {
 }
 
 Tensor Table::to_tensor(const TensorOptions& options) const {
+  const detail::CalledOp called("to_tensor");
   for (const Column& column : columns_) {
     if (column.is_numeric()) continue;
     const std::string& number_error = data_of(column).number_error;

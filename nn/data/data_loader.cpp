@@ -3,6 +3,7 @@
 #include <spool/ops/creation.h>
 #include <spool/ops/random/generator.h>
 #include <spool/ops/shape/shaping.h>
+#include <spool/tensor/errors/origin.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
@@ -47,7 +48,11 @@ class Prefetcher {
     Outcome batch = std::move(ready_.front());
     ready_.pop_front();
     changed_.notify_all();
-    return batch.get();
+    try {
+      return batch.get();
+    } catch (...) {
+      rethrow_here(std::current_exception());
+    }
   }
 
  private:

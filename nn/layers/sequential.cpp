@@ -17,18 +17,18 @@ Sequential Sequential::slice(int64_t start, int64_t stop) const {
   }
   Sequential part;
   for (int64_t i = first; i < last; ++i) {
-    part.stages_.push_back({stages_[i].name, stages_[i].layer->copy()});
+    part.layers_.push_back({layers_[i].name, layers_[i].layer->copy()});
   }
   return part;
 }
 
 Tensor Sequential::operator()(Tensor x) const {
-  for (const Stage& stage : stages_) {
+  for (const NamedLayer& each : layers_) {
     try {
-      x = stage.layer->call(std::move(x));
+      x = each.layer->call(std::move(x));
     } catch (Error& error) {
-      const std::type_info& type = stage.layer->type();
-      detail::add_layer(error, stage.name, detail::type_name(type), type == typeid(Sequential));
+      const std::type_info& type = each.layer->type();
+      detail::add_layer(error, each.name, detail::type_name(type), type == typeid(Sequential));
       throw;
     }
   }
@@ -36,14 +36,14 @@ Tensor Sequential::operator()(Tensor x) const {
 }
 
 void Sequential::visit(Visitor& v) {
-  for (const Stage& stage : stages_) stage.layer->visit(stage.name, v);
+  for (const NamedLayer& each : layers_) each.layer->visit(each.name, v);
 }
 
 Sequential::AnyLayer& Sequential::checked(int64_t position, const std::type_info& type) {
   if (position < -size() || position >= size()) {
     fail("Sequential: position {} is outside its {} layers", position, size());
   }
-  AnyLayer& layer = *stages_[position < 0 ? position + size() : position].layer;
+  AnyLayer& layer = *layers_[position < 0 ? position + size() : position].layer;
   if (layer.type() != type) {
     fail("Sequential: layer {} is a {} and not a {}", position, detail::type_name(layer.type()),
          detail::type_name(type));

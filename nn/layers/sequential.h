@@ -41,10 +41,10 @@ class Sequential {
   /// Appends a layer under a name of its own.
   template <Layer L>
   void push_back(std::string name, L layer) {
-    stages_.push_back({std::move(name), std::make_unique<Holder<L>>(std::move(layer))});
+    layers_.push_back({std::move(name), std::make_unique<Holder<L>>(std::move(layer))});
   }
 
-  int64_t size() const { return static_cast<int64_t>(stages_.size()); }
+  int64_t size() const { return static_cast<int64_t>(layers_.size()); }
   /// The layer at `position`, which must be an L. Negative positions count from the end.
   template <class L>
   L& at(int64_t position) {
@@ -78,14 +78,14 @@ class Sequential {
     L layer;
   };
 
-  struct Stage {
+  struct NamedLayer {
     std::string name;
     std::unique_ptr<AnyLayer> layer;
   };
 
   AnyLayer& checked(int64_t position, const std::type_info& type);
 
-  std::vector<Stage> stages_;
+  std::vector<NamedLayer> layers_;
 };
 
 }  // namespace spool::nn

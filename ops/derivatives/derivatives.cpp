@@ -6,6 +6,7 @@
 #include <spool/ops/derivatives/pull_back.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
 
 namespace spool {
 
@@ -62,12 +63,14 @@ class Evaluation {
   /// An alias of `x` with a gradient of its own, even if the function captures `x` or gets it
   /// twice.
   Tensor variable(const Tensor& x) const {
+    const CalledOp called(op_);
     check_floating(op_, x);
     if (!create_graph_ || !x.requires_grad()) return detach(x).requires_grad_();
     return record(op_, detach(x), {x}, saved(), [](Tensor grad) { return grad; });
   }
 
   void check_vector(const Tensor& v, const Tensor& expected, const char* role) const {
+    const CalledOp called(op_);
     if (shape_of(v) != shape_of(expected))
       fail("{}: v has shape {}, but must have the {}'s, {}", op_, shape_of(v), role,
            shape_of(expected));

@@ -1,6 +1,6 @@
 // Runs the tasks of the graph.
 //
-// With N threads set there are at limit N - 1 workers on the CPU, since the thread that issues the
+// With N threads set there are at most N - 1 workers on the CPU, since the thread that issues the
 // work has a core too: it runs small tasks itself while it waits, and when it has got far ahead. A
 // large task has the whole thread pool, and nothing runs beside it.
 
@@ -262,7 +262,7 @@ class Engine {
     if (is_awaited || (threads_->waiting_for_room > 0 && has_room())) threads_->waiters.wake_all();
   }
 
-  /// Finds a thread for each schedule that can start a task. That thread calls this in its turn,
+  /// Finds a thread for each schedule that can start a task. That thread calls this in turn,
   /// and so does any that has changed the graph, before it unlocks.
   void wake_threads() {
     if (schedule_for(Role::gpu_worker)) wake(Role::gpu_worker, 1);

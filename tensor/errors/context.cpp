@@ -157,7 +157,8 @@ bool debug_is_requested() {
 
 [[gnu::noinline]] ErrorContext* spool_capture_error_context(const char* message) noexcept {
   try {
-    Facts facts{without_quoted_location(message), called_op};
+    const bool is_deferred = std::string_view(message).ends_with(gpu_fault_ending);
+    Facts facts{without_quoted_location(message), is_deferred ? nullptr : called_op, is_deferred};
     facts.stacks.push_back(CallStack::capture(__builtin_return_address(0)));
     return new Context(std::move(facts));
   } catch (const std::bad_alloc&) {
@@ -185,7 +186,11 @@ std::string call_sites(std::initializer_list<Origin> origins) {
 
 std::exception_ptr with_origin(const std::exception_ptr& error, const Origin& origin) noexcept {
   return edited(error, [&](Facts& facts) {
-    facts.op = origin.op;
+    if (!facts.is_deferred) {
+      facts.op = origin.op;
+      if (!origin.stack)
+        facts.message += "; it was queued earlier, and SPOOL_DEBUG=1 gives its line";
+    }
     facts.is_deferred = true;
     // A thread that waits may run queued work itself, and is then not the one that asked for it.
     facts.stacks = {origin.stack};
@@ -198,6 +203,12 @@ void rethrow_here(const std::exception_ptr& error) {
     if (facts.op == nullptr && !facts.is_deferred) facts.op = called_op;
     facts.stacks.push_back(here);
   }));
+}
+
+void add_note(Error& error, const std::string& note) {
+  Facts facts = ErrorAccess::facts_of(error);
+  facts.message += note;
+  ErrorAccess::set(error, std::move(facts));
 }
 
 void add_layer(Error& error, const std::string& name, const std::string& type, bool is_sequential) {

@@ -12,8 +12,16 @@
 #include <spool/tensor/error.h>
 
 #include <string>
+#include <string_view>
 
 namespace spool::detail {
+
+/// Ends the message of a fault that a GPU found earlier, so that it keeps the name of the op that
+/// caused it. The CUDA library can pass nothing but the text.
+inline constexpr std::string_view gpu_fault_ending = " since the last wait)";
+
+/// Appends to the message, before the location.
+void add_note(Error& error, const std::string& note);
 
 /// Notes that `error` came from inside a layer of a Sequential. Call it innermost layer first.
 /// `is_sequential` says that the layer is itself a Sequential, whose names then join with a dot.

@@ -73,3 +73,11 @@ TEST_CASE("a CUDA library built from other sources is refused" * doctest::skip()
   CHECK_THROWS_WITH_AS(static_cast<void>(ones({1}).cuda()),
                        doctest::Contains("from the same sources"), Error);
 }
+
+TEST_CASE("on any device, an error found by a kernel names its op and not the one that waited") {
+  const DeviceScope scope(test_device());
+  const AsyncScope async;
+  const auto read = [] { return index_select(ones({3}), 0, tensor({7})).sum().item<float>(); };
+  CHECK_THROWS_WITH_AS(read(), doctest::Contains("index_select: index 7"), Error);
+  CHECK_NOTHROW(wait_all());
+}

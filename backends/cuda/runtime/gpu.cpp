@@ -1,6 +1,7 @@
 #include <spool/backends/cuda/runtime/gpu.h>
 #include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/elementwise.h>
+#include <spool/tensor/errors/context.h>
 #include <spool/tensor/fail.h>
 
 #include <map>
@@ -50,7 +51,7 @@ void Gpu::throw_fault() {
   const Fault fault = std::exchange(*fault_, {});
   platform::clear(stream_, fault_flags_, sizeof(FaultFlags));
   detail::throw_fault(fault,
-                      format_message(" (found on cuda:{} since the last wait)", index_).c_str());
+                      format_message(" (found on cuda:{}{}", index_, gpu_fault_ending).c_str());
 }
 
 bool Gpu::has(const Family& family, DType dtype) const {
