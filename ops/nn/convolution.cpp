@@ -1,10 +1,12 @@
 // A convolution is linear in its input and in its weight, so the derivatives of each of its three
 // passes are the other two. That gives every order.
 
+#include <spool/backends/kernels/packed_filters.h>
 #include <spool/ops/nn/convolution.h>
 #include <spool/ops/nn/sliding.h>
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/support.h>
+#include <spool/ops/weight_cache.h>
 #include <spool/runtime/tf32.h>
 #include <spool/tensor/errors/called_op.h>
 
@@ -32,16 +34,51 @@ Tensor widened(const Tensor& x) {
   return x.defined() && kernel_dtype(x) != x.dtype() ? x.detach().to(kernel_dtype(x)) : x;
 }
 
-void run(const Plan& plan, Pass pass, TensorList outputs, TensorList inputs) {
+kernel::Convolution kernel_of(const Plan& plan, Pass pass) {
   kernel::Convolution kernel = plan.kernel;
   kernel.pass = pass;
   kernel.tf32 = allow_tf32();
-  launch(plan.op, kernel, outputs, inputs);
+  return kernel;
 }
 
 Tensor in_kernel_layout(const Tensor& weight) {
   return backend_for(weight.device()).takes_channels_last_weights() ? channels_last(widened(weight))
                                                                     : widened(weight).contiguous();
+}
+
+/// The packed weight for a pass between `x` and `y`, if it is kept. One of those two is its result.
+Tensor kept_packed(const char* op, const kernel::Convolution& kernel, const Tensor& x,
+                   const Tensor& weight, const Tensor& y) {
+  if (!has_kernel<kernel::PackFilters>(x.device(), x.dtype())) return {};
+  const cpu::PackedFilters form =
+      cpu::packed_filters_for(kernel, impl_of(x), impl_of(weight), impl_of(y));
+  if (form.size == 0) return {};
+  const Shape options = {
+      static_cast<int64_t>(form.kernel.layout) * 2 + (kernel.pass == Pass::forward),
+      kernel.groups,
+      kernel.height.stride,
+      kernel.height.dilation,
+      kernel.width.stride,
+      kernel.width.dilation};
+  return cached_form(weight, {"packed filters", options, form.size * element_size(x.dtype())}, [&] {
+    Tensor packed = allocate(op, form.size, x.dtype(), x.device());
+    launch(op, form.kernel, {packed}, {in_kernel_layout(weight)});
+    return packed;
+  });
+}
+
+/// The forward pass or backward_data.
+void correlate(const Plan& plan, Pass pass, const Tensor& result, const Tensor& input,
+               const Tensor& weight, const Tensor& bias = {}) {
+  const kernel::Convolution kernel = kernel_of(plan, pass);
+  const Tensor source = widened(input);
+  const Tensor packed = pass == Pass::forward
+                            ? kept_packed(plan.op, kernel, source, weight, result)
+                            : kept_packed(plan.op, kernel, result, weight, source);
+  // Beside its packed form, only the shape of the weight is read.
+  launch(plan.op, kernel, {result},
+         {source, packed.defined() ? weight : in_kernel_layout(weight),
+          bias.defined() ? widened(bias).contiguous() : bias, packed});
 }
 
 Tensor forward(const Plan& plan, const Tensor& input, const Tensor& weight,
@@ -51,8 +88,7 @@ Tensor forward(const Plan& plan, const Tensor& input, const Tensor& weight,
       allocate_channels_last(plan.op, {x.size(0), weight.size(0), plan.y_size[0], plan.y_size[1]},
                              kernel_dtype(x), x.device());
   if (x.numel() > 0) {
-    run(plan, Pass::forward, {y},
-        {widened(x), in_kernel_layout(weight), bias.defined() ? widened(bias).contiguous() : bias});
+    correlate(plan, Pass::forward, y, x, weight, bias);
   } else if (bias.defined()) {
     launch_copy(plan.op, y, bias.reshape({bias.size(0), 1, 1}));
   } else {
@@ -82,7 +118,7 @@ Tensor backward_data(const Plan& plan, const Tensor& any_grad_y, const Tensor& w
       allocate_channels_last(plan.op, {grad_y.size(0), channels, plan.x_size[0], plan.x_size[1]},
                              kernel_dtype(grad_y), grad_y.device());
   if (grad_y.numel() > 0) {
-    run(plan, Pass::backward_data, {grad_x}, {widened(grad_y), in_kernel_layout(weight)});
+    correlate(plan, Pass::backward_data, grad_x, grad_y, weight);
   } else {
     launch_fill(plan.op, grad_x, 0);
   }
@@ -108,7 +144,8 @@ Tensor backward_weight(const Plan& plan, const Tensor& any_grad_y, const Tensor&
           ? allocate_channels_last(plan.op, shape, kernel_dtype(x), x.device())
           : allocate(plan.op, shape, kernel_dtype(x), x.device());
   if (x.numel() > 0) {
-    run(plan, Pass::backward_weight, {grad_weight, grad_bias}, {widened(grad_y), widened(x)});
+    launch(plan.op, kernel_of(plan, Pass::backward_weight), {grad_weight, grad_bias},
+           {widened(grad_y), widened(x)});
   } else {
     launch_fill(plan.op, grad_weight, 0);
   }

@@ -1,6 +1,11 @@
-// Convolutions that are split between threads and run on oneDNN.
+// The algorithms for large convolutions, on several threads.
 
 #include <doctest/doctest.h>
+#include <spool/backends/cpu/convolution/panels.h>
+#include <spool/ops/weight_cache.h>
+#include <spool/tensor/tensor_impl.h>
+
+#include <cmath>
 
 #include "tests/backends/cpu/support.h"
 #include "tests/support/array.h"
@@ -18,6 +23,66 @@ void check_on_threads(const Checked& checked) {
     CHECK(checked.error() < 2e-5);
   }
 }
+
+using detail::cpu::Algorithm;
+
+/// Other processors leave all of this to oneDNN.
+bool packs_weights() {
+  zeros({1}).add_(1);  // The first launch settles the instruction set.
+  return detail::cpu::float_lanes() >= 8;
+}
+
+Algorithm algorithm_for(const Tensor& x, const Tensor& weight) {
+  const int64_t height = weight.size(2);
+  const Tensor y = empty({x.size(0), weight.size(0), x.size(2), x.size(3)});
+  return detail::cpu::choose_algorithm(
+      {{&detail::impl_of(x), &detail::impl_of(weight), &detail::impl_of(y), nullptr},
+       {.height = {height, 1, height / 2, 1}, .width = {3, 1, 1, 1}}});
+}
+
+/// The result and the gradients of x and the weight, with the padding that keeps the size.
+Tensors three_passes(const Tensor& x, const Tensor& weight, const Tensor& seed, DType dtype) {
+  const Tensors leaves = {x.to(dtype).detach().requires_grad_(),
+                          weight.to(dtype).detach().requires_grad_()};
+  const Tensor y = conv2d(leaves[0], leaves[1], {}, {.padding = {weight.size(2) / 2, 1}});
+  const Tensors grads = grad(y, leaves, {.grad_outputs = {seed.to(dtype)}});
+  return {y.detach().to(float64), grads[0].to(float64), grads[1].to(float64)};
+}
+
+void check_error_in_norm(const Tensor& x, const Tensor& weight, const Tensor& seed) {
+  const Tensors got = three_passes(x, weight, seed, float32);
+  const Tensors expected = three_passes(x, weight, seed, float64);
+  for (size_t pass = 0; pass < 3; ++pass) {
+    CAPTURE(pass);
+    const Tensor error =
+        (got[pass] - expected[pass]).square().sum() / expected[pass].square().sum();
+    CHECK(error.sqrt().item<double>() < 1e-5);
+  }
+}
+
+/// Each element must be as exact as its own terms allow, and finite if they are.
+void check_each_element(const Tensor& x, const Tensor& weight, const Tensor& seed) {
+  const Tensors got = three_passes(x, weight, seed, float32);
+  const Tensors expected = three_passes(x, weight, seed, float64);
+  const Tensors terms = three_passes(x.abs(), weight.abs(), seed.abs(), float64);
+  for (size_t pass = 0; pass < 3; ++pass) {
+    CAPTURE(pass);
+    const Tensor is_finite = expected[pass].isfinite();
+    CHECK(equal(got[pass].isfinite(), is_finite));
+    const Tensor excess = (got[pass] - expected[pass]).abs() - 1e-4 * terms[pass];
+    CHECK(where(is_finite, excess, 0).amax().item<double>() <= 0);
+  }
+}
+
+struct Tiled {
+  Shape x;
+  Shape weight;
+  Algorithm algorithm;
+};
+
+const Tiled each_tile[] = {{{3, 40, 19, 22}, {40, 40, 3, 3}, Algorithm::winograd_4x4},
+                           {{9, 70, 2, 10}, {70, 70, 3, 3}, Algorithm::winograd_2x2},
+                           {{2, 72, 1, 501}, {72, 72, 1, 3}, Algorithm::winograd_1x4}};
 
 }  // namespace
 
@@ -84,4 +149,81 @@ TEST_CASE("a weight's gradient over millions of pixels does not drift") {
   const double expected = 0.1 * static_cast<double>(x.numel()) / 8;
   CHECK((weight.grad() / expected - 1).abs().amax().item<double>() < 2e-4);
   CHECK((bias.grad() / expected - 1).abs().amax().item<double>() < 2e-4);
+}
+
+TEST_CASE("Winograd is accurate, also where a large mean cancels") {
+  manual_seed(0);
+  for (const auto& [shape, weight_shape, algorithm] : each_tile) {
+    const Tensor x = randn(shape);
+    const Tensor weight = randn(weight_shape);
+    const Tensor seed = randn(shape);
+    CAPTURE(x.shape());
+    if (packs_weights()) CHECK(algorithm_for(x, weight) == algorithm);
+    check_on_threads(checked_conv2d(shape, weight_shape, {.padding = {weight_shape[2] / 2, 1}}));
+    check_error_in_norm(x + 1e4, weight, seed + 1e4);
+    for (const double mean : {0, 2, 4, 8, 20}) {
+      CAPTURE(mean);
+      check_error_in_norm(x + mean, weight - weight.mean({2, 3}, true), seed);
+    }
+  }
+}
+
+TEST_CASE("Winograd is accurate for wide layers, and for a gradient over many pixels") {
+  manual_seed(0);
+  check_on_threads(checked_conv2d({1, 150, 14, 14}, {210, 150, 3, 3}, {.padding = 1}));
+  check_on_threads(checked_conv2d({2, 131, 29, 27}, {70, 131, 3, 3}, {.padding = {0, 2}}));
+  const Shape many = {is_sanitized ? 1 : 4, 16, 256, 256};
+  check_error_in_norm(rand(many), randn({16, 16, 3, 3}), rand(many));
+}
+
+TEST_CASE("Winograd lets no value disturb the outputs outside its windows") {
+  manual_seed(0);
+  for (const auto& [shape, weight_shape, algorithm] : each_tile) {
+    const Tensor weight = (rand(weight_shape) + 1) * randn(weight_shape).sign() / 100;
+    CAPTURE(weight.shape());
+    const auto with = [](const Tensor& x, int64_t column, double value) {
+      x[1][3][0][column].fill_(value);
+      return x;
+    };
+    for (const double value : {double{NAN}, double{INFINITY}, 1e12, 1e30}) {
+      CAPTURE(value);
+      check_each_element(with(randn(shape), 0, value), weight, randn(shape));
+      check_each_element(randn(shape), weight, with(randn(shape), 5, value));
+    }
+    // Exact zeros, and a value that overflows in the transforms.
+    check_each_element(with(zeros(shape), 6, 3e38), weight, with(zeros(shape), 5, 0.5));
+  }
+}
+
+TEST_CASE("depthwise and narrow groups are right in all three passes") {
+  manual_seed(0);
+  for (const int64_t group : {1, 2, 4, 8}) {
+    CAPTURE(group);
+    for (const int64_t stride : {1, 2}) {
+      check_on_threads(checked_conv2d({2, 19 * group, 17, 75}, {19 * group, group, 5, 3},
+                                      {.stride = stride, .padding = {2, 1}, .groups = 19}));
+    }
+  }
+}
+
+TEST_CASE("a kept weight gives the same bits, and follows writes") {
+  manual_seed(0);
+  for (const DType dtype : {float32, bfloat16}) {
+    for (const int64_t groups : {1, 32}) {
+      const int64_t before = detail::weight_cache_bytes();
+      const Tensor x = randn({1, 32, 20, 20}).to(dtype);
+      const Tensor weight = randn({32, 32 / groups, 3, 3}).to(dtype);
+      for (int call = 0; call < 6; ++call) {
+        if (call == 3) weight[5].mul_(2);
+        for (const int64_t stride : {1, 2}) {
+          const ConvOptions options = {.stride = stride, .groups = groups};
+          const ConvTransposeOptions transposed = {.stride = stride, .groups = groups};
+          CHECK(equal(conv2d(x, weight, {}, options), conv2d(x, weight.clone(), {}, options)));
+          CHECK(equal(conv_transpose2d(x, weight, {}, transposed),
+                      conv_transpose2d(x, weight.clone(), {}, transposed)));
+        }
+      }
+      CHECK((detail::weight_cache_bytes() > before) == packs_weights());
+    }
+  }
 }

@@ -64,7 +64,7 @@ class Checked {
   std::vector<Tensor> expected_;
 };
 
-/// In float64 this runs on spool's direct kernel, and in float32 on oneDNN if it is large enough.
+/// In float64 this runs on the direct kernel, and in float32 on another if it is large enough.
 inline Checked checked_conv2d(const Shape& x, const Shape& weight,
                               const ConvOptions& options = {}) {
   return {{x, weight, Shape(weight[0])},

@@ -26,13 +26,24 @@ struct DrawnConvolution {
   explicit DrawnConvolution(Sampler& sampler) : is_1d(sampler.chance(0.2)) {
     const int64_t groups = sampler.chance(0.7) ? 1 : sampler.size(2, 64);
     const bool is_depthwise = groups > 1 && sampler.chance(0.5);
-    const int64_t channels = is_depthwise ? 1 : sampler.size(1, 200 / groups);
-    const int64_t outputs = sampler.size(1, is_depthwise ? 2 : 200 / groups);
+    const bool is_narrow = groups > 1 && !is_depthwise && sampler.chance(0.5);
+    const bool suits_winograd = groups == 1 && sampler.chance(0.35);
+    const int64_t least_channels = suits_winograd ? 16 : 1;
+    const int64_t channels = is_depthwise ? 1
+                             : is_narrow  ? sampler.one_of({2, 4, 8})
+                                          : sampler.size(least_channels, 200 / groups);
+    const int64_t outputs =
+        is_narrow ? channels : sampler.size(least_channels, is_depthwise ? 2 : 200 / groups);
     x = {1, groups * channels, 1, 1};
     weight = {groups * outputs, channels, 1, 1};
     y = {1, groups * outputs, 1, 1};
     options = {{1, 1}, {0, 0}, {1, 1}, groups};
     for (int64_t axis = is_1d ? 1 : 0; axis < 2; ++axis) {
+      if (suits_winograd) {
+        weight[2 + axis] = 3;
+        options.padding[axis] = sampler.one_of({0, 1, 1, 1, 2, 4});
+        continue;
+      }
       // Libraries have their own kernels for the square windows that models use.
       const bool is_square = axis == 1 && !is_1d && sampler.chance(0.75);
       const int64_t size =
@@ -63,7 +74,7 @@ struct DrawnConvolution {
     }
   }
 
-  /// In all the images. Often it is just enough for the call to go to oneDNN.
+  /// In all the images. Often it is enough for any algorithm to be chosen.
   int64_t draw_window_count(Sampler& sampler) const {
     const int64_t elements_each = std::max(y[1], x[1] * count_of(options.stride));
     const int64_t vectors = options.groups * ((y[1] / options.groups + 15) / 16);

@@ -1,4 +1,4 @@
-#include <spool/backends/cpu/nn/convolution_split.h>
+#include <spool/backends/cpu/convolution/convolution_split.h>
 #include <spool/tensor/rounding.h>
 
 #include <algorithm>

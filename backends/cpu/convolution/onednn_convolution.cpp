@@ -1,8 +1,8 @@
 // Runs a convolution on oneDNN: each of spool's threads takes a share, with primitives that were
 // made for one thread.
 
-#include <spool/backends/cpu/nn/convolution.h>
-#include <spool/backends/cpu/nn/convolution_split.h>
+#include <spool/backends/cpu/convolution/convolution.h>
+#include <spool/backends/cpu/convolution/convolution_split.h>
 #include <spool/backends/cpu/onednn.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/threads/parallel.h>

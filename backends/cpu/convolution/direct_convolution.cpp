@@ -1,7 +1,7 @@
 // Convolution as a product with the matrix of windows, which is never built: in a padded copy of
 // the image, a tap lies at its window's offset plus its own. Vectors run across output channels.
 
-#include <spool/backends/cpu/nn/convolution.h>
+#include <spool/backends/cpu/convolution/convolution.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/tensor/dispatch.h>
@@ -10,7 +10,7 @@
 #include <algorithm>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "spool/backends/cpu/nn/direct_convolution.cpp"
+#define HWY_TARGET_INCLUDE "spool/backends/cpu/convolution/direct_convolution.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

@@ -2,7 +2,7 @@
 
 // Cuts one pass of a convolution into smaller convolutions that threads can run independently.
 
-#include <spool/backends/cpu/nn/convolution.h>
+#include <spool/backends/cpu/convolution/convolution.h>
 
 #include <array>
 #include <cstdint>

@@ -9,7 +9,22 @@ namespace spool::detail::cpu {
 
 struct ConvolutionCall : ConvolutionOperands {
   kernel::Convolution kernel;
+  /// The weight, for an algorithm that packs it and a pass that reads it.
+  const float* packed = nullptr;
 };
+
+enum class Algorithm : uint8_t {
+  direct,
+  onednn,
+  narrow_groups,
+  implicit_gemm,
+  // By the height and width of a tile.
+  winograd_1x4,
+  winograd_2x2,
+  winograd_4x4
+};
+
+Algorithm choose_algorithm(const ConvolutionCall& call);
 
 /// Copies `count` runs of `length`, each a stride after the last.
 template <class T>
@@ -25,5 +40,14 @@ void convolve_directly(const char* op, const ConvolutionCall& call);
 
 /// For float32. Each new shape costs milliseconds to set up. `op` is named in errors.
 void convolve_with_onednn(const char* op, const ConvolutionCall& call);
+
+/// For float32, with one group and a dense window of 3 x 3 or 1 x 3 that moves by one pixel.
+void convolve_by_winograd(const ConvolutionCall& call, Algorithm algorithm);
+
+/// For float32, where a group has as many inputs as outputs, a vector holds whole groups, and the
+/// channels fill one.
+void convolve_narrow_groups(const ConvolutionCall& call);
+int64_t narrow_groups_size(const Shape& weight);
+void pack_narrow_groups(const kernel::Convolution& kernel, const View& weight, float* packed);
 
 }  // namespace spool::detail::cpu
