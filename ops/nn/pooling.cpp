@@ -74,7 +74,11 @@ ValuesAndIndices forward(const Plan& plan, const Tensor& x) {
 
 ValuesAndIndices pool(Plan plan, const Tensor& images) {
   plan.channels_last = images.stride(1) == 1 && images.size(1) > 1;
-  auto [y, positions] = forward(plan, images.is_floating_point() ? images : images.to(int64));
+  // A float holds a narrow integer, but not the lowest value that a window with no tap gives.
+  const bool fits_float = element_size(images.dtype()) < 4 && plan.kernel.height.dilation == 1 &&
+                          plan.kernel.width.dilation == 1;
+  auto [y, positions] =
+      forward(plan, images.is_floating_point() ? images : images.to(fits_float ? float32 : int64));
   return {y.to(images.dtype()), std::move(positions)};
 }
 

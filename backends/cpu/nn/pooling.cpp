@@ -1,8 +1,10 @@
 // Pooling gathers: each element of the result reads a rectangle of the other tensor.
 // Vectors run across the channels. One that is too long for a pixel's channels spills into the next
-// pixel, which is written later and overwrites those lanes.
+// pixel, which is written later and overwrites those lanes. Images of one channel go to
+// pooling_planes.cpp.
 
-#include <spool/backends/cpu/nn/pooling_spans.h>
+#include <spool/backends/cpu/nn/pooling.h>
+#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/staged.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/tensor/dispatch.h>
@@ -16,11 +18,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include <spool/backends/cpu/simd/square-inl.h>
+
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 /// What one element of the result reads. Offsets count elements.
 struct Rectangle {
@@ -48,6 +50,7 @@ struct MaxForward {
   T* y;
   int32_t* positions;
 
+  static constexpr int most_vectors = 1;
   static constexpr T lowest = std::numeric_limits<T>::has_infinity
                                   ? -std::numeric_limits<T>::infinity()
                                   : std::numeric_limits<T>::lowest();
@@ -107,29 +110,38 @@ struct Average {
   const Span* column_taps;
   int64_t divisor;
 
+  static constexpr int most_vectors = 4;
+
   T divisor_of(const Span& rows, const Span& columns) const {
     return static_cast<T>(divisor != 0 ? divisor : rows.count * columns.count);
   }
 
-  template <class D>
+  /// Takes `count` vectors at once, which share the work on the window's geometry.
+  template <int count = 1, class D>
   HWY_INLINE void lanes(D d, const Rectangle& r) const {
-    auto sum = hn::Zero(d);
+    const auto step = static_cast<int64_t>(hn::Lanes(d));
+    hn::Vec<D> sums[count];
+    SPOOL_UNROLL for (auto& sum : sums) sum = hn::Zero(d);
     for (int64_t row = r.rows.begin; row < r.rows.end; ++row) {
       // Row sums are short, so they lose less than one long sum would.
       for (int64_t column = r.columns.begin; column < r.columns.end;) {
-        auto part = hn::Zero(d);
+        hn::Vec<D> parts[count];
+        SPOOL_UNROLL for (auto& part : parts) part = hn::Zero(d);
         for (const int64_t stop = std::min(r.columns.end, column + 512); column < stop; ++column) {
-          auto term = hn::LoadU(d, source + r.offset(row, column));
-          if constexpr (backward) {
-            term = hn::Mul(term, hn::Set(d, 1 / divisor_of(row_taps[row], column_taps[column])));
+          const auto share =
+              hn::Set(d, backward ? 1 / divisor_of(row_taps[row], column_taps[column]) : 1);
+          SPOOL_UNROLL for (int i = 0; i < count; ++i) {
+            const auto term = hn::LoadU(d, source + r.offset(row, column) + i * step);
+            parts[i] = hn::Add(parts[i], backward ? hn::Mul(term, share) : term);
           }
-          part = hn::Add(part, term);
         }
-        sum = hn::Add(sum, part);
+        SPOOL_UNROLL for (int i = 0; i < count; ++i) sums[i] = hn::Add(sums[i], parts[i]);
       }
     }
-    if constexpr (!backward) sum = hn::Div(sum, hn::Set(d, divisor_of(r.rows, r.columns)));
-    hn::StoreU(sum, d, target + r.target);
+    const auto taps = hn::Set(d, divisor_of(r.rows, r.columns));
+    SPOOL_UNROLL for (int i = 0; i < count; ++i) {
+      hn::StoreU(backward ? sums[i] : hn::Div(sums[i], taps), d, target + r.target + i * step);
+    }
   }
 
   void one(const Rectangle& r) const { lanes(hn::CappedTag<T, 1>(), r); }
@@ -167,6 +179,11 @@ void gather(const Pass& any_pass, const View& source, const View& target, const 
                            image + channel, (line * width + column) * channels + channel};
         };
         int64_t channel = 0;
+        if constexpr (constexpr int most = Pass::most_vectors; most > 1) {
+          for (; channel + most * lanes <= channels; channel += most * lanes) {
+            pass.template lanes<most>(d, at(channel));
+          }
+        }
         if constexpr (std::is_floating_point_v<T>) {
           for (; channel < by_vectors; channel += lanes) pass.lanes(d, at(channel));
         }
@@ -268,6 +285,12 @@ void max_backward(const Operands& operands) {
       const T* grad_y = operands.in(0).as<T>() + image * y_size;
       const int32_t* positions = operands.in(1).as<int32_t>() + image * y_size;
       std::fill_n(grad_x, x_size, T{0});
+      if (channels == 1) {
+        for (int64_t i = 0; i < y_size; ++i) {
+          if (positions[i] >= 0) grad_x[positions[i]] += grad_y[i];
+        }
+        continue;
+      }
       for (int64_t pixel = 0; pixel < y_size; pixel += channels) {
         for (int64_t c = 0; c < channels; ++c) {
           const int64_t position = positions[pixel + c];
@@ -289,10 +312,21 @@ View some_images(const View& all, int64_t count, const T* data) {
   return some;
 }
 
-/// Calls `pool(operands)` on a few images at a time, widened to float32.
-template <class Pool>
-void pool_halves(const Operands& operands, const Pool& pool) {
+bool is_global_average(const kernel::Pooling& kernel, const Shape& x, const Shape& y) {
+  if (y[1] != 1 || y[2] != 1) return false;
+  const auto covers = [](const kernel::Slide& slide, int64_t size) {
+    return slide.size == size && slide.padding == 0;
+  };
+  return kernel.kind == kernel::Pooling::Kind::adaptive_average ||
+         (kernel.kind == kernel::Pooling::Kind::average && kernel.divisor == 0 &&
+          covers(kernel.height, x[1]) && covers(kernel.width, x[2]));
+}
+
+}  // namespace
+
+void pool_widened(const Operands& operands, const std::function<void(const Operands&)>& pool) {
   const View& source = operands.in();
+  if (!is_half(source.dtype)) return pool(operands);
   const View& target = operands.out();
   const int64_t source_size = source.numel / source.shape[0];
   const int64_t target_size = target.numel / target.shape[0];
@@ -318,25 +352,25 @@ void pool_halves(const Operands& operands, const Pool& pool) {
   });
 }
 
-}  // namespace
-
 void run(const kernel::Pooling& kernel, const Operands& operands) {
   const DType dtype = operands.in().dtype;
   if (kernel.pass == kernel::Pass::backward && kernel.kind == kernel::Pooling::Kind::max) {
-    if (is_half(dtype)) return pool_halves(operands, max_backward<float>);
-    return dispatch<FloatAndDouble>(operands.op, dtype,
-                                    [&]<class T>() { max_backward<T>(operands); });
+    return dispatch_widened(operands.op, dtype,
+                            [&]<class T>() { pool_widened(operands, max_backward<T>); });
   }
   const Shape& x = (kernel.pass == kernel::Pass::backward ? operands.out() : operands.in()).shape;
   const Shape& y = (kernel.pass == kernel::Pass::backward ? operands.in() : operands.out()).shape;
+  if (is_global_average(kernel, x, y)) return pool_globally(kernel.pass, operands);
   const PoolingAxis rows(kernel, kernel.height, x[1], y[1]);
   const PoolingAxis columns(kernel, kernel.width, x[2], y[2]);
-  const auto pool = [&](const Operands& floats) {
-    HWY_DYNAMIC_DISPATCH(pool_floats)(kernel, floats, rows, columns);
-  };
-  if (is_half(dtype)) return pool_halves(operands, pool);
+  // The lanes of a plane hold their columns as int32.
+  if (x[3] == 1 && std::max(x[2], y[2]) <= std::numeric_limits<int32_t>::max()) {
+    return pool_planes(kernel, operands, rows, columns);
+  }
   if (dtype == int64) return HWY_STATIC_DISPATCH(pool_integers)(kernel, operands, rows, columns);
-  pool(operands);
+  pool_widened(operands, [&](const Operands& floats) {
+    HWY_DYNAMIC_DISPATCH(pool_floats)(kernel, floats, rows, columns);
+  });
 }
 
 }  // namespace spool::detail::cpu

@@ -42,6 +42,8 @@ struct DrawnPooling {
     for (int64_t axis = is_1d ? 1 : 0; axis < 2; ++axis) {
       const int64_t length = x[2 + axis];
       size[axis] = std::min(usual > 0 ? usual : sampler.size(1, 7), length);
+      if (usual == 0 && sampler.chance(0.15))
+        size[axis] = sampler.size(1, std::min<int64_t>(length, 50));
       stride[axis] = usual > 0 ? 2 : sampler.one_of<int64_t>({1, 2, 3, size[axis]});
       if (usual != 2) padding[axis] = sampler.integer(0, size[axis] / 2);
       if (dilates && 2 * size[axis] <= length && sampler.chance(0.2)) dilation[axis] = 2;
@@ -195,6 +197,23 @@ OP_ROWS("adaptive_avg_pool2d") {
              .samples = {{{1, 2, 4, 5}}, {{2, 1, 1, 2}}, {{2, 19, 3, 4}}},
              .large = large_images,
              .dtypes = floating_dtypes});
+}
+
+OP_ROWS("global average pooling") {
+  const auto means = [](const Arrays& x) {
+    return means_of_parts(means_of_parts(x[0], 2, 1), 3, 1);
+  };
+  for (const bool last : {false, true}) {
+    const auto laid_out = [=](const Tensor& x) {
+      return last ? x.movedim(1, -1).contiguous().movedim(-1, 1) : x;
+    };
+    check_row({.op = [=](const Tensors& x) { return adaptive_avg_pool2d(laid_out(x[0]), 1); },
+               .reference = means,
+               .samples = {{{2, 3, 4, 5}}, {{1, 67, 1, 2}}},
+               .large = {{{3, 275, 9, 15}}, {{1, 2, 70, 71}}},
+               .dtypes = floating_dtypes,
+               .special_values = true});
+  }
 }
 
 OP_ROWS("pooling with random options") {

@@ -1,8 +1,11 @@
 #pragma once
 
+// What the files of the Pooling kernel share.
+
 #include <spool/backends/math/pooling_windows.h>
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 namespace spool::detail::cpu {
@@ -20,5 +23,15 @@ struct PoolingAxis {
   /// In a backward pass, for each position of x the windows that have a tap there.
   std::vector<Span> windows;
 };
+
+/// Calls `pool(operands)`, or for halves calls it on a few images at a time, widened to float32.
+void pool_widened(const Operands& operands, const std::function<void(const Operands&)>& pool);
+
+/// For images of one channel, and any pass but that of a max's gradient.
+void pool_planes(const kernel::Pooling& kernel, const Operands& operands, const PoolingAxis& rows,
+                 const PoolingAxis& columns);
+
+/// For an average whose one window is the whole image.
+void pool_globally(kernel::Pass pass, const Operands& operands);
 
 }  // namespace spool::detail::cpu
