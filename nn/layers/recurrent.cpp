@@ -1,10 +1,9 @@
 #include <spool/nn/layers/new_parameter.h>
 #include <spool/nn/layers/recurrent.h>
-#include <spool/ops/elementwise/elementwise.h>
-#include <spool/ops/half_precision.h>
-#include <spool/ops/linalg/products.h>
+#include <spool/ops/nn/recurrence.h>
 #include <spool/ops/random/random.h>
 #include <spool/ops/shape/shaping.h>
+#include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/moved_from.h>
 
@@ -75,19 +74,13 @@ nn::LSTMResult Recurrent::run(Cell cell, bool with_c, const Tensor& x,
     std::vector<Tensor> passes;
     for (int64_t direction = 0; direction < directions(); ++direction) {
       const int64_t i = layer * directions() + direction;
-      // The inputs do not depend on the state, so one large product projects them all.
-      const std::vector<Tensor> inputs =
-          linear(steps, weights[i].weight_ih, weights[i].bias_ih).unbind();
-      std::vector<Tensor> outputs(length);
-      nn::LSTMState current = {h[i], c[i]};
-      for (int64_t step = 0; step < length; ++step) {
-        const int64_t t = direction == 0 ? step : length - 1 - step;
-        current = cell(weights[i], inputs[t], current);
-        outputs[t] = to(current.h, steps.dtype());
-      }
-      h[i] = outputs[direction == 0 ? length - 1 : 0];
-      if (with_c) c[i] = to(current.c, steps.dtype());
-      passes.push_back(stack(outputs));
+      const auto ordered = [&](const Tensor& all) {
+        return direction == 0 ? all : reversed(all, 0);
+      };
+      const nn::LSTMState after = cell(weights[i], ordered(steps), {h[i], c[i]});
+      h[i] = after.h[length - 1];
+      c[i] = after.c;
+      passes.push_back(ordered(after.h));
     }
     steps = passes.size() == 1 ? passes[0] : cat(passes, 2);
   }
@@ -106,29 +99,14 @@ nn::LSTMResult Recurrent::run(Cell cell, bool with_c, const Tensor& x,
 namespace spool::nn {
 namespace {
 
-template <Tensor (*activation)(Tensor)>
-LSTMState elman_cell(const RNNWeights& w, const Tensor& input, const LSTMState& state) {
-  return {activation(linear(state.h, w.weight_hh, w.bias_hh) + input)};
-}
+using Kind = detail::kernel::Recurrence::Cell;
 
-// A GRU's h and an LSTM's c are running sums, so for halves they and the gates are float32.
-using detail::in_float32;
-
-LSTMState gru_cell(const RNNWeights& w, const Tensor& input, const LSTMState& state) {
-  const std::vector<Tensor> x = in_float32(input).chunk(3, 1);
-  const Tensor hidden = detail::holds_halves(input) ? to(state.h, input.dtype()) : state.h;
-  const std::vector<Tensor> h = linear(hidden, w.weight_hh, w.bias_hh).chunk(3, 1);
-  const Tensor reset = sigmoid(x[0] + h[0]);
-  const Tensor update = sigmoid(x[1] + h[1]);
-  const Tensor candidate = tanh(x[2] + reset * h[2]);
-  return {candidate + update * (state.h - candidate)};
-}
-
-LSTMState lstm_cell(const RNNWeights& w, const Tensor& input, const LSTMState& state) {
-  const std::vector<Tensor> gates =
-      (linear(state.h, w.weight_hh, w.bias_hh) + in_float32(input)).chunk(4, 1);
-  const Tensor c = sigmoid(gates[1]) * state.c + sigmoid(gates[0]) * tanh(gates[2]);
-  return {to(sigmoid(gates[3]) * tanh(c), input.dtype()), c};
+template <Kind kind>
+LSTMState all_steps(const RNNWeights& w, const Tensor& x, const LSTMState& state) {
+  const char* name = kind == Kind::lstm ? "LSTM" : kind == Kind::gru ? "GRU" : "RNN";
+  const auto [y, c] = detail::recurrence(
+      name, kind, {x, w.weight_ih, w.weight_hh, w.bias_ih, w.bias_hh, state.h, state.c});
+  return {y, c};
 }
 
 }  // namespace
@@ -138,8 +116,8 @@ RNN::RNN(int64_t input_size, int64_t hidden_size, const RNNOptions& options)
 
 RNNResult RNN::operator()(const Tensor& x, const Tensor& state) const {
   const detail::CalledOp called("RNN");
-  const Cell cell =
-      options_.nonlinearity == RNNNonlinearity::tanh ? elman_cell<tanh> : elman_cell<relu>;
+  const Cell cell = options_.nonlinearity == RNNNonlinearity::tanh ? all_steps<Kind::tanh>
+                                                                   : all_steps<Kind::relu>;
   const LSTMResult result = run(cell, false, x, {state});
   return {result.output, result.state.h};
 }
@@ -149,7 +127,7 @@ GRU::GRU(int64_t input_size, int64_t hidden_size, const RNNOptions& options)
 
 RNNResult GRU::operator()(const Tensor& x, const Tensor& state) const {
   const detail::CalledOp called("GRU");
-  const LSTMResult result = run(gru_cell, false, x, {state});
+  const LSTMResult result = run(all_steps<Kind::gru>, false, x, {state});
   return {result.output, result.state.h};
 }
 
@@ -158,7 +136,7 @@ LSTM::LSTM(int64_t input_size, int64_t hidden_size, const RNNOptions& options)
 
 LSTMResult LSTM::operator()(const Tensor& x, const LSTMState& state) const {
   const detail::CalledOp called("LSTM");
-  return run(lstm_cell, true, x, state);
+  return run(all_steps<Kind::lstm>, true, x, state);
 }
 
 }  // namespace spool::nn
