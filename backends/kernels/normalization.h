@@ -40,11 +40,16 @@ struct BatchNorm {
   double eps = 0;
 };
 
+/// BatchNorm along the middle axis, where `x`, `y` and their gradients are [N, C, pixels]. Where a
+/// backend lacks it, the op moves the channels last.
+struct PlanarBatchNorm : BatchNorm {};
+
 }  // namespace kernel
 
 namespace cpu {
 void run(const kernel::LayerNorm& kernel, const Operands& operands);
 void run(const kernel::BatchNorm& kernel, const Operands& operands);
+void run(const kernel::PlanarBatchNorm& kernel, const Operands& operands);
 }  // namespace cpu
 
 template <>
@@ -56,6 +61,14 @@ inline constexpr Descriptor<kernel::BatchNorm> descriptor<kernel::BatchNorm> = {
     .name = "BatchNorm", .on_cpu = cpu::run, .updates = [](const kernel::BatchNorm& kernel) {
       constexpr UpdatedOutputs running_statistics = {3};
       return kernel.pass == kernel::Pass::forward ? running_statistics : no_outputs;
+    }};
+
+template <>
+inline constexpr Descriptor<kernel::PlanarBatchNorm> descriptor<kernel::PlanarBatchNorm> = {
+    .name = "PlanarBatchNorm",
+    .on_cpu = cpu::run,
+    .updates = [](const kernel::PlanarBatchNorm& kernel) {
+      return descriptor<kernel::BatchNorm>.updates(kernel);
     }};
 
 }  // namespace spool::detail

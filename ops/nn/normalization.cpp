@@ -7,6 +7,8 @@
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
 
+#include <type_traits>
+
 namespace spool {
 namespace {
 
@@ -39,6 +41,14 @@ Tensor as_matrix(const Tensor& x, int64_t columns) {
   return alias(x, {{x.numel() / columns, columns}, {columns, 1}});
 }
 
+/// A dense `x` as a kernel takes it, whose parameters have `count` elements.
+template <class Kernel>
+Tensor as_operand(const Tensor& x, int64_t count) {
+  if (!std::is_same_v<Kernel, kernel::PlanarBatchNorm> || !x.defined()) return as_matrix(x, count);
+  const int64_t pixels = x.numel() / x.size(0) / count;
+  return alias(x, {{x.size(0), count, pixels}, {count * pixels, pixels, 1}});
+}
+
 Tensor as_vector(const Tensor& x) { return x.defined() ? alias_as(x, x.numel()) : x; }
 
 Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
@@ -69,8 +79,10 @@ Gradients fused_gradients(const char* op, Kernel kernel, const Shape& parameter_
   if (wanted[2]) grads[2] = allocate(op, parameter_shape, mean.dtype(), x.device());
   const int64_t columns = checked_numel(op, parameter_shape);
   kernel.pass = kernel::Pass::backward;
-  launch(op, kernel, {as_matrix(grads[0], columns), as_vector(grads[1]), as_vector(grads[2])},
-         {as_matrix(grad, columns), as_matrix(x, columns), mean, rstd, as_vector(packed(weight))});
+  launch(op, kernel,
+         {as_operand<Kernel>(grads[0], columns), as_vector(grads[1]), as_vector(grads[2])},
+         {as_operand<Kernel>(grad, columns), as_operand<Kernel>(x, columns), mean, rstd,
+          as_vector(packed(weight))});
   return grads;
 }
 
@@ -98,12 +110,15 @@ Tensor packed_layer_norm(const Tensor& x, const Shape& shape, const Tensor& weig
                 });
 }
 
-Gradients batch_norm_gradients(const kernel::BatchNorm& kernel, const Tensor& any_grad,
-                               Wanted wanted, const Tensor& x, const Tensor& weight,
-                               const Tensor& mean, const Tensor& rstd) {
+template <class Kernel>
+Gradients batch_norm_gradients(const Kernel& kernel, const Tensor& any_grad, Wanted wanted,
+                               const Tensor& x, const Tensor& weight, const Tensor& mean,
+                               const Tensor& rstd) {
   if (!is_grad_enabled()) {
-    return fused_gradients("batch_norm", kernel, x.size(1), wanted, channels_last(any_grad), x,
-                           weight, mean, rstd);
+    const bool is_planar = std::is_same_v<Kernel, kernel::PlanarBatchNorm>;
+    return fused_gradients("batch_norm", kernel, x.size(1), wanted,
+                           is_planar ? any_grad.contiguous() : channels_last(any_grad), x, weight,
+                           mean, rstd);
   }
   const Tensor grad = in_float32(any_grad).movedim(1, -1);
   const Tensor rows = in_float32(x).movedim(1, -1);
@@ -115,6 +130,7 @@ Gradients batch_norm_gradients(const kernel::BatchNorm& kernel, const Tensor& an
   return grads;
 }
 
+template <class Kernel>
 Tensor packed_batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                          const Tensor& weight, const Tensor& bias,
                          const BatchNormOptions& options) {
@@ -123,14 +139,15 @@ Tensor packed_batch_norm(const Tensor& x, const Tensor& running_mean, const Tens
   const Tensor y = allocate_like(x, x.dtype());
   const Tensor mean = allocate(op, channels, compute_type(x.dtype()), x.device());
   const Tensor rstd = allocate_like(mean, mean.dtype());
-  const kernel::BatchNorm kernel = {kernel::Pass::forward, options.training, options.momentum,
-                                    options.eps};
+  const Kernel kernel = {
+      kernel::BatchNorm{kernel::Pass::forward, options.training, options.momentum, options.eps}};
   if (options.training) {
-    launch(op, kernel, {as_matrix(y, channels), mean, rstd, running_mean, running_var},
-           {as_matrix(x, channels), packed(weight), packed(bias)});
+    launch(op, kernel, {as_operand<Kernel>(y, channels), mean, rstd, running_mean, running_var},
+           {as_operand<Kernel>(x, channels), packed(weight), packed(bias)});
   } else {
-    launch(op, kernel, {as_matrix(y, channels), mean, rstd},
-           {as_matrix(x, channels), packed(weight), packed(bias), running_mean, running_var});
+    launch(
+        op, kernel, {as_operand<Kernel>(y, channels), mean, rstd},
+        {as_operand<Kernel>(x, channels), packed(weight), packed(bias), running_mean, running_var});
   }
   return record(op, y, {x, weight, bias}, saved(x, weight, mean, rstd),
                 [kernel](const Tensor& grad, Wanted wanted, const Tensor& x, const Tensor& weight,
@@ -195,7 +212,14 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
 
   const Tensor means = packed(running_mean);
   const Tensor variances = packed(running_var);
-  const Tensor y = packed_batch_norm(channels_last(x), means, variances, weight, bias, options);
+  // Smaller planes would leave most of a vector empty.
+  constexpr int64_t fewest_pixels = 16;
+  const bool is_planar = x.is_contiguous() && x.numel() >= fewest_pixels * x.size(0) * x.size(1) &&
+                         has_kernel<kernel::PlanarBatchNorm>(x.device(), x.dtype());
+  const Tensor y = is_planar ? packed_batch_norm<kernel::PlanarBatchNorm>(x, means, variances,
+                                                                          weight, bias, options)
+                             : packed_batch_norm<kernel::BatchNorm>(
+                                   channels_last(x), means, variances, weight, bias, options);
   if (options.training && means.defined()) {
     if (!same_storage(means, running_mean)) launch_copy("batch_norm", running_mean, means);
     if (!same_storage(variances, running_var)) launch_copy("batch_norm", running_var, variances);

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <optional>
 
@@ -18,11 +19,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include <spool/backends/cpu/simd/widened-inl.h>
+
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 template <class T>
 const T* input(const Operands& operands, size_t i) {
@@ -186,7 +187,8 @@ class Runs {
     return run;
   }
 
-  /// Calls `body(length, run of out, run of each input...)` for each run.
+  /// Calls `body(length, along, run of out, run of each input...)` for each run, where
+  /// `along(coefficients)[i]` is the coefficient of the run's element i.
   template <class Body, class... Views>
   void map(const Body& body, const View& out, const Views&... inputs) const {
     parallel_for(
@@ -240,7 +242,7 @@ class Runs {
                 const Inputs&... inputs) const {
     for (int64_t start = begin * length_; start < end * length_; start += length_) {
       const int64_t length = std::min(length_, count_ - start);
-      body(length, out.target(start), inputs.load(start, length)...);
+      body(length, std::identity(), out.target(start), inputs.load(start, length)...);
       out.store(start, length);
     }
   }
@@ -265,25 +267,155 @@ class Runs {
   int64_t length_;
 };
 
-/// y = (x - origin) * scale + shift.
+/// [N, C, pixels] seen as runs that each lie in one channel, with the members of `Runs`.
 template <class T>
-void transform(const Runs<T>& runs, const View& out, const View& in, const T* origin,
-               const T* scale, const T* shift) {
-  const auto body = [=](int64_t length, T* y, const T* x) HWY_ATTR {
+class Planes {
+ public:
+  explicit Planes(const View& x)
+      : channels_(x.shape[1]),
+        pixels_(x.shape[2]),
+        pieces_(ceil_div(pixels_, longest)),
+        length_(std::min(pixels_, longest)),
+        runs_(x.shape[0] * channels_ * pieces_) {}
+
+  template <class Coefficient>
+  Scratch<T> repeated(const Coefficient& coefficient) const {
+    Scratch<T> values(channels_);
+    for (int64_t c = 0; c < channels_; ++c) values[c] = static_cast<T>(coefficient(c));
+    return values;
+  }
+
+  template <class Body, class... Views>
+  void map(const Body& body, const View& out, const Views&... inputs) const {
+    parallel_for(runs_, grain_for(length_), [&](int64_t begin, int64_t end) HWY_ATTR {
+      map_runs(body, begin, end, Staged<T>(out, {length_}), Staged<T>(inputs, {length_})...);
+    });
+  }
+
+  Scratch<double> moments(const View& a, const T* a_origin, const View& x,
+                          const T* x_origin) const {
+    const Scratch<double> partials(2 * runs_);
+    parallel_for(runs_, grain_for(length_), [&](int64_t begin, int64_t end) HWY_ATTR {
+      const Staged<T> a_runs(a, {length_});
+      const Staged<T> x_runs(x, {length_});
+      for (Run run = run_at(begin); run.number < end; advance(run)) {
+        const T* a_run = a_runs.load(run.start, run.length);
+        const T* x_run = &x == &a ? a_run : x_runs.load(run.start, run.length);
+        sum_run(&partials[2 * run.number], a_run, a_origin[run.channel], x_run,
+                x_origin[run.channel], run.length);
+      }
+    });
+    Scratch<double> sums(2 * channels_);
+    std::fill_n(sums.data(), 2 * channels_, 0.0);
+    for (Run run = run_at(0); run.number < runs_; advance(run)) {
+      sums[run.channel] += partials[2 * run.number];
+      sums[channels_ + run.channel] += partials[2 * run.number + 1];
+    }
+    return sums;
+  }
+
+ private:
+  /// A staged run stays in the L1 cache.
+  static constexpr int64_t longest = 2048;
+
+  struct Run {
+    int64_t number;
+    int64_t channel;
+    int64_t pixel;
+    int64_t start;
+    int64_t length;
+  };
+  struct Constant {
+    T value;
+    T operator[](int64_t) const { return value; }
+  };
+
+  Run run_at(int64_t number) const {
+    const int64_t plane = number / pieces_;
+    const int64_t pixel = number % pieces_ * length_;
+    return {number, plane % channels_, pixel, plane * pixels_ + pixel,
+            std::min(length_, pixels_ - pixel)};
+  }
+
+  /// `run_at` for the next run, without its divisions.
+  HWY_INLINE void advance(Run& run) const {
+    ++run.number;
+    run.start += run.length;
+    run.pixel += run.length;
+    if (run.pixel == pixels_) {
+      run.pixel = 0;
+      if (++run.channel == channels_) run.channel = 0;
+    }
+    run.length = std::min(length_, pixels_ - run.pixel);
+  }
+
+  template <class Body, class... Inputs>
+  void map_runs(Body body, int64_t begin, int64_t end, const Staged<T>& out,
+                const Inputs&... inputs) const {
+    for (Run run = run_at(begin); run.number < end; advance(run)) {
+      const auto along = [&](const T* values) HWY_ATTR { return Constant{values[run.channel]}; };
+      body(run.length, along, out.target(run.start), inputs.load(run.start, run.length)...);
+      out.store(run.start, run.length);
+    }
+  }
+
+  static void sum_run(double* sums, const T* a, double a_origin, const T* x, double x_origin,
+                      int64_t count) {
+    const auto add = [=](int64_t i, Wide& first, Wide& second) HWY_ATTR {
+      const Wide term = hn::Sub(load_wide(a + i), hn::Set(wide, a_origin));
+      first = hn::Add(first, term);
+      second = hn::MulAdd(term, hn::Sub(load_wide(x + i), hn::Set(wide, x_origin)), second);
+    };
+    Wide even_first = hn::Zero(wide), even_second = even_first;
+    Wide odd_first = even_first, odd_second = even_first;
+    int64_t i = 0;
+    for (; i + 2 * wide_lanes() <= count; i += 2 * wide_lanes()) {
+      add(i, even_first, even_second);
+      add(i + wide_lanes(), odd_first, odd_second);
+    }
+    double first = hn::GetLane(hn::SumOfLanes(wide, hn::Add(even_first, odd_first)));
+    double second = hn::GetLane(hn::SumOfLanes(wide, hn::Add(even_second, odd_second)));
+    for (; i < count; ++i) {
+      first += a[i] - a_origin;
+      second += (a[i] - a_origin) * (x[i] - x_origin);
+    }
+    sums[0] = first;
+    sums[1] = second;
+  }
+
+  int64_t channels_;
+  int64_t pixels_;
+  int64_t pieces_;
+  int64_t length_;
+  int64_t runs_;
+};
+
+/// y = (x - origin) * scale + shift.
+template <class T, class Layout>
+void transform(const Layout& runs, const View& out, const View& in, const T* origins,
+               const T* scales, const T* shifts) {
+  const auto body = [=](int64_t length, auto along, T* y, const T* x) HWY_ATTR {
+    const auto origin = along(origins), scale = along(scales), shift = along(shifts);
 #pragma omp simd
     for (int64_t i = 0; i < length; ++i) y[i] = (x[i] - origin[i]) * scale[i] + shift[i];
   };
   runs.map(body, out, in);
 }
 
-template <class T>
+/// How many elements of `x` each channel has.
+double rows_of(const View& x) {
+  const int64_t rows = x.numel / x.shape[1];
+  return static_cast<double>(rows);
+}
+
+template <class T, class Layout>
 void batch_statistics(const kernel::BatchNorm& kernel, const Operands& operands,
-                      const Runs<T>& runs) {
+                      const Layout& runs) {
   const View& x = operands.in(0);
-  const auto rows = static_cast<double>(operands.in(0).shape[0]);
-  const int64_t columns = operands.in(0).shape[1];
-  const Staged<T> first_row(x, {columns});
-  const T* first = first_row.load(0, columns);
+  const double rows = rows_of(x);
+  const int64_t columns = x.shape[1];
+  const Scratch<T> first(columns);
+  convert(dtype_of<T>, first.data(), 1, x.dtype, x.data, x.strides[1], columns);
   const Scratch<T> origin =
       runs.repeated([&](int64_t c) { return std::isfinite(first[c]) ? first[c] : 0; });
   const Scratch<double> sums = runs.moments(x, origin.data(), x, origin.data());
@@ -302,13 +434,13 @@ void batch_statistics(const kernel::BatchNorm& kernel, const Operands& operands,
   }
 }
 
-template <class T>
-void batch_norm_forward(const kernel::BatchNorm& kernel, const Operands& operands) {
-  const Runs<T> runs(operands.in(0));
+template <class T, class Layout>
+void batch_norm_forward(const kernel::BatchNorm& kernel, const Operands& operands,
+                        const Layout& runs) {
   T* mean = operands.out(1).as<T>();
   T* rstd = operands.out(2).as<T>();
   if (kernel.training) {
-    batch_statistics(kernel, operands, runs);
+    batch_statistics<T>(kernel, operands, runs);
   } else {
     for (int64_t c = 0; c < operands.in(0).shape[1]; ++c) {
       mean[c] = operands.in(3).as<T>()[c];
@@ -324,10 +456,10 @@ void batch_norm_forward(const kernel::BatchNorm& kernel, const Operands& operand
       runs.repeated([&](int64_t c) { return bias ? bias[c] : 0; }).data());
 }
 
-template <class T>
-void batch_norm_backward(const kernel::BatchNorm& kernel, const Operands& operands) {
-  const Runs<T> runs(operands.in(0));
-  const auto rows = static_cast<double>(operands.in(0).shape[0]);
+template <class T, class Layout>
+void batch_norm_backward(const kernel::BatchNorm& kernel, const Operands& operands,
+                         const Layout& runs) {
+  const double rows = rows_of(operands.in(0));
   const int64_t columns = operands.in(0).shape[1];
   const T* rstd = operands.in(3).as<T>();
   const T* weight = input<T>(operands, 4);
@@ -351,15 +483,27 @@ void batch_norm_backward(const kernel::BatchNorm& kernel, const Operands& operan
   const Scratch<T> levels = runs.repeated([&](int64_t c) { return sums[c] / rows; });
   const Scratch<T> slopes =
       runs.repeated([&](int64_t c) { return sums[columns + c] * rstd[c] * rstd[c] / rows; });
-  const auto body = [mean = means.data(), scale = scales.data(), level = levels.data(),
-                     slope = slopes.data()](int64_t length, T* grad_x, const T* grad,
-                                            const T* x) HWY_ATTR {
+  const auto body = [&](int64_t length, auto along, T* grad_x, const T* grad, const T* x) HWY_ATTR {
+    const auto mean = along(means.data()), scale = along(scales.data());
+    const auto level = along(levels.data()), slope = along(slopes.data());
 #pragma omp simd
     for (int64_t i = 0; i < length; ++i) {
       grad_x[i] = (grad[i] - level[i] - (x[i] - mean[i]) * slope[i]) * scale[i];
     }
   };
   runs.map(body, operands.out(0), operands.in(0), operands.in(1));
+}
+
+template <template <class> class Layout>
+void batch_norm_in(const kernel::BatchNorm& kernel, const Operands& operands) {
+  dispatch_widened(operands.op, operands.in(0).dtype, [&]<class T>() HWY_ATTR {
+    const Layout<T> runs(operands.in(0));
+    if (kernel.pass == kernel::Pass::forward) {
+      batch_norm_forward<T>(kernel, operands, runs);
+    } else {
+      batch_norm_backward<T>(kernel, operands, runs);
+    }
+  });
 }
 
 }  // namespace
@@ -375,13 +519,11 @@ void layer_norm(const kernel::LayerNorm& kernel, const Operands& operands) {
 }
 
 void batch_norm(const kernel::BatchNorm& kernel, const Operands& operands) {
-  dispatch_widened(operands.op, operands.in(0).dtype, [&]<class T>() HWY_ATTR {
-    if (kernel.pass == kernel::Pass::forward) {
-      batch_norm_forward<T>(kernel, operands);
-    } else {
-      batch_norm_backward<T>(kernel, operands);
-    }
-  });
+  batch_norm_in<Runs>(kernel, operands);
+}
+
+void planar_batch_norm(const kernel::BatchNorm& kernel, const Operands& operands) {
+  batch_norm_in<Planes>(kernel, operands);
 }
 
 }  // namespace spool::detail::cpu::HWY_NAMESPACE
@@ -392,6 +534,7 @@ namespace spool::detail::cpu {
 
 HWY_EXPORT(layer_norm);
 HWY_EXPORT(batch_norm);
+HWY_EXPORT(planar_batch_norm);
 
 void run(const kernel::LayerNorm& kernel, const Operands& operands) {
   HWY_DYNAMIC_DISPATCH(layer_norm)(kernel, operands);
@@ -399,6 +542,10 @@ void run(const kernel::LayerNorm& kernel, const Operands& operands) {
 
 void run(const kernel::BatchNorm& kernel, const Operands& operands) {
   HWY_DYNAMIC_DISPATCH(batch_norm)(kernel, operands);
+}
+
+void run(const kernel::PlanarBatchNorm& kernel, const Operands& operands) {
+  HWY_DYNAMIC_DISPATCH(planar_batch_norm)(kernel, operands);
 }
 
 }  // namespace spool::detail::cpu
