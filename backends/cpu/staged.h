@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 namespace spool::detail::cpu {
 
@@ -34,12 +35,14 @@ template <class T>
 class Staged {
  public:
   /// For tiles no larger than `tile`, whose rows are padded with zeros to a `multiple` of elements.
-  Staged(const View& view, TileShape tile, int64_t multiple = 1)
+  /// With `packs`, rows that lie apart are staged even if their dtype is T.
+  Staged(const View& view, TileShape tile, int64_t multiple = 1, bool packs = false)
       : data_(view.data),
         size_(element_size(view.dtype)),
         view_stride_(tile.stride),
         width_(round_up(tile.columns, multiple)) {
-    if (view.dtype == dtype_of<T> && width_ == tile.columns) return;
+    if (view.dtype == dtype_of<T> && width_ == tile.columns && (!packs || tile.stride == width_))
+      return;
     tile_ = memory_.emplace(tile.rows * width_).data();
     widen_ = converter(dtype_of<T>, view.dtype);
     narrow_ = converter(view.dtype, dtype_of<T>);
@@ -53,6 +56,7 @@ class Staged {
 
   /// Valid until the next `load`.
   [[gnu::always_inline]] const T* load(int64_t offset, int64_t columns, int64_t rows = 1) const {
+    join_rows(columns, rows);
     for (int64_t row = 0; tile_ != nullptr && row < rows; ++row) {
       widen_(tile_ + row * width_, address(offset, row), columns);
     }
@@ -65,12 +69,18 @@ class Staged {
   }
 
   [[gnu::always_inline]] void store(int64_t offset, int64_t columns, int64_t rows = 1) const {
+    join_rows(columns, rows);
     for (int64_t row = 0; tile_ != nullptr && row < rows; ++row) {
       narrow_(address(offset, row), tile_ + row * width_, columns);
     }
   }
 
  private:
+  /// Rows with no gap between them are converted as one.
+  [[gnu::always_inline]] void join_rows(int64_t& columns, int64_t& rows) const {
+    if (columns == width_ && columns == view_stride_) columns *= std::exchange(rows, 1);
+  }
+
   std::byte* address(int64_t offset, int64_t row) const {
     return data_ + (offset + row * view_stride_) * size_;
   }

@@ -22,6 +22,10 @@ namespace kernel {
 /// zeros. `statistics` is float32, `mask` is float32 or a half, and so, all alike, are the rest.
 /// `out` saves the backward pass some work, but as a half it is too coarse for that.
 struct Attention {
+  /// Up to this many queries, the forward pass is still fast, but the backward pass leaves most of
+  /// each vector idle.
+  static constexpr int64_t few_queries = 3;
+
   Pass pass = Pass::forward;
   /// Query `i` sees only the keys up to and including `i`.
   bool causal = false;

@@ -24,9 +24,6 @@ using namespace detail;
 constexpr const char* op = "scaled_dot_product_attention";
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
-/// The fused kernel's vectors run across queries, so fewer than this would leave them idle.
-constexpr int64_t fewest_fused_queries = 4;
-
 Tensor with_packed_rows(const Tensor& x) {
   return x.size(-1) == 1 || x.stride(-1) == 1 ? x : x.contiguous();
 }
@@ -231,10 +228,11 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const double scale =
       options.scale.value_or(features > 0 ? 1 / std::sqrt(static_cast<double>(features)) : 1);
   const Tensor mask = additive_mask(options.attn_mask, key.size(-2), query.dtype());
-  const bool fusable = has_kernel<kernel::Attention>(query.device(), query.dtype()) &&
-                       options.dropout_p == 0 && !is_recording({mask}) &&
-                       query.size(-2) >= fewest_fused_queries && query.numel() > 0 &&
-                       key.numel() > 0 && value.numel() > 0;
+  const bool fusable =
+      has_kernel<kernel::Attention>(query.device(), query.dtype()) && options.dropout_p == 0 &&
+      !is_recording({mask}) &&
+      (query.size(-2) > kernel::Attention::few_queries || !is_recording({query, key, value})) &&
+      query.numel() > 0 && key.numel() > 0 && value.numel() > 0;
   if (!fusable) return composed(query, key, value, mask, options, scale);
 
   // Without gradients, two batch axes are shared by their strides alone.

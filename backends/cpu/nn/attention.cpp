@@ -1,6 +1,8 @@
 // Attention on a block of queries at a time. The scores are held transposed, a row for each key, so
 // that vectors run across the queries: the softmax then needs no sum within a vector, and the keys
-// and values are read in place, unless they are halves or fill no whole number of vectors.
+// and values are read in place, unless they are halves, fill no whole number of vectors, or lie
+// apart and are read many times. A few queries have a loop of their own, with vectors across the
+// keys.
 
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
@@ -31,8 +33,9 @@ using Product = TileProduct<float, Every>;
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr int64_t block_size = std::max<int64_t>(32, hn::MaxLanes(Tag<float>()));
-/// The backward pass takes this many keys at a time, so that its two tiles stay in the L1 cache.
-constexpr int64_t key_chunk = 64;
+/// A pass takes this many keys at a time, so that its tiles of scores stay in the L1 cache.
+constexpr int64_t forward_chunk = 128;
+constexpr int64_t backward_chunk = 64;
 
 /// Where a row of one of the B * H heads starts in a [B, H, rows, columns] view.
 int64_t offset_of(const View& view, int64_t head, int64_t row) {
@@ -44,8 +47,8 @@ int64_t offset_of(const View& view, int64_t head, int64_t row) {
 /// that pad them change no score, and give results that are not stored.
 class HeadRows {
  public:
-  HeadRows(const View& view, int64_t most)
-      : view_(view), staged_(view, {view.shape[3], most, view.strides[2]}, lanes<float>) {}
+  HeadRows(const View& view, int64_t most, bool packs = false)
+      : view_(view), staged_(view, {view.shape[3], most, view.strides[2]}, lanes<float>, packs) {}
 
   int64_t width() const { return staged_.width(); }
 
@@ -80,15 +83,19 @@ void pack_transposed(float* packed, Rows<const float> rows, int64_t count, int64
   }
 }
 
+/// Whether the keys are read often enough to pay for a copy. The rows of interleaved heads lie
+/// apart, so they evict each other from the caches.
+bool packs_keys(const Operands& operands) { return operands.in(0).shape[2] > 2 * block_size; }
+
 /// One block of one head's queries at a time, with that head's keys and values.
 class QueryBlock {
  public:
   QueryBlock(const kernel::Attention& kernel, const Operands& operands)
       : kernel_(kernel),
         operands_(operands),
-        query_rows_(operands.in(0), block_size),
-        key_rows_(operands.in(1), operands.in(1).shape[2]),
-        value_rows_(operands.in(2), operands.in(2).shape[2]),
+        query_rows_(operands.in(0), block_size, kernel.pass == kernel::Pass::backward),
+        key_rows_(operands.in(1), operands.in(1).shape[2], packs_keys(operands)),
+        value_rows_(operands.in(2), operands.in(2).shape[2], packs_keys(operands)),
         packed_(features() * block_size) {
     if (operands.has_in(3)) mask_row_.emplace(operands.in(3), TileShape{operands.in(3).shape[3]});
   }
@@ -156,26 +163,214 @@ class QueryBlock {
   int64_t head_ = -1;
 };
 
-/// Replaces each column of scores by exp(score - peak), and gives its peak and its sum.
-void exponentiate(float* scores, int64_t keys, float* peaks, float* sums) {
+/// What the scores are measured from. A fully masked row has no peak, and gets weights of 0.
+HWY_INLINE Vec<float> origin_at(Vec<float> peak) {
+  return hn::IfThenZeroElse(hn::Eq(peak, hn::Set(Tag<float>(), -infinity)), peak);
+}
+
+/// The softmax of a block's scores, which arrive a chunk of keys at a time.
+struct RunningSoftmax {
+  RunningSoftmax() { std::fill_n(peaks, block_size, -infinity); }
+
+  /// Replaces each column of scores by exp(score - peak), with the peak so far.
+  void exponentiate(float* scores, int64_t keys) {
+    const Tag<float> d;
+    constexpr int count = block_size / lanes<float>;
+    Vec<float> origins[count];
+    SPOOL_UNROLL for (int i = 0; i < count; ++i) origins[i] = hn::Load(d, peaks + i * lanes<float>);
+    for (const float* row = scores; row < scores + keys * block_size; row += block_size) {
+      SPOOL_UNROLL for (int i = 0; i < count; ++i) {
+        origins[i] = hn::Max(origins[i], hn::Load(d, row + i * lanes<float>));
+      }
+    }
+    for (int i = 0; i < count; ++i) {
+      const int at = i * lanes<float>;
+      const Vec<float> origin = origin_at(origins[i]);
+      const Vec<float> decay = vector_exp(hn::Sub(hn::Load(d, peaks + at), origin));
+      Vec<float> sum = hn::Zero(d);
+      for (float* score = scores + at; score < scores + keys * block_size; score += block_size) {
+        const Vec<float> weight = vector_exp(hn::Sub(hn::Load(d, score), origin));
+        hn::Store(weight, d, score);
+        sum = hn::Add(sum, weight);
+      }
+      hn::Store(origins[i], d, peaks + at);
+      hn::Store(decay, d, decays + at);
+      hn::Store(hn::MulAdd(hn::Load(d, sums + at), decay, sum), d, sums + at);
+    }
+  }
+
+  HWY_ALIGN float peaks[block_size];
+  HWY_ALIGN float sums[block_size] = {};
+  /// By how much the last chunk shrank the weights before it.
+  HWY_ALIGN float decays[block_size] = {};
+};
+
+HWY_INLINE void scale_row(float* to, const float* from, int64_t width, float factor) {
   const Tag<float> d;
-  for (int64_t i = 0; i < block_size; i += lanes<float>) {
-    auto peak = hn::Set(d, -infinity);
-    for (int64_t key = 0; key < keys; ++key) {
-      peak = hn::Max(peak, hn::LoadU(d, scores + key * block_size + i));
-    }
-    peak = hn::IfThenZeroElse(hn::Eq(peak, hn::Set(d, -infinity)), peak);
-    auto sum = hn::Zero(d);
-    for (int64_t key = 0; key < keys; ++key) {
-      float* at = scores + key * block_size + i;
-      const auto weight = vector_exp(hn::Sub(hn::LoadU(d, at), peak));
-      hn::StoreU(weight, d, at);
-      sum = hn::Add(sum, weight);
-    }
-    hn::StoreU(peak, d, peaks + i);
-    hn::StoreU(sum, d, sums + i);
+  for (int64_t j = 0; j < width; j += lanes<float>) {
+    hn::StoreU(hn::Mul(hn::LoadU(d, from + j), hn::Set(d, factor)), d, to + j);
   }
 }
+
+/// Divides a query's weighted values by the sum of its weights, and saves its statistics.
+HWY_INLINE void finish_query(float* out, float* statistics, const float* total, int64_t width,
+                             float peak, float sum) {
+  statistics[0] = peak == -infinity ? 0 : peak;
+  statistics[1] = sum == 0 ? 0 : 1 / sum;
+  scale_row(out, total, width, statistics[1]);
+}
+
+/// The forward pass for a few queries, whose time goes into reading the keys and values. It reads
+/// them once and in the order of memory, so it takes interleaved heads together.
+class FewQueries {
+ public:
+  FewQueries(const kernel::Attention& kernel, const Operands& operands, int64_t most_heads)
+      : kernel_(kernel),
+        operands_(operands),
+        count_(operands.in(0).shape[2]),
+        keys_(kernel.causal ? std::min(count_, operands.in(1).shape[2]) : operands.in(1).shape[2]),
+        padded_keys_(round_up(keys_, lanes<float>)),
+        query_rows_(operands.in(0), count_),
+        key_rows_(operands.in(1), lanes<float>),
+        value_rows_(operands.in(2), chunk),
+        out_rows_(operands.out(0), count_),
+        queries_(most_heads * count_ * key_rows_.width()),
+        scores_(most_heads * count_ * padded_keys_),
+        totals_(most_heads * count_ * value_rows_.width()) {}
+
+  void attend(int64_t first_head, int64_t heads) const {
+    const int64_t features = key_rows_.width();
+    const int64_t width = value_rows_.width();
+    for (int64_t head = 0; head < heads; ++head) {
+      const Rows<const float> queries = query_rows_.load(first_head + head, 0, count_);
+      for (int64_t i = 0; i < count_; ++i) {
+        scale_row(&queries_[(head * count_ + i) * features], queries[i], features,
+                  static_cast<float>(kernel_.scale));
+      }
+    }
+    for (int64_t key = 0; key < keys_; key += lanes<float>) {
+      const int64_t count = std::min<int64_t>(lanes<float>, keys_ - key);
+      for (int64_t head = 0; head < heads; ++head) {
+        const Rows<const float> keys = key_rows_.load(first_head + head, key, count);
+        for (int64_t row = head * count_; row < (head + 1) * count_; ++row) {
+          score(&scores_[row * padded_keys_ + key], &queries_[row * features], keys, count);
+        }
+      }
+    }
+    float* statistics = operands_.out(1).as<float>() + 2 * first_head * count_;
+    for (int64_t row = 0; row < heads * count_; ++row) {
+      exponentiate(&scores_[row * padded_keys_], statistics + 2 * row, first_head + row / count_,
+                   row % count_);
+    }
+    std::fill_n(totals_.data(), heads * count_ * width, 0.0F);
+    for (int64_t key = 0; key < keys_; key += chunk) {
+      const int64_t count = std::min(chunk, keys_ - key);
+      for (int64_t head = 0; head < heads; ++head) {
+        const Rows<const float> values = value_rows_.load(first_head + head, key, count);
+        for (int64_t row = head * count_; row < (head + 1) * count_; ++row) {
+          add_values(&totals_[row * width], &scores_[row * padded_keys_ + key], values, count);
+        }
+      }
+    }
+    for (int64_t head = 0; head < heads; ++head) {
+      const Rows<float> out = out_rows_.target(first_head + head, 0);
+      for (int64_t i = 0, row = head * count_; i < count_; ++i, ++row) {
+        finish_query(out[i], statistics + 2 * row, &totals_[row * width], width,
+                     statistics[2 * row], statistics[2 * row + 1]);
+      }
+      out_rows_.store(first_head + head, 0, count_);
+    }
+  }
+
+ private:
+  static constexpr int64_t chunk = 16;
+
+  /// A vector of scores, of which those past `count` repeat the last.
+  HWY_INLINE void score(float* scores, const float* query, Rows<const float> keys,
+                        int64_t count) const {
+    const Tag<float> d;
+    Square<float> sums;
+    SPOOL_UNROLL for (int i = 0; i < lanes<float>; ++i) {
+      const float* key = keys[std::min<int64_t>(i, count - 1)];
+      sums[i] = hn::Zero(d);
+      for (int64_t j = 0; j < key_rows_.width(); j += lanes<float>) {
+        sums[i] = hn::MulAdd(hn::Load(d, query + j), hn::LoadU(d, key + j), sums[i]);
+      }
+    }
+    transpose_square<float>(sums);
+    SPOOL_UNROLL for (int i = 1; i < lanes<float>; ++i) sums[0] = hn::Add(sums[0], sums[i]);
+    hn::Store(sums[0], d, scores);
+  }
+
+  /// Masks a query's scores and replaces them by exp(score - peak). Gives the peak and the sum.
+  void exponentiate(float* scores, float* peak_and_sum, int64_t head, int64_t query) const {
+    const Tag<float> d;
+    if (operands_.has_in(3)) {
+      const Staged<float> masks(operands_.in(3), {keys_});
+      const float* mask = masks.load(offset_of(operands_.in(3), head, query), keys_);
+#pragma omp simd
+      for (int64_t key = 0; key < keys_; ++key) scores[key] += mask[key];
+    }
+    std::fill(scores + (kernel_.causal ? std::min(query + 1, keys_) : keys_), scores + padded_keys_,
+              -infinity);
+    Vec<float> peak = hn::Set(d, -infinity);
+    for (int64_t key = 0; key < padded_keys_; key += lanes<float>) {
+      peak = hn::Max(peak, hn::Load(d, scores + key));
+    }
+    const Vec<float> origin = origin_at(hn::MaxOfLanes(d, peak));
+    Vec<float> sum = hn::Zero(d);
+    for (int64_t key = 0; key < padded_keys_; key += lanes<float>) {
+      const Vec<float> weights = vector_exp(hn::Sub(hn::Load(d, scores + key), origin));
+      hn::Store(weights, d, scores + key);
+      sum = hn::Add(sum, weights);
+    }
+    peak_and_sum[0] = hn::GetLane(origin);
+    peak_and_sum[1] = hn::GetLane(hn::SumOfLanes(d, sum));
+  }
+
+  HWY_INLINE void add_values(float* total, const float* weights, Rows<const float> values,
+                             int64_t count) const {
+    int64_t j = 0;
+    for (; j + 4 * lanes<float> <= value_rows_.width(); j += 4 * lanes<float>) {
+      add_vectors<4>(total + j, weights, {values.data + j, values.stride}, count);
+    }
+    for (; j < value_rows_.width(); j += lanes<float>) {
+      add_vectors<1>(total + j, weights, {values.data + j, values.stride}, count);
+    }
+  }
+
+  template <int vectors>
+  static HWY_INLINE void add_vectors(float* total, const float* weights, Rows<const float> values,
+                                     int64_t count) {
+    const Tag<float> d;
+    Vec<float> sums[vectors];
+    SPOOL_UNROLL for (auto& sum : sums) sum = hn::Zero(d);
+    for (int64_t key = 0; key < count; ++key) {
+      SPOOL_UNROLL for (int i = 0; i < vectors; ++i) {
+        sums[i] = hn::MulAdd(hn::Set(d, weights[key]), hn::LoadU(d, values[key] + i * lanes<float>),
+                             sums[i]);
+      }
+    }
+    SPOOL_UNROLL for (int i = 0; i < vectors; ++i) {
+      hn::Store(hn::Add(hn::Load(d, total + i * lanes<float>), sums[i]), d,
+                total + i * lanes<float>);
+    }
+  }
+
+  const kernel::Attention& kernel_;
+  const Operands& operands_;
+  /// Of the queries in a head.
+  int64_t count_;
+  int64_t keys_;
+  int64_t padded_keys_;
+  HeadRows query_rows_;
+  HeadRows key_rows_;
+  HeadRows value_rows_;
+  HeadRows out_rows_;
+  Scratch<float> queries_;
+  Scratch<float> scores_;
+  Scratch<float> totals_;
+};
 
 /// What the backward pass needs to know of each query in a block.
 struct QueryStatistics {
@@ -244,27 +439,35 @@ void attend(const kernel::Attention& kernel, const Operands& operands, int64_t b
   QueryBlock block(kernel, operands);
   const int64_t width = block.width();
   const HeadRows out_rows(operands.out(0), block_size);
-  const Scratch<float> scores(operands.in(1).shape[2] * block_size);
+  const Scratch<float> scores(forward_chunk * block_size);
+  const Scratch<float> memory(block_size * width);
+  const Rows<float> totals = {memory.data(), width};
   for (int64_t item = begin; item < end; ++item) {
     const int64_t head = item / blocks;
     block.move_to(head, item % blocks * block_size);
-    float peaks[block_size];
-    float sums[block_size];
-    block.score(scores.data(), 0, block.visible_keys);
-    exponentiate(scores.data(), block.visible_keys, peaks, sums);
-
+    RunningSoftmax softmax;
+    for (int64_t key = 0; key < block.visible_keys; key += forward_chunk) {
+      const int64_t count = std::min(forward_chunk, block.visible_keys - key);
+      block.score(scores.data(), key, count);
+      softmax.exponentiate(scores.data(), count);
+      for (int64_t i = 0; key > 0 && i < block.count; ++i) {
+        scale_row(totals[i], totals[i], width, softmax.decays[i]);
+      }
+      Product{block.count,
+              width,
+              count,
+              scores.data(),
+              {1},
+              {block_size},
+              {block.values[key], block.values.stride},
+              totals,
+              {key == 0 ? nullptr : totals.data, width}}
+          .run();
+    }
     const Rows<float> out = out_rows.target(head, block.first);
-    Product{block.count, width,        block.visible_keys, scores.data(),
-            {1},         {block_size}, block.values,       out}
-        .run();
     float* statistics = operands.out(1).as<float>() + 2 * (head * queries + block.first);
     for (int64_t i = 0; i < block.count; ++i) {
-      const float inverse = sums[i] == 0 ? 0 : 1 / sums[i];
-      float* row = out[i];
-#pragma omp simd
-      for (int64_t j = 0; j < width; ++j) row[j] *= inverse;
-      statistics[2 * i] = peaks[i];
-      statistics[2 * i + 1] = inverse;
+      finish_query(out[i], statistics + 2 * i, totals[i], width, softmax.peaks[i], softmax.sums[i]);
     }
     out_rows.store(head, block.first, block.count);
   }
@@ -278,13 +481,13 @@ void attend_backward(const kernel::Attention& kernel, const Operands& operands, 
   QueryBlock block(kernel, operands);
   const int64_t features = block.features();
   const int64_t width = block.width();
-  const HeadRows grad_query_rows(operands.out(0), block_size);
-  const HeadRows grad_key_rows(operands.out(1), keys);
-  const HeadRows grad_value_rows(operands.out(2), keys);
-  const HeadRows grad_rows(operands.in(6), block_size);
+  const HeadRows grad_query_rows(operands.out(0), block_size, true);
+  const HeadRows grad_key_rows(operands.out(1), keys, packs_keys(operands));
+  const HeadRows grad_value_rows(operands.out(2), keys, packs_keys(operands));
+  const HeadRows grad_rows(operands.in(6), block_size, true);
   std::optional<HeadRows> out_rows;
   if (operands.has_in(4)) out_rows.emplace(operands.in(4), block_size);
-  const int64_t chunk = out_rows ? std::min(key_chunk, keys) : keys;
+  const int64_t chunk = out_rows ? std::min(backward_chunk, keys) : keys;
   const Scratch<float> packed_grads(width * block_size);
   const Scratch<float> tiles(2 * chunk * block_size);
   float* weights = tiles.data();
@@ -370,6 +573,18 @@ void attention(const kernel::Attention& kernel, const Operands& operands) {
     parallel_for(heads, grain_for(blocks * block_cost), [&](int64_t begin, int64_t end) {
       attend_backward(kernel, operands, begin, end);
     });
+  } else if (shape[2] <= kernel::Attention::few_queries) {
+    const View& keys = operands.in(1);
+    const int64_t together = keys.strides[1] < keys.strides[2]
+                                 ? std::min<int64_t>(ceil_div(heads, available_threads()), 16)
+                                 : 1;
+    parallel_for(ceil_div(heads, together), grain_for(together * block_cost / 2),
+                 [&](int64_t begin, int64_t end) {
+                   const FewQueries few(kernel, operands, together);
+                   for (int64_t head = begin * together; head < end * together; head += together) {
+                     few.attend(head, std::min(together, heads - head));
+                   }
+                 });
   } else {
     parallel_for(heads * blocks, grain_for(block_cost),
                  [&](int64_t begin, int64_t end) { attend(kernel, operands, begin, end); });

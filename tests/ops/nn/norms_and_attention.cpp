@@ -177,10 +177,11 @@ OP_ROWS("batch_norm") {
                  },
              .samples = {{{5, 3}, {3}, {3}},
                          {{2, 3, 2, 2}, {3}, {3}},
+                         {{2, 3, 19}, {3}, {3}},
                          {{4, 1}, {1}, {1}},
                          {{0, 3}, {3}, {3}},
                          {{6, 259}, {259}, {259}}},
-             .large = {{{5, 6, 37, 41}, {6}, {6}}},
+             .large = {{{5, 6, 37, 41}, {6}, {6}}, {{2, 3, 4133}, {3}, {3}}},
              .dtypes = floating_dtypes,
              .magnitude = 4});
   const Input variances = {.low = 0.5, .differentiable = false};
@@ -192,7 +193,9 @@ OP_ROWS("batch_norm") {
              for (size_t i = 1; i < x.size(); ++i) x[i] = along_channels(x[i], x[0]);
              return map_elements(x, normalized);
            },
-       .samples = {{{1, 3}, {3}, {3}, {3}, {3}}, {{2, 2, 3}, {2}, {2}, {2}, {2}}},
+       .samples = {{{1, 3}, {3}, {3}, {3}, {3}},
+                   {{2, 2, 3}, {2}, {2}, {2}, {2}},
+                   {{2, 2, 17}, {2}, {2}, {2}, {2}}},
        .dtypes = floating_dtypes,
        .inputs = {{}, {.differentiable = false}, variances},
        .magnitude = 4});
@@ -234,7 +237,9 @@ TEST_CASE("the norms are accurate far from zero, and keep NaN to its own row or 
   Tensor x = (arange(20000, {.device = test_device()}).view({-1, 2}) % 4).to(float32) + 1e6;
   x[{7, 1}] = NAN;
   const Tensor by_channel = batch_norm(x, {}, {}, {}, {}, {.training = true});
-  for (const Tensor& y : {by_channel.t(), layer_norm(x.t(), 10000)}) {
+  const Tensor by_plane =
+      batch_norm(x.t().contiguous()[newaxis], {}, {}, {}, {}, {.training = true});
+  for (const Tensor& y : {by_channel.t(), by_plane[0], layer_norm(x.t(), 10000)}) {
     CHECK(allclose(y[0].abs(), ones_like(y[0]), {.atol = 1e-4}));
     CHECK(y[1].isnan().all().item<bool>());
   }
@@ -295,6 +300,32 @@ TEST_CASE("fused attention agrees with float64 on wide heads and under a huge ma
     return cat({y.flatten().to(float32), grad(y.sin().sum(), {packed})[0].flatten()});
   };
   CHECK(allclose(run(float32), run(float64), {.atol = 1e-4}));
+}
+
+TEST_CASE("fused attention agrees with float64 over many keys, for few queries and for many") {
+  manual_seed(0);
+  for (const DType dtype : {float32, bfloat16}) {
+    for (const int64_t queries : {1, 3, 301}) {
+      const auto heads = [&](int64_t rows, int64_t width) {
+        return (randn({2, rows, 19, width}, {.device = test_device()}) * 2)
+            .to(dtype)
+            .transpose(1, 2);
+      };
+      const Tensor q = heads(queries, 16), k = heads(301, 16),
+                   v = heads(301, queries == 3 ? 5 : 80);
+      // The first query sees no key, or only the last.
+      Tensor mask = rand({2, 1, queries, 301}, {.device = test_device()}) < 0.8;
+      mask[{Slice(), 0, 0}] = false;
+      mask[{1, 0, 0, 300}] = true;
+      for (const AttentionOptions& options : {AttentionOptions{}, {.is_causal = true}, {mask}}) {
+        INFO(dtype, ", ", queries, " queries");
+        const Tensor expected =
+            scaled_dot_product_attention(q.to(float64), k.to(float64), v.to(float64), options);
+        CHECK(allclose(scaled_dot_product_attention(q, k, v, options).to(float64), expected,
+                       {.rtol = dtype == float32 ? 1e-5 : 1e-2, .atol = 1e-4}));
+      }
+    }
+  }
 }
 
 TEST_CASE("attention drops weights, and passes NaN") {
