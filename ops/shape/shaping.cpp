@@ -3,8 +3,8 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/shape/pieces.h>
 #include <spool/ops/shape/shaping.h>
-#include <spool/ops/shape/subview.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
@@ -17,32 +17,11 @@ using namespace detail;
 
 namespace {
 
-int64_t add_sizes(const char* op, int64_t a, int64_t b) {
-  int64_t sum = 0;
-  if (__builtin_add_overflow(a, b, &sum)) fail("{}: the size {} + {} overflows int64", op, a, b);
-  return sum;
-}
-
 int64_t multiply_sizes(const char* op, int64_t a, int64_t b) {
   int64_t product = 0;
   if (__builtin_mul_overflow(a, b, &product))
     fail("{}: the size {} * {} overflows int64", op, a, b);
   return product;
-}
-
-/// `narrow` with no checks and no history.
-Tensor strip(const Tensor& x, int64_t axis, int64_t start, int64_t length) {
-  Window window{shape_of(x), impl_of(x).strides, start * impl_of(x).strides[axis]};
-  window.shape[axis] = length;
-  return alias(x, window);
-}
-
-/// The elements of `x` in row-major order, in new memory of another shape.
-Tensor copy_as(const char* op, const Tensor& x, const Shape& shape) {
-  const Tensor y = allocate(op, shape, x.dtype(), x.device());
-  launch_copy(op, alias_as(y, shape_of(x)), x);
-  return record(op, y, {x}, saved(),
-                [from = x.shape()](const Tensor& grad) { return reshape(grad, from); });
 }
 
 void check_not_empty(const char* op, TensorList tensors) {
@@ -121,6 +100,15 @@ Join plan_stack(const char* op, TensorList pieces, int64_t dim) {
 }
 
 void copy_pieces(const Join& join, const Tensor& target) {
+  // Only a large result repays a list of its pieces.
+  if (target.numel() >= 4096 && impl_of(target).strides[join.axis] == 1) {
+    std::vector<Tensor> pieces;
+    for (const Tensor& piece : join.pieces) {
+      if (piece.numel() > 0)
+        pieces.push_back(join.on_new_axis ? unsqueeze(detach(piece), join.axis) : piece);
+    }
+    return launch_join(join.op, target, join.axis, pieces);
+  }
   Window place{join.shape, impl_of(target).strides};
   const int64_t stride = place.strides[join.axis];
   if (join.on_new_axis) place.strides.erase(join.axis);
@@ -132,25 +120,8 @@ void copy_pieces(const Join& join, const Tensor& target) {
   }
 }
 
-bool is_channels_last(const View& x) { return x.ndim() == 4 && !x.contiguous && x.strides[1] == 1; }
-
-Tensor allocate_channels_last(const char* op, const Shape& s, DType dtype, Device device) {
-  checked_numel(op, s);
-  return allocate_strided(op, s, {s[1] * s[2] * s[3], 1, s[1] * s[3], s[1]}, dtype, device);
-}
-
-/// Channels-last images stay so, for the next convolution. Any other result is row-major.
-Tensor allocate_joined(const Join& join) {
-  bool channels_last = !join.on_new_axis;
-  for (size_t i = 0; channels_last && i < join.pieces.size(); ++i) {
-    channels_last = is_channels_last(impl_of(join.pieces[i]));
-  }
-  return (channels_last ? allocate_channels_last : allocate)(join.op, join.shape, join.dtype,
-                                                             join.pieces[0].device());
-}
-
 Tensor joined(const Join& join) {
-  Tensor y = allocate_joined(join);
+  Tensor y = allocate_for_pieces(join.op, join.shape, join.dtype, join.pieces);
   copy_pieces(join, y);
   if (!is_recording(join.pieces)) return y;
 
@@ -240,163 +211,6 @@ Tensor rolled(const Tensor& x, const Shape& shifts) {
     }
     return rolled(grad, back);
   });
-}
-
-// Padding.
-
-struct Margins {
-  int64_t before;
-  int64_t after;
-};
-
-/// The counts for `axis`, of which `padding` holds the last axis's first.
-Margins margins_of(const Shape& padding, int64_t axis, int64_t ndim) {
-  const int64_t pair = 2 * (ndim - 1 - axis);
-  return pair < padding.size() ? Margins{padding[pair], padding[pair + 1]} : Margins{0, 0};
-}
-
-Margins widening(Margins m) {
-  return {std::max<int64_t>(m.before, 0), std::max<int64_t>(m.after, 0)};
-}
-
-/// Applies the negative counts.
-Tensor cropped(const Tensor& x, int64_t axis, Margins m) {
-  if (m.before >= 0 && m.after >= 0) return x;
-  const int64_t size = shape_of(x)[axis];
-  const int64_t before = std::min<int64_t>(m.before, 0);
-  const int64_t after = std::min<int64_t>(m.after, 0);
-  if (before < -size || after < -size - before)
-    fail("pad: the counts {} and {} crop more than the {} positions of axis {}", m.before, m.after,
-         size, axis);
-  return narrow(x, axis, -before, size + before + after);
-}
-
-/// With the layout that `cat` would give.
-Tensor allocate_padded(const Tensor& x, const Shape& shape) {
-  return (is_channels_last(impl_of(x)) ? allocate_channels_last : allocate)("pad", shape, x.dtype(),
-                                                                            x.device());
-}
-
-Tensor pad_with_constant(Tensor x, const Shape& padding, const Scalar& value) {
-  check_holds("pad", x.dtype(), value);
-  Shape shape;
-  Shape starts;
-  for (int64_t axis = 0; axis < x.ndim(); ++axis) {
-    const Margins margins = margins_of(padding, axis, x.ndim());
-    x = cropped(x, axis, margins);
-    const auto [before, after] = widening(margins);
-    shape.push_back(add_sizes("pad", add_sizes("pad", before, after), shape_of(x)[axis]));
-    starts.push_back(before);
-  }
-  const Tensor y = allocate_padded(x, shape);
-  Tensor inside = y;
-  for (int64_t axis = 0; axis < x.ndim(); ++axis) {
-    const int64_t size = shape_of(x)[axis];
-    if (size == shape[axis]) continue;
-    const int64_t end = starts[axis] + size;
-    launch_fill("pad", strip(inside, axis, 0, starts[axis]), value);
-    launch_fill("pad", strip(inside, axis, end, shape[axis] - end), value);
-    inside = strip(inside, axis, starts[axis], size);
-  }
-  launch_copy("pad", inside, x);
-  return record("pad", y, {x}, saved(), [starts, sizes = x.shape()](Tensor grad) {
-    for (int64_t axis = 0; axis < sizes.size(); ++axis) {
-      if (sizes[axis] != shape_of(grad)[axis]) grad = narrow(grad, axis, starts[axis], sizes[axis]);
-    }
-    return grad;
-  });
-}
-
-void check_border(PadMode mode, int64_t axis, int64_t size, int64_t count) {
-  if (count == 0) return;
-  if (mode == PadMode::reflect && count >= size)
-    fail("pad: cannot reflect {} positions of axis {}, of size {}; pad by less than the size",
-         count, axis, size);
-  if (mode == PadMode::circular && count > size)
-    fail("pad: cannot wrap {} positions of axis {}, of size {}; pad by at most the size", count,
-         axis, size);
-  if (size == 0) fail("pad: axis {} is empty, so it has no edge to replicate", axis);
-}
-
-/// Calls `use(border, source)` with views of each border of `padded` on `axis`, and of the
-/// positions inside that it repeats. Returns the view of the inside.
-template <class Use>
-Tensor for_each_border(const Tensor& padded, int64_t axis, Margins m, PadMode mode,
-                       const Use& use) {
-  const int64_t size = shape_of(padded)[axis] - m.before - m.after;
-  Tensor inside = narrow(padded, axis, m.before, size);
-  for (const bool before : {true, false}) {
-    const int64_t count = before ? m.before : m.after;
-    if (count == 0) continue;
-    const Tensor border = narrow(padded, axis, before ? 0 : m.before + size, count);
-    if (mode == PadMode::reflect) {
-      use(border, reversed(narrow(inside, axis, before ? 1 : size - 1 - count, count), axis));
-    } else if (mode == PadMode::circular) {
-      use(border, narrow(inside, axis, before ? size - count : 0, count));
-    } else {
-      use(border, narrow(inside, axis, before ? 0 : size - 1, 1));
-    }
-  }
-  return inside;
-}
-
-/// The gradient of `with_borders`: each border is added to what it repeats.
-Tensor folded_borders(const Tensor& grad, const Shape& padding, PadMode mode) {
-  // See Note [Sums of half gradients].
-  Tensor sums = is_half(grad.dtype()) ? to(grad, float32) : clone(grad);
-  for (int64_t axis = 0; axis < sums.ndim(); ++axis) {
-    const Margins margins = widening(margins_of(padding, axis, sums.ndim()));
-    if (margins.before == 0 && margins.after == 0) continue;
-    sums =
-        for_each_border(sums, axis, margins, mode, [&](const Tensor& border, const Tensor& source) {
-          source.add_(border.size(axis) == source.size(axis) ? border : border.sum(axis, true));
-        });
-  }
-  return sums;
-}
-
-/// Applies the positive counts. The borders are copied within the result, from the last axis to the
-/// first, so that the corners come with the longest rows.
-Tensor with_borders(const Tensor& x, const Shape& padding, PadMode mode) {
-  const auto margins = [&](int64_t axis) { return widening(margins_of(padding, axis, x.ndim())); };
-  Shape shape = x.shape();
-  for (int64_t axis = x.ndim() - 1; axis >= 0; --axis) {
-    const auto [before, after] = margins(axis);
-    for (const int64_t count : {before, after}) check_border(mode, axis, shape[axis], count);
-    shape[axis] = add_sizes("pad", add_sizes("pad", before, after), shape[axis]);
-  }
-  const Tensor y = allocate_padded(x, shape);
-  const auto inside_up_to = [&](int64_t end) {
-    Window window{shape, impl_of(y).strides};
-    for (int64_t axis = 0; axis < end; ++axis) {
-      slice_in(window, axis, margins(axis).before, shape_of(x)[axis], 1);
-    }
-    return alias(y, window);
-  };
-  launch_copy("pad", inside_up_to(x.ndim()), x);
-  for (int64_t axis = x.ndim() - 1; axis >= 0; --axis) {
-    if (shape[axis] == shape_of(x)[axis]) continue;
-    for_each_border(
-        inside_up_to(axis), axis, margins(axis), mode,
-        [](const Tensor& border, const Tensor& source) { launch_copy("pad", border, source); });
-  }
-  return record("pad", y, {x}, saved(), [padding, mode](const Tensor& grad) {
-    return folded_borders(grad, padding, mode);
-  });
-}
-
-Tensor pad_from_itself(const Tensor& x, const Shape& padding, PadMode mode) {
-  const auto crop = [&](Tensor y) {
-    for (int64_t axis = y.ndim() - 1; axis >= 0; --axis) {
-      y = cropped(y, axis, margins_of(padding, axis, y.ndim()));
-    }
-    return y;
-  };
-  // As in PyTorch, only a circular border is taken from what is left after cropping.
-  if (mode == PadMode::circular) return with_borders(crop(x), padding, mode);
-  Tensor y = with_borders(x, padding, mode);
-  const Tensor part = crop(y);
-  return shape_of(part) == shape_of(y) ? y : copy_as("pad", part, shape_of(part));
 }
 
 // Triangles.
@@ -527,16 +341,6 @@ Tensor roll(const Tensor& x, const Shape& shifts, const Dims& dims) {
 Tensor roll(const Tensor& x, int64_t shift) {
   const CalledOp called("roll");
   return reshape(roll(flatten(x), shift, 0), shape_of(x));
-}
-
-Tensor pad(const Tensor& x, const Shape& padding, PadMode mode, const Scalar& value) {
-  const CalledOp called("pad");
-  if (padding.size() % 2 != 0 || padding.size() > 2 * x.ndim())
-    fail("pad: the counts {} do not fit shape {}; give a pair for each axis, the last axis first",
-         padding, shape_of(x));
-  if (mode == PadMode::constant) return pad_with_constant(x, padding, value);
-  if (value.to<double>() != 0) fail("pad: only PadMode::constant takes a value, here {}", value);
-  return pad_from_itself(x, padding, mode);
 }
 
 Tensor tril(const Tensor& x, int64_t diagonal) {

@@ -20,13 +20,17 @@ namespace {
 
 constexpr int64_t widest = std::clamp<int64_t>(HWY_MAX_BYTES, 16, 64);
 /// From this many bytes on, the C library's loops repay their call.
-constexpr int64_t long_row = 2048;
+constexpr int64_t long_row = 8192;
 
 /// The compiler's own vectors, which unlike Highway's are still wide on the portable target.
 template <class T, int64_t Bytes>
 struct Chunk {
   using Type [[gnu::vector_size(Bytes), gnu::aligned(1), gnu::may_alias]] = T;
 };
+
+HWY_INLINE int64_t misalignment(const void* address) {
+  return static_cast<int64_t>(reinterpret_cast<uintptr_t>(address) % widest);
+}
 
 /// Copies in the widest chunks that fit. The last one overlaps its neighbour, so there is no tail.
 template <int64_t Width = widest>
@@ -38,10 +42,12 @@ HWY_INLINE void copy_bytes(std::byte* to, const std::byte* from, int64_t bytes) 
     std::memmove(to, from, bytes);
   } else {
     const int64_t last = bytes - Width;
-    for (int64_t i = 0; Width == widest && i < last; i += Width) {
-      *reinterpret_cast<Bits*>(to + i) = *reinterpret_cast<const Bits*>(from + i);
+    *reinterpret_cast<Bits*>(to) = *reinterpret_cast<const Bits*>(from);
+    if (Width == widest && last > Width) {
+      for (int64_t i = Width - misalignment(to); i < last; i += Width) {
+        *reinterpret_cast<Bits*>(to + i) = *reinterpret_cast<const Bits*>(from + i);
+      }
     }
-    if (Width < widest) *reinterpret_cast<Bits*>(to) = *reinterpret_cast<const Bits*>(from);
     *reinterpret_cast<Bits*>(to + last) = *reinterpret_cast<const Bits*>(from + last);
   }
 }
@@ -52,15 +58,16 @@ HWY_INLINE void fill_row(T* to, T value, int64_t count) {
   constexpr int64_t lanes = Width / sizeof(T);
   if (count < lanes) {
     if constexpr (lanes > 1) fill_row<T, Width / 2>(to, value, count);
-  } else if (Width == widest && count >= long_row && (value == 0 || sizeof(T) == 1)) {
+  } else if (Width == widest && count * int64_t{sizeof(T)} >= long_row &&
+             (value == 0 || sizeof(T) == 1)) {
     std::memset(to, static_cast<uint8_t>(value), count * sizeof(T));
   } else {
     const Bits values = Bits{} + value;
     *reinterpret_cast<Bits*>(to) = values;
     if constexpr (Width == widest) {
-      const auto misaligned = static_cast<int64_t>(reinterpret_cast<uintptr_t>(to) % Width);
 #pragma GCC unroll 2
-      for (int64_t i = lanes - misaligned / int64_t{sizeof(T)}; i < count - lanes; i += lanes) {
+      for (int64_t i = lanes - misalignment(to) / int64_t{sizeof(T)}; i < count - lanes;
+           i += lanes) {
         *reinterpret_cast<Bits*>(to + i) = values;
       }
     }
@@ -137,21 +144,42 @@ void stream_any_bytes(std::byte* to, const std::byte* from, int64_t count) {
   std::memmove(to + i, from + i, count - i);
 }
 
-/// The hardware cannot guess where a later row is, but follows a long one once it has started.
-HWY_INLINE void prefetch_later_pair(const RowPair* pairs, int64_t i, int64_t count, int64_t bytes) {
-  const int64_t later = i + (bytes > 512 ? 1 : 6);
-  if (later >= count) return;
-  for (int64_t offset = 0; offset < std::min<int64_t>(bytes, 512); offset += cache_line) {
-    prefetch(pairs[later].from, offset);
-    prefetch(pairs[later].to, offset);
+/// Calls `work(to, from, bytes)` on each pair, in parts. The hardware cannot guess where the next
+/// row is, so that is prefetched in step.
+template <class Work>
+HWY_INLINE void for_each_pair(const RowPair* pairs, int64_t count, int64_t bytes, Work work) {
+  constexpr int64_t part = 256;
+  constexpr int64_t lead = 2048;
+  if (bytes <= part) {
+    for (int64_t i = 0; i < count; ++i) {
+      const RowPair& later = pairs[std::min(i + lead / part, count - 1)];
+      prefetch(later.from, 0);
+      prefetch(later.to, 0);
+      work(pairs[i].to, pairs[i].from, bytes);
+    }
+    return;
+  }
+  const int64_t distance = std::min(bytes, lead);
+  for (int64_t i = 0; i < count; ++i) {
+    const RowPair pair = pairs[i];
+    const RowPair next = pairs[std::min(i + 1, count - 1)];
+    for (int64_t done = 0; done < bytes; done += part) {
+      const bool is_near_end = done + distance >= bytes;
+      const int64_t ahead = done + distance - (is_near_end ? bytes : 0);
+#pragma GCC unroll 4
+      for (int64_t line = 0; line < part; line += cache_line) {
+        prefetch(is_near_end ? next.from : pair.from, ahead + line);
+        prefetch(is_near_end ? next.to : pair.to, ahead + line);
+      }
+      work(pair.to + done, pair.from + done, std::min(part, bytes - done));
+    }
   }
 }
 
-void copy_any_rows(const RowPair* pairs, int64_t count, int64_t bytes) {
-  for (int64_t i = 0; i < count; ++i) {
-    prefetch_later_pair(pairs, i, count, bytes);
-    copy_bytes(pairs[i].to, pairs[i].from, bytes);
-  }
+HWY_FLATTEN void copy_any_rows(const RowPair* pairs, int64_t count, int64_t bytes) {
+  for_each_pair(pairs, count, bytes,
+                [](std::byte* to, const std::byte* from, int64_t part)
+                    HWY_ATTR { copy_bytes(to, from, part); });
 }
 
 template <class T, bool IsBool, int64_t Width = widest>
@@ -164,15 +192,16 @@ HWY_INLINE void add_row(std::byte* to, const std::byte* from, int64_t bytes) {
       *reinterpret_cast<Values*>(to) += *reinterpret_cast<const Values*>(from);
     }
   }
-  if constexpr (Width > int64_t{sizeof(T)}) add_row<T, IsBool, Width / 2>(to, from, bytes);
+  if constexpr (Width > int64_t{sizeof(T)}) {
+    if (bytes > 0) add_row<T, IsBool, Width / 2>(to, from, bytes);
+  }
 }
 
 template <class T, bool IsBool = false>
-HWY_NOINLINE void add_rows_of(const RowPair* pairs, int64_t count, int64_t bytes) {
-  for (int64_t i = 0; i < count; ++i) {
-    prefetch_later_pair(pairs, i, count, bytes);
-    add_row<T, IsBool>(pairs[i].to, pairs[i].from, bytes);
-  }
+HWY_NOINLINE HWY_FLATTEN void add_rows_of(const RowPair* pairs, int64_t count, int64_t bytes) {
+  for_each_pair(pairs, count, bytes,
+                [](std::byte* to, const std::byte* from, int64_t part)
+                    HWY_ATTR { add_row<T, IsBool>(to, from, part); });
 }
 
 void add_any_rows(DType dtype, const RowPair* pairs, int64_t count, int64_t bytes) {

@@ -57,7 +57,7 @@ bool check_indices(const char* op, const View& indices, int64_t size, bool wrap_
   const View* const views[] = {&indices};
   const LoopPlan<1> plan(distinct_shape(indices), views);
   std::atomic<bool> any_negative = false;
-  parallel_for(plan.count_from(0), parallel_grain, [&](int64_t begin, int64_t end) {
+  parallel_for(plan.count_from(0), 2 * parallel_grain, [&](int64_t begin, int64_t end) {
     for_each_run(plan, begin, end, [&](const int64_t* offsets, int64_t count) {
       const int64_t* run = indices.as<int64_t>() + offsets[0];
       const int64_t stride = plan.strides[0][0];
@@ -228,28 +228,47 @@ struct PlaceRange {
   int64_t last = INT64_MAX;
 };
 
-/// Moves the packed rows at the positions from `begin` to `end` whose places are `wanted`. They go
-/// in batches, so that `mover` can prefetch. `target` is the side that is written.
+/// Moves the packed rows at the positions from `begin` to `end` in batches, so that `mover` can
+/// prefetch. `Target` is the side that is written: the table only at the `wanted` places.
+template <Role Target>
 void walk_rows(const LoopPlan<3>& plan, int64_t begin, int64_t end, const Origins& origins,
-               Role target, RowMover mover, PlaceRange wanted = {}) {
-  constexpr int64_t capacity = 128;
+               RowMover mover, PlaceRange wanted = {}) {
+  constexpr int64_t capacity = 256;
   RowPair batch[capacity];
-  int64_t size = 0;
-  int64_t length = 0;
   const int64_t bytes = element_size(origins.dtype);
-  for_each_run(plan, begin, end, [&](const int64_t* offsets, int64_t count) {
-    if (size == capacity || count != length) {
-      if (size > 0) mover(origins.dtype, batch, size, length);
-      size = 0;
-      length = count;
+  const int64_t width = plan.sizes[0];
+  const int64_t height = plan.ndim > 1 ? plan.sizes[1] : 1;
+  const int64_t* down = plan.strides[plan.ndim > 1 ? 1 : 0];
+  const int64_t plain_step = down[plain] * bytes;
+  const int64_t table_step = down[table] * bytes;
+  const int64_t place_step = down[places];
+  const int64_t place_bytes = origins.scale * bytes;
+  while (begin < end) {
+    const int64_t line = begin < width ? 0 : begin / width;
+    const int64_t column = begin - line * width;
+    const int64_t length = std::min(width - column, end - begin);
+    const int64_t rows =
+        length < width ? 1 : std::min({capacity, height - line % height, (end - begin) / width});
+    int64_t offsets[3];
+    plan.locate(1, line, offsets);
+    std::byte* const elements = origins.plain + (offsets[plain] + column) * bytes;
+    std::byte* const entries = origins.table + (offsets[table] + column) * bytes;
+    const int64_t* const chosen = origins.places + offsets[places];
+    int64_t size = 0;
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t place = chosen[row * place_step];
+      std::byte* const element = elements + row * plain_step;
+      std::byte* const entry = entries + row * table_step + place * place_bytes;
+      if constexpr (Target == plain) {
+        batch[size++] = {element, entry};
+      } else {
+        batch[size] = {entry, element};
+        size += int{place >= wanted.first} & int{place <= wanted.last};
+      }
     }
-    const int64_t place = origins.places[offsets[places]];
-    std::byte* elements = origins.plain + offsets[plain] * bytes;
-    std::byte* entries = origins.table + (offsets[table] + place * origins.scale) * bytes;
-    batch[size] = target == plain ? RowPair{elements, entries} : RowPair{entries, elements};
-    size += int{place >= wanted.first} & int{place <= wanted.last};
-  });
-  mover(origins.dtype, batch, size, length);
+    mover(origins.dtype, batch, size, length);
+    begin += rows * length;
+  }
 }
 
 /// Scatters packed rows that may all collide. Each thread owns a range of places, so it writes
@@ -259,7 +278,7 @@ void scatter_rows_by_place(const LoopPlan<3>& plan, const Origins& origins, RowM
   const int64_t rows = plan.count_from(1);
   const int64_t owners =
       std::min({int64_t{available_threads()}, numel / (4 * parallel_grain), plan.sizes[0] / 4});
-  if (owners <= 1) return walk_rows(plan, 0, numel, origins, table, mover);
+  if (owners <= 1) return walk_rows<table>(plan, 0, numel, origins, mover);
   const int64_t samples = std::min(rows, 64 * owners);
   std::vector<int64_t> sample(samples);
   for (int64_t i = 0; i < samples; ++i) {
@@ -272,7 +291,7 @@ void scatter_rows_by_place(const LoopPlan<3>& plan, const Origins& origins, RowM
     PlaceRange wanted;
     if (begin > 0) wanted.first = sample[begin * samples / owners];
     if (end < owners) wanted.last = sample[end * samples / owners] - 1;
-    walk_rows(plan, 0, numel, origins, table, mover, wanted);
+    walk_rows<table>(plan, 0, numel, origins, mover, wanted);
   });
 }
 
@@ -452,7 +471,7 @@ void run(const kernel::Gather& kernel, const Operands& operands) {
   const LoopPlan<3> plan(out.shape, views);
   const Origins origins(out, lookup);
   const auto gather = [](const LoopPlan<3>& part, int64_t begin, int64_t end, const Origins& from) {
-    if (has_packed_rows(part)) return walk_rows(part, begin, end, from, plain, copy_rows);
+    if (has_packed_rows(part)) return walk_rows<plain>(part, begin, end, from, copy_rows);
     dispatch_size(from.dtype, [&]<class T>() {
       walk<T>(part, begin, end, from, [](T& element, T entry) { element = entry; });
     });
@@ -491,7 +510,7 @@ void run(const kernel::Scatter& kernel, const Operands& operands) {
   const RowMover mover = kernel.accumulate ? add_rows : copy_rows;
   const auto scatter = [&](const LoopPlan<3>& plan, const Origins& to) {
     const int64_t count = plan.count_from(0);
-    if (has_packed_rows(plan)) return walk_rows(plan, 0, count, to, table, mover);
+    if (has_packed_rows(plan)) return walk_rows<table>(plan, 0, count, to, mover);
     if (kernel.accumulate) {
       dispatch<ArithmeticTypes>(operands.op, to.dtype, [&]<class T>() {
         walk<T>(plan, 0, count, to, [](T value, T& entry) { entry = add(entry, value); });

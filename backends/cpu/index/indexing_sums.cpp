@@ -1,6 +1,6 @@
-// Scatter's sums in a wider type than the table's. Where the values are few, only the entries that
-// the indices reach get one, so they cost little however large the table is.
+// Scatter's sums in a wider type than the table's.
 
+#include <spool/backends/cpu/copy/move.h>
 #include <spool/backends/cpu/elementwise/convert.h>
 #include <spool/backends/cpu/elementwise/tiles.h>
 #include <spool/backends/cpu/index/indexing.h>
@@ -81,12 +81,20 @@ template <class To, class From>
   }
 }
 
+/// Starts on a packed row, which the hardware then follows.
+template <class T>
+void prefetch_row(const T* row, int64_t length) {
+  const int64_t bytes = std::min<int64_t>(length * sizeof(T), 1536);
+  for (int64_t i = 0; i < bytes; i += cache_line) prefetch(row, i);
+}
+
+/// Lists the terms of each place, and then sums one place at a time. Only the entries that the
+/// indices reach are touched, so a few values cost little however large the table is.
 template <class T, class Sum>
-void add_to_reached(const LoopPlan<3>& plan, const View* const* views, int64_t scale,
-                    int64_t choices) {
+void add_by_place(const LoopPlan<3>& plan, const View* const* views, int64_t scale,
+                  int64_t choices) {
   // Values collide only along the axes where the table's stride is 0, so each position on the
-  // others is a task of its own. Neighbours that share their places make one task, `width` at a
-  // time.
+  // others is a task of its own. Neighbours that share their places make one task.
   const int64_t* step = plan.strides[0];
   const bool has_rows = step[table] != 0 && step[places] == 0;
   const int64_t length = has_rows ? plan.sizes[0] : 1;
@@ -94,49 +102,74 @@ void add_to_reached(const LoopPlan<3>& plan, const View* const* views, int64_t s
   const LoopPlan<3> terms = axes_where(false, plan, 0);
   const int64_t term_count = terms.count_from(0);
   const int64_t most = std::min(term_count, choices);
-  constexpr int64_t cached_sums = 1 << 19;
-  const int64_t width = std::min(length, std::clamp<int64_t>(cached_sums / most, 64, max_width));
-  const int64_t pieces = ceil_div(length, width);
+  const int64_t pieces = ceil_div(length, max_width);
+  struct Term {
+    const T* values;
+    Term* next;
+  };
+  struct List {
+    Term* first;
+    Term* last;
+  };
 
-  const int64_t grain = grain_for(term_count * width);
-  parallel_for(tasks.count_from(0) * pieces, grain, [&](int64_t begin, int64_t end) {
-    PlaceNumbers numbers(most);
-    const Scratch<Sum> memory(most * width);
-    Sum* const sums = memory.data();
-    Sum widened[max_width];
-    for (int64_t task = begin; task < end; ++task) {
-      int64_t start[3];
-      tasks.locate(0, task / pieces, start);
-      const int64_t column = task % pieces * width;
-      const int64_t count = std::min(width, length - column);
-      const T* values = views[plain]->as<T>() + start[plain] + column * step[plain];
-      T* entries = views[table]->as<T>() + start[table] + column * step[table];
-      const int64_t* chosen = views[places]->as<int64_t>() + start[places];
+  const auto add_list = [&](T* entries, const Term* term, int64_t column) {
+    const int64_t count = std::min(max_width, length - column);
+    alignas(64) Sum sums[max_width];
+    alignas(64) Sum widened[max_width];
+    const RowPair pair = {reinterpret_cast<std::byte*>(sums),
+                          reinterpret_cast<std::byte*>(widened)};
+    convert_row(sums, 1, entries + column * step[table], step[table], count);
+    for (; term != nullptr; term = term->next) {
+      if (count == 1) {
+        sums[0] += term->values[column * step[plain]];
+        continue;
+      }
+      convert_row(widened, 1, term->values + column * step[plain], step[plain], count);
+      add_rows(dtype_of<Sum>, &pair, 1, count);
+    }
+    convert_row(entries + column * step[table], step[table], sums, 1, count);
+  };
 
-      numbers.clear();
-      for_each_run(terms, 0, term_count, [&](const int64_t* offsets, int64_t run) {
-        for (int64_t i = 0; i < run; ++i) {
-          const int64_t place = chosen[offsets[places] + i * terms.strides[0][places]];
-          const int64_t known = numbers.count();
-          const int64_t number = numbers.number_of(place);
-          Sum* sum = sums + number * width;
-          if (number == known) convert_row(sum, 1, entries + place * scale, step[table], count);
-          const T* term = values + offsets[plain] + i * terms.strides[0][plain];
-          if (count == 1) {
-            *sum += *term;
-            continue;
-          }
-          convert_row(widened, 1, term, step[plain], count);
-#pragma omp simd
-          for (int64_t j = 0; j < count; ++j) sum[j] += widened[j];
+  parallel_for(
+      tasks.count_from(0), grain_for(term_count * length), [&](int64_t begin, int64_t end) {
+        PlaceNumbers numbers(most);
+        const Scratch<Term> all_terms(term_count);
+        const Scratch<List> lists(most);
+        for (int64_t task = begin; task < end; ++task) {
+          int64_t start[3];
+          tasks.locate(0, task, start);
+          const T* values = views[plain]->as<T>() + start[plain];
+          T* entries = views[table]->as<T>() + start[table];
+          const int64_t* chosen = views[places]->as<int64_t>() + start[places];
+
+          numbers.clear();
+          Term* term = all_terms.data();
+          for_each_run(terms, 0, term_count, [&](const int64_t* offsets, int64_t run) {
+            for (int64_t i = 0; i < run; ++i, ++term) {
+              const int64_t known = numbers.count();
+              const int64_t number =
+                  numbers.number_of(chosen[offsets[places] + i * terms.strides[0][places]]);
+              *term = {values + offsets[plain] + i * terms.strides[0][plain], nullptr};
+              List& list = lists[number];
+              (number == known ? list.first : list.last->next) = term;
+              list.last = term;
+            }
+          });
+          const int64_t sum_count = numbers.count() * pieces;
+          parallel_for(sum_count, grain_for(term_count * length / sum_count),
+                       [&](int64_t first, int64_t last) {
+                         for (int64_t i = first; i < last; ++i) {
+                           const int64_t number = pieces == 1 ? i : i / pieces;
+                           if (number + 1 < numbers.count()) {
+                             prefetch_row(entries + numbers.place(number + 1) * scale, length);
+                             prefetch_row(lists[number + 1].first->values, length);
+                           }
+                           add_list(entries + numbers.place(number) * scale, lists[number].first,
+                                    (i - number * pieces) * max_width);
+                         }
+                       });
         }
       });
-      for (int64_t number = 0; number < numbers.count(); ++number) {
-        convert_row(entries + numbers.place(number) * scale, step[table], sums + number * width, 1,
-                    count);
-      }
-    }
-  });
 }
 
 /// Adds `count` packed `terms` to the `sums` of a strip of `width` columns.
@@ -235,13 +268,14 @@ void add_in_wide_sums(const LoopPlan<3>& plan, const View* const* views, int64_t
   // Looking a place up costs as much as widening some dozens of entries.
   const bool has_rows = plan.strides[0][table] != 0 && plan.strides[0][places] == 0;
   const int64_t terms = axes_where(false, plan, 0).count_from(0);
-  if (is_numbered && choices <= (has_rows ? 1 : 8) * terms) {
+  const bool has_long_rows = has_rows && plan.sizes[0] >= 256 && plan.strides[0][plain] == 1;
+  if (is_numbered && !has_long_rows && choices <= (has_rows ? 1 : 8) * terms) {
     return (dtype == float32 ? add_to_strips<double> : add_to_strips<float>)(plan, views, scale,
                                                                              choices);
   }
-  if (dtype == float32) return add_to_reached<float, double>(plan, views, scale, choices);
+  if (dtype == float32) return add_by_place<float, double>(plan, views, scale, choices);
   dispatch<HalfTypes>("scatter", dtype,
-                      [&]<class T>() { add_to_reached<T, float>(plan, views, scale, choices); });
+                      [&]<class T>() { add_by_place<T, float>(plan, views, scale, choices); });
 }
 
 }  // namespace spool::detail::cpu

@@ -25,7 +25,7 @@ class Records {
  public:
   Records(const int64_t* keys, int64_t count)
       : keys_(keys),
-        bucket_bits_(std::clamp(bits_of(count) - 13, 0, 12)),
+        bucket_bits_(std::clamp(bits_of(count) - 11, 0, 12)),
         position_mask_((uint64_t{1} << bits_of(count)) - 1) {}
 
   int64_t buckets() const { return int64_t{1} << bucket_bits_; }

@@ -202,7 +202,7 @@ TEST_CASE("randperm gives every order equally") {
 }
 
 TEST_CASE("randperm is the order of the keys that its seed gives") {
-  for (const int64_t n : {0, 1, 2, 100, 8191, 8192, 70001}) {
+  for (const int64_t n : {0, 1, 2, 100, 2047, 2048, 70001}) {
     CAPTURE(n);
     Generator first(7);
     Generator second(7);

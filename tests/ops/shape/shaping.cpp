@@ -115,6 +115,24 @@ TEST_CASE("cat preserves a channels-last layout") {
   CHECK(cat({image, image.contiguous()}, 1).is_contiguous());
 }
 
+TEST_CASE("many short rows are joined and padded as their transposes are") {
+  for (const DType dtype : {uint8, bfloat16, float32, int64}) {
+    CAPTURE(dtype);
+    const Tensor x = randint(0, 100, {3, 1501, 8}, {dtype, test_device()});
+    const Tensors columns = x.unbind(2);
+    for (const int count : {2, 3, 4, 7, 8}) {
+      CHECK(equal(stack(Tensors(columns.begin(), columns.begin() + count), 2),
+                  x.narrow(2, 0, count)));
+    }
+    CHECK(equal(cat(x.split({1, 0, 5, 2}, 2), 2), x));
+    for (const PadMode mode :
+         {PadMode::constant, PadMode::reflect, PadMode::replicate, PadMode::circular}) {
+      CHECK(equal(pad(x, {3, 1, 0, 2}, mode), pad(x.mT(), {0, 2, 3, 1}, mode).mT()));
+      CHECK(equal(pad(x, {0, 2}, mode), pad(x.mT(), {0, 0, 0, 2}, mode).mT()));
+    }
+  }
+}
+
 OP_ROWS("repeat and tile") {
   for (const Shape& counts : {Shape{2, 1, 2}, Shape{1, 1, 1}, Shape{1, 0, 2}}) {
     check_row({.op = [&](const Tensors& x) { return repeat(x[0], counts); },
