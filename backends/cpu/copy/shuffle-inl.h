@@ -124,13 +124,20 @@ HWY_NOINLINE void reverse(D d, Grid<T> to, Grid<const T> from, int64_t rows, int
   for (int64_t row = 0; row < rows; ++row) {
     T* target = to.at(row, 0);
     const T* source = from.at(row, lanes - 1);
-    for (int64_t next = 0; next < columns; next += lanes) {
-      const int64_t i = std::min(next, columns - lanes);
-      // The hardware prefetcher loses track of reads that go down a row and then up to the next.
-      prefetch(source, (from.down + i - columns) * int64_t{sizeof(T)});
+    const auto move = [&](int64_t i) HWY_ATTR {
       const auto blocks = hn::ReverseBlocks(bytes, hn::BitCast(bytes, hn::LoadU(d, source - i)));
       hn::StoreU(hn::BitCast(d, hn::TableLookupBytes(blocks, within_blocks)), d, target + i);
+    };
+    move(0);
+    const auto misaligned =
+        static_cast<int64_t>(reinterpret_cast<uintptr_t>(target) / sizeof(T) % lanes);
+#pragma GCC unroll 2
+    for (int64_t i = lanes - misaligned; i < columns - lanes; i += lanes) {
+      // The hardware prefetcher loses track of reads that go down a row and then up to the next.
+      prefetch(source, (from.down + i - columns) * int64_t{sizeof(T)});
+      move(i);
     }
+    move(columns - lanes);
   }
 }
 

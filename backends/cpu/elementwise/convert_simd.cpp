@@ -44,7 +44,7 @@ HWY_INLINE void truncate_stretch(To* to, const From* from) {
 template <int64_t Count, class To, class From>
 HWY_INLINE void convert_stretch(To* to, const From* from) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  // Highway's emulation of these on other targets mishandles infinities.
+  // Highway's emulation of float16 on other targets mishandles infinities.
   namespace hn = hwy::HWY_NAMESPACE;
   const hn::ScalableTag<float> wide;
   const hn::Rebind<hwy::float16_t, decltype(wide)> narrow;
@@ -59,6 +59,23 @@ HWY_INLINE void convert_stretch(To* to, const From* from) {
     auto* halves = reinterpret_cast<hwy::float16_t*>(to);
     for (int64_t i = 0; i < Count; i += lanes) {
       hn::StoreU(hn::DemoteTo(narrow, hn::LoadU(wide, from + i)), narrow, halves + i);
+    }
+    return;
+  } else if constexpr (std::is_same_v<To, BFloat16> && Count >= 2 * lanes) {
+    // The compiler packs the top halves, and the mask of NaNs, with twice as many shuffles.
+    const hn::RebindToUnsigned<decltype(wide)> words;
+    const hn::Repartition<uint16_t, decltype(wide)> halves;
+    const auto rounded = [&](int64_t i) HWY_ATTR {
+      const auto x = hn::LoadU(wide, from + i);
+      const auto bits = hn::BitCast(words, x);
+      const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1));
+      return hn::BitCast(
+          halves, hn::IfThenElse(hn::RebindMask(words, hn::IsNaN(x)), hn::Set(words, 0x7FC00000),
+                                 hn::Add(hn::Add(bits, odd), hn::Set(words, 0x7FFF))));
+    };
+    for (int64_t i = 0; i < Count; i += 2 * lanes) {
+      hn::StoreU(hn::ConcatOdd(halves, rounded(i + lanes), rounded(i)), halves,
+                 reinterpret_cast<uint16_t*>(to + i));
     }
     return;
   }
