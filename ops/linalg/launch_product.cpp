@@ -190,6 +190,12 @@ bool launch_blocks(const char* op, const Tensor& out, const Factor& a, const Fac
   }
   const Tensor left = unexpanded(a.tensor);
   const Tensor right = unexpanded(b.tensor);
+  if (checked_numel(op, broadcast_shapes(op, batch_shape(left), batch_shape(right))) <
+      checked_numel(op, batch_shape(out))) {
+    // Along some axis both operands repeat, and so does their product.
+    launch_copy(op, out, launch_product(op, {left, a.transposed}, {right, b.transposed}, bias));
+    return out;
+  }
   if (launch_blocks(op, out, {left, a.transposed}, {right, b.transposed}, bias)) return out;
   launch_pieces(op, kernel, out, {left, a.transposed}, {right, b.transposed}, bias,
                 std::max(least_budget, out.numel() + left.numel() + right.numel()));

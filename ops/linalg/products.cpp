@@ -325,6 +325,7 @@ Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, const Scalar
   }
   Tensor result = scaled_product(a, b, alpha);
   check_addend("addmm", input, result);
+  if (beta.to<double>() == 1) return to(std::move(result) + input, a.dtype());
   if (beta.to<double>() != 0) {
     return to(std::move(result) + scaled(in_float32(input), beta), a.dtype());
   }

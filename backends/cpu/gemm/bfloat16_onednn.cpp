@@ -1,6 +1,7 @@
 // Large bfloat16 products through oneDNN. They are cut into pieces by their shape alone, and each
 // piece runs on one thread, so the result is the same at any thread count.
 
+#include <spool/backends/cpu/elementwise/convert.h>
 #include <spool/backends/cpu/gemm/gemm.h>
 #include <spool/backends/cpu/gemm/widening.h>
 #include <spool/backends/cpu/isa.h>
@@ -32,14 +33,13 @@ bool has_bfloat16_instructions() {
 /// The matrices of one piece of an operand.
 struct Operand {
   int64_t count, rows, columns, row_stride, column_stride;
+  dnnl::memory::data_type type = dnnl::memory::data_type::bf16;
 
   auto operator<=>(const Operand&) const = default;
 
   dnnl::memory::desc describe() const {
     const int64_t extent = std::max(rows * row_stride, columns * column_stride);
-    return {{count, rows, columns},
-            dnnl::memory::data_type::bf16,
-            dnnl::memory::dims{extent, row_stride, column_stride}};
+    return {{count, rows, columns}, type, dnnl::memory::dims{extent, row_stride, column_stride}};
   }
 };
 
@@ -76,7 +76,7 @@ std::optional<Primitive> primitive_for(const PieceShape& shape) {
   return cache.emplace(shape, make_primitive(shape)).first->second;
 }
 
-void execute(const Primitive& primitive, const std::array<BFloat16*, 4>& data) {
+void execute(const Primitive& primitive, const std::array<void*, 4>& data) {
   const NoOpenMP one_thread;
   const dnnl::engine& engine = onednn::engine();
   const Scratch<std::byte> scratchpad(static_cast<int64_t>(primitive.scratchpad.get_size()));
@@ -103,27 +103,67 @@ struct Cut {
   }
 };
 
-}  // namespace
+bool is_packed(const MatrixLayout& layout, int64_t rows, int64_t columns) {
+  return layout.leading == (layout.transposed ? rows : columns) &&
+         (layout.batch_stride == 0 || layout.batch_stride == rows * columns);
+}
 
-bool multiply_bfloat16_natively(const kernel::Matmul& kernel, const Operands& operands) {
+Operand piece_of(const MatrixLayout& layout, int64_t count, int64_t rows, int64_t columns) {
+  return {layout.batch_stride == 0 ? 1 : count, rows, columns, layout.row_stride(),
+          layout.column_stride()};
+}
+
+BFloat16* at(const View& view, const MatrixLayout& layout, int64_t index, int64_t row,
+             int64_t column) {
+  return view.as<BFloat16>() + index * layout.batch_stride + row * layout.row_stride() +
+         column * layout.column_stride();
+}
+
+/// A piece should have this many multiplications, to be worth its call.
+constexpr int64_t least_work = 1 << 22;
+
+/// For one product with a small output and no bias. Its parts along k are added in float32.
+bool multiply_in_parts(const kernel::Matmul& kernel, const Operands& operands) {
+  const Cut terms = {kernel.k, even_piece(kernel.k, std::max<int64_t>(1024, kernel.k / 16), 32)};
+  std::optional<Primitive> primitives[2];
+  for (const bool is_short : {false, true}) {
+    primitives[is_short] =
+        primitive_for({piece_of(kernel.a, 1, kernel.m, terms.size(is_short)),
+                       piece_of(kernel.b, 1, terms.size(is_short), kernel.n), Operand{},
+                       Operand{1, kernel.m, kernel.n, kernel.n, 1, dnnl::memory::data_type::f32}});
+    if (!primitives[is_short]) return false;
+  }
+  const int64_t size = kernel.m * kernel.n;
+  const Scratch<float> sums(terms.count() * size);
+  parallel_for(terms.count(), 1, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      const int64_t p = part * terms.step;
+      execute(*primitives[terms.is_short(part)],
+              {at(operands.in(0), kernel.a, 0, 0, p), at(operands.in(1), kernel.b, 0, p, 0),
+               nullptr, &sums[part * size]});
+    }
+  });
+  float* total = sums.data();
+  for (int64_t part = 1; part < terms.count(); ++part) {
+#pragma omp simd
+    for (int64_t i = 0; i < size; ++i) total[i] += total[part * size + i];
+  }
+  converter(bfloat16, float32)(operands.out().data, total, size);
+  return true;
+}
+
+bool multiply_in_pieces(const kernel::Matmul& kernel, const Operands& operands) {
   const int64_t m = kernel.m;
   const int64_t n = kernel.n;
   const int64_t k = kernel.k;
-  // Each new shape takes a millisecond to compile. A thin product is bound by memory, and a deep
-  // one with a small output is better cut along k.
-  constexpr int64_t least_work = 1 << 22;
-  if (std::min({m, n, k}) <= few_rows || kernel.batch * m * n < least_work / k ||
-      kernel.batch * m * n < k || !has_bfloat16_instructions()) {
-    return false;
-  }
   const bool has_bias = operands.has_in(2);
-  const bool is_dense = kernel.a.batch_stride == m * k && kernel.b.batch_stride == k * n &&
-                        kernel.a.leading == (kernel.a.transposed ? m : k) &&
-                        kernel.b.leading == (kernel.b.transposed ? k : n);
+  // Small matrices go several to a piece, if they lie end to end or one serves the whole batch.
+  const bool is_dense = is_packed(kernel.a, m, k) && is_packed(kernel.b, k, n) &&
+                        kernel.a.batch_stride + kernel.b.batch_stride > 0;
   const int64_t together = is_dense ? std::max<int64_t>(least_work / (m * n) / k, 1) : 1;
-  if (!is_dense && m * n < least_work / 8 / k) return false;
+  if (!is_dense && m * n < least_work / 32 / k) return false;
   const Cut matrices = {kernel.batch, even_piece(kernel.batch, together, 1)};
-  const Cut rows = {m, together > 1 ? m : even_piece(m, 256, 32)};
+  const Cut rows = {m, even_piece(m, std::max<int64_t>(256, least_work / n / k), 32)};
   // oneDNN is fastest on whole rows, so they are cut only where b is large.
   const Cut columns = {n, together > 1 || (k * n <= (1 << 17) && m > 256)
                               ? n
@@ -136,17 +176,11 @@ bool multiply_bfloat16_natively(const kernel::Matmul& kernel, const Operands& op
     const int64_t height = rows.size((choice & 2) != 0);
     const int64_t width = columns.size((choice & 1) != 0);
     primitives[choice] = primitive_for(
-        {Operand{count, height, k, kernel.a.row_stride(), kernel.a.column_stride()},
-         Operand{count, k, width, kernel.b.row_stride(), kernel.b.column_stride()},
+        {piece_of(kernel.a, count, height, k), piece_of(kernel.b, count, k, width),
          Operand{has_bias ? 1 : 0, 1, width, width, 1}, Operand{count, height, width, n, 1}});
     if (!primitives[choice]) return false;
   }
 
-  const auto at = [](const View& view, const MatrixLayout& layout, int64_t index, int64_t row,
-                     int64_t column) {
-    return view.as<BFloat16>() + index * layout.batch_stride + row * layout.row_stride() +
-           column * layout.column_stride();
-  };
   parallel_for(
       matrices.count() * rows.count() * columns.count(), 1, [&](int64_t begin, int64_t end) {
         for (int64_t piece = begin; piece < end; ++piece) {
@@ -165,6 +199,23 @@ bool multiply_bfloat16_natively(const kernel::Matmul& kernel, const Operands& op
         }
       });
   return true;
+}
+
+}  // namespace
+
+bool multiply_bfloat16_natively(const kernel::Matmul& kernel, const Operands& operands) {
+  const int64_t outputs = kernel.batch * kernel.m * kernel.n;
+  // A thin product is bound by memory, and each new shape takes a millisecond to compile.
+  if (std::min({kernel.m, kernel.n, kernel.k}) <= few_rows || outputs < least_work / kernel.k ||
+      !has_bfloat16_instructions()) {
+    return false;
+  }
+  if (kernel.batch == 1 && std::max(kernel.m, kernel.n) <= 256 && kernel.k >= 2048 &&
+      !operands.has_in(2)) {
+    return multiply_in_parts(kernel, operands);
+  }
+  // One deep piece would leave the other threads idle.
+  return outputs >= kernel.k && multiply_in_pieces(kernel, operands);
 }
 
 }  // namespace spool::detail::cpu

@@ -54,7 +54,9 @@ void share_out(const Gemm<T>& product, void (*kernel)(const Gemm<T>&)) {
       cost < 2 * parallel_grain ? 1 : std::min<int64_t>(available_threads(), cost / parallel_grain);
   if (threads == 1) return kernel(product);
   constexpr int64_t row_step = 4;
-  constexpr int64_t column_step = 64 / sizeof(T);
+  // Where there are many, pieces are whole panels of the widest kernel, and otherwise cache lines.
+  constexpr int64_t panel = 256 / sizeof(T);
+  const int64_t column_step = product.n >= 4 * threads * panel ? panel : 64 / sizeof(T);
   const Grid steps = {ceil_div(product.m, row_step), ceil_div(product.n, column_step)};
   Grid grid = grid_for(product, threads, steps);
   // Wide pieces cost nothing more to cut finer, which balances the load.

@@ -2,6 +2,7 @@
 // and reads its operands in place unless packing is faster.
 
 #include <spool/backends/cpu/gemm/gemm.h>
+#include <spool/backends/cpu/gemm/lookahead.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/simd/prefetch.h>
 #include <spool/backends/cpu/workspace.h>
@@ -39,17 +40,27 @@ constexpr int64_t strip_rows = 48;
 /// Copies a matrix with packed columns into one with packed rows, padded to whole squares.
 template <class T, class B>
 HWY_NOINLINE void pack_transposed(const Matrix<B> from, int64_t rows, int64_t columns, T* to,
-                                  int64_t stride) {
+                                  int64_t stride, bool is_prefetched) {
+  // The next columns may share these ones' set of the first-level cache, so they are prefetched
+  // only to get them out of memory.
+  const int64_t ahead =
+      is_prefetched ? 2 * cache_line : lanes<T> * from.column_stride * int64_t{sizeof(B)};
   for (int64_t j = 0; j < columns; j += lanes<T>) {
     for (int64_t i = 0; i < rows; i += lanes<T>) {
-      const B* first = from.at(i, j);
+      const B* column = from.at(i, j);
       const int64_t count = std::min<int64_t>(lanes<T>, rows - i);
       Square<T> square;
-      SPOOL_UNROLL for (int line = 0; line < lanes<T>; ++line) {
-        prefetch(first, (lanes<T> + line) * from.column_stride * int64_t{sizeof(B)});
-        square[line] = j + line < columns
-                           ? Widen<T, B>::load_first(first + line * from.column_stride, count)
-                           : hn::Zero(Tag<T>());
+      if (count == lanes<T> && j + lanes<T> <= columns) {
+        SPOOL_UNROLL for (int line = 0; line < lanes<T>; ++line, column += from.column_stride) {
+          prefetch(column, ahead);
+          square[line] = Widen<T, B>::load(column);
+        }
+      } else {
+        SPOOL_UNROLL for (int line = 0; line < lanes<T>; ++line) {
+          square[line] = j + line < columns
+                             ? Widen<T, B>::load_first(column + line * from.column_stride, count)
+                             : hn::Zero(Tag<T>());
+        }
       }
       transpose_square<T>(square);
       SPOOL_UNROLL for (int line = 0; line < lanes<T>; ++line) {
@@ -62,12 +73,12 @@ HWY_NOINLINE void pack_transposed(const Matrix<B> from, int64_t rows, int64_t co
 /// Copies `depth` by `width` of b into panels that lie `panel_size` apart, padded to whole vectors.
 template <class T, class B>
 HWY_NOINLINE void pack_block(const Matrix<B> b, int64_t depth, int64_t width, T* panels,
-                             int64_t panel_size) {
+                             int64_t panel_size, bool is_prefetched) {
   const Tag<T> d;
   if (b.column_stride != 1) {
     for (int64_t j = 0; j < width; j += panel_width<T>, panels += panel_size) {
       pack_transposed(b.from(0, j), depth, std::min(panel_width<T>, width - j), panels,
-                      panel_width<T>);
+                      panel_width<T>, is_prefetched);
     }
     return;
   }
@@ -89,9 +100,52 @@ HWY_NOINLINE void pack_block(const Matrix<B> b, int64_t depth, int64_t width, T*
   }
 }
 
+/// Prefetches the block of b that is packed next, a little every `period` steps of a tile. Packing
+/// would otherwise wait for memory while the multipliers are idle.
+class NextBlock {
+ public:
+  static constexpr int64_t period = 8;
+
+  /// A smaller b is in the cache, and with more rows packing is a small part of the time.
+  template <class T, class B>
+  static bool gains(const Gemm<T, B>& product) {
+    return product.k * product.n * sizeof(B) >= 256 * 1024 && product.m <= 512;
+  }
+
+  NextBlock() = default;
+  /// The present block is `depth` by `width`, from row `p` and column `j`. After the last comes
+  /// what is likely to be this thread's next piece of the product.
+  template <class T, class B>
+  NextBlock(const Gemm<T, B>& product, int64_t p, int64_t j, int64_t depth, int64_t width) {
+    constexpr int64_t size = sizeof(B);
+    const Matrix<B>& b = product.b;
+    const int64_t start = p + depth < product.k ? (p + depth) * b.row_stride + j * b.column_stride
+                                                : (j + width) * b.column_stride;
+    const bool has_packed_rows = b.column_stride == 1;
+    const int64_t length = (has_packed_rows ? width : depth) * size;
+    lookahead_ = {b.data, start * size, length,
+                  (has_packed_rows ? b.row_stride : b.column_stride) * size};
+    lines_left_ = (has_packed_rows ? depth : width) * ceil_div(length, cache_line);
+    const int64_t periods = product.m / tile_rows * (width / panel_width<T>)*(depth / period);
+    lines_per_period_ = ceil_div(lines_left_, std::max<int64_t>(periods, 1));
+  }
+
+  bool is_done() const { return lines_left_ <= 0; }
+
+  HWY_INLINE void fetch() {
+    lookahead_.fetch(lines_per_period_);
+    lines_left_ -= lines_per_period_;
+  }
+
+ private:
+  Lookahead lookahead_ = {nullptr, 0, 0, 0};
+  int64_t lines_left_ = 0;
+  int64_t lines_per_period_ = 0;
+};
+
 /// Rows from `row` of a product that is `Vectors` wide and whose b has packed rows.
-template <class D, int Rows, int Vectors, bool IsWhole, class T>
-HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
+template <class D, int Rows, int Vectors, bool IsWhole, class T, class... Next>
+HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate, Next&... next) {
   const D d;
   constexpr int width = hn::MaxLanes(d);
   constexpr int last = Vectors - 1;
@@ -117,6 +171,7 @@ HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate) {
       (is_scattered<T>(b_down) ? panel_width<T> : 8 * b_down) * int64_t{sizeof(T)};
   int64_t left = panel.k;
   do {
+    if (left % NextBlock::period == 0) (next.fetch(), ...);
     hn::Vec<D> b_row[Vectors];
     SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
       const T* from = b + v * width;
@@ -174,6 +229,18 @@ HWY_INLINE void multiply_panel(const Gemm<T>& panel, bool accumulate) {
   row_tiles<Tag<T>, Vectors, IsWhole>(panel, accumulate);
 }
 
+/// For a packed panel.
+template <class T>
+HWY_NOINLINE void multiply_fetching(const Gemm<T>& panel, bool accumulate, NextBlock& next) {
+  int64_t row = 0;
+  if (panel.n == panel_width<T>) {
+    for (; !next.is_done() && row + tile_rows <= panel.m && panel.m - row != 8; row += tile_rows) {
+      row_tile<Tag<T>, tile_rows, tile_vectors, true>(panel, row, accumulate, next);
+    }
+  }
+  if (row < panel.m) multiply_panel<T, true>(panel.rows(row, panel.m), accumulate);
+}
+
 template <class T>
 HWY_INLINE void multiply_in_place(const Gemm<T>& panel, bool accumulate) {
   if (panel.n % lanes<T> == 0) return multiply_panel<T, true>(panel, accumulate);
@@ -208,6 +275,7 @@ HWY_NOINLINE void by_packed_blocks(const Gemm<T, B>& product) {
   T* panels = static_cast<T*>(thread_workspace((panels_size + strip_rows * a_stride) * sizeof(T)));
   T* strip_of_a = panels + panels_size;
 
+  const bool fetches = NextBlock::gains(product);
   const Gemm<T> whole = {
       product.m,   product.n,          product.k,   product.a, {panels, panel_width<T>, 0},
       product.out, product.out_stride, product.bias};
@@ -216,18 +284,19 @@ HWY_NOINLINE void by_packed_blocks(const Gemm<T, B>& product) {
     for (int64_t p = 0; p < product.k; p += depth) {
       block.k = std::min(depth, product.k - p);
       block.a = product.a.from(0, p);
-      pack_block(product.b.from(p, j), block.k, block.n, panels, panel_size);
+      pack_block(product.b.from(p, j), block.k, block.n, panels, panel_size, fetches);
+      NextBlock next = fetches ? NextBlock(product, p, j, block.k, block.n) : NextBlock();
       for (int64_t i = 0; i < block.m; i += strip_rows) {
         Gemm<T> strip = block.rows(i, std::min(i + strip_rows, block.m));
         if (is_scattered<T>(strip.a.column_stride)) {
-          pack_transposed(strip.a, strip.m, strip.k, strip_of_a, a_stride);
+          pack_transposed(strip.a, strip.m, strip.k, strip_of_a, a_stride, false);
           strip.a = {strip_of_a, a_stride, 1};
         }
         const T* packed = panels;
         for (int64_t column = 0; column < strip.n; column += panel_width<T>, packed += panel_size) {
           Gemm<T> panel = strip.columns(column, std::min(column + panel_width<T>, strip.n));
           panel.b = {packed, panel_width<T>, 1};
-          multiply_panel<T, true>(panel, p > 0 || product.accumulates);
+          multiply_fetching(panel, p > 0 || product.accumulates, next);
         }
       }
     }

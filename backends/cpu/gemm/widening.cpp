@@ -1,7 +1,6 @@
 // Half and integer products. Each tile of the output is summed in a wide buffer and narrowed once.
 // The larger operand of a thin product is read in place, since that is all the time it takes.
 
-#include <spool/backends/cpu/elementwise/convert.h>
 #include <spool/backends/cpu/elementwise/tiles.h>
 #include <spool/backends/cpu/gemm/gemm.h>
 #include <spool/backends/cpu/gemm/widening.h>
@@ -32,19 +31,6 @@ struct Matrices : Block {
 Matrices matrices_of(const View& view, const kernel::MatrixLayout& layout) {
   return {{view.data, view.dtype, layout.row_stride(), layout.column_stride()},
           layout.batch_stride};
-}
-
-/// Long packed rows are converted straight from one block to the other.
-void copy_tile(const Block& to, const Block& from, int64_t rows, int64_t columns) {
-  if (to.column_stride != 1 || from.column_stride != 1 || columns < 32 ||
-      (to.row_stride == columns && from.row_stride == columns)) {
-    return convert_block(to, from, rows, columns);
-  }
-  const Converter convert_row = converter(to.dtype, from.dtype);
-  for (int64_t i = 0; i < rows; ++i) {
-    convert_row(to.data + i * to.row_stride * element_size(to.dtype),
-                from.data + i * from.row_stride * element_size(from.dtype), columns);
-  }
 }
 
 template <class Half>
@@ -105,7 +91,12 @@ class WideningProduct {
     }
     depth_ = even_piece(k_, packs() ? 256 : 8192, 32);
     // A small output has no side worth cutting. Short parts also keep the rounding small.
-    if (batch_ * m_ * n_ <= 1024) parts_ = std::clamp<int64_t>(k_ / 8192, 1, 64);
+    if (batch_ * m_ * n_ <= 1024) {
+      parts_ = std::clamp<int64_t>(k_ / 8192, 1, 64);
+    } else if (batch_ == 1 && method_ == Method::rows) {
+      // Threads then read long runs of memory, not a short piece of each row.
+      parts_ = std::clamp<int64_t>(k_ / 1024, 1, 8);
+    }
   }
 
   bool packs() const {
@@ -116,13 +107,10 @@ class WideningProduct {
     // The sums, and a block of each operand, fit the second-level cache.
     rows_ = even_piece(m_, 192, few_rows);
     columns_ = even_piece(n_, (packs() ? 1536 : 16384) / sum_size_, column_unit);
-    if (parts_ > 1) {
-      rows_ = m_;
-      columns_ = n_;
-    } else if (batch_ * product_cost(m_, n_, k_) >= 2 * parallel_grain) {
+    if (batch_ * product_cost(m_, n_, k_) >= 2 * parallel_grain) {
       // Inner products cost nothing more to cut finer, which balances the load.
       const int64_t wanted = int64_t{available_threads()} * (method_ == Method::dots ? 8 : 1);
-      while (tile_count() < wanted && (rows_ > 2 * few_rows || columns_ > column_unit)) {
+      while (tile_count() * parts_ < wanted && (rows_ > 2 * few_rows || columns_ > column_unit)) {
         if (columns_ > std::max(rows_, column_unit)) {
           columns_ = round_up(ceil_div(columns_, 2), column_unit);
         } else {
@@ -130,9 +118,9 @@ class WideningProduct {
         }
       }
     }
-    // Packed integers are padded to whole vectors.
+    // Packed integers need whole vectors.
     sums_stride_ =
-        method_ == Method::packed_integers ? round_up(columns_, cache_line / sum_size_) : columns_;
+        method_ == Method::packed_integers || columns_ >= 1024 ? padded(columns_) : columns_;
   }
 
   int64_t tile_count() const { return batch_ * ceil_div(m_, rows_) * ceil_div(n_, columns_); }
@@ -151,7 +139,7 @@ class WideningProduct {
     return {data, kernels_.sum_dtype, stride, 1};
   }
   int64_t sums_bytes() const { return round_up(rows_ * sums_stride_ * sum_size_, cache_line); }
-  /// The extra cache line keeps the rows of a from competing for one set of the cache.
+  /// The extra cache line keeps rows from competing for one set of the cache.
   int64_t padded(int64_t length) const {
     return round_up(length, cache_line / sum_size_) + cache_line / sum_size_;
   }
@@ -177,8 +165,8 @@ class WideningProduct {
       std::memset(sums, 0, tile.rows * sums_stride_ * sum_size_);
     }
     if (has_bias) {
-      copy_tile(wide(sums, sums_stride_), bias_.from(0, tile.row, tile.column), tile.rows,
-                tile.columns);
+      convert_block(wide(sums, sums_stride_), bias_.from(0, tile.row, tile.column), tile.rows,
+                    tile.columns);
     }
     for (int64_t p = begin; p < end; p += depth_) {
       const Block a = a_.from(tile.index, tile.row, p);
@@ -195,10 +183,10 @@ class WideningProduct {
     if (method_ == Method::packed_halves && a.column_stride != 1) {
       // The float kernel takes either layout, so a stays transposed.
       wide_a = {blocks, float32, 1, padded(product.m)};
-      copy_tile(wide(blocks, wide_a.column_stride), {a.data, a.dtype, a.column_stride, 1},
-                product.k, product.m);
+      convert_block(wide(blocks, wide_a.column_stride), {a.data, a.dtype, a.column_stride, 1},
+                    product.k, product.m);
     } else {
-      copy_tile(wide_a, a, product.m, product.k);
+      convert_block(wide_a, a, product.m, product.k);
     }
     product.a = wide_a.data;
     product.a_stride = wide_a.row_stride;
@@ -210,7 +198,7 @@ class WideningProduct {
     if (b.dtype == float16) return multiply_packing<Float16>(product, wide_a, b);
     if (b.dtype == bfloat16) return multiply_packing<BFloat16>(product, wide_a, b);
     const Block wide_b = wide(blocks + a_bytes(), sums_stride_);
-    copy_tile(wide_b, b, product.k, product.n);
+    convert_block(wide_b, b, product.k, product.n);
     product.b = wide_b.data;
     product.b_stride = sums_stride_;
     product.n = round_up(product.n, cache_line / sum_size_);
@@ -218,8 +206,8 @@ class WideningProduct {
   }
 
   void store(const Tile& tile, std::byte* sums) const {
-    copy_tile(out_.from(tile.index, tile.row, tile.column), wide(sums, sums_stride_), tile.rows,
-              tile.columns);
+    convert_block(out_.from(tile.index, tile.row, tile.column), wide(sums, sums_stride_), tile.rows,
+                  tile.columns);
   }
 
   void run_by_tiles() const {
@@ -236,37 +224,41 @@ class WideningProduct {
     });
   }
 
-  /// Each output is one tile, whose terms are summed in parts.
   void run_by_parts() const {
-    const Scratch<std::byte> sums(batch_ * parts_ * sums_bytes());
+    const Scratch<std::byte> sums(tile_count() * parts_ * sums_bytes());
     const auto start = [&](int64_t part) {
       return part == parts_ ? k_ : k_ / parts_ / 64 * 64 * part;
     };
-    const int64_t grain = grain_for(product_cost(m_, n_, k_ / parts_));
-    parallel_for(batch_ * parts_, grain, [&](int64_t begin, int64_t end) {
+    const int64_t grain = grain_for(product_cost(rows_, columns_, k_ / parts_));
+    parallel_for(tile_count() * parts_, grain, [&](int64_t begin, int64_t end) {
       const Scratch<std::byte> blocks = new_blocks(0);
       for (int64_t number = begin; number < end; ++number) {
         sum_terms(tile_at(number / parts_), start(number % parts_), start(number % parts_ + 1),
                   blocks.data(), &sums[number * sums_bytes()]);
       }
     });
-    for (int64_t index = 0; index < batch_; ++index) {
-      std::byte* first = &sums[index * parts_ * sums_bytes()];
-      if (is_half(out_.dtype)) {
-        add_parts<float>(first);
-      } else {
-        dispatch_size(kernels_.sum_dtype, [&]<class Sum>() { add_parts<Sum>(first); });
-      }
-      store(tile_at(index), first);
-    }
+    parallel_for(tile_count(), grain_for(parts_ * rows_ * columns_),
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t number = begin; number < end; ++number) {
+                     const Tile tile = tile_at(number);
+                     std::byte* first = &sums[number * parts_ * sums_bytes()];
+                     const auto add_as = [&]<class Sum>() { add_parts<Sum>(tile, first); };
+                     is_half(out_.dtype) ? add_parts<float>(tile, first)
+                                         : dispatch_size(kernels_.sum_dtype, add_as);
+                     store(tile, first);
+                   }
+                 });
   }
 
   template <class Sum>
-  void add_parts(std::byte* first) const {
-    auto* total = reinterpret_cast<Sum*>(first);
-    for (int64_t part = 1; part < parts_; ++part) {
-      const auto* sums = reinterpret_cast<const Sum*>(first + part * sums_bytes());
-      for (int64_t i = 0; i < m_ * sums_stride_; ++i) total[i] += sums[i];
+  void add_parts(const Tile& tile, std::byte* first) const {
+    for (int64_t i = 0; i < tile.rows; ++i) {
+      Sum* total = reinterpret_cast<Sum*>(first) + i * sums_stride_;
+      for (int64_t part = 1; part < parts_; ++part) {
+        const Sum* sums = total + part * sums_bytes() / sizeof(Sum);
+#pragma omp simd
+        for (int64_t j = 0; j < tile.columns; ++j) total[j] += sums[j];
+      }
     }
   }
 

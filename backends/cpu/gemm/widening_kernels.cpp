@@ -1,4 +1,5 @@
 #include <spool/backends/cpu/gemm/gemm.h>
+#include <spool/backends/cpu/gemm/lookahead.h>
 #include <spool/backends/cpu/gemm/widening_kernels.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/simd/prefetch.h>
@@ -19,6 +20,16 @@ namespace spool::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr bool has_32_registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
+
+/// The tallest tile. More rows of a take several passes over the same part of b.
+constexpr int64_t pass_rows = 4;
+
+/// How many of the next `count` packed rows or columns of b each pass prefetches. Sharing them
+/// keeps memory busy during all the passes.
+constexpr int64_t share_of(int64_t count, int64_t m) {
+  if (m > few_rows) return 0;
+  return m <= pass_rows ? count : m <= 2 * pass_rows ? ceil_div(count, 2) : ceil_div(count, 3);
+}
 
 /// Integers are multiplied as unsigned, so that they wrap.
 template <class Sum, class Stored>
@@ -74,11 +85,12 @@ struct Kernels {
       const V a_part = Tail<Sum>(product.k - whole).load(a[r] + whole);
       SPOOL_UNROLL for (int c = 0; c < Columns; ++c) sums[r][c] = hn::Mul(a_part, b_part[c]);
     }
-    const int64_t next_tile = Columns * product.b_stride * stored_size;
+    const int64_t share = share_of(Columns, product.m);
+    const int64_t stride = product.b_stride * stored_size;
+    Lookahead next(b[0], (Columns + row / pass_rows * share) * stride, product.k * stored_size,
+                   stride);
     for (int64_t p = 0; p < whole; p += width) {
-      if (p * stored_size % cache_line == 0) {
-        SPOOL_UNROLL for (int c = 0; c < Columns; ++c) prefetch(b[c] + p, next_tile);
-      }
+      if (p * stored_size % cache_line == 0) next.fetch(share);
       SPOOL_UNROLL for (int c = 0; c < Columns; ++c) b_part[c] = Reader::load(b[c] + p);
       SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
         const V a_part = hn::LoadU(D(), a[r] + p);
@@ -87,6 +99,7 @@ struct Kernels {
         }
       }
     }
+    // A copy, since indices that are not constants would keep the sums out of registers.
     V totals[Rows][Columns];
     SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
       SPOOL_UNROLL for (int c = 0; c < Columns; ++c) totals[r][c] = sums[r][c];
@@ -102,7 +115,7 @@ struct Kernels {
   static void by_dots(const WideningGemm& product) {
     constexpr int columns = has_32_registers ? 4 : 3;
     for (int64_t column = 0; column < product.n; column += columns) {
-      for (int64_t row = 0; row < product.m; row += 4) {
+      for (int64_t row = 0; row < product.m; row += pass_rows) {
         if (product.m - row == 1) {
           dot_tile<1, columns>(product, row, column);
         } else if (is_float && product.m - row == 2) {
@@ -120,7 +133,11 @@ struct Kernels {
   static HWY_NOINLINE void row_tiles(const WideningGemm product, int64_t row, int64_t p,
                                      int64_t begin, int64_t end) {
     const int64_t depth = std::min(streamed_rows, product.k - p);
-    const int64_t next_rows = streamed_rows * product.b_stride * stored_size;
+    const Stored* first = static_cast<const Stored*>(product.b) + p * product.b_stride;
+    const int64_t share = share_of(streamed_rows, product.m);
+    const int64_t stride = product.b_stride * stored_size;
+    Lookahead next(first + begin, (streamed_rows + row / pass_rows * share) * stride,
+                   (end - begin) * stored_size, stride);
     const Sum* a[Rows];
     SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
       a[r] = static_cast<const Sum*>(product.a) +
@@ -132,11 +149,13 @@ struct Kernels {
       SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
         SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(D());
       }
-      const Stored* b = static_cast<const Stored*>(product.b) + p * product.b_stride + j;
+      if (j * stored_size % cache_line == 0) {
+        next.fetch(share * ceil_div(Vectors * width * stored_size, cache_line));
+      }
+      const Stored* b = first + j;
       for (int64_t q = 0; q < depth; ++q, b += product.b_stride) {
         V b_row[Vectors];
         SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
-          if (v * width * stored_size % cache_line == 0) prefetch(b + v * width, next_rows);
           b_row[v] = Vectors == 1 ? Reader::load_first(b, count) : Reader::load(b + v * width);
         }
         SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -150,16 +169,16 @@ struct Kernels {
         if (row + r == product.m) break;
         Sum* out = static_cast<Sum*>(product.sums) + (row + r) * product.sums_stride + j;
         SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
-          const auto part = std::conditional_t<Vectors == 1, Tail<Sum>, AllLanes>(count);
-          part.store(hn::Add(sums[r][v], part.load(out + v * width)), out + v * width);
+          if constexpr (Vectors == 1) {
+            const Tail<Sum> tail(count);
+            tail.store(hn::Add(sums[r][v], tail.load(out)), out);
+          } else {
+            hn::StoreU(hn::Add(sums[r][v], hn::LoadU(D(), out + v * width)), D(), out + v * width);
+          }
         }
       }
     }
   }
-
-  struct AllLanes : Whole<Sum> {
-    explicit AllLanes(int64_t) {}
-  };
 
   template <int Rows>
   static HWY_INLINE void add_rows(const WideningGemm& product, int64_t row, int64_t p) {
@@ -173,7 +192,7 @@ struct Kernels {
   static void by_rows(const WideningGemm& product) {
     for (int64_t strip = 0; strip < product.m; strip += few_rows) {
       for (int64_t p = 0; p < product.k; p += streamed_rows) {
-        for (int64_t row = strip; row < std::min(strip + few_rows, product.m); row += 4) {
+        for (int64_t row = strip; row < std::min(strip + few_rows, product.m); row += pass_rows) {
           if (product.m - row == 1) {
             add_rows<1>(product, row, p);
           } else if (is_float && product.m - row == 2) {

@@ -30,7 +30,7 @@ struct WideningKernels {
   DType sum_dtype;
   /// For a b with packed rows.
   void (*by_rows)(const WideningGemm&);
-  /// For a b with packed columns.
+  /// For a b with packed columns, and `few_rows` at most.
   void (*by_dots)(const WideningGemm&);
   /// For one row and one column, both packed. Here a has the dtype of b.
   void (*inner_product)(const WideningGemm&);

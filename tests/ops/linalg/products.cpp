@@ -9,6 +9,7 @@
 
 #include "tests/support/op_table.h"
 #include "tests/support/references.h"
+#include "tests/support/thread_count.h"
 
 using namespace spool;
 using namespace spool::test;
@@ -346,6 +347,7 @@ TEST_CASE("matmul is exact on every code path") {
   check_product(61, 63, 270);
   check_product(28, 64, 3100);
   check_product(2, 4200, 37);
+  check_product(7, 210, 2100);
   check_product(5, 130, 8300);
   check_product(13, 20, 16500);
   check_product(300, 130, 1);
@@ -354,17 +356,65 @@ TEST_CASE("matmul is exact on every code path") {
 
 TEST_CASE("a batch of half or integer products is that of float32, narrowed") {
   for (const Shape& size : {Shape{70, 4, 4, 3}, Shape{37, 61, 63, 47}, Shape{3, 1, 1, 17000},
-                            Shape{2, 3, 2, 17000}, Shape{3, 270, 70, 65}}) {
+                            Shape{2, 3, 2, 17000}, Shape{3, 270, 70, 65}, Shape{1, 45, 51, 2101}}) {
     const Tensor a = randint(-3, 4, {size[0], size[1], size[3]}, {int64, test_device()});
     const Tensor b = randint(-3, 4, {size[0], size[3], size[2]}, {int64, test_device()});
     const Tensor exact = bmm(a.to(float32), b.to(float32)).to(int64);
+    const Tensor one_left = matmul(a[0].to(float32), b.to(float32)).to(int64);
+    const Tensor one_right = matmul(a.to(float32), b[0].to(float32)).to(int64);
     for (const DType dtype : {bfloat16, float16, uint8, int64}) {
       CAPTURE(size);
       CAPTURE(dtype);
       CHECK(equal(bmm(a.to(dtype), b.to(dtype)), exact.to(dtype)));
+      CHECK(equal(matmul(a[0].to(dtype), b.to(dtype)), one_left.to(dtype)));
+      CHECK(equal(matmul(a.to(dtype).mT().contiguous().mT(), b[0].to(dtype)), one_right.to(dtype)));
       CHECK(equal(bmm(a.to(dtype), b.to(dtype).mT().contiguous().mT()), exact.to(dtype)));
     }
   }
+}
+
+TEST_CASE("half products give the same bits at any thread count") {
+  manual_seed(0);
+  for (const Shape& size : {Shape{1, 1, 40000}, Shape{3, 300, 2100}, Shape{300, 2, 700},
+                            Shape{290, 130, 270}, Shape{45, 51, 2101}}) {
+    for (const DType dtype : {bfloat16, float16}) {
+      INFO(size, " in ", dtype);
+      const Tensor a = randn({size[0], size[2]}, {dtype});
+      const Tensor b = randn({size[2], size[1]}, {dtype});
+      const auto products_on = [&](int threads) {
+        const ThreadCount count(threads);
+        return stack({matmul(a, b), matmul(a, b.t().contiguous().t())});
+      };
+      const Tensor alone = products_on(1);
+      for (const int threads : {2, 3, 6}) CHECK(equal(products_on(threads), alone));
+    }
+  }
+}
+
+TEST_CASE("a product makes no wide copy of half weights") {
+  for (const DType dtype : {bfloat16, float16}) {
+    const Tensor weight = ones({2048, 2048}, {dtype});
+    for (const int64_t tokens : {1, 5, 20}) {
+      INFO(tokens, " tokens in ", dtype);
+      const Tensor x = ones({tokens, 2048}, {dtype});
+      // The peak is the whole process's, so untouched memory first fills the gap below it.
+      wait_all();
+      const MemoryStats before = memory_stats();
+      const Tensor gap = empty({before.peak_allocated_bytes - before.allocated_bytes}, {uint8});
+      const int64_t start = memory_stats().allocated_bytes;
+      const ThreadCount count(2);
+      CHECK(linear(x, weight)[{0, 0}].item<double>() == 2048);
+      CHECK(matmul(x, weight)[{0, 0}].item<double>() == 2048);
+      CHECK(memory_stats().peak_allocated_bytes - start < weight.numel() / 2);
+    }
+  }
+}
+
+TEST_CASE("matmul repeats the product of operands that both repeat") {
+  const Tensor a = randint(-3, 4, {2, 1, 3, 4}, {float32, test_device()});
+  const Tensor b = randint(-3, 4, {4, 5}, {float32, test_device()});
+  const Tensor repeated = a.expand({2, 6, 3, 4});
+  CHECK(equal(matmul(repeated, b.expand({6, 4, 5})), matmul(repeated.contiguous(), b)));
 }
 
 TEST_CASE("a product reads every float16 as it is") {
