@@ -10,9 +10,11 @@ namespace kernel {
 
 /// Sorts along the last axis, keeping equal elements in their order in either direction. Outputs:
 /// the int64 positions along that axis, then optionally the elements at those positions. Their last
-/// axis may be shorter than the input's, for the first few only. All are contiguous.
+/// axis may be shorter than the input's, for some ranks only. All are contiguous.
 struct Sort {
   bool descending = false;
+  /// The rank that the outputs start at.
+  int64_t first = 0;
 };
 
 /// Counts, for each value, the elements below it in an ascending row. Inputs: the rows, then the

@@ -3,6 +3,8 @@
 #include <spool/backends/math/scalar_math.h>
 #include <spool/tensor/dispatch.h>
 
+#include <bit>
+
 namespace spool::detail::math {
 
 /// Maps the bits of an element to an unsigned key of as many bits, in the order of kernel::Sort:
@@ -35,5 +37,13 @@ class SortKey {
   Key sign_;
   Key infinity_;
 };
+
+/// The key of an element whose type is known, on the host.
+template <class T, class Key = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>
+[[gnu::always_inline]] inline Key key_of(T x) {
+  constexpr SortKey<Key> sort_key(dtype_of<T>);
+  using Narrow = std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>;
+  return sort_key(std::bit_cast<std::conditional_t<sizeof(T) == sizeof(Key), Key, Narrow>>(x));
+}
 
 }  // namespace spool::detail::math

@@ -45,12 +45,23 @@ class ReducedAxes {
 /// nothing.
 Tensor reduce(const char* op, const kernel::Reduce& kernel, const Tensor& x, ReducedAxes axes);
 
+/// Below this many elements, skipping the repeats of a broadcast saves less than it costs.
+inline constexpr int64_t worth_skipping_repeats = 4096;
+
+/// Whether every position along `axis` holds the same elements, since it was broadcast.
+inline bool repeats_along(const Tensor& x, int64_t axis) {
+  return impl_of(x).strides[axis] == 0 && shape_of(x)[axis] > 1;
+}
+
 /// Throws if a reduced axis is empty.
 void check_not_empty(const char* op, const Tensor& x, ReducedAxes axes);
 
 /// The gradient of `x`, for a `result` that is one of its elements: equal ones share it.
 Tensor share_among_ties(const Tensor& grad, const Tensor& x, const Tensor& result,
                         ReducedAxes axes);
+
+/// The position along `axis`, which is kept, of the element that a stable sort puts at `rank`.
+Tensor position_of_rank(const char* op, const Tensor& x, int64_t axis, int64_t rank);
 
 /// The product of the elements before each one along `axis`, differentiably.
 Tensor product_of_earlier(const Tensor& x, int64_t axis);

@@ -1,5 +1,6 @@
 // Sums, products, minima and maxima, all and any. The statistics are in statistics.cpp.
 
+#include <spool/autograd/grad_mode.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
@@ -9,6 +10,7 @@
 #include <spool/ops/shape/views.h>
 #include <spool/tensor/errors/called_op.h>
 
+#include <cmath>
 #include <limits>
 
 namespace spool {
@@ -47,11 +49,42 @@ Tensor ReducedAxes::restore(const Tensor& result) const {
   return view(result, shape);
 }
 
+namespace {
+
+/// Reduces only the distinct elements of a broadcast `x`. Returns nothing if that would skip none.
+Tensor reduce_without_repeats(const char* op, kernel::Reduce kernel, const Tensor& x,
+                              ReducedAxes axes) {
+  const Kind kind = kernel.kind;
+  const bool takes_repeats =
+      kind == Kind::max || kind == Kind::min ||
+      (x.is_floating_point() && kind != Kind::prod && kind != Kind::count_nonzero &&
+       kind != Kind::argmax && kind != Kind::argmin);
+  Tensor distinct;
+  for (int64_t axis = 0; axis < x.ndim(); ++axis) {
+    if (!repeats_along(x, axis) || (axes.has(axis) && !takes_repeats)) continue;
+    distinct = narrow(distinct.defined() ? distinct : detach(x), axis, 0, 1);
+    if (axes.has(axis) && kind != Kind::max && kind != Kind::min)
+      kernel.repeats *= static_cast<double>(x.size(axis));
+  }
+  if (!distinct.defined()) return distinct;
+  const Tensor few = reduce(op, kernel, distinct, axes);
+  const Shape shape = axes.result_shape(shape_of(x));
+  if (shape == shape_of(few)) return few;
+  Tensor y = allocate(op, shape, few.dtype(), x.device());
+  launch_copy(op, y, few);
+  return y;
+}
+
+}  // namespace
+
 Tensor reduce(const char* op, const kernel::Reduce& kernel, const Tensor& x, ReducedAxes axes) {
   const Kind kind = kernel.kind;
-  const bool gives_positions = kind == Kind::argmax || kind == Kind::argmin;
+  if (x.numel() >= worth_skipping_repeats) {
+    if (Tensor y = reduce_without_repeats(op, kernel, x, axes); y.defined()) return y;
+  }
+  const bool counts = kind == Kind::argmax || kind == Kind::argmin || kind == Kind::count_nonzero;
   const bool widens = (kind == Kind::sum || kind == Kind::prod) && !x.is_floating_point();
-  const DType dtype = gives_positions || widens ? int64 : x.dtype();
+  const DType dtype = counts || widens ? int64 : x.dtype();
   Tensor y = allocate(op, axes.result_shape(shape_of(x)), dtype, x.device());
   if (x.numel() == 0) {
     const bool is_undefined = kernel.divisor == 0 || kind == Kind::sum_of_squared_deviations;
@@ -99,12 +132,26 @@ Tensor mean_over(const Tensor& x, ReducedAxes axes) {
                 });
 }
 
-// The derivative multiplies the other elements, as dividing the result by this one fails at 0.
+/// Whether every element is finite and has all its digits, and so is not 0.
+bool is_all_normal(const Tensor& x) {
+  if (x.numel() == 0) return false;
+  const Tensor sizes = abs(x);
+  const double least =
+      x.dtype() == float64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
+  return min(sizes).item<double>() >= least && std::isfinite(max(sizes).item<double>());
+}
+
+// The derivative is the product of the other elements. Dividing the result by this one is far
+// cheaper, but fails at 0 and where the result is out of range, and has a poor derivative itself.
 Tensor prod_over(const Tensor& x, ReducedAxes axes) {
   return record("prod", reduce("prod", {Kind::prod}, x, axes), {x}, saved(x),
                 [axes](const Tensor& grad, const Tensor& x) {
                   Tensor slope = axes.restore(grad);
                   Tensor factors = in_float32(x);
+                  if (!is_grad_enabled()) {
+                    const Tensor whole = reduce("prod", {Kind::prod}, factors, axes.kept());
+                    if (is_all_normal(whole)) return whole / factors * slope;
+                  }
                   for (const int64_t axis : axes.dims()) {
                     const Tensor later =
                         reversed(product_of_earlier(reversed(factors, axis), axis), axis);
@@ -144,12 +191,20 @@ Tensor argmin_over(const Tensor& x, ReducedAxes axes) {
 }
 
 Tensor count_nonzero_over(const Tensor& x, ReducedAxes axes) {
-  return reduce("count_nonzero", {Kind::sum}, to(x, bool_), axes);
+  return reduce("count_nonzero", {Kind::count_nonzero}, x, axes);
 }
+
+// Where 0 is the lowest value an extreme decides, and needs no wider lanes as a count does.
+bool has_zero_as_lowest(const Tensor& x) { return is_unsigned(x.dtype()) && x.numel() > 0; }
+
 Tensor all_over(const Tensor& x, ReducedAxes axes) {
+  if (has_zero_as_lowest(x)) return to(reduce("all", {Kind::min}, x, axes), bool_);
   return count_nonzero_over(x, axes) == axes.count(shape_of(x));
 }
-Tensor any_over(const Tensor& x, ReducedAxes axes) { return count_nonzero_over(x, axes) != 0; }
+Tensor any_over(const Tensor& x, ReducedAxes axes) {
+  if (has_zero_as_lowest(x)) return to(reduce("any", {Kind::max}, x, axes), bool_);
+  return count_nonzero_over(x, axes) != 0;
+}
 
 // A wider `out` asks for the sum in its own dtype, as in PyTorch.
 Tensor widened_for(const Tensor& out, const Tensor& x) {

@@ -1,5 +1,6 @@
 // Running sums and products, and differences.
 
+#include <spool/autograd/grad_mode.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -18,11 +19,18 @@ using namespace detail;
 
 namespace {
 
-Tensor scan(const char* op, kernel::Scan::Kind kind, const Tensor& x, int64_t axis) {
+Tensor scan(const char* op, const kernel::Scan& kernel, const Tensor& x) {
   const DType dtype = x.is_floating_point() ? x.dtype() : int64;
   Tensor y = allocate(op, shape_of(x), dtype, x.device());
-  launch(op, kernel::Scan{kind, axis}, {y}, {contiguous(to(detach(x), dtype))});
+  launch(op, kernel, {y}, {contiguous(to(detach(x), dtype))});
   return y;
+}
+
+/// Its derivative is the same sum in the other direction.
+Tensor running_sum(const Tensor& x, int64_t axis, bool backwards) {
+  return record(
+      "cumsum", scan("cumsum", {kernel::Scan::Kind::sum, axis, backwards}, x), {x}, saved(),
+      [axis, backwards](const Tensor& grad) { return running_sum(grad, axis, !backwards); });
 }
 
 /// `x` without its first or its last `count` positions along `axis`, or without all that it has.
@@ -48,6 +56,20 @@ Tensor discounted_sums(Tensor terms, const Tensor& x, int64_t axis) {
   return terms;
 }
 
+Tensor cumprod_gradient(const Tensor& grad, const Tensor& x, int64_t axis) {
+  const DType dtype = compute_type(x.dtype());
+  // The kernel has no derivative of its own.
+  if (!is_grad_enabled() && has_kernel<kernel::CumprodGradient>(x.device(), dtype)) {
+    Tensor result = allocate("cumprod", shape_of(x), dtype, x.device());
+    launch("cumprod", kernel::CumprodGradient{axis}, {result},
+           {contiguous(to(x, dtype)), contiguous(to(grad, dtype))});
+    return result;
+  }
+  // A partial product can leave the dtype's range though no result does.
+  const Tensor wide = to(x, float64);
+  return product_of_earlier(wide, axis) * discounted_sums(grad, wide, axis);
+}
+
 }  // namespace
 
 Tensor detail::product_of_earlier(const Tensor& x, int64_t axis) {
@@ -57,21 +79,15 @@ Tensor detail::product_of_earlier(const Tensor& x, int64_t axis) {
 
 Tensor cumsum(const Tensor& x, int64_t dim) {
   const CalledOp called("cumsum");
-  const int64_t axis = wrap_axis("cumsum", dim, x.ndim());
-  return record(
-      "cumsum", scan("cumsum", kernel::Scan::Kind::sum, x, axis), {x}, saved(),
-      [axis](const Tensor& grad) { return reversed(cumsum(reversed(grad, axis), axis), axis); });
+  return running_sum(x, wrap_axis("cumsum", dim, x.ndim()), false);
 }
 
 Tensor cumprod(const Tensor& x, int64_t dim) {
   const CalledOp called("cumprod");
   const int64_t axis = wrap_axis("cumprod", dim, x.ndim());
-  return record("cumprod", scan("cumprod", kernel::Scan::Kind::prod, x, axis), {x}, saved(x),
-                [axis](const Tensor& grad, const Tensor& x) {
-                  // A partial product can leave the dtype's range though no result does.
-                  const Tensor wide = to(x, float64);
-                  return product_of_earlier(wide, axis) * discounted_sums(grad, wide, axis);
-                });
+  return record(
+      "cumprod", scan("cumprod", {kernel::Scan::Kind::prod, axis}, x), {x}, saved(x),
+      [axis](const Tensor& grad, const Tensor& x) { return cumprod_gradient(grad, x, axis); });
 }
 
 Tensor diff(const Tensor& x, int64_t n, int64_t dim) {

@@ -4,6 +4,7 @@
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/index/indexing.h>
 #include <spool/ops/index/take_put.h>
+#include <spool/ops/reduce/reduce_axes.h>
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/reduce/sorting.h>
 #include <spool/ops/shape/views.h>
@@ -20,9 +21,30 @@ namespace {
 
 enum class Wants { indices, both };
 
-/// The first `count` of the sorted order along `axis`. It records nothing.
+/// `count` ranks of the sorted order along `axis`. It records nothing.
 ValuesAndIndices order(const char* op, const Tensor& x, int64_t axis, int64_t count,
-                       bool descending, Wants wants) {
+                       const kernel::Sort& kernel, Wants wants) {
+  for (int64_t other = 0; x.numel() >= worth_skipping_repeats && other < x.ndim(); ++other) {
+    if (!repeats_along(x, other)) continue;
+    // Equal rows sort alike, and equal elements stay in their order.
+    Shape shape = x.shape();
+    shape[axis] = count;
+    const bool is_sorted = other == axis;
+    auto [values, indices] = order(op, narrow(detach(x), other, 0, 1), axis, is_sorted ? 1 : count,
+                                   is_sorted ? kernel::Sort{} : kernel, wants);
+    if (is_sorted) {
+      Shape line = shape;
+      std::fill(line.begin(), line.end(), 1);
+      line[axis] = count;
+      indices = view(arange(kernel.first, kernel.first + count, {int64, x.device()}), line);
+    }
+    const auto repeated = [&](const Tensor& few) {
+      Tensor all = allocate(op, shape, few.dtype(), x.device());
+      launch_copy(op, all, few);
+      return all;
+    };
+    return {values.defined() ? repeated(values) : values, repeated(indices)};
+  }
   const auto swap_with_last = [&](const Tensor& each) {
     return contiguous(axis == x.ndim() - 1 ? each : transpose(each, axis, -1));
   };
@@ -32,13 +54,13 @@ ValuesAndIndices order(const char* op, const Tensor& x, int64_t axis, int64_t co
   const Tensor indices = allocate(op, shape, int64, x.device());
   const Tensor values =
       wants == Wants::both ? allocate(op, shape, x.dtype(), x.device()) : Tensor();
-  launch(op, kernel::Sort{descending}, {indices, values}, {rows});
+  launch(op, kernel, {indices, values}, {rows});
   return {values.defined() ? detach(swap_with_last(values)) : values, swap_with_last(indices)};
 }
 
 ValuesAndIndices sort_first(const char* op, const Tensor& x, int64_t axis, int64_t count,
                             bool descending) {
-  const auto [values, indices] = order(op, x, axis, count, descending, Wants::both);
+  const auto [values, indices] = order(op, x, axis, count, {descending}, Wants::both);
   const auto rule = [op, axis, shape = x.shape()](const Tensor& grad, const Tensor& places) {
     Tensor unsorted = zeros(shape, options_of(grad));
     put_along(op, unsorted, axis, places, grad, false);
@@ -64,7 +86,27 @@ Tensor comparable(const Scalar& value, const Tensor& sequence) {
   return full({}, value, {fits ? sequence.dtype() : wide, sequence.device()});
 }
 
+/// What `bincount` gives, as int64, or as float64 with weights.
+Tensor count_into_bins(const char* op, const Tensor& x, const Tensor& weights, int64_t length) {
+  const Tensor bins = allocate(op, length, weights.defined() ? float64 : int64, x.device());
+  if (!has_kernel<kernel::Bincount>(x.device(), x.dtype())) {
+    const Tensor terms =
+        weights.defined() ? to(weights, float64) : expand_as(ones({}, options_of(bins)), x);
+    put_along(op, zero_(bins), 0, to(x, int64), terms, true);
+    return bins;
+  }
+  launch(op, kernel::Bincount{}, {bins}, {x, weights});
+  if (!weights.defined()) return bins;
+  return record(op, bins, {weights}, saved(x), [op](const Tensor& grad, const Tensor& x) {
+    return take_along(op, grad, 0, to(x, int64));
+  });
+}
+
 }  // namespace
+
+Tensor detail::position_of_rank(const char* op, const Tensor& x, int64_t axis, int64_t rank) {
+  return order(op, x, axis, 1, {.first = rank}, Wants::indices).indices;
+}
 
 ValuesAndIndices sort(const Tensor& x, int64_t dim, Flag descending) {
   const CalledOp called("sort");
@@ -75,7 +117,7 @@ ValuesAndIndices sort(const Tensor& x, int64_t dim, Flag descending) {
 Tensor argsort(const Tensor& x, int64_t dim, Flag descending) {
   const CalledOp called("argsort");
   const int64_t axis = wrap_axis("argsort", dim, x.ndim());
-  return order("argsort", x, axis, x.size(axis), descending, Wants::indices).indices;
+  return order("argsort", x, axis, x.size(axis), {descending}, Wants::indices).indices;
 }
 
 ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options) {
@@ -90,15 +132,14 @@ ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options) {
 
 Tensor unique(const Tensor& x) {
   const CalledOp called("unique");
-  const Tensor sorted =
-      order("unique", flatten(detach(x)), 0, x.numel(), false, Wants::both).values;
+  const Tensor sorted = order("unique", flatten(detach(x)), 0, x.numel(), {}, Wants::both).values;
   return masked_select(sorted, run_starts(sorted));
 }
 
 UniqueResult unique_all(const Tensor& x) {
   const CalledOp called("unique_all");
   const auto [sorted, origins] =
-      order("unique_all", flatten(detach(x)), 0, x.numel(), false, Wants::both);
+      order("unique_all", flatten(detach(x)), 0, x.numel(), {}, Wants::both);
   const Tensor starts = run_starts(sorted);
   const Tensor runs = cumsum(starts, 0) - 1;
   return {masked_select(sorted, starts),
@@ -145,10 +186,7 @@ Tensor bincount(const Tensor& x, const Tensor& weights, int64_t minlength) {
     if (lowest < 0) fail("{}: the input holds {}; only 0 and above can be counted", op, lowest);
     length = std::max(length, std::min(max(x).item<int64_t>(), INT64_MAX - 1) + 1);
   }
-  const Tensor terms =
-      weights.defined() ? to(weights, float64) : expand_as(ones({}, {int64, x.device()}), x);
-  const Tensor bins = zero_(allocate(op, length, terms.dtype(), x.device()));
-  put_along(op, bins, 0, to(x, int64), terms, true);
+  const Tensor bins = count_into_bins(op, x, weights, length);
   return weights.defined() && weights.dtype() == float32 ? to(bins, float32) : bins;
 }
 

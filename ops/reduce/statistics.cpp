@@ -1,5 +1,6 @@
 // Variance, norms, logsumexp, medians, and the reductions that skip NaN.
 
+#include <spool/autograd/grad_mode.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -7,7 +8,6 @@
 #include <spool/ops/index/take_put.h>
 #include <spool/ops/reduce/reduce_axes.h>
 #include <spool/ops/reduce/reductions.h>
-#include <spool/ops/reduce/sorting.h>
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/shape/views.h>
 #include <spool/tensor/errors/called_op.h>
@@ -94,7 +94,11 @@ Tensor power_norm(const Tensor& x, double p, ReducedAxes axes) {
 Tensor norm_over(const Tensor& x, double p, ReducedAxes axes) {
   check_floating("norm", x);
   if (p == 2) return euclidean_norm(x, axes);
-  if (p == 1) return sum_over(abs(x), axes);
+  if (p == 1) {
+    return record(
+        "norm", reduce("norm", {Kind::sum_of_magnitudes}, x, axes), {x}, saved(x),
+        [axes](const Tensor& grad, const Tensor& x) { return sign(x) * axes.restore(grad); });
+  }
   if (p == 0) {
     const Tensor y = to(count_nonzero(x, axes.dims(), axes.keepdim()), x.dtype());
     return record("norm", y, {x}, saved(x),
@@ -106,35 +110,39 @@ Tensor norm_over(const Tensor& x, double p, ReducedAxes axes) {
                : amin(abs(x), axes.dims(), axes.keepdim());
 }
 
+/// For halves the result is float32, to which they are promoted by the shift.
+Tensor wide_logsumexp(const Tensor& x, ReducedAxes axes) {
+  if (x.numel() == 0) return log(sum_over(in_float32(x), axes));
+  const Tensor largest = in_float32(reduce("logsumexp", {Kind::max}, x, axes.kept()));
+  const Tensor shift = where(isinf(largest), 0, largest);
+  const Tensor total = sum_over(exp(x - shift), axes);
+  return log(total) + view(shift, shape_of(total));
+}
+
 Tensor logsumexp_over(const Tensor& x, ReducedAxes axes) {
-  const DType dtype = x.is_floating_point() ? x.dtype() : float32;
-  const Tensor values = to(detach(x), compute_type(dtype));
-  Tensor y;
-  if (x.numel() == 0) {
-    y = log(sum_over(values, axes));
-  } else {
-    const Tensor largest = reduce("logsumexp", {Kind::max}, values, axes);
-    const Tensor shift = where(isinf(largest), 0, largest);
-    y = log(sum_over(exp(values - axes.restore(shift)), axes)) + shift;
-  }
-  y = to(y, dtype);
+  const Tensor values = x.is_floating_point() ? detach(x) : to(x, float32);
+  const Tensor y = to(wide_logsumexp(values, axes), values.dtype());
   return record("logsumexp", y, {x}, saved(x, y),
                 [axes](const Tensor& grad, const Tensor& x, const Tensor& y) {
-                  const Tensor total = unrounded(
-                      y, x, [&](const Tensor& wide) { return logsumexp_over(wide, axes); });
-                  return exp(in_float32(x) - axes.restore(total)) * axes.restore(grad);
+                  const Tensor wide = in_float32(x);
+                  const Tensor total = holds_halves(y) ? logsumexp_over(wide, axes) : y;
+                  return exp(wide - axes.restore(total)) * axes.restore(grad);
                 });
 }
 
 Tensor nansum_over(const Tensor& x, ReducedAxes axes) {
-  return sum_over(x.is_floating_point() ? where(isnan(x), 0, x) : x, axes);
+  if (!x.is_floating_point()) return sum_over(x, axes);
+  const Tensor y = reduce("nansum", {Kind::sum_of_numbers}, x, axes);
+  if (!x.requires_grad() || !is_grad_enabled()) return y;
+  return record("nansum", y, {x}, saved(isnan(x)), [axes](const Tensor& grad, const Tensor& nans) {
+    return where(nans, 0, axes.restore(grad));
+  });
 }
 
 Tensor nanmean_over(const Tensor& x, ReducedAxes axes) {
   check_floating("nanmean", x);
   const Tensor is_number = x == x;  // NOLINT(misc-redundant-expression)
-  return to(sum_over(where(is_number, in_float32(x), 0), axes) / sum_over(is_number, axes),
-            x.dtype());
+  return to(nansum_over(in_float32(x), axes) / sum_over(is_number, axes), x.dtype());
 }
 
 }  // namespace
@@ -174,9 +182,11 @@ ValuesAndIndices median(const Tensor& x, AnyInteger dim, Flag keepdim) {
   const CalledOp called("median");
   const int64_t axis = wrap_axis("median", dim.value, x.ndim());
   check_not_empty("median", x, {"median", x, axis, true});
-  Tensor position = clone(narrow(argsort(x, axis), axis, (x.size(axis) - 1) / 2, 1));
+  Tensor position = position_of_rank("median", x, axis, (x.size(axis) - 1) / 2);
   if (x.is_floating_point()) {
-    position = where(any(isnan(x), axis, true), argmax(x, axis, true), position);
+    const ReducedAxes along("median", x, axis, true);
+    position = where(isnan(reduce("median", {Kind::max}, x, along)),
+                     reduce("median", {Kind::argmax}, x, along), position);
   }
   return take_one_along("median", x, axis, position, keepdim);
 }

@@ -9,20 +9,21 @@
 #include <spool/backends/math/loop_plan.h>
 #include <spool/tensor/dispatch.h>
 
+#include <bit>
+
 namespace spool::detail::cpu {
 namespace {
 
 using Kind = kernel::Reduce::Kind;
 
-/// The most outputs whose states are worked on together; they stay in the first-level cache.
-constexpr int64_t max_tile = 1024;
-/// The most terms in a block.
-constexpr int64_t max_run = 4096;
+constexpr int64_t max_tile = max_block_outputs;
+/// The most elements that are converted or gathered at once.
+constexpr int64_t max_staged = 4096;
 /// The fewest elements that are worth a thread, and how many such tasks are enough.
 constexpr int64_t task_elements = parallel_grain;
 constexpr int64_t enough_tasks = 64;
 /// A chunk with fewer terms would spend too much of its time on being merged.
-constexpr int64_t min_chunk = 128;
+constexpr int64_t min_chunk = 96;
 
 constexpr int64_t divide_up(int64_t a, int64_t b) { return a <= b ? 1 : (a + b - 1) / b; }
 
@@ -55,8 +56,9 @@ struct Plan {
     for (int axis = 1; axis < kept.ndim && kept.sizes[0] < 8 && reduced.sizes[0] < 8; ++axis) {
       if (kept.sizes[axis] > kept.sizes[0]) kept.swap_axes(0, axis);
     }
-    along_terms = kept.sizes[0] == 1 ||
-                  (reduced.sizes[0] > 1 && std::abs(term_stride()) <= std::abs(output_stride()));
+    const bool along_terms =
+        kept.sizes[0] == 1 ||
+        (reduced.sizes[0] > 1 && std::abs(term_stride()) <= std::abs(output_stride()));
     const int64_t widest = along_terms
                                ? std::clamp<int64_t>(parallel_grain / reduced.sizes[0], 1, max_tile)
                                : max_tile;
@@ -65,7 +67,9 @@ struct Plan {
     tiles = tiles_per_row * kept.count_from(1);
     if (in.numel >= 2 * task_elements) {
       const int64_t most = std::min(terms / min_chunk, terms * tile_width / task_elements);
-      chunks = std::max<int64_t>(1, std::min(most, enough_tasks / tiles));
+      // A power of two divides evenly among the usual numbers of threads.
+      chunks = static_cast<int64_t>(
+          std::bit_floor<uint64_t>(std::max<int64_t>(1, std::min(most, enough_tasks / tiles))));
     }
   }
 
@@ -87,97 +91,123 @@ struct Plan {
   LoopPlan<2> kept;
   LoopPlan<1> reduced;
   int64_t terms;
-  /// Whether an output's terms lie closer together than the outputs do.
-  bool along_terms;
   int64_t tile_width;
   int64_t tiles_per_row;
   int64_t tiles;
   int64_t chunks = 1;
 };
 
-/// A type-erased fold, so that the code below is compiled only for double and for int64.
 template <class A>
-struct Folding {
-  /// What `loop` reads. Any other input is converted to it on the way.
-  DType element;
-  Loop<A> loop;
-  State<A> start;
-  bool has_extra;
-  void (*merge)(const States<A>& earlier, const States<A>& later, int64_t count);
-};
-
-template <class Fold, class A = typename Fold::Accumulator>
-Folding<A> folding_of(DType element, Loop<A> loop) {
-  const auto merge = [](const States<A>& earlier, const States<A>& later, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) {
-      merge_into<Fold>(earlier, i, {later.values[i], Fold::has_extra ? later.extras[i] : 0});
-    }
-  };
-  return {element, loop, Fold::start, Fold::has_extra, merge};
+States<A> states_from(const States<A>& states, int64_t output) {
+  return {states.values + output, states.extras + output, states.centers + output};
 }
 
+/// Runs the widest loop that fits a block whose elements the folding can read.
 template <class A>
-void fold_converted(const Plan& plan, const Folding<A>& folding, const TermBlock& block,
-                    const States<A>& states) {
-  alignas(64) std::byte staged[max_run * sizeof(A)];
-  const bool along = plan.along_terms;
+void fold_in_place(const Folding<A>& folding, const TermBlock& block, const States<A>& states) {
+  if (block.term_stride == 1 && block.terms >= folding.lanes) return folding.along(block, states);
+  const bool is_across = block.output_stride == 1 && block.outputs >= folding.lanes;
+  (is_across ? folding.across : folding.strided)(block, states);
+}
+
+/// Folds a block through packed copies, whose rows lie along the terms or across the outputs.
+template <class A>
+void fold_staged(const Reader<A>& reader, const TermBlock& block, bool along,
+                 const States<A>& states) {
+  alignas(64) std::byte staged[max_staged * max_element_size];
   const int64_t length = along ? block.terms : block.outputs;
   const int64_t stride = along ? block.term_stride : block.output_stride;
   const int64_t lines = along ? block.outputs : block.terms;
   const int64_t line_stride = along ? block.output_stride : block.term_stride;
-  for (int64_t first = 0; first < lines; first += max_run / length) {
-    const int64_t count = std::min(max_run / length, lines - first);
+  for (int64_t first = 0; first < lines; first += max_staged / length) {
+    const int64_t count = std::min(max_staged / length, lines - first);
     const int64_t together = line_stride == length * stride ? count : 1;
     for (int64_t line = 0; line < count; line += together) {
-      const int64_t offset = (first + line) * line_stride * element_size(plan.in.dtype);
-      convert(folding.element, staged + line * length * element_size(folding.element), 1,
-              plan.in.dtype, static_cast<const std::byte*>(block.data) + offset, stride,
-              together * length);
+      const int64_t offset = (first + line) * line_stride * element_size(block.dtype);
+      convert(reader.element, staged + line * length * element_size(reader.element), 1, block.dtype,
+              static_cast<const std::byte*>(block.data) + offset, stride, together * length);
     }
     if (along) {
-      folding.loop({staged, count, length, length, 1, block.first_position},
-                   {states.values + first, states.extras + first, states.centers + first});
+      fold_in_place(*reader.folding,
+                    {staged, count, length, length, 1, block.first_position, reader.element,
+                     block.reverses_order},
+                    states_from(states, first));
     } else {
-      folding.loop({staged, length, 1, count, length, block.first_position + first}, states);
+      fold_in_place(*reader.folding,
+                    {staged, length, 1, count, length, block.first_position + first, reader.element,
+                     block.reverses_order},
+                    states);
     }
   }
 }
 
-/// Sets `states` to the fold of the tile's terms from `begin` to `end`.
+/// For a packed block with few outputs: takes `rows` terms of each as so many more outputs.
 template <class A>
-void fold_terms(const Plan& plan, const Folding<A>& folding, const Tile& tile, int64_t begin,
-                int64_t end, const States<A>& states) {
-  std::fill_n(states.values, tile.outputs, folding.start.value);
-  if (folding.has_extra) std::fill_n(states.extras, tile.outputs, folding.start.extra);
-  const int64_t length = plan.reduced.sizes[0];
-  int64_t line = begin < length ? 0 : begin / length;
-  for (int64_t position = begin; position < end;) {
-    const int64_t done = position - line * length;
-    const int64_t count = std::min({max_run, length - done, end - position});
-    int64_t line_offset[1];
-    plan.reduced.locate(1, line, line_offset);
-    const int64_t offset = tile.in_offset + line_offset[0] + done * plan.term_stride();
-    const TermBlock block = {plan.in.data + offset * element_size(plan.in.dtype),
-                             tile.outputs,
-                             plan.output_stride(),
-                             count,
-                             plan.term_stride(),
-                             position};
-    if (plan.in.dtype == folding.element) {
-      folding.loop(block, states);
-    } else {
-      fold_converted(plan, folding, block, states);
-    }
-    position += count;
-    if (done + count == length) ++line;
+void fold_interleaved(const Folding<A>& folding, TermBlock block, int64_t rows,
+                      const States<A>& states) {
+  alignas(64) A values[max_tile];
+  TermBlock wide = block;
+  wide.outputs = wide.term_stride = rows * block.outputs;
+  wide.terms = block.terms / rows;
+  std::fill_n(values, wide.outputs, folding.start.value);
+  folding.across(wide, {values, nullptr, nullptr});
+  for (int64_t row = 0; row < rows; ++row) {
+    folding.merge(states, {values + row * block.outputs, nullptr, nullptr}, block.outputs);
   }
+  block.terms %= rows;
+  if (block.terms == 0) return;
+  block.data = static_cast<const std::byte*>(block.data) +
+               wide.terms * wide.outputs * element_size(block.dtype);
+  fold_in_place(folding, block, states);
+}
+
+/// For packed rows that are shorter than a vector. Reducing a window at every element and keeping
+/// those that are rows takes fewer instructions than transposing them.
+template <class A>
+void fold_short_rows(const Folding<A>& folding, const TermBlock& block, const States<A>& states) {
+  const int64_t most = max_block_outputs / block.terms;
+  TermBlock part = block;
+  for (int64_t first = 0; first < block.outputs; first += most) {
+    part.data =
+        static_cast<const std::byte*>(block.data) + first * block.terms * element_size(block.dtype);
+    part.outputs = std::min(most, block.outputs - first);
+    (part.span() >= folding.lanes ? folding.across : folding.strided)(part,
+                                                                      states_from(states, first));
+  }
+}
+
+template <class A>
+void fold_block(const Reader<A>& reader, const TermBlock& block, const States<A>& states) {
+  const Folding<A>& folding = *reader.folding;
+  const int64_t lanes = folding.lanes;
+  const bool has_long_rows = block.terms >= lanes;
+  const bool has_many_outputs = block.outputs >= lanes;
+  if (block.dtype == reader.element) {
+    const bool is_packed = block.output_stride == 1 && block.term_stride == block.outputs;
+    if (is_packed && !folding.has_extra && block.outputs < 4 * lanes && block.terms >= 16 * lanes) {
+      return fold_interleaved(folding, block, std::min(lanes, max_tile / block.outputs), states);
+    }
+    const bool is_rows = block.term_stride == 1 && block.output_stride == block.terms;
+    if (is_rows && !has_long_rows && !folding.has_centers) {
+      return fold_short_rows(folding, block, states);
+    }
+    const bool fits =
+        (block.term_stride == 1 && has_long_rows) || (block.output_stride == 1 && has_many_outputs);
+    if (fits || std::max(block.terms, block.outputs) < std::max<int64_t>(lanes, 16)) {
+      return fold_in_place(folding, block, states);
+    }
+  }
+  const bool along = has_long_rows && has_many_outputs
+                         ? std::abs(block.term_stride) <= std::abs(block.output_stride)
+                         : block.terms >= block.outputs;
+  fold_staged(reader, block, along, states);
 }
 
 template <class A>
 class Reduction {
  public:
-  Reduction(const kernel::Reduce& kernel, const Plan& plan, const Folding<A>& folding)
-      : kernel_(kernel), plan_(plan), folding_(folding) {}
+  Reduction(const kernel::Reduce& kernel, const Plan& plan, const Reader<A>& reader)
+      : kernel_(kernel), plan_(plan), reader_(reader), folding_(*reader.folding) {}
 
   void run() const {
     if (plan_.chunks > 1) return run_in_chunks();
@@ -190,7 +220,7 @@ class Reduction {
         const Tile tile = plan_.tile(number);
         for (int pass = 0; pass < passes(); ++pass) {
           choose_centers(tile, pass, values, centers);
-          fold_terms(plan_, folding_, tile, 0, plan_.terms, states);
+          fold_terms(tile, 0, plan_.terms, states);
         }
         finish(tile, states);
       }
@@ -198,6 +228,50 @@ class Reduction {
   }
 
  private:
+  bool reverses_order() const { return kernel_.kind == Kind::min || kernel_.kind == Kind::argmin; }
+
+  // Rounding errors grow with the length of a block, fastest in the moments. Integers have none.
+  int64_t longest_block() const {
+    const bool is_read_in_place = plan_.in.dtype == reader_.element && plan_.term_stride() == 1;
+    if (std::is_integral_v<A> && is_read_in_place) return max_block_terms;
+    return folding_.has_centers ? max_staged / 2 : max_staged;
+  }
+
+  /// Sets `states` to the fold of the tile's terms from `begin` to `end`.
+  void fold_terms(const Tile& tile, int64_t begin, int64_t end, const States<A>& states) const {
+    fill(states.values, tile.outputs, folding_.start.value);
+    if (folding_.has_extra) fill(states.extras, tile.outputs, folding_.start.extra);
+    const View& in = plan_.in;
+    const int64_t longest = longest_block();
+    const int64_t length = plan_.reduced.sizes[0];
+    int64_t line = begin < length ? 0 : begin / length;
+    for (int64_t position = begin; position < end;) {
+      const int64_t done = position - line * length;
+      const int64_t count = std::min({longest, length - done, end - position});
+      int64_t line_offset[1];
+      plan_.reduced.locate(1, line, line_offset);
+      const int64_t offset = tile.in_offset + line_offset[0] + done * plan_.term_stride();
+      fold_block(reader_,
+                 {in.data + offset * element_size(in.dtype), tile.outputs, plan_.output_stride(),
+                  count, plan_.term_stride(), position, in.dtype, reverses_order()},
+                 states);
+      position += count;
+      if (done + count == length) ++line;
+    }
+  }
+
+  // States come in whole cache lines, and a fixed count is what lets the compiler vectorise.
+  template <class Function>
+  static void update(A* values, int64_t count, const Function& function) {
+    for (int64_t at = 0; at < count; at += 8) {
+      for (int64_t i = 0; i < 8; ++i) values[at + i] = function(values[at + i]);
+    }
+  }
+
+  static void fill(A* values, int64_t count, A value) {
+    update(values, count, [value](const A&) { return value; });
+  }
+
   // For too few tiles to occupy the threads: each chunk of terms has its own states.
   void run_in_chunks() const {
     const int64_t tasks = plan_.chunks * plan_.tiles;
@@ -220,7 +294,7 @@ class Reduction {
         for (int64_t task = begin; task < end; ++task) {
           const int64_t chunk = task / plan_.tiles;
           const int64_t number = task % plan_.tiles;
-          fold_terms(plan_, folding_, plan_.tile(number), start_of(chunk), start_of(chunk + 1),
+          fold_terms(plan_.tile(number), start_of(chunk), start_of(chunk + 1),
                      states_of(chunk, number));
         }
       });
@@ -244,7 +318,6 @@ class Reduction {
   }
 
   void choose_centers(const Tile& tile, int pass, const A* distances, A* centers) const {
-    if (kernel_.kind == Kind::sum_of_squares) std::fill_n(centers, tile.outputs, 0);
     if (kernel_.kind != Kind::sum_of_squared_deviations) return;
     if (pass == 0) {
       const std::byte* first_terms = plan_.in.data + tile.in_offset * element_size(plan_.in.dtype);
@@ -257,9 +330,8 @@ class Reduction {
 
   void finish(const Tile& tile, const States<A>& states) const {
     const Kind kind = kernel_.kind;
-    const bool is_value =
-        kind == Kind::sum || kind == Kind::prod || kind == Kind::max || kind == Kind::min;
-    A* results = is_value ? states.values : states.extras;
+    A* results = folding_.has_extra ? states.extras : states.values;
+    if (kind == Kind::min) update(results, tile.outputs, [](A x) { return reverse_order(x); });
     if constexpr (std::is_same_v<A, double>) {
       for (int64_t i = 0; kind == Kind::sum_of_squared_deviations && i < tile.outputs; ++i) {
         const double excess =
@@ -267,8 +339,10 @@ class Reduction {
         const bool overflowed = std::isinf(results[i]) && std::isfinite(states.values[i]);
         if (!overflowed) results[i] = std::max(results[i] - excess, 0.0);
       }
-      for (int64_t i = 0; kernel_.divisor != 1 && i < tile.outputs; ++i)
-        results[i] /= kernel_.divisor;
+      if (kernel_.repeats != 1 || kernel_.divisor != 1) {
+        const double repeats = kernel_.repeats, divisor = kernel_.divisor;
+        update(results, tile.outputs, [=](double x) { return x * repeats / divisor; });
+      }
       for (int64_t i = 0; kernel_.root && i < tile.outputs; ++i) results[i] = std::sqrt(results[i]);
     }
     convert(plan_.out.dtype, plan_.out.data + tile.out_offset * element_size(plan_.out.dtype),
@@ -277,66 +351,16 @@ class Reduction {
 
   const kernel::Reduce& kernel_;
   const Plan& plan_;
-  Folding<A> folding_;
+  Reader<A> reader_;
+  const Folding<A>& folding_;
 };
-
-void sum_bytes_loop(const TermBlock& block, const States<int64_t>& states) {
-  if (block.term_stride != 1) return plain_loop<fold::Sum<int64_t>, uint8_t>(block, states);
-  for (int64_t output = 0; output < block.outputs; ++output) {
-    const auto* bytes = static_cast<const uint8_t*>(block.data) + output * block.output_stride;
-    states.values[output] += sum_bytes(bytes, block.terms);
-  }
-}
-
-template <class Fold>
-Folding<int64_t> plain_integers() {
-  return folding_of<Fold>(int64, plain_loop<Fold, int64_t>);
-}
-
-bool is_exact_in(DType floating, DType dtype) {
-  return dtype_traits(dtype).digits <= dtype_traits(floating).digits;
-}
-
-Folding<int64_t> integer_folding(Kind kind, DType dtype) {
-  using Sum = fold::Sum<int64_t>;
-  if (kind == Kind::sum) {
-    const bool is_bytes = is_unsigned(dtype) && element_size(dtype) == 1;
-    return is_bytes ? folding_of<Sum>(dtype, sum_bytes_loop) : plain_integers<Sum>();
-  }
-  if (kind == Kind::prod) return plain_integers<fold::Product<int64_t>>();
-  if (kind == Kind::max || kind == Kind::argmax)
-    return plain_integers<fold::Extreme<int64_t, true>>();
-  return plain_integers<fold::Extreme<int64_t, false>>();
-}
-
-Folding<double> floating_folding(Kind kind, DType dtype) {
-  using Product = fold::Product<double>;
-  const DType element = is_exact_in(float32, dtype) ? float32 : float64;
-  const FloatingLoops& loops = floating_loops(element);
-  switch (kind) {
-    case Kind::sum:
-      return folding_of<fold::Sum<double>>(element, loops.sum);
-    case Kind::prod:
-      return folding_of<Product>(float64, plain_loop<Product, double>);
-    case Kind::max:
-    case Kind::argmax:
-      return folding_of<fold::Extreme<double, true>>(element, loops.max);
-    case Kind::min:
-    case Kind::argmin:
-      return folding_of<fold::Extreme<double, false>>(element, loops.min);
-    default:
-      return folding_of<fold::Moments>(element, loops.moments);
-  }
-}
 
 [[gnu::noinline]] void run_planned(const kernel::Reduce& kernel, const View& in, const View& out) {
   const Plan plan({&in, &out}, kernel.kind == Kind::argmax || kernel.kind == Kind::argmin);
-  // Narrower integers are exact as floats, so their extremes can use the SIMD loops.
-  const bool accumulates = kernel.kind == Kind::sum || kernel.kind == Kind::prod;
-  if (!is_exact_in(float64, in.dtype) || (accumulates && !is_floating_point(in.dtype))) {
-    Reduction(kernel, plan, integer_folding(kernel.kind, in.dtype)).run();
+  if (kernel.kind == Kind::count_nonzero || !is_floating_point(in.dtype)) {
+    Reduction(kernel, plan, integer_reader(kernel.kind, in.dtype)).run();
   } else {
-    Reduction(kernel, plan, floating_folding(kernel.kind, in.dtype)).run();
+    Reduction(kernel, plan, floating_reader(kernel.kind, in.dtype)).run();
   }
 }
 
@@ -345,7 +369,7 @@ Folding<double> floating_folding(Kind kind, DType dtype) {
 void run(const kernel::Reduce& kernel, const Operands& operands) {
   const View& in = operands.in();
   const View& out = operands.out();
-  const bool is_one_block = out.numel == 1 && in.contiguous && in.numel <= max_run;
+  const bool is_one_block = out.numel == 1 && in.contiguous && in.numel <= max_staged;
   if (!is_one_block || kernel.kind != Kind::sum || kernel.root ||
       !FloatAndDouble::contains(in.dtype)) {
     require_dtype<RealTypes>(operands.op, in.dtype);
@@ -353,9 +377,11 @@ void run(const kernel::Reduce& kernel, const Operands& operands) {
   }
   // A small sum, such as a loss, takes less time than planning it would.
   double sum = 0;
-  floating_loops(in.dtype).sum({in.data, 1, 0, in.numel, 1, 0}, {&sum, nullptr, nullptr});
-  dispatch<FloatAndDouble>(operands.op, in.dtype,
-                           [&]<class T>() { *out.as<T>() = static_cast<T>(sum / kernel.divisor); });
+  fold_in_place(*floating_reader(Kind::sum, in.dtype).folding,
+                {in.data, 1, 0, in.numel, 1, 0, in.dtype, false}, {&sum, nullptr, nullptr});
+  dispatch<FloatAndDouble>(operands.op, in.dtype, [&]<class T>() {
+    *out.as<T>() = static_cast<T>(sum * kernel.repeats / kernel.divisor);
+  });
 }
 
 }  // namespace spool::detail::cpu

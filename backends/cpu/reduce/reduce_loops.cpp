@@ -1,190 +1,496 @@
-// The SIMD loops of reductions. "Along" loops read a vector of one output's terms, and "across"
-// loops one term of a vector of outputs. Both finish with a vector that overlaps the one before, so
-// that they read nothing outside the block.
+// The loops of reduce_loops.h, for each instruction set. A `Rule` says what a kind of reduction
+// does to a vector, and the loops say how vectors cover a block. They read nothing outside the
+// block.
 
 #include <spool/backends/cpu/reduce/reduce_loops.h>
+#include <spool/backends/cpu/simd/fixed_width.h>
+#include <spool/backends/cpu/simd/prefetch.h>
 #include <spool/tensor/dispatch.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/reduce/reduce_loops.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-#include <spool/backends/cpu/simd/widened-inl.h>
+#include <spool/backends/cpu/reduce/lanes-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class Fold>
-constexpr bool is_moments = std::is_same_v<Fold, fold::Moments>;
-template <class Fold>
-constexpr bool is_max = std::is_same_v<Fold, fold::Extreme<double, true>>;
-template <class Fold>
-constexpr bool is_extreme = is_max<Fold> || std::is_same_v<Fold, fold::Extreme<double, false>>;
+using Kind = kernel::Reduce::Kind;
 
-HWY_INLINE double total_of(Wide x) { return hn::GetLane(hn::SumOfLanes(wide, x)); }
+/// What most rules share. A rule reads `Element`s into `Lane`s with `term`, combines those in any
+/// order, and hands the result to its `Fold` through `widen`.
+template <class T, class L, template <class> class F = fold::Sum>
+struct Rule {
+  using Element = T;
+  using Lane = L;
+  using Accumulator = std::conditional_t<std::is_integral_v<L>, int64_t, double>;
+  using Fold = F<Accumulator>;
+  static constexpr Lane identity = 0;
 
-/// The same bits as `Add`, but from the multipliers, which on Zen leaves the adders free to widen.
-HWY_INLINE Wide add_beside(Wide x, Wide y) {
-  return HWY_TARGET == HWY_AVX2 ? hn::MulAdd(x, hn::Set(wide, 1), y) : hn::Add(x, y);
+  HWY_INLINE void prepare(const TermBlock& /*block*/) {}
+  template <class V>
+  static HWY_INLINE V combine(V a, V b) {
+    return hn::Add(a, b);
+  }
+  HWY_INLINE Accumulator widen(Lane x) const { return static_cast<Accumulator>(x); }
+};
+
+template <class T, class L, Kind kind = Kind::sum>
+struct Sum : Rule<T, L> {
+  static constexpr bool has_add_term = true;
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> term(D d, const T* from) const {
+    const auto x = load_lanes(d, from);
+    if constexpr (kind == Kind::sum_of_numbers) return hn::IfThenElseZero(hn::Eq(x, x), x);
+    if constexpr (kind == Kind::sum_of_magnitudes) return hn::Abs(x);
+    if constexpr (kind == Kind::sum_of_squares) return hn::Mul(x, x);
+    return x;
+  }
+
+  /// Adds on the multipliers, which on Zen leaves the adders free to widen.
+  template <class D>
+  HWY_INLINE hn::Vec<D> add_term(D d, hn::Vec<D> total, const T* from) const {
+    if constexpr (kind == Kind::sum_of_squares) {
+      const auto x = load_lanes(d, from);
+      return hn::MulAdd(x, x, total);
+    } else if constexpr (std::is_floating_point_v<L> && !std::is_same_v<T, L> &&
+                         (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)) {
+      return hn::MulAdd(term(d, from), hn::Set(d, 1), total);
+    } else {
+      return hn::Add(total, term(d, from));
+    }
+  }
+};
+
+template <class T, class L>
+struct Product : Rule<T, L, fold::Product> {
+  static constexpr L identity = 1;
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> term(D d, const T* from) const {
+    return load_lanes(d, from);
+  }
+  template <class V>
+  static HWY_INLINE V combine(V a, V b) {
+    return hn::Mul(a, b);
+  }
+};
+
+/// T is an unsigned integer of the elements' size. A float is zero if all but its sign is.
+template <class T, class L = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>
+struct CountNonzero : Rule<T, L> {
+  HWY_INLINE void prepare(const TermBlock& block) {
+    bits = std::numeric_limits<T>::max() >> is_floating_point(block.dtype);
+  }
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> term(D d, const T* from) const {
+    const auto x = hn::And(load_lanes(d, from), hn::Set(d, bits));
+    return hn::IfThenZeroElse(hn::Eq(x, hn::Zero(d)), hn::Set(d, 1));
+  }
+
+  L bits;
+};
+
+template <class T, class L>
+struct Largest : Rule<T, L, fold::Largest> {
+  static constexpr L identity = fold::lowest<L>;
+
+  HWY_INLINE void prepare(const TermBlock& block) {
+    flip = block.reverses_order ? reverse_order(L{0}) : 0;
+  }
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> term(D d, const T* from) const {
+    return hn::Xor(load_lanes(d, from), hn::Set(d, flip));
+  }
+  template <class V>
+  static HWY_INLINE V combine(V a, V b) {
+    if constexpr (std::is_integral_v<L>) {
+      return hn::Max(a, b);
+    } else if constexpr (HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128) {
+      // The instruction gives its second operand if either is NaN.
+      return hn::IfThenElse(hn::Eq(b, b), hn::Max(b, a), b);
+    } else {
+      return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a);
+    }
+  }
+  HWY_INLINE auto widen(L x) const {
+    const auto wide = Rule<T, L, fold::Largest>::widen(x);
+    // Reversing an unsigned lane did not set the higher bits.
+    if constexpr (std::is_unsigned_v<L>) return flip != 0 ? wide - flip - 1 : wide;
+    return wide;
+  }
+
+  L flip;
+};
+
+template <class R>
+using Full = hn::ScalableTag<typename R::Lane>;
+template <class R>
+using StatesOf = States<typename R::Accumulator>;
+
+template <class R>
+HWY_INLINE R rule_for(const TermBlock& block) {
+  R rule;
+  rule.prepare(block);
+  return rule;
 }
 
-template <class Fold, class T>
-HWY_INLINE Wide load_term(const T* from, Wide center) {
-  return is_moments<Fold> ? hn::Sub(load_wide(from), center) : load_wide(from);
+template <class R>
+HWY_INLINE auto terms_of(const TermBlock& block, int64_t output) {
+  return static_cast<const typename R::Element*>(block.data) + output * block.output_stride;
 }
 
-// A row that `is_short` fills at most two vectors, and would spend most of its time on the loops.
-template <class Fold, bool is_short, class T>
-void add_along(const TermBlock block, const States<double> states) {
-  const int64_t lanes = wide_lanes();
-  const int64_t last = block.terms - lanes;
-  const auto counted_already = hn::FirstN(wide, (lanes - block.terms % lanes) % lanes);
-  for (int64_t output = 0; output < block.outputs; ++output) {
-    const T* terms = static_cast<const T*>(block.data) + output * block.output_stride;
-    const Wide center = hn::Set(wide, is_moments<Fold> ? states.centers[output] : 0);
-    Wide sum = hn::IfThenZeroElse(counted_already, load_term<Fold>(terms + last, center));
-    Wide squares = hn::Mul(sum, sum);
-    int64_t t = 0;
-    prefetch_ahead(terms);
-    for (; !is_short && t + 3 * lanes < last; t += 4 * lanes) {
-      prefetch_ahead(terms + t);
-      if (4 * lanes * int64_t{sizeof(T)} > cache_line) prefetch_ahead(terms + t + 2 * lanes);
-      const Wide a = load_term<Fold>(terms + t, center);
-      const Wide b = load_term<Fold>(terms + t + lanes, center);
-      const Wide c = load_term<Fold>(terms + t + 2 * lanes, center);
-      const Wide d = load_term<Fold>(terms + t + 3 * lanes, center);
-      sum = hn::Add(sum, add_beside(add_beside(a, b), add_beside(c, d)));
-      squares =
-          hn::Add(squares, hn::MulAdd(a, a, hn::MulAdd(b, b, hn::MulAdd(c, c, hn::Mul(d, d)))));
-    }
-    for (; t < last; t += lanes) {
-      const Wide a = load_term<Fold>(terms + t, center);
-      sum = hn::Add(sum, a);
-      squares = hn::MulAdd(a, a, squares);
-      if constexpr (is_short) break;
-    }
-    states.values[output] += total_of(sum);
-    if constexpr (is_moments<Fold>) states.extras[output] += total_of(squares);
+template <class R, class D>
+HWY_INLINE typename R::Lane combine_lanes([[maybe_unused]] D d, hn::Vec<D> x) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (lane_count < D >> 1) {
+    const hn::Half<D> half;
+    return combine_lanes<R>(half, R::combine(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
+  }
+#endif
+  return hn::GetLane(x);
+}
+
+/// Two terms combined.
+template <class R, class D>
+HWY_INLINE hn::Vec<D> two_terms(const R& rule, D d, const typename R::Element* from, int64_t step) {
+  const auto first = rule.term(d, from);
+  if constexpr (requires { R::has_add_term; }) {
+    return rule.add_term(d, first, from + step);
+  } else {
+    return R::combine(first, rule.term(d, from + step));
   }
 }
 
-template <class Fold, class V>
-HWY_INLINE V better_of(V a, V b) {
-  return is_max<Fold> ? hn::Max(a, b) : hn::Min(a, b);
+/// A tree, so that only one step in four waits for the running value.
+template <class R, class D>
+HWY_INLINE hn::Vec<D> four_terms(const R& rule, D d, const typename R::Element* from,
+                                 int64_t step) {
+  return R::combine(two_terms(rule, d, from, step), two_terms(rule, d, from + 2 * step, step));
+}
+
+/// Combines a packed row that fills at least one vector.
+template <class R, class T>
+HWY_INLINE typename R::Lane combine_row(const R& rule, const T* terms, int64_t count) {
+  const Full<R> d;
+  constexpr int64_t lanes = lane_count<Full<R>>;
+  const int64_t last = count - lanes;
+  const auto counted_elsewhere = hn::FirstN(d, -count & (lanes - 1));
+  auto total = hn::Set(d, R::identity);
+  int64_t t = 0;
+  for (; t + 3 * lanes < last; t += 4 * lanes) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < 4 * lanes; i += cache_line / sizeof(T)) prefetch_ahead(terms + t + i);
+    total = R::combine(total, four_terms(rule, d, terms + t, lanes));
+  }
+  prefetch_ahead(terms + t);
+  for (; t < last; t += lanes) total = R::combine(total, rule.term(d, terms + t));
+  const auto end =
+      hn::IfThenElse(counted_elsewhere, hn::Set(d, R::identity), rule.term(d, terms + last));
+  return combine_lanes<R>(d, R::combine(total, end));
+}
+
+template <class R>
+HWY_INLINE void merge_lane(const R& rule, typename R::Accumulator& value, typename R::Lane lane) {
+  value = R::Fold::merge({value, 0}, {rule.widen(lane), 0}).value;
+}
+
+template <class R>
+void combine_along(const TermBlock& shared_block, const StatesOf<R>& states) {
+  const TermBlock block = shared_block;  // a copy, which `states` cannot alias
+  const R rule = rule_for<R>(block);
+  for (int64_t output = 0; output < block.outputs; ++output) {
+    merge_lane(rule, states.values[output],
+               combine_row(rule, terms_of<R>(block, output), block.terms));
+  }
+}
+
+/// The loops across outputs read this many rows side by side.
+constexpr int64_t row_group = 8;
+
+/// A lane for each output of a block. The last vector overlaps the one before it in the input, so
+/// it has a place of its own until `align_last`.
+template <class D, class Lane = hn::TFromD<D>>
+struct Partials {
+  static constexpr int64_t lanes = lane_count<D>;
+
+  HWY_INLINE hn::Vec<D> get(int64_t at) const { return hn::Load(D(), values + at); }
+  HWY_INLINE void set(int64_t at, hn::Vec<D> x) { hn::Store(x, D(), values + at); }
+  HWY_INLINE void align_last(int64_t outputs) {
+    hn::StoreU(get((outputs - 1) & -lanes), D(), values + outputs - lanes);
+  }
+
+  HWY_ALIGN Lane values[max_block_outputs];
+};
+
+using Doubles = hn::ScalableTag<double>;
+
+/// Merges lanes that lie `stride` apart into the states of `outputs`.
+template <class R>
+HWY_INLINE void merge_lanes(const R& rule, const typename R::Lane* lanes, int64_t stride,
+                            int64_t outputs, typename R::Accumulator* __restrict values) {
+  int64_t at = 0;
+  if constexpr (std::is_floating_point_v<typename R::Lane>) {
+    const Doubles d;
+    for (; stride == 1 && at + lane_count<Doubles> <= outputs; at += lane_count<Doubles>) {
+      hn::StoreU(R::combine(hn::LoadU(d, values + at), load_lanes(d, lanes + at)), d, values + at);
+    }
+  } else {
+    // A fixed count is what lets the compiler vectorise.
+    for (; stride == 1 && at + 16 <= outputs; at += 16) {
+      for (int64_t i = 0; i < 16; ++i) merge_lane(rule, values[at + i], lanes[at + i]);
+    }
+  }
+  for (; at < outputs; ++at) merge_lane(rule, values[at], lanes[at * stride]);
+}
+
+template <class R>
+void combine_across(const TermBlock& shared_block, const StatesOf<R>& states) {
+  const TermBlock block = shared_block;
+  const R rule = rule_for<R>(block);
+  const Full<R> d;
+  constexpr int64_t lanes = lane_count<Full<R>>;
+  const int64_t step = block.term_stride, span = block.span();
+  Partials<Full<R>> partials;
+  int64_t t = 0;
+  do {
+    const int64_t rows = block.terms - t;
+    for (int64_t at = 0; at < span; at += lanes) {
+      const auto* terms = terms_of<R>(block, 0) + t * step + std::min(at, span - lanes);
+      auto total = t == 0 ? hn::Set(d, R::identity) : partials.get(at);
+      if (rows >= row_group) {
+        total = R::combine(total, R::combine(four_terms(rule, d, terms, step),
+                                             four_terms(rule, d, terms + 4 * step, step)));
+      } else {
+        for (int64_t i = 0; i < rows; ++i)
+          total = R::combine(total, rule.term(d, terms + i * step));
+      }
+      partials.set(at, total);
+    }
+    t += row_group;
+  } while (t < block.terms);
+  partials.align_last(span);
+  merge_lanes(rule, partials.values, block.output_stride, block.outputs, states.values);
+}
+
+template <class R>
+void combine_strided(const TermBlock& shared_block, const StatesOf<R>& states) {
+  const TermBlock block = shared_block;
+  const R rule = rule_for<R>(block);
+  const hn::CappedTag<typename R::Lane, 1> d;
+  for (int64_t output = 0; output < block.outputs; ++output) {
+    auto total = hn::Set(d, R::identity);
+    for (int64_t t = 0; t < block.terms; ++t) {
+      total = R::combine(total, rule.term(d, terms_of<R>(block, output) + t * block.term_stride));
+    }
+    merge_lane(rule, states.values[output], hn::GetLane(total));
+  }
 }
 
 // Finds the extreme first, and its position, from the cache, only if it beats the one so far.
-template <class Fold, class D, class T = hn::TFromD<D>>
-void pick_along(D d, const TermBlock block, const States<double> states) {
-  const auto lanes = static_cast<int64_t>(hn::Lanes(d));
+template <class R>
+void locate_along(const TermBlock& shared_block, const StatesOf<R>& states) {
+  using A = typename R::Accumulator;
+  const TermBlock block = shared_block;
+  const R rule = rule_for<R>(block);
+  const Full<R> d;
+  constexpr int64_t lanes = lane_count<Full<R>>;
   const int64_t last = block.terms - lanes;
   for (int64_t output = 0; output < block.outputs; ++output) {
-    const T* terms = static_cast<const T*>(block.data) + output * block.output_stride;
-    auto best = hn::LoadU(d, terms + last);
-    auto nans = hn::IsNaN(best);  // Max and Min treat NaN differently on each processor
-    for (int64_t t = 0; t < last; t += 2 * lanes) {
-      prefetch_ahead(terms + t);
-      prefetch_ahead(terms + t + lanes);
-      const auto a = hn::LoadU(d, terms + t);
-      const auto b = hn::LoadU(d, terms + std::min(t + lanes, last));
-      best = better_of<Fold>(best, better_of<Fold>(a, b));
-      nans = hn::Or(nans, hn::Or(hn::IsNaN(a), hn::IsNaN(b)));
-    }
-    best = is_max<Fold> ? hn::MaxOfLanes(d, best) : hn::MinOfLanes(d, best);
-    const bool has_nan = !hn::AllFalse(d, nans);
-    const double candidate = has_nan ? std::numeric_limits<double>::quiet_NaN() : hn::GetLane(best);
-    if (!Fold::beats(candidate, states.values[output])) continue;
-
+    const auto* terms = terms_of<R>(block, output);
+    const auto best = combine_row(rule, terms, block.terms);
+    if (!R::Fold::beats(rule.widen(best), states.values[output])) continue;
     for (int64_t t = 0;; t = std::min(t + lanes, last)) {
-      const auto x = hn::LoadU(d, terms + t);
-      const auto found = has_nan ? hn::IsNaN(x) : hn::Eq(x, best);
+      const auto x = rule.term(d, terms + t);
+      auto found = hn::Eq(x, hn::Set(d, best));
+      if constexpr (std::is_same_v<A, double>) found = hn::Or(found, hn::IsNaN(x));
       if (hn::AllFalse(d, found) && t != last) continue;
       const int64_t position = t + std::max<int64_t>(hn::FindFirstTrue(d, found), 0);
-      states.values[output] = terms[position];
-      states.extras[output] = static_cast<double>(block.first_position + position);
+      states.values[output] = rule.widen(best);
+      states.extras[output] = static_cast<A>(block.first_position + position);
       break;
     }
   }
 }
 
-// Folds `count` terms of the vector of outputs that starts at `output`.
-template <class Fold, int count, class T>
-HWY_INLINE void fold_vector(const TermBlock& block, const States<double>& states, int64_t output,
-                            Wide& value, Wide& extra) {
-  const T* terms = static_cast<const T*>(block.data) + output;
-  const Wide center = is_moments<Fold> ? load_wide(states.centers + output) : hn::Zero(wide);
-  value = load_wide(states.values + output);
-  extra = Fold::has_extra ? load_wide(states.extras + output) : hn::Zero(wide);
-#pragma GCC unroll 8
-  for (int t = 0; t < count; ++t) {
-    const Wide x = load_term<Fold>(terms + t * block.term_stride, center);
-    if constexpr (is_extreme<Fold>) {
-      const auto stays =
-          hn::Or(is_max<Fold> ? hn::Le(x, value) : hn::Ge(x, value), hn::IsNaN(value));
-      value = hn::IfThenElse(stays, value, x);
-      extra = hn::IfThenElse(stays, extra,
-                             hn::Set(wide, static_cast<double>(block.first_position + t)));
-    } else {
-      value = hn::Add(value, x);
-      extra = hn::MulAdd(x, x, extra);
+// With one lane it takes any strides. A lane holds any position within a block exactly.
+template <class R, class D>
+void locate_across(const TermBlock& shared_block, const StatesOf<R>& states) {
+  using A = typename R::Accumulator;
+  using Lane = typename R::Lane;
+  const TermBlock block = shared_block;
+  const R rule = rule_for<R>(block);
+  const D d;
+  const int64_t lane_stride = lane_count<D> == 1 ? block.output_stride : 1;
+  const int64_t output_step = lane_count<D> == 1 ? 1 : block.output_stride;
+  const int64_t span = lane_count<D> == 1 ? block.outputs : block.span();
+  Partials<D> bests, positions;
+  int64_t t = 0;
+  do {
+    const int64_t end = std::min(t + row_group, block.terms);
+    for (int64_t at = 0; at < span; at += lane_count<D>) {
+      const auto* terms = terms_of<R>(block, 0) + std::min(at, span - lane_count<D>) * lane_stride;
+      auto best = t == 0 ? hn::Set(d, R::identity) : bests.get(at);
+      auto position = t == 0 ? hn::Zero(d) : positions.get(at);
+      auto here = hn::Set(d, static_cast<Lane>(t));
+      for (int64_t row = t; row < end; ++row, here = hn::Add(here, hn::Set(d, 1))) {
+        const auto x = rule.term(d, terms + row * block.term_stride);
+        auto beats = hn::Gt(x, best);
+        if constexpr (std::is_same_v<A, double>)
+          beats = hn::AndNot(hn::Le(x, best), hn::Eq(best, best));
+        best = hn::IfThenElse(beats, x, best);
+        position = hn::IfThenElse(beats, here, position);
+      }
+      bests.set(at, best);
+      positions.set(at, position);
     }
-  }
-}
-
-// Folds the block's first terms, `count` at a time, and leaves the rest in it.
-template <class Fold, int count, class T>
-HWY_INLINE void fold_across(TermBlock& block, const States<double>& states) {
-  const int64_t last = block.outputs - wide_lanes();
-  for (; block.terms >= count; block.terms -= count, block.first_position += count) {
-    // The last vector is read before and written after the one that it overlaps, so the two agree.
-    Wide last_value, last_extra, value, extra;
-    fold_vector<Fold, count, T>(block, states, last, last_value, last_extra);
-    for (int64_t output = 0; output < last; output += wide_lanes()) {
-      fold_vector<Fold, count, T>(block, states, output, value, extra);
-      store_wide(value, states.values + output);
-      if constexpr (Fold::has_extra) store_wide(extra, states.extras + output);
-    }
-    store_wide(last_value, states.values + last);
-    if constexpr (Fold::has_extra) store_wide(last_extra, states.extras + last);
-    if (block.terms > count)
-      block.data = static_cast<const T*>(block.data) + count * block.term_stride;
-  }
-}
-
-template <class Fold, class T>
-void across(TermBlock block, const States<double> states) {
-  fold_across<Fold, 8, T>(block, states);
-  fold_across<Fold, 1, T>(block, states);
-}
-
-template <class Fold, class T>
-void simd_loop(const TermBlock& block, const States<double>& states) {
-  if (block.term_stride == 1 && block.terms >= wide_lanes()) {
-    if constexpr (!is_extreme<Fold>) {
-      const bool is_short = block.terms <= 2 * wide_lanes();
-      (is_short ? add_along<Fold, true, T> : add_along<Fold, false, T>)(block, states);
-    } else if (block.terms >= static_cast<int64_t>(hn::Lanes(hn::ScalableTag<T>()))) {
-      pick_along<Fold>(hn::ScalableTag<T>(), block, states);
-    } else {
-      pick_along<Fold>(hn::Rebind<T, WideTag>(), block, states);
-    }
-  } else if (block.output_stride == 1 && block.outputs >= wide_lanes()) {
-    across<Fold, T>(block, states);
-  } else {
-    plain_loop<Fold, T>(block, states);
+    t = end;
+  } while (t < block.terms);
+  bests.align_last(span);
+  positions.align_last(span);
+  for (int64_t i = 0; i < block.outputs; ++i) {
+    const auto position =
+        block.first_position + static_cast<int64_t>(positions.values[i * output_step]);
+    merge_into<fold::FirstLargest<A>>(
+        states, i, {rule.widen(bests.values[i * output_step]), static_cast<A>(position)});
   }
 }
 
 template <class T>
-constexpr FloatingLoops loops = {simd_loop<fold::Sum<double>, T>, simd_loop<fold::Moments, T>,
-                                 simd_loop<fold::Extreme<double, true>, T>,
-                                 simd_loop<fold::Extreme<double, false>, T>};
+void moments_along(const TermBlock& shared_block, const States<double>& states) {
+  const TermBlock block = shared_block;
+  const Doubles d;
+  constexpr int64_t lanes = lane_count<Doubles>;
+  const int64_t last = block.terms - lanes;
+  const auto counted_elsewhere = hn::FirstN(d, -block.terms & (lanes - 1));
+  for (int64_t output = 0; output < block.outputs; ++output) {
+    const T* terms = static_cast<const T*>(block.data) + output * block.output_stride;
+    const auto center = hn::Set(d, states.centers[output]);
+    auto sum = hn::IfThenZeroElse(counted_elsewhere, hn::Sub(load_lanes(d, terms + last), center));
+    auto squares = hn::Mul(sum, sum);
+    int64_t t = 0;
+    for (; t + lanes < last; t += 2 * lanes) {
+      prefetch_ahead(terms + t);
+      const auto a = hn::Sub(load_lanes(d, terms + t), center);
+      const auto b = hn::Sub(load_lanes(d, terms + t + lanes), center);
+      sum = hn::Add(sum, hn::Add(a, b));
+      squares = hn::Add(squares, hn::MulAdd(a, a, hn::Mul(b, b)));
+    }
+    if (t < last) {
+      const auto a = hn::Sub(load_lanes(d, terms + t), center);
+      sum = hn::Add(sum, a);
+      squares = hn::MulAdd(a, a, squares);
+    }
+    states.values[output] += hn::GetLane(hn::SumOfLanes(d, sum));
+    states.extras[output] += hn::GetLane(hn::SumOfLanes(d, squares));
+  }
+}
+
+// With one lane it takes any strides.
+template <class T, class D>
+void moments_across(const TermBlock& shared_block, const States<double>& states) {
+  const TermBlock block = shared_block;
+  const D d;
+  Partials<D> sums, all_squares;
+  int64_t t = 0;
+  do {
+    const int64_t end = std::min(t + row_group, block.terms);
+    for (int64_t at = 0; at < block.outputs; at += lane_count<D>) {
+      const int64_t output = std::min(at, block.outputs - lane_count<D>);
+      const T* terms = static_cast<const T*>(block.data) + output * block.output_stride;
+      const auto center = hn::LoadU(d, states.centers + output);
+      auto sum = t == 0 ? hn::Zero(d) : sums.get(at);
+      auto squares = t == 0 ? hn::Zero(d) : all_squares.get(at);
+      for (int64_t row = t; row < end; ++row) {
+        const auto x = hn::Sub(load_lanes(d, terms + row * block.term_stride), center);
+        sum = hn::Add(sum, x);
+        squares = hn::MulAdd(x, x, squares);
+      }
+      sums.set(at, sum);
+      all_squares.set(at, squares);
+    }
+    t = end;
+  } while (t < block.terms);
+  sums.align_last(block.outputs);
+  all_squares.align_last(block.outputs);
+  for (int64_t i = 0; i < block.outputs; ++i) {
+    merge_into<fold::Moments>(states, i, {sums.values[i], all_squares.values[i]});
+  }
+}
+
+template <class R>
+constexpr Folding combining = folding_of<typename R::Fold>(lane_count<Full<R>>, combine_along<R>,
+                                                           combine_across<R>, combine_strided<R>);
+
+template <class R>
+constexpr Folding locating = folding_of<fold::FirstLargest<typename R::Accumulator>>(
+    lane_count<Full<R>>, locate_along<R>, locate_across<R, Full<R>>,
+    locate_across<R, hn::CappedTag<typename R::Lane, 1>>);
+
+template <class T>
+constexpr Folding moments = folding_of<fold::Moments>(lane_count<Doubles>, moments_along<T>,
+                                                      moments_across<T, Doubles>,
+                                                      moments_across<T, hn::CappedTag<double, 1>>);
+
+template <class T>
+const Folding<double>* folding_of_floats(Kind kind) {
+  // Products, and the squares of bfloat16, would leave the range of a float.
+  using Squared = std::conditional_t<std::is_same_v<T, Float16>, float, double>;
+  using Summed = std::conditional_t<is_half(dtype_of<T>), float, double>;
+  switch (kind) {
+    case Kind::sum:
+      return &combining<Sum<T, Summed>>;
+    case Kind::sum_of_numbers:
+      return &combining<Sum<T, Summed, Kind::sum_of_numbers>>;
+    case Kind::sum_of_magnitudes:
+      return &combining<Sum<T, Summed, Kind::sum_of_magnitudes>>;
+    case Kind::sum_of_squares:
+      return &combining<Sum<T, Squared, Kind::sum_of_squares>>;
+    case Kind::sum_of_squared_deviations:
+      return &moments<T>;
+    case Kind::prod:
+      return &combining<Product<T, double>>;
+    case Kind::max:
+    case Kind::min:
+      return &combining<Largest<T, Widened<T>>>;
+    default:
+      return &locating<Largest<T, Widened<T>>>;
+  }
+}
 
 }  // namespace
 
-const FloatingLoops* find_floating_loops(DType element) {
-  return dispatch<FloatAndDouble>("reduction", element, []<class T>() { return &loops<T>; });
+Reader<double> find_floating_reader(Kind kind, DType dtype) {
+  const DType element = LoadableFloats::contains(dtype) ? dtype : float32;
+  return {element, dispatch<LoadableFloats>("reduction", element,
+                                            [&]<class T>() { return folding_of_floats<T>(kind); })};
+}
+
+// Unsigned lanes wrap without undefined behaviour.
+Reader<int64_t> find_integer_reader(Kind kind, DType dtype) {
+  if (kind == Kind::count_nonzero) {
+    return {dtype, dispatch_size(dtype, []<class T>() { return &combining<CountNonzero<T>>; })};
+  }
+  if (kind == Kind::prod) return {int64, &combining<Product<uint64_t, uint64_t>>};
+  const bool is_bytes = dtype == uint8 || dtype == bool_;
+  if (kind == Kind::sum) {
+    if (is_bytes) return {dtype, &combining<Sum<uint8_t, uint32_t>>};
+    if (dtype == int64) return {int64, &combining<Sum<uint64_t, uint64_t>>};
+    return {int32, &combining<Sum<int32_t, int64_t>>};
+  }
+  if (kind == Kind::max || kind == Kind::min) {
+    if (is_bytes) return {dtype, &combining<Largest<uint8_t, uint8_t>>};
+    if (dtype == int64) return {int64, &combining<Largest<int64_t, int64_t>>};
+    return {int32, &combining<Largest<int32_t, int32_t>>};
+  }
+  if (is_bytes) return {dtype, &locating<Largest<uint8_t, int32_t>>};
+  if (dtype == int64) return {int64, &locating<Largest<int64_t, int64_t>>};
+  return {int32, &locating<Largest<int32_t, int32_t>>};
 }
 
 }  // namespace spool::detail::cpu::HWY_NAMESPACE
@@ -193,10 +499,15 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace spool::detail::cpu {
 
-HWY_EXPORT(find_floating_loops);
+HWY_EXPORT(find_floating_reader);
+HWY_EXPORT(find_integer_reader);
 
-const FloatingLoops& floating_loops(DType element) {
-  return *HWY_DYNAMIC_DISPATCH(find_floating_loops)(element);
+Reader<double> floating_reader(kernel::Reduce::Kind kind, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_floating_reader)(kind, dtype);
+}
+
+Reader<int64_t> integer_reader(kernel::Reduce::Kind kind, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_integer_reader)(kind, dtype);
 }
 
 }  // namespace spool::detail::cpu

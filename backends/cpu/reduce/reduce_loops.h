@@ -1,18 +1,20 @@
 #pragma once
 
 // The inner loops of reductions. Each folds a block of elements into a running state per output.
-//
-// Floats are accumulated in double. That is faster than memory can feed it, and a float32 sum then
-// neither drifts nor needs a tree.
+// The states are double or int64; within a block, halves and bytes are added in 32 bits.
 
+#include <spool/backends/kernels/reduce.h>
 #include <spool/backends/math/scalar_math.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <limits>
 
 namespace spool::detail::cpu {
+
+/// The states of this many outputs stay in the first-level cache.
+inline constexpr int64_t max_block_outputs = 1024;
+inline constexpr int64_t max_block_terms = 16384;
 
 /// Term t of output o is `data[o * output_stride + t * term_stride]`.
 struct TermBlock {
@@ -23,7 +25,23 @@ struct TermBlock {
   int64_t term_stride;
   /// The position of term 0 among all of its output's terms.
   int64_t first_position;
+  DType dtype;
+  /// A minimum is found as the maximum of the terms' `reverse_order`, which the states then hold.
+  bool reverses_order;
+
+  /// How many elements lie from the first term of the first output to that of the last.
+  int64_t span() const { return (outputs - 1) * output_stride + 1; }
 };
+
+/// Its own inverse, and exact for every value.
+template <class T>
+T reverse_order(T x) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>(~x);
+  } else {
+    return -x;
+  }
+}
 
 /// What is known of one output so far, in double or int64. Each fold says what `extra` is.
 template <class A>
@@ -44,8 +62,7 @@ struct States {
 template <class A>
 using Loop = void (*)(const TermBlock& block, const States<A>& states);
 
-// A fold has a state to start from, a state for one element, and a way to merge an earlier state
-// with a later one.
+// A fold has a state to start from, and a way to merge an earlier state with a later one.
 namespace fold {
 
 template <class A>
@@ -53,7 +70,6 @@ struct Sum {
   using Accumulator = A;
   static constexpr bool has_extra = false;
   static constexpr State<A> start = {0, 0};
-  static State<A> of(A x, int64_t /*position*/) { return {x, 0}; }
   static State<A> merge(State<A> a, State<A> b) {
     return {static_cast<A>(math::wrapping(a.value) + math::wrapping(b.value)), 0};
   }
@@ -64,7 +80,6 @@ struct Product {
   using Accumulator = A;
   static constexpr bool has_extra = false;
   static constexpr State<A> start = {1, 0};
-  static State<A> of(A x, int64_t /*position*/) { return {x, 0}; }
   static State<A> merge(State<A> a, State<A> b) {
     return {static_cast<A>(math::wrapping(a.value) * math::wrapping(b.value)), 0};
   }
@@ -75,27 +90,36 @@ struct Moments {
   using Accumulator = double;
   static constexpr bool has_extra = true;
   static constexpr State<double> start = {0, 0};
-  static State<double> of(double distance, int64_t /*position*/) {
-    return {distance, distance * distance};
-  }
   static State<double> merge(State<double> a, State<double> b) {
     return {a.value + b.value, a.extra + b.extra};
   }
 };
 
-/// The first NaN or else the first extreme element, and as `extra` its position.
-template <class A, bool largest>
-struct Extreme {
-  using Accumulator = A;
-  using Limits = std::numeric_limits<A>;
-  static constexpr bool has_extra = true;
-  static constexpr A top = Limits::has_infinity ? Limits::infinity() : Limits::max();
-  static constexpr A bottom = Limits::has_infinity ? -top : Limits::lowest();
-  static constexpr State<A> start = {largest ? bottom : top, 0};
+template <class T>
+inline constexpr T lowest = std::is_integral_v<T> ? std::numeric_limits<T>::lowest()
+                                                  : -math::infinity<T>;
 
-  static bool beats(A x, A best) { return !(largest ? x <= best : x >= best) && !std::isnan(best); }
-  static State<A> of(A x, int64_t position) { return {x, static_cast<A>(position)}; }
-  static State<A> merge(State<A> a, State<A> b) { return beats(b.value, a.value) ? b : a; }
+/// NaN, or else the largest element.
+template <class A>
+struct Largest {
+  using Accumulator = A;
+  static constexpr bool has_extra = false;
+  static constexpr State<A> start = {lowest<A>, 0};
+
+  static bool beats(A x, A best) { return !(x <= best) && !std::isnan(best); }
+  static State<A> merge(State<A> a, State<A> b) {
+    const A larger = b.value > a.value ? b.value : a.value;
+    return {std::isnan(b.value) ? b.value : larger, 0};
+  }
+};
+
+/// The first such element, and as `extra` its position.
+template <class A>
+struct FirstLargest : Largest<A> {
+  static constexpr bool has_extra = true;
+  static State<A> merge(State<A> a, State<A> b) {
+    return Largest<A>::beats(b.value, a.value) ? b : a;
+  }
 };
 
 }  // namespace fold
@@ -108,50 +132,60 @@ void merge_into(const States<A>& states, int64_t output, State<A> later) {
   if constexpr (Fold::has_extra) states.extras[output] = merged.extra;
 }
 
-/// The loop for elements of type T with any strides.
-template <class Fold, class T, class A = typename Fold::Accumulator>
-[[gnu::noinline]] void plain_loop(const TermBlock& shared_block, const States<A>& states) {
-  const TermBlock block = shared_block;  // a copy, which `states` cannot alias
-  // Where the outputs lie closer together than the terms, a few rows at a time stay in the cache.
-  const bool is_across =
-      block.outputs > 4 && std::abs(block.output_stride) < std::abs(block.term_stride);
-  const int64_t group = is_across ? 8 : block.terms;
-  for (int64_t begin = 0; begin < block.terms; begin += group) {
-    const int64_t end = std::min(begin + group, block.terms);
-    const int64_t quarter = (end - begin) / 4;
-    for (int64_t output = 0; output < block.outputs; ++output) {
-      const T* terms = static_cast<const T*>(block.data) + output * block.output_stride;
-      const A center = std::is_same_v<Fold, fold::Moments> ? states.centers[output] : 0;
-      const auto add = [&](State<A>& state, int64_t t) {
-        const A x = static_cast<A>(terms[t * block.term_stride]) - center;
-        state = Fold::merge(state, Fold::of(x, block.first_position + t));
-      };
-      // Four chains, so that no step waits for the one before it.
-      State<A> a = Fold::start;
-      // Against the best so far a new extreme is rare, which the processor can predict.
-      if constexpr (requires { Fold::top; }) a = {states.values[output], states.extras[output]};
-      State<A> b = a, c = a, d = a;
-      for (int64_t t = begin; t < begin + quarter; ++t) {
-        add(a, t);
-        add(b, t + quarter);
-        add(c, t + 2 * quarter);
-        add(d, t + 3 * quarter);
-      }
-      for (int64_t t = begin + 4 * quarter; t < end; ++t) add(d, t);
-      merge_into<Fold>(states, output, Fold::merge(Fold::merge(a, b), Fold::merge(c, d)));
-    }
+/// A type-erased fold with its loops, so that callers are compiled only for double and for int64.
+template <class A>
+struct Folding {
+  int64_t lanes;
+  /// For at least `lanes` packed terms.
+  Loop<A> along;
+  /// For a `span` from `lanes` to `max_block_outputs`. It treats every element of the span as the
+  /// first term of an output, and drops the false ones. Moments need an output stride of 1.
+  Loop<A> across;
+  /// For any block, an element at a time.
+  Loop<A> strided;
+  State<A> start;
+  bool has_extra;
+  bool has_centers;
+  void (*merge)(const States<A>& earlier, const States<A>& later, int64_t count);
+};
+
+template <class Fold, class A>
+void merge_states(const States<A>& earlier, const States<A>& later, int64_t count) {
+  int64_t i = 0;
+  // Reading a fixed count first is what lets the compiler vectorise.
+  for (; !Fold::has_extra && i + 8 <= count; i += 8) {
+    A merged[8];
+    for (int j = 0; j < 8; ++j)
+      merged[j] = Fold::merge({earlier.values[i + j], 0}, {later.values[i + j], 0}).value;
+    std::copy_n(merged, 8, earlier.values + i);
+  }
+  for (; i < count; ++i) {
+    merge_into<Fold>(earlier, i, {later.values[i], Fold::has_extra ? later.extras[i] : 0});
   }
 }
 
-/// Loops that use SIMD where either stride is 1.
-struct FloatingLoops {
-  Loop<double> sum;
-  Loop<double> moments;
-  Loop<double> max;
-  Loop<double> min;
+template <class Fold, class A = typename Fold::Accumulator>
+constexpr Folding<A> folding_of(int64_t lanes, Loop<A> along, Loop<A> across, Loop<A> strided) {
+  return {lanes,
+          along,
+          across,
+          strided,
+          Fold::start,
+          Fold::has_extra,
+          std::is_same_v<Fold, fold::Moments>,
+          merge_states<Fold, A>};
+}
+
+/// A folding and the dtype that it reads, to which any other input is converted on the way.
+template <class A>
+struct Reader {
+  DType element;
+  const Folding<A>* folding;
 };
-/// For elements of float32 or float64, on the best instruction set.
-const FloatingLoops& floating_loops(DType element);
+
+/// For the best instruction set. The second is for integer inputs, and for counts of any dtype.
+Reader<double> floating_reader(kernel::Reduce::Kind kind, DType dtype);
+Reader<int64_t> integer_reader(kernel::Reduce::Kind kind, DType dtype);
 
 /// The sum of `count` bytes, which for a mask is how many are true.
 inline int64_t sum_bytes(const uint8_t* bytes, int64_t count) {

@@ -72,8 +72,10 @@ struct StridedReducer {
 struct Scaling {
   double divisor;
   bool root;
+  double repeats = 1;
 
   SPOOL_DEVICE double operator()(double sum) const {
+    sum *= repeats;
     return root ? std::sqrt(sum / divisor) : sum / divisor;
   }
 };
@@ -85,15 +87,23 @@ struct TotalFold {
     W value = Identity;
   };
   Scaling scaling;
+  ReduceKind kind = ReduceKind::sum;
 
+  SPOOL_DEVICE W term(W x) const {
+    if (kind == ReduceKind::count_nonzero) return x != 0 ? 1 : 0;
+    if (kind == ReduceKind::sum_of_magnitudes) return math::abs(x);
+    // NOLINTNEXTLINE(misc-redundant-expression): the test for NaN
+    return kind == ReduceKind::sum_of_numbers && x != x ? 0 : x;
+  }
   SPOOL_DEVICE static State merge(State a, State b) { return {Merge{}(a.value, b.value)}; }
   template <class T>
-  SPOOL_DEVICE static auto adder(State& state, const T* /*first*/, int64_t /*at*/) {
-    return [&state](int64_t, T x) { state.value = Merge{}(state.value, convert<W>(x)); };
+  SPOOL_DEVICE auto adder(State& state, const T* /*first*/, int64_t /*at*/) const {
+    return
+        [&state, this](int64_t, T x) { state.value = Merge{}(state.value, term(convert<W>(x))); };
   }
   SPOOL_DEVICE void write(const AnyArray& out, int64_t at, State state) const {
-    if constexpr (std::is_integral_v<W>) {
-      out.as<W>()[at] = state.value;
+    if (std::is_integral_v<W> || kind == ReduceKind::count_nonzero) {
+      out.as<int64_t>()[at] = static_cast<int64_t>(state.value);
     } else {
       out.set(at, scaling(state.value));
     }
@@ -167,14 +177,15 @@ void reduce_typed(OpContext& context, const kernel::Reduce& reduce, const View& 
   const ReduceKind kind = reduce.kind;
   const bool wants_position = kind == ReduceKind::argmax || kind == ReduceKind::argmin;
   const ReducedLines source = ReducedLines::of(context, in, out, wants_position);
-  const Scaling scaling = {reduce.divisor, reduce.root};
+  const Scaling scaling = {reduce.divisor, reduce.root, reduce.repeats};
   const auto apply = [&]<class Fold>(const Fold& fold) {
     reduce_lines(context, source.lines,
                  StridedReducer<T, Fold>{source, in.as<T>(), AnyArray(out), fold});
   };
 
-  if (kind == ReduceKind::sum) {
-    apply(Sum{scaling});
+  if (kind == ReduceKind::sum || kind == ReduceKind::count_nonzero ||
+      kind == ReduceKind::sum_of_numbers || kind == ReduceKind::sum_of_magnitudes) {
+    apply(Sum{scaling, kind});
   } else if (kind == ReduceKind::prod) {
     apply(TotalFold<W, Times, 1>{{1, false}});
   } else if (wants_position || kind == ReduceKind::max || kind == ReduceKind::min) {

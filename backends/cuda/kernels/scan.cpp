@@ -19,6 +19,7 @@ struct ScanKernel {
   Divider lines;
   int64_t part_length;
   bool multiplies;
+  bool backwards;
   const T* in;
   Sink sink;
   W* totals;
@@ -28,7 +29,9 @@ struct ScanKernel {
     const auto merge = [&](W a, W b) { return multiplies ? Times{}(a, b) : Plus{}(a, b); };
     const W identity = multiplies ? 1 : 0;
     const Divider::Result place = lines(index);
-    const int64_t start = axis.start_of(place.remainder);
+    const int64_t step = backwards ? -axis.step() : axis.step();
+    const int64_t start =
+        axis.start_of(place.remainder) + (backwards ? (axis.length() - 1) * axis.step() : 0);
     const int64_t begin = place.quotient * part_length;
 
     PerLane<W> shares;
@@ -47,7 +50,7 @@ struct ScanKernel {
     // A short last part iterates as often as the others, to reach the same barriers.
     for (int64_t tile = begin; tile < begin + part_length; tile += scan_width * group.size()) {
       const auto position = [&](int lane) { return tile + lane * scan_width; };
-      const auto offset = [&](int lane) { return start + position(lane) * axis.step(); };
+      const auto offset = [&](int lane) { return start + position(lane) * step; };
       const auto count = [&](int lane) {
         return pack_count<scan_width>(axis.length() - position(lane));
       };
@@ -55,7 +58,7 @@ struct ScanKernel {
       for (const int lane : group.lanes()) {
         shares[lane] = identity;
         if (count(lane) == 0) continue;
-        packs[lane] = load_pack<scan_width>(in + offset(lane), axis.step(), count(lane));
+        packs[lane] = load_pack<scan_width>(in + offset(lane), step, count(lane));
         SPOOL_UNROLL
         for (int i = 0; i < scan_width; ++i) {
           if (i < count(lane)) shares[lane] = merge(shares[lane], convert<W>(packs[lane][i]));
@@ -70,7 +73,7 @@ struct ScanKernel {
         for (int i = 0; i < scan_width; ++i) {
           running[i] = value = merge(value, convert<W>(packs[lane][i]));
         }
-        sink(offset(lane), axis.step(), count(lane), packs[lane], running);
+        sink(offset(lane), step, count(lane), packs[lane], running);
       }
       carry = merge(carry, total);
     }
@@ -79,18 +82,25 @@ struct ScanKernel {
 };
 
 template <class W, class T, class Sink>
-void scan_lines(OpContext& context, const MiddleAxis& axis, bool multiplies, const T* in,
+void scan_lines(OpContext& context, const MiddleAxis& axis, const kernel::Scan& scan, const T* in,
                 const Sink& sink) {
   const Lines& lines = axis.lines();
   const GroupLayout layout = layout_for(lines);
   const Parts parts = parts_for(lines, layout, context.resident_threads());
   const int64_t groups = lines.count * parts.count;
   W* totals = parts.count > 1 ? context.scratch<W>(groups) : nullptr;
-  ScanKernel<T, W, Sink> kernel = {
-      axis, Divider(lines.count), parts.length, multiplies, in, sink, totals, true};
-  if (totals != nullptr) launch_groups(context, groups, layout, kernel);
-  kernel.only_totals = false;
-  launch_groups(context, groups, layout, kernel);
+  ScanKernel<T, W, Sink> pass = {axis,
+                                 Divider(lines.count),
+                                 parts.length,
+                                 scan.kind == kernel::Scan::Kind::prod,
+                                 scan.backwards,
+                                 in,
+                                 sink,
+                                 totals,
+                                 true};
+  if (totals != nullptr) launch_groups(context, groups, layout, pass);
+  pass.only_totals = false;
+  launch_groups(context, groups, layout, pass);
 }
 
 template <class T>
@@ -136,8 +146,7 @@ void run(OpContext& context, const kernel::Scan& scan, const Operands& operands)
   const MiddleAxis axis(in.numel / length / inner, length, inner);
   dispatch<UnionOf<FloatingTypes, TypeSet<int64_t>>>(operands.op, in.dtype, [&]<class T>() {
     scan_lines<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(
-        context, axis, scan.kind == kernel::Scan::Kind::prod, in.as<const T>(),
-        StoreRunning<T>{operands.out().as<T>()});
+        context, axis, scan, in.as<const T>(), StoreRunning<T>{operands.out().as<T>()});
   });
 }
 
@@ -145,7 +154,7 @@ void run(OpContext& context, const kernel::Compact& /*compact*/, const Operands&
   const View& mask = operands.in();
   const View& out = operands.out();
   dispatch_size(out.dtype, [&]<class T>() {
-    scan_lines<int64_t>(context, MiddleAxis(1, mask.numel, 1), false, mask.as<const uint8_t>(),
+    scan_lines<int64_t>(context, MiddleAxis(1, mask.numel, 1), {}, mask.as<const uint8_t>(),
                         StoreChosen<T>{out.as<T>(), input_or_null<T>(operands, 1), out.numel});
   });
 }

@@ -30,13 +30,15 @@ class Keys {
 struct SortedRows {
   Keys keys;
   Divider length;
+  int64_t first;
   int64_t kept;
   int64_t* positions;
   AnyArray values;
 
   /// Puts the element at `position` of a row at `rank` in its output.
   SPOOL_DEVICE void place(int64_t row, int64_t rank, int64_t position) const {
-    if (rank >= kept) return;
+    rank -= first;
+    if (rank < 0 || rank >= kept) return;
     positions[row * kept + rank] = position;
     if (values.data == nullptr) return;
     values.set_bits(row * kept + rank, keys.raw(row * length.divisor() + position));
@@ -126,7 +128,10 @@ void run(OpContext& context, const kernel::Sort& sort, const Operands& operands)
   require_dtype<RealTypes>(operands.op, in.dtype);
   const int64_t count = in.numel;
   const int64_t length = in.shape.back();
-  const SortedRows rows = {Keys(in, sort.descending), Divider(length), operands.out().shape.back(),
+  const SortedRows rows = {Keys(in, sort.descending),
+                           Divider(length),
+                           sort.first,
+                           operands.out().shape.back(),
                            operands.out().as<int64_t>(),
                            operands.has_out(1) ? AnyArray(operands.out(1)) : AnyArray()};
   if (length <= RankKernel::longest_row) {

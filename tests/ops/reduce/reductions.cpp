@@ -406,6 +406,86 @@ TEST_CASE("reductions give the right values, and the same bits, at any thread co
   set_num_threads(threads);
 }
 
+TEST_CASE("every dtype reduces through each kind of loop") {
+  // Long and short rows, few and many outputs, and more terms than one block takes.
+  for (const Shape& shape :
+       {Shape{2, 16451}, Shape{1101, 3}, Shape{71, 70}, Shape{99, 13}, Shape{19, 1029}}) {
+    for (const DType dtype : all_dtypes) {
+      Random random(3);
+      Array values = generate(shape, [&](const Shape&) {
+        const double value = std::round(random.uniform(-99, 99));
+        return dtype == bool_ ? value > 90 : dtype == uint8 ? value + 99 : value;
+      });
+      values.dtype = dtype;
+      const Tensor packed = to_tensor(values);
+      const Tensor gaps = stack({packed, packed}, -1).select(-1, 0);
+      for (const int64_t dim : {0, 1}) {
+        const auto check = [&](const auto& op, const Reference& reference) {
+          INFO(shape, " ", dtype, " along ", dim);
+          Array expected = reduce_over(values, dim, false, reference);
+          for (const Tensor& x : {packed, gaps}) {
+            const Tensor y = op(x, dim, false);
+            for (double& value : expected.values) value = stored_as(y.dtype(), value);
+            CHECK(y.to_vector<double>() == expected.values);
+          }
+        };
+        check(REDUCTION(sum), total);
+        check(REDUCTION(amax), [](const Line& x) { return x[first_extreme(x, 1)]; });
+        check(REDUCTION(amin), [](const Line& x) { return x[first_extreme(x, -1)]; });
+        check(REDUCTION(argmax), [](const Line& x) { return first_extreme(x, 1); });
+        check(REDUCTION(argmin), [](const Line& x) { return first_extreme(x, -1); });
+        check(REDUCTION(count_nonzero),
+              [](const Line& x) { return total_of(x, [](double each) { return each != 0; }); });
+      }
+    }
+  }
+}
+
+TEST_CASE("a broadcast tensor reduces and sorts as its copy does") {
+  const Tensor few = (arange(70.0, {.device = test_device()}) * 37 % 11 - 3).reshape({1, 70});
+  const Tensor x = few.expand({98, 70});
+  const Tensor copy = x.contiguous();
+  for (const int64_t dim : {0, 1}) {
+    const auto results = [dim](const Tensor& each) {
+      return Tensors{each.sum(dim),
+                     each.mean(dim),
+                     each.var(dim),
+                     each.norm(1, dim),
+                     each.norm(2, dim),
+                     each.amin(dim),
+                     each.argmax(dim),
+                     each.sum(),
+                     each.to(float64).nansum(dim),
+                     each.count_nonzero(dim),
+                     each.sort(dim, true).values,
+                     each.argsort(dim),
+                     each.topk(3, {dim}).indices,
+                     each.median(dim).indices};
+    };
+    const Tensors actual = results(x), expected = results(copy);
+    for (size_t i = 0; i < actual.size(); ++i) {
+      INFO("result ", i, " along ", dim);
+      CHECK(equal(actual[i], expected[i]));
+      CHECK(actual[i].is_contiguous());
+    }
+  }
+}
+
+TEST_CASE("the gradient of prod survives a product that is out of range") {
+  const Tensor x = tensor({0x1p-100, 0x1p-100}, {.device = test_device(), .requires_grad = true});
+  CHECK(grad(x.prod(), {x})[0].to_vector<double>() == Doubles{0x1p-100, 0x1p-100});
+  const Tensor y = tensor({0x1p100, 0x1p100}, {.device = test_device(), .requires_grad = true});
+  CHECK(grad(y.prod(), {y})[0].to_vector<double>() == Doubles{0x1p100, 0x1p100});
+}
+
+TEST_CASE("a float32 sum is rounded once") {
+  Tensor x = ones({4099}, {.device = test_device()});
+  x[0] = 0x1p40;
+  x[-1] = -0x1p40;
+  CHECK(x.sum().item<double>() == 4097);
+  CHECK(full({4099}, 0x1p127, {.device = test_device()}).mean().item<double>() == 0x1p127);
+}
+
 TEST_CASE("float32 sums do not drift") {
   const Tensor rows = tensor({0.1, 1000.1}, {.device = test_device()}).expand({1000000, 2});
   for (const Tensor& sums : {rows.sum(0), rows.contiguous().sum(0), rows.t().contiguous().sum(1),

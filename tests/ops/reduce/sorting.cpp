@@ -140,6 +140,41 @@ OP_ROWS("sort and topk along a random axis") {
   check_drawn_rows(draw, 2);
 }
 
+TEST_CASE("sorting and selection agree with a stable sort, with few ties or many") {
+  const int threads = get_num_threads();
+  set_num_threads(3);
+  for (const int64_t length : {33, 300, 5001, 100003}) {
+    for (const DType dtype : {float32, float64, bfloat16, int64, int8}) {
+      for (const double spread : {0.0, 2.0, 100.0}) {
+        INFO(length, " ", dtype, " within ", spread);
+        Random random(length);
+        Array values = generate(length, [&](const Shape&) {
+          const double value = random.uniform(-spread, spread);
+          return stored_as(dtype, spread == 2 ? std::round(value) : value);
+        });
+        values.dtype = dtype;
+        const Tensor x = to_tensor(values);
+        const Line order = positions_in_order(values.values, false);
+        CHECK(x.argsort().to_vector<double>() == order);
+        CHECK(x.median(0).indices.item<double>() == order[(length - 1) / 2]);
+        for (const int64_t k : {int64_t{1}, int64_t{7}, length / 2}) {
+          CHECK(x.topk(k, {0, false}).indices.to_vector<double>() ==
+                Line(order.begin(), order.begin() + k));
+        }
+      }
+    }
+  }
+  set_num_threads(threads);
+}
+
+TEST_CASE("bincount of a long strided vector") {
+  const Tensor x = (arange(140000, {int32, test_device()}) % 14).reshape({-1, 2}).select(1, 1);
+  const Tensor counts = on_device({0, 10000}).repeat({7});
+  CHECK(equal(bincount(x), counts));
+  CHECK(
+      equal(bincount(x, x.to(float32)), (counts * arange(14, {int64, test_device()})).to(float32)));
+}
+
 OP_ROWS("unique") {
   check_row({.op = [](const Tensors& x) { return unique(x[0]); },
              .reference =
