@@ -18,11 +18,11 @@ namespace f = formula;
 
 constexpr unsigned uses_both = uses_a | uses_b;
 constexpr unsigned wide_both = uses_both | uses_float32;
+constexpr unsigned compares = uses_both | uses_comparison;
 
 Tensor pow_base_rule(Tensor grad, V v) {
   if (!v.b.is_tensor()) {
     const auto exponent = v.b.scalar().to<double>();
-    if (exponent == 0) return zeros_like(grad);
     return std::move(grad) * (exponent == 2 ? v.x * 2 : exponent * pow(v.x, exponent - 1));
   }
   // x^0 is constant, even at 0 and NaN, where x^-1 is not finite.
@@ -67,6 +67,11 @@ Tensor copysign_rule(Tensor grad, V v) {
     uses, [](Tensor g, [[maybe_unused]] V v) -> Tensor { return __VA_ARGS__; } \
   }
 
+#define SPOOL_FUSED(Formula, uses, ...)                                              \
+  Derivative {                                                                       \
+    uses, [](Tensor g, V v) -> Tensor { return __VA_ARGS__; }, &fused_op<f::Formula> \
+  }
+
 // Each rule is an expression of the result's gradient g and the Values v.
 // clang-format off
 constexpr Pointwise add_op = pointwise<f::Add>("add", same, passes, passes);
@@ -77,33 +82,34 @@ constexpr Pointwise mul_op = pointwise<f::Mul>("mul", same,
     SPOOL_RULE(uses_a, std::move(g) * v.a));
 constexpr Pointwise div_op = pointwise<f::Div>("div", floating,
     SPOOL_RULE(uses_b, std::move(g) / v.b),
-    SPOOL_RULE(wide_both, -std::move(g) * (v.a / v.b / v.b)));
+    SPOOL_FUSED(DivisorGrad, wide_both, -std::move(g) * (v.a / v.b / v.b)));
 constexpr Pointwise pow_op = pointwise<f::Pow>("pow", same,
     {wide_both, pow_base_rule},
     {wide_both | uses_result, pow_exponent_rule});
 constexpr Pointwise remainder_op = pointwise<f::Remainder>("remainder", numeric, passes,
-    SPOOL_RULE(wide_both, -std::move(g) * floor_divide(v.a, v.b)));
+    SPOOL_FUSED(RemainderDivisorGrad, wide_both, -std::move(g) * floor_divide(v.a, v.b)));
 constexpr Pointwise fmod_op = pointwise<f::Fmod>("fmod", numeric, passes,
-    {wide_both, fmod_divisor_rule});
+    {wide_both, fmod_divisor_rule, &fused_op<f::FmodDivisorGrad>});
 constexpr Pointwise floor_divide_op = pointwise<f::FloorDivide>("floor_divide", numeric, is_flat, is_flat);
 constexpr Pointwise maximum_op = pointwise<f::Maximum>("maximum", same,
-    SPOOL_RULE(uses_both, share(g, v.a < v.b, v.a == v.b)),
-    SPOOL_RULE(uses_both, share(g, v.b < v.a, v.a == v.b)));
+    SPOOL_FUSED(MaximumGrad, compares, share(g, v.a < v.b, v.a == v.b)),
+    SPOOL_FUSED(MaximumGrad, compares | uses_swapped, share(g, v.b < v.a, v.a == v.b)));
 constexpr Pointwise minimum_op = pointwise<f::Minimum>("minimum", same,
-    SPOOL_RULE(uses_both, share(g, v.a > v.b, v.a == v.b)),
-    SPOOL_RULE(uses_both, share(g, v.b > v.a, v.a == v.b)));
+    SPOOL_FUSED(MinimumGrad, compares, share(g, v.a > v.b, v.a == v.b)),
+    SPOOL_FUSED(MinimumGrad, compares | uses_swapped, share(g, v.b > v.a, v.a == v.b)));
 constexpr Pointwise atan2_op = pointwise<f::Atan2>("atan2", floating,
     SPOOL_RULE(wide_both, over_squared_length(g, v.b, v)),
     SPOOL_RULE(wide_both, -over_squared_length(g, v.a, v)));
 constexpr Pointwise hypot_op = pointwise<f::Hypot>("hypot", floating,
-    SPOOL_RULE(uses_a | uses_result, std::move(g) * (v.a / where(v.result == 0, 1, v.result))),
-    SPOOL_RULE(uses_b | uses_result, std::move(g) * (v.b / where(v.result == 0, 1, v.result))));
+    SPOOL_FUSED(HypotGrad, uses_a | uses_result, std::move(g) * (v.a / where(v.result == 0, 1, v.result))),
+    SPOOL_FUSED(HypotGrad, uses_b | uses_result, std::move(g) * (v.b / where(v.result == 0, 1, v.result))));
 constexpr Pointwise logaddexp_op = pointwise<f::LogAddExp>("logaddexp", floating,
-    SPOOL_RULE(wide_both, std::move(g) * sigmoid(v.a - v.b)),
-    SPOOL_RULE(wide_both, std::move(g) * sigmoid(v.b - v.a)));
+    SPOOL_FUSED(LogAddExpGrad, wide_both, std::move(g) * sigmoid(v.a - v.b)),
+    SPOOL_FUSED(LogAddExpGrad, wide_both | uses_swapped, std::move(g) * sigmoid(v.b - v.a)));
 constexpr Pointwise copysign_op = pointwise<f::CopySign>("copysign", floating,
     {uses_a | uses_result, copysign_rule}, is_flat);
 // clang-format on
+#undef SPOOL_FUSED
 #undef SPOOL_RULE
 
 constexpr Pointwise eq_op = pointwise<f::Equal>("eq", comparison);
@@ -122,22 +128,46 @@ constexpr Pointwise bitwise_left_shift_op = pointwise<f::ShiftLeft>("bitwise_lef
 constexpr Pointwise bitwise_right_shift_op =
     pointwise<f::ShiftRight>("bitwise_right_shift", numeric);
 
-/// pow with the exponents that have a cheaper formula.
-template <class F>
-constexpr Pointwise pow_as = pointwise<F>("pow", same, pow_op.derivatives[0]);
+// The logical ops on two tensors of one dtype, which need no conversion to bool.
+constexpr Pointwise direct_and_op = pointwise<f::LogicalAnd>("logical_and", comparison);
+constexpr Pointwise direct_or_op = pointwise<f::LogicalOr>("logical_or", comparison);
+constexpr Pointwise direct_xor_op = pointwise<f::LogicalXor>("logical_xor", comparison);
 
-/// The op to run for these operands, which for pow may be a cheaper one.
-const Pointwise& choose(const Pointwise& op, const Operand& a, const Operand& b) {
-  if (&op != &pow_op || !a.is_tensor() || b.is_tensor()) return op;
-  const auto exponent = b.scalar().to<double>();
-  if (exponent < 0 && !a.tensor().is_floating_point() && !b.scalar().is_floating_point()) {
-    fail("pow: {} to the power {} is no integer; use a floating base or exponent",
-         a.tensor().dtype(), exponent);
+/// pow with a number as its exponent.
+template <class F, class Grad = void>
+constexpr Pointwise pow_as = pointwise<F>("pow", same, {wide_both, pow_base_rule, &fused_op<Grad>});
+template <class F>
+constexpr Pointwise pow_as<F, void> = pointwise<F>("pow", same,
+                                                   std::is_same_v<F, f::One> ? is_flat : passes);
+
+const Pointwise& choose_pow(const Tensor& base, const Scalar& number) {
+  const auto exponent = number.to<double>();
+  if (exponent < 0 && !base.is_floating_point() && !number.is_floating_point()) {
+    fail("pow: {} to the power {} is no integer; use a floating base or exponent", base.dtype(),
+         exponent);
   }
-  if (exponent == 2) return pow_as<f::Square>;
-  if (exponent == 0.5) return pow_as<f::Sqrt>;
-  if (exponent == -0.5) return pow_as<f::Rsqrt>;
-  return exponent == -1 ? pow_as<f::Reciprocal> : op;
+  if (exponent == 2) return pow_as<f::Square, f::SquareGrad>;
+  if (exponent == 3) return pow_as<f::Cube, f::CubeGrad>;
+  if (exponent == 4) return pow_as<f::FourthPower, f::FourthPowerGrad>;
+  if (exponent == 0.5) return pow_as<f::Sqrt, f::RootGrad>;
+  if (exponent == -0.5) return pow_as<f::Rsqrt, f::InverseRootGrad>;
+  if (exponent == -1) return pow_as<f::Reciprocal, f::InverseGrad>;
+  if (exponent == -2) return pow_as<f::InverseSquare, f::InverseSquareGrad>;
+  if (exponent == 1) return pow_as<f::Identity>;
+  return exponent == 0 ? pow_as<f::One> : pow_as<f::Pow, f::PowGrad>;
+}
+
+/// The op to run for these operands, which may be a cheaper one.
+[[gnu::always_inline]] inline const Pointwise& choose(const Pointwise& op, const Operand& a,
+                                                      const Operand& b) {
+  if (&op == &pow_op && a.is_tensor() && !b.is_tensor()) return choose_pow(a.tensor(), b.scalar());
+  if (op.typing == logical && a.is_tensor() && b.is_tensor() &&
+      a.tensor().dtype() == b.tensor().dtype()) {
+    return &op == &logical_and_op  ? direct_and_op
+           : &op == &logical_or_op ? direct_or_op
+                                   : direct_xor_op;
+  }
+  return op;
 }
 
 /// The in-place and _out forms, of which the user called `form`.

@@ -27,21 +27,7 @@ Tensor share(const Tensor& grad, const Tensor& wins, const Tensor& ties) {
   return where(wins, grad, where(ties, grad * 0.5, 0));
 }
 
-// As in PyTorch, x on a bound gets no gradient if that is a number, and half if it is a tensor.
-Tensor clamp_min_rule(Tensor g, V v) {
-  if (!v.b.is_tensor()) return where(v.a > v.b, std::move(g), 0);
-  return share(g, ~(v.a <= v.b), v.a == v.b);
-}
-
-Tensor clamp_max_rule(Tensor g, V v) {
-  if (!v.b.is_tensor()) return where(v.a < v.b, std::move(g), 0);
-  return share(g, ~(v.a >= v.b), v.a == v.b);
-}
-
 Tensor clamp_rule(Tensor g, V v) {
-  if (!v.b.is_tensor() && !v.c.is_tensor()) {
-    return where((v.a > v.b) & (v.a < v.c), std::move(g), 0);
-  }
   const Tensor ties = ((v.a == v.b) | (v.a == v.c)) & (v.b < v.c);
   return share(g, ~((v.a < v.b) | (v.a > v.c) | ties), ties);
 }
@@ -56,15 +42,40 @@ Tensor upper_bound_rule(Tensor g, V v) {
 
 constexpr unsigned uses_ab = uses_a | uses_b;
 constexpr unsigned uses_all = uses_ab | uses_c;
-constexpr Pointwise clamp_min_op = pointwise<f::Maximum>(
-    "clamp", same, {uses_ab, clamp_min_rule},
+
+// As in PyTorch, x on a bound gets no gradient if that is a number, and half if it is a tensor.
+// clang-format off
+constexpr Pointwise min_number_op = pointwise<f::Maximum>("clamp", same,
+    {uses_ab | uses_comparison, [](Tensor g, V v) { return where(v.a > v.b, std::move(g), 0); },
+     &fused_op<f::ClampMinGrad>});
+constexpr Pointwise max_number_op = pointwise<f::Minimum>("clamp", same,
+    {uses_ab | uses_comparison, [](Tensor g, V v) { return where(v.a < v.b, std::move(g), 0); },
+     &fused_op<f::ClampMaxGrad>});
+constexpr Pointwise numbers_op = pointwise<f::Clamp>("clamp", same,
+    {uses_all | uses_comparison,
+     [](Tensor g, V v) { return where((v.a > v.b) & (v.a < v.c), std::move(g), 0); },
+     &fused_op<f::ClampGrad>});
+constexpr Pointwise min_tensor_op = pointwise<f::Maximum>("clamp", same,
+    {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a <= v.b), v.a == v.b); }},
     {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a >= v.b), v.a == v.b); }});
-constexpr Pointwise clamp_max_op = pointwise<f::Minimum>(
-    "clamp", same, {uses_ab, clamp_max_rule},
+constexpr Pointwise max_tensor_op = pointwise<f::Minimum>("clamp", same,
+    {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a >= v.b), v.a == v.b); }},
     {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a <= v.b), v.a == v.b); }});
-constexpr Pointwise clamp_op =
-    pointwise<f::Clamp>("clamp", same, {uses_all, clamp_rule}, {uses_all, lower_bound_rule},
-                        {uses_all, upper_bound_rule});
+constexpr Pointwise tensors_op = pointwise<f::Clamp>("clamp", same,
+    {uses_all, clamp_rule}, {uses_all, lower_bound_rule}, {uses_all, upper_bound_rule});
+// clang-format on
+
+const Pointwise& clamp_min_op(const Operand& min) {
+  return min.is_tensor() ? min_tensor_op : min_number_op;
+}
+
+const Pointwise& clamp_max_op(const Operand& max) {
+  return max.is_tensor() ? max_tensor_op : max_number_op;
+}
+
+const Pointwise& clamp_op(const Operand& min, const Operand& max) {
+  return min.is_tensor() || max.is_tensor() ? tensors_op : numbers_op;
+}
 
 constexpr Pointwise lerp_op = pointwise<f::Lerp>(
     "lerp", floating, {uses_c, [](Tensor g, V v) { return g * (1 - as_tensor(v.c, g)); }},
@@ -130,17 +141,18 @@ bool detail::is_true(const Tensor& predicate) {
 
 Tensor clamp_min(Tensor x, const Operand& min) {
   const CalledOp called("clamp_min");
-  return evaluate(clamp_min_op, std::move(x), borrowed(min));
+  return evaluate(clamp_min_op(min), std::move(x), borrowed(min));
 }
 
 Tensor clamp_max(Tensor x, const Operand& max) {
   const CalledOp called("clamp_max");
-  return evaluate(clamp_max_op, std::move(x), borrowed(max));
+  return evaluate(clamp_max_op(max), std::move(x), borrowed(max));
 }
 
 Tensor clamp(Tensor x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
   const CalledOp called("clamp");
-  if (min && max) return evaluate(clamp_op, std::move(x), borrowed(*min), borrowed(*max));
+  if (min && max)
+    return evaluate(clamp_op(*min, *max), std::move(x), borrowed(*min), borrowed(*max));
   if (!min && !max) refuse_unbounded_clamp();
   return min ? clamp_min(std::move(x), *min) : clamp_max(std::move(x), *max);
 }
@@ -148,9 +160,10 @@ Tensor clamp(Tensor x, const std::optional<Operand>& min, const std::optional<Op
 Tensor clamp_(const Tensor& x, const std::optional<Operand>& min,
               const std::optional<Operand>& max) {
   const CalledOp called("clamp_");
-  if (min && max) return evaluate_into(x, clamp_op, x, borrowed(*min), borrowed(*max));
+  if (min && max) return evaluate_into(x, clamp_op(*min, *max), x, borrowed(*min), borrowed(*max));
   if (!min && !max) refuse_unbounded_clamp();
-  return evaluate_into(x, min ? clamp_min_op : clamp_max_op, x, borrowed(min ? *min : *max));
+  return evaluate_into(x, min ? clamp_min_op(*min) : clamp_max_op(*max), x,
+                       borrowed(min ? *min : *max));
 }
 
 Tensor lerp(const Operand& start, const Operand& end, const Operand& weight) {

@@ -58,10 +58,45 @@ Tensor differentiate_in_float32(const Derivative& derivative, const Tensor& grad
                                             wide(v.b), wide(v.c), in_float32(v.result)});
 }
 
+/// float16(0.1) == 0.1 holds, as it does for float32.
+Scalar rounded_to_half(const char* op, DType half, const Scalar& number) {
+  return dispatch<HalfTypes>(op, half, [&]<class T>() { return float{number.to<T>()}; });
+}
+
+Tensor differentiate_fused(const Derivative& derivative, Tensor&& grad, const Values& v) {
+  const Pointwise& op = *derivative.fused;
+  const DType dtype = grad.dtype();
+  const bool rounds = (derivative.uses & uses_comparison) != 0 && is_half(dtype);
+  const Operand result(v.result);
+  const Operand* values[] = {&v.a, &v.b, &v.c, &result};
+  std::optional<Operand> held[max_arity];
+  Operand* operands[max_arity] = {&held[0].emplace(std::move(grad))};
+  const auto arity = static_cast<size_t>(op.arity);
+  for (size_t i = 0, count = 1; count < arity; ++i) {
+    if ((derivative.uses >> i & 1) == 0) continue;
+    const Operand& value = *values[i];
+    if (!rounds) {
+      held[count].emplace(borrowed(value));
+    } else if (value.is_tensor()) {
+      held[count].emplace(value.tensor().to(dtype));
+    } else {
+      held[count].emplace(rounded_to_half(op.name, dtype, value.scalar()));
+    }
+    operands[count] = &*held[count];
+    ++count;
+  }
+  if ((derivative.uses & uses_swapped) != 0) std::swap(operands[1], operands[2]);
+  return evaluate_operands(op, {operands, arity});
+}
+
 [[gnu::always_inline]] inline Tensor differentiate(const Derivative& derivative, Tensor&& grad,
                                                    const Values& v) {
-  if ((derivative.uses & uses_float32) != 0 && is_half(grad.dtype())) [[unlikely]]
+  if (derivative.fused != nullptr && !is_grad_enabled())
+    return differentiate_fused(derivative, std::move(grad), v);
+  if ((derivative.uses & uses_float32) != 0 &&
+      (is_half(grad.dtype()) || holds_halves(v.x) || holds_halves(v.b.tensor()))) [[unlikely]] {
     return differentiate_in_float32(derivative, grad, v);
+  }
   return derivative.rule(std::move(grad), v);
 }
 
@@ -140,6 +175,7 @@ class Call {
     if (op_.typing == Typing::comparison) common_ = comparison_type(common_, operands_);
     if (op_.typing == Typing::logical) common_ = bool_;
     if (op_.typing == Typing::floating && !is_floating_point(common_)) common_ = float32;
+    if (op_.typing == Typing::widened && common_ != float64) common_ = float32;
     dtype_ = op_.typing == Typing::comparison ? bool_ : common_;
 
     DType compute = compute_type(common_);
@@ -165,10 +201,8 @@ class Call {
   Scalar constant(const Scalar& number) const {
     if (common_ == float32 && std::fabs(number.to<double>()) < 1e38) return number;
     if (op_.typing == Typing::comparison) {
-      // float16(0.1) == 0.1 holds, as it does for float32.
       if (!is_half(common_) || op_.types == formula::floats) return number;
-      return dispatch<HalfTypes>(op_.name, common_,
-                                 [&]<class T>() { return float{number.to<T>()}; });
+      return rounded_to_half(op_.name, common_, number);
     }
     // Arithmetic on the half types is done in float32, so x / 100000 is meaningful.
     check_holds(op_.name, is_half(common_) && !op_.takes_mask ? float32 : common_, number);

@@ -20,6 +20,8 @@ enum class Typing {
   floating,
   /// Integers and bool are refused.
   floating_only,
+  /// Integers, bool and halves give float32.
+  widened,
   /// The result is bool.
   comparison,
   /// The operands are taken as bool too.
@@ -42,13 +44,22 @@ enum Uses : unsigned {
   uses_c = 4,
   uses_result = 8,
   /// The rule has steps that halves would round or overflow, so it gets them as float32.
-  uses_float32 = 16
+  uses_float32 = 16,
+  /// The fused formula compares the operands, so they are first rounded to a half as by `==`.
+  uses_comparison = 32,
+  /// The fused formula takes b before a.
+  uses_swapped = 64
 };
+
+struct Pointwise;
 
 /// The gradient of one operand, from the result's.
 struct Derivative {
   unsigned uses = uses_nothing;
   Tensor (*rule)(Tensor grad, const Values& v) = nullptr;
+  /// The same in one pass, for when create_graph is off. Its operands are the gradient and then
+  /// what the derivative `uses`, as far as the formula's arity goes.
+  const Pointwise* fused = nullptr;
 };
 
 struct Pointwise {
@@ -58,6 +69,7 @@ struct Pointwise {
   Typing typing;
   int formula;
   formula::Types types;
+  int arity;
   bool takes_mask;
   Derivative derivatives[max_differentiable];
 };
@@ -65,8 +77,12 @@ struct Pointwise {
 template <class F>
 constexpr Pointwise pointwise(const char* name, Typing typing, Derivative a = {}, Derivative b = {},
                               Derivative c = {}) {
-  return {name, typing, formula::id<F>, F::types, F::takes_mask, {a, b, c}};
+  return {name, typing, formula::id<F>, F::types, F::arity, F::takes_mask, {a, b, c}};
 }
+
+/// For `Derivative::fused`.
+template <class F>
+inline constexpr Pointwise fused_op = pointwise<F>("backward", Typing::floating);
 
 /// The dtype that operands promote to. Numbers, and then 0-d tensors, count only where they are of
 /// a higher kind (bool, integer, floating) than the rest.

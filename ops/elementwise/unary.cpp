@@ -17,47 +17,19 @@ using enum Typing;
 using V = const Values&;
 namespace f = formula;
 
-/// A derivative that has a kernel of its own, for when create_graph is off.
-template <class Fused, class Composed>
-Tensor fused_or(Tensor grad, const Tensor& value, Composed composed) {
-  static constexpr Pointwise fused = pointwise<Fused>("backward", floating);
-  return is_grad_enabled() ? composed(grad, value) : evaluate(fused, std::move(grad), value);
+Tensor silu_slope(const Tensor& x) {
+  const Tensor gate = sigmoid(x);
+  return gate * (1 + x * (1 - gate));
 }
 
-Tensor relu_rule(Tensor grad, V v) {
-  return fused_or<f::ReluGrad>(std::move(grad), v.result,
-                               [](auto& g, auto& y) { return where(y <= 0, 0, g); });
+Tensor gelu_slope(const Tensor& x) {
+  return 0.5 * (1 + erf(x * math::sqrt_half)) + x * math::normal_peak * exp(-0.5 * x * x);
 }
 
-Tensor sigmoid_rule(Tensor grad, V v) {
-  return fused_or<f::SigmoidGrad>(std::move(grad), v.result,
-                                  [](auto& g, auto& y) { return g * (1 - y) * y; });
-}
-
-Tensor tanh_rule(Tensor grad, V v) {
-  return fused_or<f::TanhGrad>(std::move(grad), v.result,
-                               [](auto& g, auto& y) { return g * (1 - y * y); });
-}
-
-Tensor silu_rule(Tensor grad, V v) {
-  return fused_or<f::SiluGrad>(std::move(grad), v.x, [](auto& g, auto& x) {
-    const Tensor gate = sigmoid(x);
-    return g * gate * (1 + x * (1 - gate));
-  });
-}
-
-Tensor gelu_rule(Tensor grad, V v) {
-  return fused_or<f::GeluGrad>(std::move(grad), v.x, [](auto& g, auto& x) {
-    return g * (0.5 * (1 + erf(x * math::sqrt_half)) + x * math::normal_peak * exp(-0.5 * x * x));
-  });
-}
-
-Tensor gelu_tanh_rule(Tensor grad, V v) {
-  return fused_or<f::GeluTanhGrad>(std::move(grad), v.x, [](auto& g, auto& x) {
-    const Tensor cubic = math::gelu_cubic * x * x;
-    const Tensor gate = sigmoid(x * (math::gelu_linear + cubic));
-    return g * gate * (1 + x * (1 - gate) * (math::gelu_linear + 3 * cubic));
-  });
+Tensor gelu_tanh_slope(const Tensor& x) {
+  const Tensor cubic = math::gelu_cubic * x * x;
+  const Tensor gate = sigmoid(x * (math::gelu_linear + cubic));
+  return gate * (1 + x * (1 - gate) * (math::gelu_linear + 3 * cubic));
 }
 
 constexpr double ln2 = std::numbers::ln2;
@@ -68,50 +40,58 @@ constexpr unsigned wide_x = uses_x | uses_float32;
 constexpr unsigned wide_result = uses_result | uses_float32;
 
 // A row is: the name, the formula, the typing, what the derivative uses, and the derivative, as an
-// expression of the result's gradient g and the Values v.
-#define SPOOL_OP(name, Formula, typing, uses, ...)       \
-  constexpr Pointwise name##_op = pointwise<f::Formula>( \
-      #name, typing, {uses, [](Tensor g, [[maybe_unused]] V v) -> Tensor { return __VA_ARGS__; }})
+// expression of the result's gradient g and the Values v. A fused row also has a formula for its
+// derivative, which is named after the op's.
+#define SPOOL_ROW(name, Formula, typing, uses, fused, ...) \
+  constexpr Pointwise name##_op = pointwise<f::Formula>(   \
+      #name, typing,                                       \
+      {uses, [](Tensor g, [[maybe_unused]] V v) -> Tensor { return __VA_ARGS__; }, fused})
+#define SPOOL_OP(name, Formula, typing, uses, ...) \
+  SPOOL_ROW(name, Formula, typing, uses, nullptr, __VA_ARGS__)
+#define SPOOL_FUSED(name, Formula, typing, uses, ...) \
+  SPOOL_ROW(name, Formula, typing, uses, &fused_op<f::Formula##Grad>, __VA_ARGS__)
 
 // clang-format off
-SPOOL_OP(abs,        Abs,        numeric,  uses_x,       std::move(g) * sign(v.x));
-SPOOL_OP(neg,        Neg,        numeric,  uses_nothing, -std::move(g));
-SPOOL_OP(square,     Square,     same,     uses_x,       std::move(g) * v.x * 2);
-SPOOL_OP(sqrt,       Sqrt,       floating, uses_result,  std::move(g) / (2 * v.result));
-SPOOL_OP(rsqrt,      Rsqrt,      floating, wide_result,  std::move(g) * -0.5 * (square(v.result) * v.result));
-SPOOL_OP(reciprocal, Reciprocal, floating, wide_result,  -std::move(g) * square(v.result));
-SPOOL_OP(exp,        Exp,        floating, uses_result,  std::move(g) * v.result);
-SPOOL_OP(expm1,      Expm1,      floating, uses_result,  std::move(g) * (v.result + 1));
-SPOOL_OP(log,        Log,        floating, uses_x,       std::move(g) / v.x);
-SPOOL_OP(log1p,      Log1p,      floating, uses_x,       std::move(g) / (v.x + 1));
-SPOOL_OP(log2,       Log2,       floating, wide_x,       std::move(g) / (v.x * ln2));
-SPOOL_OP(log10,      Log10,      floating, wide_x,       std::move(g) / (v.x * ln10));
-SPOOL_OP(erf,        Erf,        floating, wide_x,       std::move(g) * (erf_peak * exp(-square(v.x))));
-SPOOL_OP(sin,        Sin,        floating, uses_x,       std::move(g) * cos(v.x));
-SPOOL_OP(cos,        Cos,        floating, uses_x,       std::move(g) * -sin(v.x));
-SPOOL_OP(tan,        Tan,        floating, wide_result,  std::move(g) * (1 + square(v.result)));
-SPOOL_OP(asin,       Asin,       floating, wide_x,       std::move(g) * rsqrt(1 - square(v.x)));
-SPOOL_OP(acos,       Acos,       floating, wide_x,       std::move(g) * -rsqrt(1 - square(v.x)));
-SPOOL_OP(atan,       Atan,       floating, wide_x,       std::move(g) / (1 + square(v.x)));
-SPOOL_OP(sinh,       Sinh,       floating, uses_x,       std::move(g) * cosh(v.x));
-SPOOL_OP(cosh,       Cosh,       floating, uses_x,       std::move(g) * sinh(v.x));
-SPOOL_OP(tanh,       Tanh,       floating, uses_result,  tanh_rule(std::move(g), v));
-SPOOL_OP(asinh,      Asinh,      floating, wide_x,       std::move(g) * rsqrt(square(v.x) + 1));
-SPOOL_OP(acosh,      Acosh,      floating, wide_x,       std::move(g) * rsqrt(square(v.x) - 1));
-SPOOL_OP(atanh,      Atanh,      floating, wide_x,       std::move(g) / (1 - square(v.x)));
-SPOOL_OP(sigmoid,    Sigmoid,    floating, uses_result,  sigmoid_rule(std::move(g), v));
-SPOOL_OP(relu,       Relu,       numeric,  uses_result,  relu_rule(std::move(g), v));
+SPOOL_FUSED(abs,        Abs,        numeric,  uses_x,       std::move(g) * sign(v.x));
+SPOOL_OP(neg,           Neg,        numeric,  uses_nothing, -std::move(g));
+SPOOL_FUSED(square,     Square,     same,     uses_x,       std::move(g) * v.x * 2);
+SPOOL_FUSED(sqrt,       Sqrt,       floating, uses_result,  std::move(g) / (2 * v.result));
+SPOOL_FUSED(rsqrt,      Rsqrt,      floating, wide_result,  std::move(g) * -0.5 * (square(v.result) * v.result));
+SPOOL_FUSED(reciprocal, Reciprocal, floating, wide_result,  -std::move(g) * square(v.result));
+SPOOL_OP(exp,           Exp,        floating, uses_result,  std::move(g) * v.result);
+SPOOL_FUSED(expm1,      Expm1,      floating, uses_result,  std::move(g) * (v.result + 1));
+SPOOL_OP(log,           Log,        floating, uses_x,       std::move(g) / v.x);
+SPOOL_FUSED(log1p,      Log1p,      floating, uses_x,       std::move(g) / (v.x + 1));
+SPOOL_FUSED(log2,       Log2,       floating, wide_x,       std::move(g) / (v.x * ln2));
+SPOOL_FUSED(log10,      Log10,      floating, wide_x,       std::move(g) / (v.x * ln10));
+SPOOL_FUSED(erf,        Erf,        floating, wide_x,       std::move(g) * (erf_peak * exp(-square(v.x))));
+SPOOL_FUSED(sin,        Sin,        floating, uses_x,       std::move(g) * cos(v.x));
+SPOOL_FUSED(cos,        Cos,        floating, uses_x,       std::move(g) * -sin(v.x));
+SPOOL_FUSED(tan,        Tan,        floating, wide_result,  std::move(g) * (1 + square(v.result)));
+SPOOL_FUSED(asin,       Asin,       floating, wide_x,       std::move(g) * rsqrt(1 - square(v.x)));
+SPOOL_FUSED(acos,       Acos,       floating, wide_x,       std::move(g) * -rsqrt(1 - square(v.x)));
+SPOOL_FUSED(atan,       Atan,       floating, wide_x,       std::move(g) / (1 + square(v.x)));
+SPOOL_OP(sinh,          Sinh,       floating, uses_x,       std::move(g) * cosh(v.x));
+SPOOL_OP(cosh,          Cosh,       floating, uses_x,       std::move(g) * sinh(v.x));
+SPOOL_FUSED(tanh,       Tanh,       floating, uses_result,  std::move(g) * (1 - square(v.result)));
+SPOOL_FUSED(asinh,      Asinh,      floating, wide_x,       std::move(g) * rsqrt(square(v.x) + 1));
+SPOOL_FUSED(acosh,      Acosh,      floating, wide_x,       std::move(g) * rsqrt(square(v.x) - 1));
+SPOOL_FUSED(atanh,      Atanh,      floating, wide_x,       std::move(g) / (1 - square(v.x)));
+SPOOL_FUSED(sigmoid,    Sigmoid,    floating, uses_result,  std::move(g) * (1 - v.result) * v.result);
+SPOOL_FUSED(relu,       Relu,       numeric,  uses_result,  where(v.result <= 0, 0, std::move(g)));
 
-SPOOL_OP(silu,       Silu,       floating_only, uses_x,  silu_rule(std::move(g), v));
-SPOOL_OP(gelu,       Gelu,       floating_only, uses_x,  gelu_rule(std::move(g), v));
-SPOOL_OP(gelu_tanh,  GeluTanh,   floating_only, uses_x,  gelu_tanh_rule(std::move(g), v));
-SPOOL_OP(leaky_relu, LeakyRelu,  floating_only, uses_x,  where(v.x > 0, g, g * v.b));
+SPOOL_FUSED(silu,       Silu,       floating_only, uses_x,  std::move(g) * silu_slope(v.x));
+SPOOL_FUSED(gelu,       Gelu,       floating_only, uses_x,  std::move(g) * gelu_slope(v.x));
+SPOOL_FUSED(gelu_tanh,  GeluTanh,   floating_only, uses_x,  std::move(g) * gelu_tanh_slope(v.x));
+SPOOL_FUSED(leaky_relu, LeakyRelu,  floating_only, uses_x | uses_b, where(v.x > 0, g, g * v.b));
 // The inner `where` keeps an overflow on the unused side out of the second derivative.
-SPOOL_OP(elu,        Elu,        floating_only, uses_x,  where(v.x <= 0, g * v.b * exp(where(v.x <= 0, v.x, 0)), g));
-SPOOL_OP(softplus,   Softplus,   floating_only, wide_x,  where(v.x * v.b > v.c, g, g * sigmoid(v.x * v.b)));
-SPOOL_OP(nan_to_num, NanToNum,   floating_only, uses_x,  std::move(g) * isfinite(v.x));
+SPOOL_FUSED(elu,        Elu,        floating_only, uses_x | uses_b, where(v.x <= 0, g * v.b * exp(where(v.x <= 0, v.x, 0)), g));
+SPOOL_FUSED(softplus,   Softplus,   floating_only, wide_x | uses_b | uses_c, where(v.x * v.b > v.c, g, g * sigmoid(v.x * v.b)));
+SPOOL_OP(nan_to_num,    NanToNum,   floating_only, uses_x,  std::move(g) * isfinite(v.x));
 // clang-format on
+#undef SPOOL_FUSED
 #undef SPOOL_OP
+#undef SPOOL_ROW
 
 constexpr Pointwise sign_op = pointwise<f::Sign>("sign", same, is_flat);
 constexpr Pointwise floor_op = pointwise<f::Floor>("floor", numeric, is_flat);

@@ -151,44 +151,67 @@ Tensor against_probabilities(const Tensor& logits, const Tensor& target,
                              logits, target, options.weight);
 }
 
-/// Reduces `loss(input - target)`.
-template <class Loss>
-Tensor loss_of_difference(const char* op, const Tensor& input, const Tensor& target,
-                          Reduction reduction, Loss loss) {
+constexpr unsigned wide_both = uses_a | uses_b | uses_float32;
+constexpr unsigned wide_all = wide_both | uses_c;
+
+/// A loss of input - target, whose derivative by that is `Slope`. Halves give float32.
+template <class Loss, class Grad, Tensor (*Slope)(Tensor error, const Values& v)>
+constexpr Pointwise difference_loss(const char* name) {
+  return pointwise<Loss>(
+      name, Typing::widened,
+      {wide_all, [](Tensor g, const Values& v) { return std::move(g) * Slope(v.a - v.b, v); },
+       &fused_op<Grad>},
+      {wide_all | uses_swapped,
+       [](Tensor g, const Values& v) { return std::move(g) * Slope(v.b - v.a, v); },
+       &fused_op<Grad>});
+}
+
+Tensor mse_slope(Tensor error, const Values& /*v*/) { return std::move(error) * 2; }
+Tensor l1_slope(Tensor error, const Values& /*v*/) { return sign(std::move(error)); }
+Tensor huber_slope(Tensor error, const Values& v) {
+  return clamp(std::move(error), -v.c.scalar().to<double>(), v.c.scalar());
+}
+
+constexpr Pointwise mse_op =
+    difference_loss<formula::SquaredError, formula::SquaredErrorGrad, mse_slope>("mse_loss");
+constexpr Pointwise l1_op =
+    difference_loss<formula::AbsoluteError, formula::AbsoluteErrorGrad, l1_slope>("l1_loss");
+constexpr Pointwise huber_op =
+    difference_loss<formula::Huber, formula::HuberGrad, huber_slope>("huber_loss");
+
+template <class... Parameters>
+Tensor loss_of_difference(const Pointwise& op, const Tensor& input, const Tensor& target,
+                          Reduction reduction, Parameters... parameters) {
   const Shape& a = shape_of(input);
   const Shape& b = shape_of(target);
   if (!broadcasts_to(a, b) && !broadcasts_to(b, a)) {
-    fail("{}: the input has shape {} and the target {}; reshape one to match the other", op, a, b);
+    fail("{}: the input has shape {} and the target {}; reshape one to match the other", op.name, a,
+         b);
   }
-  if (!target.is_floating_point()) check_floating(op, input);
-  const auto steps = [loss, reduction](const Tensor& input, const Tensor& target) {
-    return reduced(loss(input - target), reduction);
-  };
+  if (!target.is_floating_point()) check_floating(op.name, input);
   const DType dtype = result_type(std::array{address_of(input), address_of(target)});
-  return with_halves_widened(op, dtype, steps, input, target);
+  return to(reduced(evaluate(op, input, target, parameters...), reduction), dtype);
 }
 
-Tensor huber(const Tensor& error, double delta) {
-  const Tensor held = clamp(detach(error), -delta, delta);
-  const auto rule = [delta](const Tensor& grad, const Tensor& error) {
-    return grad * clamp(error, -delta, delta);
-  };
-  return record("huber_loss", held * (detach(error) - held * 0.5), {error}, saved(error), rule);
-}
+/// The operands are the logits, the target and the weight of a positive one.
+constexpr Pointwise logistic_op = pointwise<formula::LogisticLoss>(
+    "binary_cross_entropy_with_logits", Typing::widened,
+    {wide_all,
+     [](Tensor g, const Values& v) {
+       return std::move(g) * ((1 - v.b) * sigmoid(v.x) - v.b * v.c * sigmoid(-v.x));
+     },
+     &fused_op<formula::LogisticLossGrad>},
+    {wide_all,
+     [](Tensor g, const Values& v) {
+       return std::move(g) * (v.c * logaddexp(-v.x, 0) - logaddexp(v.x, 0));
+     }},
+    {wide_all, [](Tensor g, const Values& v) { return std::move(g) * v.b * logaddexp(-v.x, 0); }});
 
 void check_fits(const char* name, const Tensor& weight, const Tensor& input) {
   if (weight.defined() && !broadcasts_to(shape_of(weight), shape_of(input))) {
     fail("binary_cross_entropy_with_logits: {} of shape {} does not broadcast to the input's, {}",
          name, shape_of(weight), shape_of(input));
   }
-}
-
-/// -log(sigmoid(x)). Its parts are not differentiable at 0 although it is, so it has a rule of its
-/// own.
-Tensor negative_log_sigmoid(const Tensor& x) {
-  const Tensor values = detach(x);
-  return record("binary_cross_entropy_with_logits", log1p(exp(-abs(values))) + relu(-values), {x},
-                saved(x), [](const Tensor& grad, const Tensor& x) { return -sigmoid(-x) * grad; });
 }
 
 }  // namespace
@@ -218,21 +241,18 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
   const CalledOp called("mse_loss");
-  return loss_of_difference("mse_loss", input, target, reduction,
-                            [](Tensor error) { return square(std::move(error)); });
+  return loss_of_difference(mse_op, input, target, reduction);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
   const CalledOp called("l1_loss");
-  return loss_of_difference("l1_loss", input, target, reduction,
-                            [](Tensor error) { return abs(std::move(error)); });
+  return loss_of_difference(l1_op, input, target, reduction);
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction, double delta) {
   const CalledOp called("huber_loss");
   if (!(delta > 0)) fail("huber_loss: delta is {}; it must be positive", delta);
-  return loss_of_difference("huber_loss", input, target, reduction,
-                            [delta](const Tensor& error) { return huber(error, delta); });
+  return loss_of_difference(huber_op, input, target, reduction, delta);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
@@ -246,18 +266,12 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
   }
   check_fits("a weight", options.weight, input);
   check_fits("a pos_weight", options.pos_weight, input);
-  const auto steps = [reduction = options.reduction](const Tensor& x, const Tensor& target,
-                                                     const Tensor& weight,
-                                                     const Tensor& pos_weight) {
-    const Tensor y = to(target, x.dtype());
-    Tensor positive = y * negative_log_sigmoid(x);
-    if (pos_weight.defined()) positive = positive * pos_weight;
-    Tensor losses = std::move(positive) + (1 - y) * negative_log_sigmoid(-x);
-    if (weight.defined()) losses = losses * weight;
-    return reduced(losses, reduction);
-  };
-  return with_halves_widened(op, input.dtype(), steps, input, target, options.weight,
-                             options.pos_weight);
+  const Tensor y =
+      target.dtype() == input.dtype() ? target : to(target, compute_type(input.dtype()));
+  Tensor losses = options.pos_weight.defined() ? evaluate(logistic_op, input, y, options.pos_weight)
+                                               : evaluate(logistic_op, input, y, 1);
+  if (options.weight.defined()) losses = std::move(losses) * options.weight;
+  return to(reduced(std::move(losses), options.reduction), input.dtype());
 }
 
 }  // namespace spool

@@ -13,7 +13,7 @@ TEST_CASE("the kernels that run are those of the instruction set that is named")
   const std::map<std::string, int64_t> float_lanes = {
       {"avx512", 16}, {"avx2", 8}, {"sse4", 4}, {"portable", 1}};
   const auto named = float_lanes.find(cpu::cpu_instruction_set());
-  const int64_t lanes = cpu::vector_kernels_for(spool::float32)[formula::id<formula::Exp>].lanes;
+  const int64_t lanes = cpu::row_kernel(formula::id<formula::Exp>, spool::float32).lanes;
   if (named != float_lanes.end()) {
     CHECK(lanes == named->second);
   } else {

@@ -10,6 +10,8 @@
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/rounding.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -18,52 +20,20 @@ namespace spool::detail::cpu {
 namespace {
 
 constexpr int max_arity = kernel::Map::max_arity;
-constexpr int64_t staged_row = 1024;
-
-template <class F, class T, size_t... K>
-void run_scalar_row(std::byte* out, const RowInput* in, int64_t count, Traffic /*traffic*/) {
-  const RowInput inputs[] = {in[K]...};
-  for (int64_t i = 0; i < count; ++i) {
-    const auto result = F::template apply<T>(
-        reinterpret_cast<const std::conditional_t<F::takes_mask && K == 0, bool, T>*>(
-            inputs[K].data)[i & inputs[K].mask]...);
-    std::memcpy(out + i * sizeof result, &result, sizeof result);
-  }
-}
-
-template <class F, class T, size_t... K>
-constexpr RowKernel scalar_kernel(std::index_sequence<K...>) {
-  if constexpr (formula::accepts<F, T>) {
-    return {run_scalar_row<F, T, K...>};
-  } else {
-    return {};
-  }
-}
-
-template <class T, class... F>
-RowKernel find_scalar_kernel(int id, formula::List<F...>) {
-  static constexpr RowKernel kernels[] = {
-      scalar_kernel<F, T>(std::make_index_sequence<F::arity>())...};
-  return kernels[id];
-}
-
-RowKernel find_kernel(const char* op, int id, DType compute) {
-  const RowKernel vector = vector_kernels_for(compute)[id];
-  if (vector.run != nullptr) return vector;
-  return dispatch<ComputeTypes>(
-      op, compute, [&]<class T>() { return find_scalar_kernel<T>(id, formula::All()); });
-}
+constexpr int64_t staged_row = 2048;
 
 struct Traits {
   int arity;
   bool is_predicate;
   bool takes_mask;
   bool divides;
+  bool reads_integers;
 };
 
 template <class... F>
 const Traits& traits_of(int id, formula::List<F...>) {
-  static constexpr Traits traits[] = {{F::arity, F::is_predicate, F::takes_mask, F::divides}...};
+  static constexpr Traits traits[] = {
+      {F::arity, F::is_predicate, F::takes_mask, F::divides, F::reads_integers}...};
   return traits[id];
 }
 
@@ -74,6 +44,56 @@ bool bypassing_is_faster() {
 #else
   return false;
 #endif
+}
+
+template <class T>
+T read(const std::byte* element) {
+  T value;
+  std::memcpy(&value, element, sizeof value);
+  return value;
+}
+
+Scalar read_scalar(DType dtype, const std::byte* element) {
+  return dispatch(dtype, [&]<class T>() { return Scalar(Widened<T>{read<T>(element)}); });
+}
+
+/// Whether `number` is one of the values of an integer dtype or bool.
+bool is_value_of(DType dtype, const Scalar& number) {
+  if (number.is_floating_point()) return false;
+  const int64_t above = number.to<int64_t>() >> dtype_traits(dtype).digits;
+  return above == 0 || (above == -1 && !is_unsigned(dtype));
+}
+
+template <class T>
+bool has_zero(const T* row, int64_t stride, int64_t count) {
+  int found = 0;
+  if (stride == 1) {
+#pragma omp simd reduction(| : found)
+    for (int64_t i = 0; i < count; ++i) found |= static_cast<int>(row[i] == 0);
+  } else {
+    for (int64_t i = 0; i < count; ++i) found |= static_cast<int>(row[i * stride] == 0);
+  }
+  return found != 0;
+}
+
+/// Calls `body(offsets, count)` for each row, or part of one, among the elements [first, last).
+template <int N, class Body>
+void for_each_row(const LoopPlan<N>& plan, int64_t first, int64_t last, const Body& body) {
+  const int64_t length = plan.sizes[0];
+  const int64_t height = plan.ndim > 1 ? plan.sizes[1] : 1;
+  while (first < last) {
+    int64_t offsets[N];
+    plan.locate(0, first, offsets);
+    int64_t column = first % length;
+    for (int64_t row = first / length % height;;) {
+      const int64_t count = std::min(length - column, last - first);
+      body(offsets, count);
+      first += count;
+      if (first == last || ++row == height) break;
+      for (int k = 0; k < N; ++k) offsets[k] += plan.strides[1][k] - column * plan.strides[0][k];
+      column = 0;
+    }
+  }
 }
 
 /// One value in every lane.
@@ -89,37 +109,32 @@ struct alignas(vector_bytes) Splat {
     std::memcpy(bytes, words, vector_bytes);
   }
   void fill(DType dtype, const Scalar& value) {
-    dispatch<ComputeTypes>("elementwise op", dtype, [&]<class T>() { fill(value.to<T>()); });
+    dispatch(dtype, [&]<class T>() { fill(value.to<T>()); });
   }
   void fill_from(DType dtype, const std::byte* element) {
     dispatch_size(dtype, [&]<class T>() { fill(read<T>(element)); });
   }
 
   std::byte bytes[vector_bytes];
-
- private:
-  template <class T>
-  static T read(const std::byte* element) {
-    T value;
-    std::memcpy(&value, element, sizeof value);
-    return value;
-  }
 };
 
 /// A formula, ready to run. Slot 0 is the output and slot k + 1 is input k.
 class MapLoop {
  public:
   MapLoop(const kernel::Map& map, const Operands& operands)
-      : map_(map), row_(find_kernel(operands.op, map.formula, map.compute)) {
-    const Traits& traits = traits_of(map.formula, formula::All());
-    arity_ = traits.arity;
+      : traits_(traits_of(map.formula, formula::All())), arity_(traits_.arity) {
     views_[0] = &operands.out();
-    types_[0] = traits.is_predicate ? bool_ : map.compute;
     for (int k = 0; k < arity_; ++k) {
-      views_[k + 1] = operands.has_in(k) ? &operands.in(k) : nullptr;
-      types_[k + 1] = traits.takes_mask && k == 0 ? bool_ : map.compute;
+      if (!operands.has_in(k) || (!traits_.reads_integers && !is_floating_point(map.compute))) {
+        constants_[k] = map.constants[k];
+      } else if (const View& in = operands.in(k); in.numel == 1) {
+        constants_[k] = read_scalar(in.dtype, in.data);
+      } else {
+        views_[k + 1] = &in;
+      }
     }
-    if (traits.divides && !is_floating_point(map.compute) && divides_by_zero(operands.op)) {
+    choose_kernel(map);
+    if (traits_.divides && !is_floating_point(map.compute) && divides_by_zero(operands.op)) {
       throw_fault({Fault::Kind::division, operands.op});
     }
   }
@@ -127,12 +142,120 @@ class MapLoop {
   void run() const {
     if (is_flat()) {
       run_flat();
-    } else {
+    } else if (!run_strided()) {
       run_tiled();
     }
   }
 
  private:
+  using Plan = LoopPlan<max_arity + 1>;
+
+  /// Threads' ranges start on cache lines.
+  static constexpr int64_t thread_unit = 64;
+
+  void choose_kernel(const kernel::Map& map) {
+    DType type = element_size(map.compute) == 1 ? map.compute : narrowest_type(map.compute);
+    row_ = vector_kernel(map.formula, type);
+    if (row_.run == nullptr) {
+      type = map.compute;
+      row_ = row_kernel(map.formula, type);
+    }
+    std::fill_n(types_, arity_ + 1, type);
+    if (traits_.is_predicate) types_[0] = bool_;
+    if (traits_.takes_mask) types_[1] = bool_;
+    widens_ = is_half(type) && !traits_.takes_mask;
+  }
+
+  /// The narrowest dtype that gives the same results as `compute`. Integers wrap alike in any
+  /// width, so that is the output's dtype if it holds every input.
+  DType narrowest_type(DType compute) const {
+    const int first = traits_.takes_mask ? 1 : 0;
+    DType type = traits_.is_predicate ? uint8 : views_[0]->dtype;
+    bool is_known = !traits_.is_predicate;
+    for (int k = first; k < arity_; ++k) {
+      if (views_[k + 1] == nullptr) continue;
+      const DType dtype = views_[k + 1]->dtype;
+      if (!std::exchange(is_known, true)) type = dtype == bool_ ? uint8 : dtype;
+      const bool fits =
+          is_floating_point(type) ? dtype == type : promote_types(dtype, type) == type;
+      if (!fits) return compute;
+    }
+    if (is_floating_point(compute)) return is_half(type) && compute == float32 ? type : compute;
+    if (is_floating_point(type) || element_size(type) >= element_size(compute)) return compute;
+    for (int k = first; k < arity_; ++k) {
+      if (views_[k + 1] == nullptr && !is_value_of(type, constants_[k])) return compute;
+    }
+    return type;
+  }
+
+  /// Whether the kernel can use elements of `dtype` in this slot. A bool is a byte of 0 or 1.
+  bool takes(int slot, DType dtype) const {
+    return dtype == types_[slot] || (slot > 0 && dtype == bool_ && element_size(types_[slot]) == 1);
+  }
+
+  RowInput constant(int k, Splat& splat) const {
+    splat.fill(widens_ ? float32 : types_[k + 1], constants_[k]);
+    return {splat.bytes, 0};
+  }
+
+  /// An input that is broadcast along the row.
+  RowInput repeated(int k, const std::byte* element, Splat& splat) const {
+    if (widens_) {
+      splat.fill(read_scalar(types_[k + 1], element).to<float>());
+    } else {
+      splat.fill_from(types_[k + 1], element);
+    }
+    return {splat.bytes, 0};
+  }
+
+  /// Runs long rows in place, wherever they lie. False if some operand needs staging.
+  [[gnu::noinline]] bool run_strided() const {
+    const View& out = *views_[0];
+    const Plan plan(out.shape, views_);
+    constexpr int64_t fewest_vectors = 8;
+    if (plan.ndim > 1 && plan.sizes[0] < std::max<int64_t>(fewest_vectors * row_.lanes, 64)) {
+      return false;
+    }
+    int64_t sizes[max_arity + 1] = {};
+    for (int slot = 0; slot <= arity_; ++slot) {
+      if (views_[slot] == nullptr) continue;
+      const int64_t stride = plan.strides[0][slot];
+      if (!takes(slot, views_[slot]->dtype) || (stride != 1 && (stride != 0 || slot == 0))) {
+        return false;
+      }
+      sizes[slot] = element_size(types_[slot]);
+    }
+    share_elements([&](int64_t first, int64_t last) {
+      Splat splats[max_arity];
+      RowInput inputs[max_arity];
+      for (int k = 0; k < arity_; ++k) {
+        if (views_[k + 1] == nullptr) inputs[k] = constant(k, splats[k]);
+      }
+      for_each_row(plan, first, last, [&](const int64_t* offsets, int64_t count) {
+        for (int k = 0; k < arity_; ++k) {
+          if (views_[k + 1] == nullptr) continue;
+          const std::byte* start = views_[k + 1]->data + offsets[k + 1] * sizes[k + 1];
+          inputs[k] =
+              plan.strides[0][k + 1] == 0 ? repeated(k, start, splats[k]) : RowInput{start, -1};
+        }
+        run_row(out.data + offsets[0] * sizes[0], inputs, count);
+      });
+    });
+    return true;
+  }
+
+  /// Calls `work(first, last)` on each thread's share of the output's elements.
+  template <class Work>
+  void share_elements(const Work& work) const {
+    const int64_t count = views_[0]->numel;
+    // An element costs less the more of them a vector holds.
+    const int64_t grain = parallel_grain * std::max<int64_t>(row_.lanes / 16, 1);
+    parallel_for(ceil_div(count, thread_unit), grain / thread_unit,
+                 [&](int64_t first, int64_t last) {
+                   work(first * thread_unit, std::min(last * thread_unit, count));
+                 });
+  }
+
   [[gnu::noinline]] void run_tiled() const {
     const Tiles<max_arity + 1> tiles(views_, staged_row);
     tiles.share([&](int64_t first, int64_t last) {
@@ -149,8 +272,7 @@ class MapLoop {
     Worker(const MapLoop& loop, int64_t largest_tile, bool packs_rows)
         : loop_(loop), largest_tile_(largest_tile), packs_rows_(packs_rows) {
       for (int k = 0; k < loop.arity_; ++k) {
-        if (loop.views_[k + 1] == nullptr)
-          splats_[k].fill(loop.types_[k + 1], loop.map_.constants[k]);
+        if (loop.views_[k + 1] == nullptr) loop.constant(k, splats_[k]);
       }
     }
 
@@ -177,7 +299,7 @@ class MapLoop {
     /// Whether the kernel can use the block in place.
     bool is_usable(int slot, const Block& block, int64_t rows, int64_t columns) const {
       const bool is_constant = slot > 0 && block.column_stride == 0;
-      return block.dtype == loop_.types_[slot] && (block.column_stride == 1 || is_constant) &&
+      return loop_.takes(slot, block.dtype) && (block.column_stride == 1 || is_constant) &&
              (!packs_rows_ || rows == 1 || block.row_stride == columns * block.column_stride);
     }
 
@@ -201,8 +323,7 @@ class MapLoop {
     RowInput row_input(int k, const Block& block, int64_t row) {
       if (loop_.views_[k + 1] == nullptr) return {splats_[k].bytes, 0};
       if (block.column_stride != 0) return {start_of(block, row), -1};
-      splats_[k].fill_from(block.dtype, start_of(block, row));
-      return {splats_[k].bytes, 0};
+      return loop_.repeated(k, start_of(block, row), splats_[k]);
     }
 
     struct Staged {
@@ -220,13 +341,13 @@ class MapLoop {
     Staged staged_[max_arity + 1];
   };
 
-  /// Whether each operand is one packed row of the right type, or one element.
+  /// Whether each operand is one packed row of the right type, or a constant.
   bool is_flat() const {
     for (int slot = 0; slot <= arity_; ++slot) {
       const View* view = views_[slot];
       if (view == nullptr) continue;
-      if (view->dtype != types_[slot] || !view->contiguous) return false;
-      if (view->numel != views_[0]->numel && view->numel != 1) return false;
+      if (!takes(slot, view->dtype) || !view->contiguous) return false;
+      if (view->numel != views_[0]->numel) return false;
     }
     return true;
   }
@@ -236,28 +357,17 @@ class MapLoop {
     RowInput inputs[max_arity];
     for (int k = 0; k < arity_; ++k) {
       const View* view = views_[k + 1];
-      inputs[k] = {splats[k].bytes, 0};
-      if (view == nullptr) {
-        splats[k].fill(types_[k + 1], map_.constants[k]);
-      } else if (view->numel == 1) {
-        splats[k].fill_from(view->dtype, view->data);
-      } else {
-        inputs[k] = {view->data, -1};
-      }
+      inputs[k] = view == nullptr ? constant(k, splats[k]) : RowInput{view->data, -1};
     }
     const View& out = *views_[0];
     if (out.numel < 2 * parallel_grain) return run_row(out.data, inputs, out.numel);
 
-    // Threads' ranges start on cache lines.
-    constexpr int64_t unit = 64;
     const bool bypasses = bypasses_cache();
-    parallel_for((out.numel + unit - 1) / unit, parallel_grain / unit,
-                 [&](int64_t first, int64_t last) {
-                   RowInput mine[max_arity];
-                   for (int k = 0; k < arity_; ++k) mine[k] = advanced(inputs, k, first * unit);
-                   run_row(out.data + first * unit * element_size(out.dtype), mine,
-                           std::min(last * unit, out.numel) - first * unit, bypasses);
-                 });
+    share_elements([&](int64_t first, int64_t last) {
+      RowInput mine[max_arity];
+      for (int k = 0; k < arity_; ++k) mine[k] = advanced(inputs, k, first);
+      run_row(out.data + first * element_size(out.dtype), mine, last - first, bypasses);
+    });
   }
 
   RowInput advanced(const RowInput* inputs, int k, int64_t count) const {
@@ -288,46 +398,69 @@ class MapLoop {
     const Traffic traffic = bypasses ? Traffic::bypassing
                             : is_far ? Traffic::prefetched
                                      : Traffic::cached;
-    if (whole != 0) row_.run(out, inputs, whole, traffic);
-    if (whole == count) return;
+    if (whole == count) return row_.run(out, inputs, count, traffic);
+    if (whole == 0) return run_padded(out, inputs, count);
 
+    // The last vector overlaps the one before it, so in place it must read its inputs first.
+    RowInput rest[max_arity];
+    bool is_in_place = false;
+    for (int k = 0; k < arity_; ++k) {
+      rest[k] = advanced(inputs, k, count - row_.lanes);
+      is_in_place |= inputs[k].data == out;
+    }
+    const int64_t size = element_size(types_[0]);
+    std::byte* end = out + (count - row_.lanes) * size;
+    Splat last;
+    if (is_in_place) row_.run(last.bytes, rest, row_.lanes, Traffic::cached);
+    row_.run(out, inputs, whole, traffic);
+    if (is_in_place) {
+      std::memcpy(end, last.bytes, row_.lanes * size);
+    } else {
+      row_.run(end, rest, row_.lanes, Traffic::cached);
+    }
+  }
+
+  /// A row that is shorter than a vector.
+  void run_padded(std::byte* out, const RowInput* inputs, int64_t count) const {
     Splat padded[max_arity + 1];
     RowInput rest[max_arity];
     for (int k = 0; k < arity_; ++k) {
-      rest[k] = advanced(inputs, k, whole);
+      rest[k] = inputs[k];
       if (rest[k].mask == 0) continue;
       // Padding with a real element keeps the unused lanes off the slow path for special values.
       padded[k].fill_from(types_[k + 1], rest[k].data);
-      std::memcpy(padded[k].bytes, rest[k].data, (count - whole) * element_size(types_[k + 1]));
+      std::memcpy(padded[k].bytes, rest[k].data, count * element_size(types_[k + 1]));
       rest[k].data = padded[k].bytes;
     }
     row_.run(padded[max_arity].bytes, rest, row_.lanes, Traffic::cached);
-    const int64_t size = element_size(types_[0]);
-    std::memcpy(out + whole * size, padded[max_arity].bytes, (count - whole) * size);
+    std::memcpy(out, padded[max_arity].bytes, count * element_size(types_[0]));
   }
 
   /// A pass of its own, so that an in-place op fails before it has written anything.
   bool divides_by_zero(const char* op) const {
     const View* divisor = views_[2];
-    if (divisor == nullptr) return map_.constants[1].to<int64_t>() == 0;
+    if (divisor == nullptr) return constants_[1].to<int64_t>() == 0;
     const LoopPlan<1> plan(divisor->shape, &divisor);
-    return dispatch<RealTypes>(op, divisor->dtype, [&]<class T>() {
-      for (int64_t row = 0, rows = plan.count_from(1); row < rows; ++row) {
-        int64_t offset[1];
-        plan.locate(1, row, offset);
-        for (int64_t i = 0; i < plan.sizes[0]; ++i) {
-          if (divisor->as<T>()[offset[0] + i * plan.strides[0][0]] == 0) return true;
-        }
-      }
-      return false;
+    std::atomic<bool> found = false;
+    dispatch<UnionOf<IntegerTypes, TypeSet<bool>>>(op, divisor->dtype, [&]<class T>() {
+      parallel_for(divisor->numel, 4 * parallel_grain, [&](int64_t first, int64_t last) {
+        for_each_row(plan, first, last, [&](const int64_t* offset, int64_t count) {
+          if (has_zero(divisor->as<T>() + *offset, plan.strides[0][0], count)) found = true;
+        });
+      });
     });
+    return found;
   }
 
-  const kernel::Map& map_;
-  RowKernel row_;
+  const Traits& traits_;
   int arity_;
+  RowKernel row_;
+  /// The elements are halves, but the constants are float32.
+  bool widens_ = false;
+  /// Null for an input that is a constant.
   const View* views_[max_arity + 1] = {};
   DType types_[max_arity + 1] = {};
+  Scalar constants_[max_arity];
 };
 
 [[gnu::noinline]] void run_loop(const kernel::Map& map, const Operands& operands) {
@@ -355,9 +488,10 @@ bool run_small_floats(const kernel::Map& map, const Operands& operands) {
     if (in.dtype != float32 || !in.contiguous || in.numel != out.numel) return false;
     inputs[k] = {in.data, -1};
   }
-  static const RowKernel* const vector_kernels = vector_kernels_for(float32);
+  static const RowKernel* const vector_kernels = float_kernels(float32);
+  if (vector_kernels == nullptr) return false;
   const RowKernel& row = vector_kernels[map.formula];
-  if (row.run == nullptr || (out.numel & (row.lanes - 1)) != 0) return false;
+  if ((out.numel & (row.lanes - 1)) != 0) return false;
   row.run(out.data, inputs, out.numel, Traffic::cached);
   return true;
 }

@@ -24,9 +24,9 @@ enum class Traffic {
   bypassing,
 };
 
-/// One formula on one compute type, over packed elements.
+/// One formula on one element type, over packed elements.
 struct RowKernel {
-  /// `count` is a multiple of `lanes`. The caller pads the rest to a whole vector, so the end of a
+  /// `count` is a multiple of `lanes`. The caller makes the rest a whole vector, so the end of a
   /// row cannot disagree with its body.
   void (*run)(std::byte* out, const RowInput* in, int64_t count, Traffic traffic) = nullptr;
   int64_t lanes = 1;
@@ -36,11 +36,22 @@ struct RowKernel {
 /// is 1.25 times as fast as the hardware prefetcher alone.
 inline constexpr int64_t streamed_elements = 1 << 18;
 inline constexpr int64_t prefetch_distance = 768;
+inline constexpr int64_t prefetch_bytes = 4 * prefetch_distance;
 
 /// No vector of a RowKernel is longer.
 inline constexpr int64_t vector_bytes = 64;
 
-/// One for each formula, null where that has no vector form for the type. Defined in map_simd.cpp.
-const RowKernel* vector_kernels_for(DType compute);
+/// The vector kernel of a formula for elements of `dtype`. Its `run` is null if there is none, and
+/// the elements must be converted to their compute type. Halves are computed in float32, which is
+/// also the type of their constants. A mask is always bool.
+RowKernel vector_kernel(int formula, DType dtype);
+
+/// The kernel of a formula for a compute type that it accepts.
+RowKernel row_kernel(int formula, DType compute);
+
+// What those two choose from: a kernel for each formula, or null if the instruction set has none.
+const RowKernel* float_kernels(DType dtype);
+const RowKernel* half_kernels(DType dtype);
+const RowKernel* integer_kernels(DType dtype);
 
 }  // namespace spool::detail::cpu
