@@ -134,6 +134,7 @@ class MapLoop {
       }
     }
     choose_kernel(map);
+    traffic_ = choose_traffic();
     if (traits_.divides && !is_floating_point(map.compute) && divides_by_zero(operands.op)) {
       throw_fault({Fault::Kind::division, operands.op});
     }
@@ -256,8 +257,13 @@ class MapLoop {
                  });
   }
 
+  /// A strip that reads whole cache lines of a transposed operand, and long rows of the others.
+  TileShape transposed_tile() const {
+    return {std::max<int64_t>(cache_line / element_size(types_[arity_]), 16), 1024};
+  }
+
   [[gnu::noinline]] void run_tiled() const {
-    const Tiles<max_arity + 1> tiles(views_, staged_row);
+    const Tiles<max_arity + 1> tiles(views_, staged_row, transposed_tile());
     tiles.share([&](int64_t first, int64_t last) {
       Worker worker(*this, tiles.largest_tile(), tiles.packs_rows());
       tiles.visit(first, last, [&](const Block* blocks, int64_t rows, int64_t columns) {
@@ -362,11 +368,10 @@ class MapLoop {
     const View& out = *views_[0];
     if (out.numel < 2 * parallel_grain) return run_row(out.data, inputs, out.numel);
 
-    const bool bypasses = bypasses_cache();
     share_elements([&](int64_t first, int64_t last) {
       RowInput mine[max_arity];
       for (int k = 0; k < arity_; ++k) mine[k] = advanced(inputs, k, first);
-      run_row(out.data + first * element_size(out.dtype), mine, last - first, bypasses);
+      run_row(out.data + first * element_size(out.dtype), mine, last - first);
     });
   }
 
@@ -375,29 +380,42 @@ class MapLoop {
             inputs[k].mask};
   }
 
-  /// Whether flat operands would push the output from the last cache before it is read again.
-  bool bypasses_cache() const {
-    const View& out = *views_[0];
-    if (out.numel < streamed_elements || !bypassing_is_faster()) return false;
-    if (reinterpret_cast<uintptr_t>(out.data) % vector_bytes != 0) return false;
+  /// The memory that the operands cover, with an in-place operand counted once.
+  int64_t footprint() const {
     int64_t bytes = 0;
     for (int slot = 0; slot <= arity_; ++slot) {
       const View* view = views_[slot];
-      if (view == nullptr) continue;
-      // The output's lines are then read anyway.
-      if (slot > 0 && view->data == out.data) return false;
-      bytes += view->numel * element_size(view->dtype);
+      if (view == nullptr || (slot > 0 && view->data == views_[0]->data)) continue;
+      int64_t size = element_size(view->dtype);
+      for (int64_t axis = 0; axis < view->ndim(); ++axis) {
+        if (view->strides[axis] != 0) size *= view->shape[axis];
+      }
+      bytes += size;
     }
-    constexpr int64_t cache_of_eight_cores = int64_t{32} << 20;
-    return bytes > cache_of_eight_cores * 5 / 4 * ceil_div(available_threads(), 8);
+    return bytes;
   }
 
-  void run_row(std::byte* out, const RowInput* inputs, int64_t count, bool bypasses = false) const {
+  /// Prefetching from the last cache only takes time from the loads. Once flat operands would push
+  /// the output from that cache before it is read again, its stores had better bypass it.
+  Traffic choose_traffic() const {
+    const View& out = *views_[0];
+    if (out.numel < streamed_elements) return Traffic::cached;
+    constexpr int64_t cache_of_eight_cores = int64_t{32} << 20;
+    const int64_t bytes = footprint();
+    if (bytes <= cache_of_eight_cores * 5 / 8) return Traffic::cached;
+    // In place, the output's lines are read anyway.
+    const bool is_in_place = std::any_of(views_ + 1, views_ + 1 + arity_, [&](const View* view) {
+      return view != nullptr && view->data == out.data;
+    });
+    const bool bypasses = bytes > cache_of_eight_cores * 5 / 4 * ceil_div(available_threads(), 8) &&
+                          bypassing_is_faster() && is_flat() && !is_in_place &&
+                          reinterpret_cast<uintptr_t>(out.data) % vector_bytes == 0;
+    return bypasses ? Traffic::bypassing : Traffic::prefetched;
+  }
+
+  void run_row(std::byte* out, const RowInput* inputs, int64_t count) const {
     const int64_t whole = count & -row_.lanes;
-    const bool is_far = views_[0]->numel >= streamed_elements && count >= prefetch_distance;
-    const Traffic traffic = bypasses ? Traffic::bypassing
-                            : is_far ? Traffic::prefetched
-                                     : Traffic::cached;
+    const Traffic traffic = count >= prefetch_distance ? traffic_ : Traffic::cached;
     if (whole == count) return row_.run(out, inputs, count, traffic);
     if (whole == 0) return run_padded(out, inputs, count);
 
@@ -455,6 +473,7 @@ class MapLoop {
   const Traits& traits_;
   int arity_;
   RowKernel row_;
+  Traffic traffic_;
   /// The elements are halves, but the constants are float32.
   bool widens_ = false;
   /// Null for an input that is a constant.

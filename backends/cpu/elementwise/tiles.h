@@ -24,11 +24,17 @@ struct Block {
 /// Copies and converts between blocks that do not overlap. Defined in convert.cpp.
 void convert_block(const Block& target, const Block& source, int64_t rows, int64_t columns);
 
+struct TileShape {
+  int64_t rows;
+  int64_t columns;
+};
+
 template <int N>
 class Tiles {
  public:
-  /// `views[0]` is the output. `longest_row` bounds a tile that is part of one row.
-  Tiles(const View* const* views, int64_t longest_row)
+  /// `views[0]` is the output. `longest_row` bounds a tile that is part of one row, and
+  /// `transposed` one that has an operand which is packed along its second axis.
+  Tiles(const View* const* views, int64_t longest_row, TileShape transposed = {64, 128})
       : views_(views), plan_(views[0]->shape, views) {
     if (plan_.ndim == 1) {
       plan_.sizes[plan_.ndim++] = 1;
@@ -37,8 +43,8 @@ class Tiles {
     const bool transposes = pair_transposed_axes();
     const int64_t row = plan_.sizes[0];
     packs_rows_ = row < shortest_lone_row || (row <= packed_elements / 2 && rows_pack_freely());
-    columns_ = std::min(row, transposes && !packs_rows_ ? transposed_columns : longest_row);
-    rows_ = packs_rows_ ? packed_elements / row : transposes ? transposed_rows : 1;
+    columns_ = std::min(row, transposes && !packs_rows_ ? transposed.columns : longest_row);
+    rows_ = packs_rows_ ? packed_elements / row : transposes ? transposed.rows : 1;
     rows_ = std::min(rows_, plan_.sizes[1]);
     across_ = pieces(row, columns_);
     down_ = pieces(plan_.sizes[1], rows_);
@@ -87,8 +93,6 @@ class Tiles {
  private:
   static constexpr int64_t shortest_lone_row = 64;
   static constexpr int64_t packed_elements = 1024;
-  static constexpr int64_t transposed_rows = 64;
-  static constexpr int64_t transposed_columns = 128;
 
   // Division is slow enough to show on a small op.
   static int64_t pieces(int64_t size, int64_t piece) {
