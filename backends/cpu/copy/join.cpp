@@ -39,12 +39,16 @@ void run(const kernel::Join& kernel, const Operands& operands) {
                      views[k]->strides[kernel.axis]};
       };
       const Block collected{columns, out.dtype, 1, rows};
-      Block target = interleaves ? collected : block_of(0);
-      for (int64_t k = 1; k <= count; ++k) {
-        const int64_t length = views[k]->shape[kernel.axis];
-        if (length == 0) continue;
-        move_block(target, block_of(k), rows, length);
-        target.data += length * target.column_stride * size;
+      const Block whole = interleaves ? collected : block_of(0);
+      // Wide inputs go first: they fetch the band in order, which the hardware can prefetch.
+      for (const bool is_wide : {true, false}) {
+        Block target = whole;
+        for (int64_t k = 1; k <= count; ++k) {
+          const int64_t length = views[k]->shape[kernel.axis];
+          if (length > 0 && (length * count >= width) == is_wide)
+            move_block(target, block_of(k), rows, length);
+          target.data += length * target.column_stride * size;
+        }
       }
       if (interleaves) move_block(block_of(0), collected, rows, width);
       begin += rows;
