@@ -15,6 +15,7 @@
 #include <mutex>
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <unordered_map>
 
 namespace spool::detail::cpu {
@@ -35,7 +36,8 @@ struct Operand {
   int64_t count, rows, columns, row_stride, column_stride;
   dnnl::memory::data_type type = dnnl::memory::data_type::bf16;
 
-  auto operator<=>(const Operand&) const = default;
+  auto key() const { return std::tie(count, rows, columns, row_stride, column_stride, type); }
+  bool operator<(const Operand& other) const { return key() < other.key(); }
 
   dnnl::memory::desc describe() const {
     const int64_t extent = std::max(rows * row_stride, columns * column_stride);
