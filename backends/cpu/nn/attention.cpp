@@ -4,6 +4,7 @@
 // apart and are read many times. A few queries have a loop of their own, with vectors across the
 // keys.
 
+#include <spool/backends/cpu/gemm/gemm.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/staged.h>
@@ -21,7 +22,6 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include <spool/backends/cpu/gemm/tile_product-inl.h>
 #include <spool/backends/cpu/simd/math-inl.h>
 #include <spool/backends/cpu/simd/square-inl.h>
 
@@ -29,13 +29,29 @@ HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-using Product = TileProduct<float, Every>;
+template <class T>
+struct Rows {
+  T* data;
+  int64_t stride;
+
+  T* operator[](int64_t row) const { return data + row * stride; }
+  Rows from(int64_t row) const { return {data + row * stride, stride}; }
+  Matrix<float> matrix() const { return {data, stride, 1}; }
+};
+
+/// out = a b, or with `accumulates` out += a b, where a is `m` by `k` and b is `k` by `n`.
+void multiply_tiles(int64_t m, int64_t n, int64_t k, Matrix<float> a, Matrix<float> b,
+                    Rows<float> out, bool accumulates = false) {
+  constexpr int64_t depth = 128;
+  multiply_by_rows(Gemm<float>{m, n, k, a, b, out.data, out.stride, nullptr, accumulates, depth});
+}
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
-constexpr int64_t block_size = std::max<int64_t>(32, hn::MaxLanes(Tag<float>()));
+/// Whole vectors, and whole tiles of the product kernel.
+constexpr int64_t block_size = 48;
 /// A pass takes this many keys at a time, so that its tiles of scores stay in the L1 cache.
-constexpr int64_t forward_chunk = 128;
-constexpr int64_t backward_chunk = 64;
+constexpr int64_t forward_chunk = 96;
+constexpr int64_t backward_chunk = 48;
 
 /// Where a row of one of the B * H heads starts in a [B, H, rows, columns] view.
 int64_t offset_of(const View& view, int64_t head, int64_t row) {
@@ -67,25 +83,24 @@ class HeadRows {
   Staged<float> staged_;
 };
 
-/// `factor` times the transpose of `count` rows, with zeros for the rest of the block.
+/// `factor` times the transpose of `count` rows, with zeros for the rest of the last vector.
 void pack_transposed(float* packed, Rows<const float> rows, int64_t count, int64_t width,
                      float factor) {
   const Tag<float> d;
-  for (int64_t i = 0; i < block_size; i += lanes<float>) {
-    const int64_t first = std::min(i, count - 1);
+  for (int64_t i = 0; i < count; i += lanes<float>) {
     for (int64_t j = 0; j < width; j += lanes<float>) {
-      pack_square(rows[first] + j, rows.stride, count - i, lanes<float>,
-                  packed + j * block_size + i, block_size);
+      pack_square(rows[i] + j, rows.stride, count - i, lanes<float>, packed + j * block_size + i,
+                  block_size);
     }
-  }
-  for (int64_t i = 0; factor != 1 && i < width * block_size; i += lanes<float>) {
-    hn::Store(hn::Mul(hn::Load(d, packed + i), hn::Set(d, factor)), d, packed + i);
+    for (int64_t at = i; factor != 1 && at < width * block_size; at += block_size) {
+      hn::Store(hn::Mul(hn::Load(d, packed + at), hn::Set(d, factor)), d, packed + at);
+    }
   }
 }
 
 /// Whether the keys are read often enough to pay for a copy. The rows of interleaved heads lie
 /// apart, so they evict each other from the caches.
-bool packs_keys(const Operands& operands) { return operands.in(0).shape[2] > 2 * block_size; }
+bool packs_keys(const Operands& operands) { return operands.in(0).shape[2] > block_size; }
 
 /// One block of one head's queries at a time, with that head's keys and values.
 class QueryBlock {
@@ -119,15 +134,9 @@ class QueryBlock {
 
   /// The masked scores of `key_count` keys from `first_key`.
   void score(float* scores, int64_t first_key, int64_t key_count) const {
-    Product{key_count,
-            block_size,
-            features(),
-            keys[first_key],
-            {keys.stride},
-            {1},
-            {packed_.data(), block_size},
-            {scores, block_size}}
-        .run();
+    multiply_tiles(key_count, round_up(count, lanes<float>), features(),
+                   keys.from(first_key).matrix(), {packed_.data(), block_size, 1},
+                   {scores, block_size});
     for (int64_t i = 0; mask_row_ && i < count; ++i) {
       const float* row =
           mask_row_->load(offset_of(operands_.in(3), head_, first + i) + first_key, key_count);
@@ -173,19 +182,17 @@ struct RunningSoftmax {
   RunningSoftmax() { std::fill_n(peaks, block_size, -infinity); }
 
   /// Replaces each column of scores by exp(score - peak), with the peak so far.
-  void exponentiate(float* scores, int64_t keys) {
+  void exponentiate(float* scores, int64_t keys, int64_t queries) {
     const Tag<float> d;
-    constexpr int count = block_size / lanes<float>;
-    Vec<float> origins[count];
-    SPOOL_UNROLL for (int i = 0; i < count; ++i) origins[i] = hn::Load(d, peaks + i * lanes<float>);
-    for (const float* row = scores; row < scores + keys * block_size; row += block_size) {
-      SPOOL_UNROLL for (int i = 0; i < count; ++i) {
-        origins[i] = hn::Max(origins[i], hn::Load(d, row + i * lanes<float>));
+    for (int64_t at = 0; at < queries; at += lanes<float>) {
+      // From both ends, which halves the chain of dependent maxima.
+      Vec<float> early = hn::Load(d, peaks + at), late = early;
+      for (int64_t key = 0; 2 * key < keys; ++key) {
+        early = hn::Max(early, hn::Load(d, scores + key * block_size + at));
+        late = hn::Max(late, hn::Load(d, scores + (keys - 1 - key) * block_size + at));
       }
-    }
-    for (int i = 0; i < count; ++i) {
-      const int at = i * lanes<float>;
-      const Vec<float> origin = origin_at(origins[i]);
+      const Vec<float> peak = hn::Max(early, late);
+      const Vec<float> origin = origin_at(peak);
       const Vec<float> decay = vector_exp(hn::Sub(hn::Load(d, peaks + at), origin));
       Vec<float> sum = hn::Zero(d);
       for (float* score = scores + at; score < scores + keys * block_size; score += block_size) {
@@ -193,7 +200,7 @@ struct RunningSoftmax {
         hn::Store(weight, d, score);
         sum = hn::Add(sum, weight);
       }
-      hn::Store(origins[i], d, peaks + at);
+      hn::Store(peak, d, peaks + at);
       hn::Store(decay, d, decays + at);
       hn::Store(hn::MulAdd(hn::Load(d, sums + at), decay, sum), d, sums + at);
     }
@@ -374,15 +381,14 @@ class FewQueries {
 
 /// What the backward pass needs to know of each query in a block.
 struct QueryStatistics {
-  QueryStatistics(const float* saved, int64_t count) {
+  QueryStatistics(const float* saved, int64_t count) : count(count) {
     for (int64_t i = 0; i < count; ++i) {
       peaks[i] = saved[2 * i];
       inverses[i] = saved[2 * i + 1];
     }
   }
 
-  void expect_from_result(Rows<const float> out, Rows<const float> grads, int64_t count,
-                          int64_t width) {
+  void expect_from_result(Rows<const float> out, Rows<const float> grads, int64_t width) {
     const Tag<float> d;
     for (int64_t i = 0; i < count; ++i) {
       auto sum = hn::Zero(d);
@@ -396,7 +402,7 @@ struct QueryStatistics {
   /// The tiles must hold all the visible `keys`.
   void expect_from_scores(const float* scores, const float* grad_weights, int64_t keys) {
     const Tag<float> d;
-    for (int64_t i = 0; i < block_size; i += lanes<float>) {
+    for (int64_t i = 0; i < count; i += lanes<float>) {
       const auto peak = hn::Load(d, peaks + i);
       auto sum = hn::Zero(d);
       for (int64_t at = i; at < keys * block_size; at += block_size) {
@@ -411,7 +417,7 @@ struct QueryStatistics {
   void differentiate(float* scores, float* grads, int64_t keys, double factor) const {
     const Tag<float> d;
     const auto scale = hn::Set(d, static_cast<float>(factor));
-    for (int64_t i = 0; i < block_size; i += lanes<float>) {
+    for (int64_t i = 0; i < count; i += lanes<float>) {
       const auto peak = hn::Load(d, peaks + i);
       const auto inverse = hn::Load(d, inverses + i);
       const auto mean = hn::Load(d, expected + i);
@@ -424,6 +430,7 @@ struct QueryStatistics {
     }
   }
 
+  int64_t count;
   HWY_ALIGN float peaks[block_size] = {};
   HWY_ALIGN float inverses[block_size] = {};
   /// The mean of the weights' gradients under the weights.
@@ -449,20 +456,12 @@ void attend(const kernel::Attention& kernel, const Operands& operands, int64_t b
     for (int64_t key = 0; key < block.visible_keys; key += forward_chunk) {
       const int64_t count = std::min(forward_chunk, block.visible_keys - key);
       block.score(scores.data(), key, count);
-      softmax.exponentiate(scores.data(), count);
+      softmax.exponentiate(scores.data(), count, block.count);
       for (int64_t i = 0; key > 0 && i < block.count; ++i) {
         scale_row(totals[i], totals[i], width, softmax.decays[i]);
       }
-      Product{block.count,
-              width,
-              count,
-              scores.data(),
-              {1},
-              {block_size},
-              {block.values[key], block.values.stride},
-              totals,
-              {key == 0 ? nullptr : totals.data, width}}
-          .run();
+      multiply_tiles(block.count, width, count, {scores.data(), 1, block_size},
+                     block.values.from(key).matrix(), totals, key > 0);
     }
     const Rows<float> out = out_rows.target(head, block.first);
     float* statistics = operands.out(1).as<float>() + 2 * (head * queries + block.first);
@@ -508,54 +507,23 @@ void attend_backward(const kernel::Attention& kernel, const Operands& operands, 
       QueryStatistics statistics(operands.in(5).as<float>() + 2 * (head * queries + first),
                                  block.count);
       if (out_rows) {
-        statistics.expect_from_result(out_rows->load(head, first, block.count), grads, block.count,
-                                      width);
+        statistics.expect_from_result(out_rows->load(head, first, block.count), grads, width);
       }
 
       for (int64_t key = 0; key < block.visible_keys; key += chunk) {
         const int64_t count = std::min(chunk, block.visible_keys - key);
         block.score(weights, key, count);
-        Product{count,
-                block_size,
-                width,
-                block.values[key],
-                {block.values.stride},
-                {1},
-                {packed_grads.data(), block_size},
-                {grad_scores, block_size}}
-            .run();
+        multiply_tiles(count, round_up(block.count, lanes<float>), width,
+                       block.values.from(key).matrix(), {packed_grads.data(), block_size, 1},
+                       {grad_scores, block_size});
         if (!out_rows) statistics.expect_from_scores(weights, grad_scores, count);
         statistics.differentiate(weights, grad_scores, count, kernel.scale);
-        Product{count,
-                width,
-                block.count,
-                weights,
-                {block_size},
-                {1},
-                grads,
-                {grad_values[key], grad_values.stride},
-                {grad_values[key], grad_values.stride}}
-            .run();
-        Product{count,
-                features,
-                block.count,
-                grad_scores,
-                {block_size},
-                {1},
-                block.queries,
-                {grad_keys[key], grad_keys.stride},
-                {grad_keys[key], grad_keys.stride}}
-            .run();
-        Product{block.count,
-                features,
-                count,
-                grad_scores,
-                {1},
-                {block_size},
-                {block.keys[key], block.keys.stride},
-                grad_queries,
-                {key == 0 ? nullptr : grad_queries.data, grad_queries.stride}}
-            .run();
+        multiply_tiles(count, width, block.count, {weights, block_size, 1}, grads.matrix(),
+                       grad_values.from(key), true);
+        multiply_tiles(count, features, block.count, {grad_scores, block_size, 1},
+                       block.queries.matrix(), grad_keys.from(key), true);
+        multiply_tiles(block.count, features, count, {grad_scores, 1, block_size},
+                       block.keys.from(key).matrix(), grad_queries, key > 0);
       }
       grad_query_rows.store(head, first, block.count);
     }
