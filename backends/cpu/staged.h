@@ -2,6 +2,7 @@
 
 #include <spool/backends/cpu/elementwise/convert.h>
 #include <spool/backends/cpu/scratch.h>
+#include <spool/backends/cpu/simd/prefetch.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/rounding.h>
 #include <spool/tensor/view.h>
@@ -58,6 +59,7 @@ class Staged {
   [[gnu::always_inline]] const T* load(int64_t offset, int64_t columns, int64_t rows = 1) const {
     join_rows(columns, rows);
     for (int64_t row = 0; tile_ != nullptr && row < rows; ++row) {
+      prefetch_later_row(offset, row, rows, columns);
       widen_(tile_ + row * width_, address(offset, row), columns);
     }
     return target(offset);
@@ -71,6 +73,7 @@ class Staged {
   [[gnu::always_inline]] void store(int64_t offset, int64_t columns, int64_t rows = 1) const {
     join_rows(columns, rows);
     for (int64_t row = 0; tile_ != nullptr && row < rows; ++row) {
+      prefetch_later_row(offset, row, rows, columns);
       narrow_(address(offset, row), tile_ + row * width_, columns);
     }
   }
@@ -79,6 +82,17 @@ class Staged {
   /// Rows with no gap between them are converted as one.
   [[gnu::always_inline]] void join_rows(int64_t& columns, int64_t& rows) const {
     if (columns == width_ && columns == view_stride_) columns *= std::exchange(rows, 1);
+  }
+
+  /// The hardware does not prefetch short rows that lie far apart.
+  [[gnu::always_inline]] void prefetch_later_row(int64_t offset, int64_t row, int64_t rows,
+                                                 int64_t columns) const {
+    constexpr int64_t ahead = 12;
+    if (row + ahead >= rows) return;
+    const int64_t bytes = std::min(columns * size_, 8 * cache_line);
+    for (int64_t at = 0; at < bytes + cache_line; at += cache_line) {
+      prefetch(address(offset, row + ahead), std::min(at, bytes - 1));
+    }
   }
 
   std::byte* address(int64_t offset, int64_t row) const {

@@ -1,5 +1,6 @@
 #include <spool/backends/cpu/nn/softmax.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
+#include <spool/backends/cpu/simd/prefetch.h>
 
 #include <algorithm>
 #include <cmath>
@@ -218,17 +219,25 @@ HWY_FLATTEN void rows(const Lines<T>& given) {
 }
 
 /// Calls `body(offset, column, part)` for each vector of the positions [begin, end) of the lines.
-template <class T, class Body>
-HWY_INLINE void sweep(const Lines<T>& lines, int64_t begin, int64_t end, const Body& body) {
+/// It reads or writes the `streams` at that offset.
+template <class T, class Body, class... Streams>
+HWY_INLINE void sweep(const Lines<T>& lines, int64_t begin, int64_t end, const Body& body,
+                      const Streams*... streams) {
+  // The hardware's prefetcher starts anew at each position, unless they lie end to end.
+  const bool has_gaps = lines.stride > lines.count;
+  const int64_t ahead = 3 * lines.stride * int64_t{sizeof(T)};
   for (int64_t position = begin; position < end; ++position) {
     for_each_vector<T>(0, lines.count, [&](int64_t column, auto part) HWY_ATTR {
-      body(position * lines.stride + column, column, part);
+      const int64_t offset = position * lines.stride + column;
+      if (has_gaps) (prefetch(streams + offset, ahead), ...);
+      body(offset, column, part);
     });
   }
 }
 
-template <class T, class Term>
-HWY_INLINE void sum_over_columns(const Lines<T>& lines, int64_t width, T* sums, const Term& term) {
+template <class T, class Term, class... Streams>
+HWY_INLINE void sum_over_columns(const Lines<T>& lines, int64_t width, T* sums, const Term& term,
+                                 const Streams*... streams) {
   const Tag<T> d;
   constexpr int64_t block = 128;
   HWY_ALIGN T parts[SoftmaxLoops<T>::max_width];
@@ -236,11 +245,12 @@ HWY_INLINE void sum_over_columns(const Lines<T>& lines, int64_t width, T* sums, 
   std::fill_n(totals, width, 0.0);
   for (int64_t begin = 0; begin < lines.length; begin += block) {
     std::fill_n(parts, width, T{0});
-    sweep<T>(lines, begin, std::min(begin + block, lines.length),
-             [&](int64_t i, int64_t column, auto part) HWY_ATTR {
-               hn::Store(hn::Add(hn::Load(d, parts + column), term(i, column, part)), d,
-                         parts + column);
-             });
+    sweep<T>(
+        lines, begin, std::min(begin + block, lines.length),
+        [&](int64_t i, int64_t column, auto part) HWY_ATTR {
+          hn::Store(hn::Add(hn::Load(d, parts + column), term(i, column, part)), d, parts + column);
+        },
+        streams...);
     for (int64_t column = 0; column < width; ++column) totals[column] += parts[column];
   }
   for (int64_t column = 0; column < width; ++column) sums[column] = static_cast<T>(totals[column]);
@@ -254,46 +264,62 @@ HWY_FLATTEN void columns(const Lines<T>& given) {
   const int64_t width = (lines.count + lanes<T> - 1) / lanes<T> * lanes<T>;
   HWY_ALIGN T sums[SoftmaxLoops<T>::max_width];
   if (lines.y != nullptr) {
-    sum_over_columns(lines, width, sums, [&](int64_t i, int64_t, auto part) HWY_ATTR {
-      return backward_term(lines.log, x + i, lines.y + i, part);
-    });
+    sum_over_columns(
+        lines, width, sums,
+        [&](int64_t i, int64_t, auto part)
+            HWY_ATTR { return backward_term(lines.log, x + i, lines.y + i, part); },
+        x, lines.y);
     if (lines.y_is_rounded) {
       HWY_ALIGN T totals[SoftmaxLoops<T>::max_width];
-      sum_over_columns(lines, width, totals, [&](int64_t i, int64_t, auto part) HWY_ATTR {
-        return probability(lines.log, lines.y + i, part);
-      });
+      sum_over_columns(
+          lines, width, totals,
+          [&](int64_t i, int64_t, auto part)
+              HWY_ATTR { return probability(lines.log, lines.y + i, part); },
+          lines.y);
       for (int64_t i = 0; i < width; i += lanes<T>) {
         hn::Store(over_total<T>(hn::Load(d, sums + i), hn::Load(d, totals + i)), d, sums + i);
       }
     }
-    sweep<T>(lines, 0, lines.length, [&](int64_t i, int64_t column, auto part) HWY_ATTR {
-      const Vec<T> sum = hn::Load(d, sums + column);
-      part.store(backward_result(lines.log, x + i, lines.y + i, sum, part), lines.out + i);
-    });
+    sweep<T>(
+        lines, 0, lines.length,
+        [&](int64_t i, int64_t column, auto part) HWY_ATTR {
+          const Vec<T> sum = hn::Load(d, sums + column);
+          part.store(backward_result(lines.log, x + i, lines.y + i, sum, part), lines.out + i);
+        },
+        x, lines.y, lines.out);
     return;
   }
 
   HWY_ALIGN T maxima[SoftmaxLoops<T>::max_width];
   std::fill_n(maxima, width, -std::numeric_limits<T>::infinity());
-  sweep<T>(lines, 0, lines.length, [&](int64_t i, int64_t column, auto part) HWY_ATTR {
-    hn::Store(hn::Max(hn::Load(d, maxima + column), part.load(x + i)), d, maxima + column);
-  });
-  sum_over_columns(lines, width, sums, [&](int64_t i, int64_t column, auto part) HWY_ATTR {
-    const Vec<T> exps = shifted_exp(x + i, hn::Load(d, maxima + column), part);
-    if (!lines.log) part.store(exps, lines.out + i);
-    return exps;
-  });
+  sweep<T>(
+      lines, 0, lines.length,
+      [&](int64_t i, int64_t column, auto part) HWY_ATTR {
+        hn::Store(hn::Max(hn::Load(d, maxima + column), part.load(x + i)), d, maxima + column);
+      },
+      x);
+  sum_over_columns(
+      lines, width, sums,
+      [&](int64_t i, int64_t column, auto part) HWY_ATTR {
+        const Vec<T> exps = shifted_exp(x + i, hn::Load(d, maxima + column), part);
+        if (!lines.log) part.store(exps, lines.out + i);
+        return exps;
+      },
+      x, lines.out);
   for (int64_t column = 0; column < width; column += lanes<T>) {
     const Vec<T> sum = hn::Load(d, sums + column);
     hn::Store(lines.log ? vector_log(sum) : hn::Div(hn::Set(d, 1), sum), d, sums + column);
   }
-  sweep<T>(lines, 0, lines.length, [&](int64_t i, int64_t column, auto part) HWY_ATTR {
-    const Vec<T> normaliser = hn::Load(d, sums + column);
-    part.store(lines.log
-                   ? hn::Sub(hn::Sub(part.load(x + i), hn::Load(d, maxima + column)), normaliser)
-                   : hn::Mul(part.load(lines.out + i), normaliser),
-               lines.out + i);
-  });
+  sweep<T>(
+      lines, 0, lines.length,
+      [&](int64_t i, int64_t column, auto part) HWY_ATTR {
+        const Vec<T> normaliser = hn::Load(d, sums + column);
+        part.store(
+            lines.log ? hn::Sub(hn::Sub(part.load(x + i), hn::Load(d, maxima + column)), normaliser)
+                      : hn::Mul(part.load(lines.out + i), normaliser),
+            lines.out + i);
+      },
+      lines.log ? x : lines.out, lines.out);
 }
 
 template <class T>
