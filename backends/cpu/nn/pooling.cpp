@@ -68,7 +68,7 @@ struct MaxForward {
     for (int64_t row = r.rows.begin; row < r.rows.end; row += r.row_step) {
       for (int64_t column = r.columns.begin; column < r.columns.end; column += r.column_step) {
         const auto value = hn::LoadU(d, x + r.offset(row, column));
-        const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
+        const auto wins = hn::Or(hn::Gt(value, best), hn::Not(hn::Eq(value, value)));
         const auto here = hn::Set(di, static_cast<int32_t>(row * r.width + column));
         best = hn::IfThenElse(wins, value, best);
         where = hn::IfThenElse(hn::RebindMask(di, wins), here, where);

@@ -164,7 +164,8 @@ void max_rows(const Operands& operands, const PoolingAxis& rows, const WindowGro
         for (int64_t tap = 0; tap < taps.group.taps; ++tap) {
           const Vec<T> value = taps.read(x + image + row * x_width, tap);
           auto wins = hn::Gt(value, best);
-          if constexpr (Limits::has_quiet_NaN) wins = hn::Or(wins, hn::IsNaN(value));
+          // IsNaN is slower here with AVX-512.
+          if constexpr (Limits::has_quiet_NaN) wins = hn::Or(wins, hn::Not(hn::Eq(value, value)));
           wins = hn::And(wins, taps.has(tap));
           best = hn::IfThenElse(wins, value, best);
           if constexpr (with_positions) {
