@@ -283,7 +283,7 @@ class Reduction {
       return States<A>{values, values + slot, centers_of(number)};
     };
     const auto start_of = [&](int64_t chunk) {
-      return chunk == plan_.chunks ? plan_.terms : chunk * (plan_.terms / plan_.chunks / 16 * 16);
+      return chunk == plan_.chunks ? plan_.terms : chunk * (plan_.terms / plan_.chunks) / 16 * 16;
     };
 
     for (int pass = 0; pass < passes(); ++pass) {

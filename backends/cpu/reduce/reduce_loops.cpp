@@ -257,23 +257,23 @@ void combine_across(const TermBlock& shared_block, const StatesOf<R>& states) {
   constexpr int64_t lanes = lane_count<Full<R>>;
   const int64_t step = block.term_stride, span = block.span();
   Partials<Full<R>> partials;
+  for (int64_t at = 0; at < span; at += lanes) partials.set(at, hn::Set(d, R::identity));
+  const auto* row = terms_of<R>(block, 0);
   int64_t t = 0;
-  do {
-    const int64_t rows = block.terms - t;
+  for (; t + row_group <= block.terms; t += row_group) {
     for (int64_t at = 0; at < span; at += lanes) {
-      const auto* terms = terms_of<R>(block, 0) + t * step + std::min(at, span - lanes);
-      auto total = t == 0 ? hn::Set(d, R::identity) : partials.get(at);
-      if (rows >= row_group) {
-        total = R::combine(total, R::combine(four_terms(rule, d, terms, step),
-                                             four_terms(rule, d, terms + 4 * step, step)));
-      } else {
-        for (int64_t i = 0; i < rows; ++i)
-          total = R::combine(total, rule.term(d, terms + i * step));
-      }
-      partials.set(at, total);
+      const auto* terms = row + t * step + std::min(at, span - lanes);
+      const auto group =
+          R::combine(four_terms(rule, d, terms, step), four_terms(rule, d, terms + 4 * step, step));
+      partials.set(at, R::combine(partials.get(at), group));
     }
-    t += row_group;
-  } while (t < block.terms);
+  }
+  for (; t < block.terms; ++t) {
+    for (int64_t at = 0; at < span; at += lanes) {
+      const auto* terms = row + t * step + std::min(at, span - lanes);
+      partials.set(at, R::combine(partials.get(at), rule.term(d, terms)));
+    }
+  }
   partials.align_last(span);
   merge_lanes(rule, partials.values, block.output_stride, block.outputs, states.values);
 }
@@ -343,7 +343,7 @@ void locate_across(const TermBlock& shared_block, const StatesOf<R>& states) {
         auto beats = hn::Gt(x, best);
         if constexpr (std::is_same_v<A, double>)
           beats = hn::AndNot(hn::Le(x, best), hn::Eq(best, best));
-        best = hn::IfThenElse(beats, x, best);
+        best = R::combine(best, x);  // sooner than a choice by the mask
         position = hn::IfThenElse(beats, here, position);
       }
       bests.set(at, best);

@@ -125,7 +125,8 @@ struct FirstLargest : Largest<A> {
 }  // namespace fold
 
 template <class Fold, class A>
-void merge_into(const States<A>& states, int64_t output, State<A> later) {
+[[gnu::always_inline]] inline void merge_into(const States<A>& states, int64_t output,
+                                              State<A> later) {
   const A extra = Fold::has_extra ? states.extras[output] : 0;
   const State<A> merged = Fold::merge({states.values[output], extra}, later);
   states.values[output] = merged.value;
