@@ -35,6 +35,11 @@ struct PackedFilters {
 PackedFilters packed_filters_for(const kernel::Convolution& kernel, const View& x,
                                  const View& weight, const View& y);
 
+/// Whether a forward pass of these shapes takes x, the weight and y in bfloat16, which some
+/// processors multiply as it is. The sums and the bias are float32.
+bool convolves_in_bfloat16(const kernel::Convolution& kernel, const View& x, const View& weight,
+                           const View& y);
+
 void run(const kernel::PackFilters& kernel, const Operands& operands);
 
 }  // namespace cpu

@@ -46,6 +46,10 @@ Tensor in_kernel_layout(const Tensor& weight) {
                                                                     : widened(weight).contiguous();
 }
 
+Tensor in_kernel_form(const Tensor& bias) {
+  return bias.defined() ? widened(bias).contiguous() : bias;
+}
+
 /// The packed weight for a pass between `x` and `y`, if it is kept. One of those two is its result.
 Tensor kept_packed(const char* op, const kernel::Convolution& kernel, const Tensor& x,
                    const Tensor& weight, const Tensor& y) {
@@ -76,18 +80,30 @@ void correlate(const Plan& plan, Pass pass, const Tensor& result, const Tensor& 
                             ? kept_packed(plan.op, kernel, source, weight, result)
                             : kept_packed(plan.op, kernel, result, weight, source);
   // Beside its packed form, only the shape of the weight is read.
-  launch(plan.op, kernel, {result},
-         {source, packed.defined() ? weight : in_kernel_layout(weight),
-          bias.defined() ? widened(bias).contiguous() : bias, packed});
+  launch(
+      plan.op, kernel, {result},
+      {source, packed.defined() ? weight : in_kernel_layout(weight), in_kernel_form(bias), packed});
+}
+
+bool stays_bfloat16(const Plan& plan, const Tensor& x, const Tensor& weight, const Shape& result) {
+  if (x.dtype() != bfloat16 || weight.dtype() != bfloat16 || !x.device().is_cpu()) return false;
+  View y;
+  y.shape = result;
+  y.numel = checked_numel(plan.op, result);
+  return x.numel() > 0 && y.numel > 0 &&
+         cpu::convolves_in_bfloat16(plan.kernel, impl_of(x), impl_of(weight), y);
 }
 
 Tensor forward(const Plan& plan, const Tensor& input, const Tensor& weight,
                const Tensor& bias = {}) {
   const Tensor x = channels_last(input);
+  const Shape shape = {x.size(0), weight.size(0), plan.y_size[0], plan.y_size[1]};
+  const bool is_narrow = stays_bfloat16(plan, x, weight, shape);
   const Tensor y =
-      allocate_channels_last(plan.op, {x.size(0), weight.size(0), plan.y_size[0], plan.y_size[1]},
-                             kernel_dtype(x), x.device());
-  if (x.numel() > 0) {
+      allocate_channels_last(plan.op, shape, is_narrow ? bfloat16 : kernel_dtype(x), x.device());
+  if (is_narrow) {
+    launch(plan.op, plan.kernel, {y}, {x, weight.detach().contiguous(), in_kernel_form(bias)});
+  } else if (x.numel() > 0) {
     correlate(plan, Pass::forward, y, x, weight, bias);
   } else if (bias.defined()) {
     launch_copy(plan.op, y, bias.reshape({bias.size(0), 1, 1}));
@@ -97,7 +113,8 @@ Tensor forward(const Plan& plan, const Tensor& input, const Tensor& weight,
   return record(
       plan.op, y, {x, weight, bias}, saved(needed_by(weight, x), needed_by(x, weight)),
       [plan](const Tensor& any_grad, Wanted wanted, const Tensor& x, const Tensor& weight) {
-        const Tensor grad = channels_last(any_grad);
+        // Widened once, for both passes.
+        const Tensor grad = channels_last(any_grad).to(kernel_dtype(any_grad));
         Gradients grads(3);
         if (wanted[2]) {
           const bool with_weight = wanted[1] && !is_grad_enabled() && x.numel() > 0;

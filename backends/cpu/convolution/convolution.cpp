@@ -9,15 +9,24 @@
 #include <algorithm>
 #include <limits>
 
+#include <oneapi/dnnl/dnnl.h>
+
 namespace spool::detail::cpu {
 namespace {
 
 using Pass = kernel::Convolution::Pass;
 
+bool has_bfloat16_instructions() {
+  // Each of oneDNN's sets has the bits of those that it includes.
+  constexpr auto needed = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
+  return float_lanes() == 16 &&
+         (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & needed) == needed;
+}
+
 bool suits_onednn(const ConvolutionCall& call) {
   // Its generated code holds byte offsets in 32 bits.
   constexpr int64_t most_elements = std::numeric_limits<int32_t>::max() / sizeof(float);
-  if (call.x->dtype != float32 ||
+  if (call.x->dtype == float64 ||
       std::max({call.x->numel, call.y->numel, call.weight->numel}) > most_elements) {
     return false;
   }
@@ -94,6 +103,14 @@ bool suits_packing(const ConvolutionCall& call) {
          kernel.height.stride * kernel.width.stride <= most_taps && float_lanes() >= 8;
 }
 
+/// With few channels on both sides a table of windows costs as much as the products that it serves.
+bool is_too_narrow(const ConvolutionCall& call, const Panels& panels) {
+  const int64_t lanes = float_lanes();
+  const bool has_phases = call.kernel.pass == Pass::backward_data && call.kernel.width.stride > 1;
+  return panels.columns < lanes / 2 || (panels.channels < 8 && panels.columns <= 2 * lanes) ||
+         (has_phases && panels.channels <= 32 && panels.columns <= lanes);
+}
+
 PackedFilters packed_filters_of(const ConvolutionCall& call, Algorithm algorithm) {
   if (call.kernel.pass == Pass::backward_weight || algorithm == Algorithm::direct ||
       algorithm == Algorithm::onednn) {
@@ -118,14 +135,20 @@ void pack(const kernel::PackFilters& kernel, const View& weight, float* packed) 
 }  // namespace
 
 Algorithm choose_algorithm(const ConvolutionCall& call) {
+  if (call.x->dtype == bfloat16) return Algorithm::onednn;
   if (suits_packing(call)) {
     const Panels panels(call.kernel, call.weight->shape);
     const int64_t lanes = float_lanes();
     if (panels.groups > 1 && panels.channels == panels.columns && panels.columns < lanes &&
         lanes % panels.columns == 0 && call.y->shape[1] >= lanes) {
-      return Algorithm::narrow_groups;
+      // oneDNN has a faster kernel for this one gradient, and a very slow one for wider windows.
+      const bool is_better_on_onednn =
+          call.kernel.pass == Pass::backward_weight && panels.columns == 1 &&
+          call.kernel.width.size == 3 && call.kernel.height.size == 3 &&
+          call.kernel.width.dilation == 1 && call.kernel.height.dilation == 1 && suits_onednn(call);
+      return is_better_on_onednn ? Algorithm::onednn : Algorithm::narrow_groups;
     }
-    if (panels.columns >= lanes / 2) return cheapest_product(call, panels);
+    if (!is_too_narrow(call, panels)) return cheapest_product(call, panels);
   }
   return suits_onednn(call) ? Algorithm::onednn : Algorithm::direct;
 }
@@ -134,6 +157,14 @@ PackedFilters packed_filters_for(const kernel::Convolution& kernel, const View& 
                                  const View& weight, const View& y) {
   const ConvolutionCall call = {{&x, &weight, &y, nullptr}, kernel};
   return packed_filters_of(call, choose_algorithm(call));
+}
+
+bool convolves_in_bfloat16(const kernel::Convolution& kernel, const View& x, const View& weight,
+                           const View& y) {
+  // oneDNN reorders the weight at every call, which takes many pixels to pay for.
+  return kernel.groups == 1 && std::min(x.shape[1], y.shape[1]) >= 16 &&
+         y.numel / y.shape[1] >= 512 && suits_onednn({{&x, &weight, &y, nullptr}, kernel}) &&
+         has_bfloat16_instructions();
 }
 
 void run(const kernel::PackFilters& kernel, const Operands& operands) {

@@ -38,7 +38,8 @@ void copy_runs(T* to, int64_t to_stride, const T* from, int64_t from_stride, int
 /// For any call. It has nothing to set up, and suits few channels.
 void convolve_directly(const char* op, const ConvolutionCall& call);
 
-/// For float32. Each new shape costs milliseconds to set up. `op` is named in errors.
+/// For float32, and for a forward pass in bfloat16. Each new shape costs milliseconds to set up.
+/// `op` is named in errors.
 void convolve_with_onednn(const char* op, const ConvolutionCall& call);
 
 /// For float32, with one group and a dense window of 3 x 3 or 1 x 3 that moves by one pixel.

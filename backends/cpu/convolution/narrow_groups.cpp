@@ -42,19 +42,27 @@ class NarrowGroups {
     const AxisPhase& across = phase.across;
     const Interval inside = steps_inside(across.first_source, across.source_step, across.count,
                                          source_.width - (across.taps - 1) * across.tap_step);
-    for (int64_t column = 0; column < across.count;) {
-      const int64_t left = inside.contains(column) ? inside.end - column : 0;
-      // A last tile may overlap the one before it.
-      if (left > 4 && inside.size() >= 8) {
-        column = std::min(column + 8, inside.end);
-        correlate_tile<8, 1>(phase, image, row, column - 8);
-      } else if (left > 1 && inside.size() >= 4) {
-        column = std::min(column + 4, inside.end);
-        correlate_tile<4, 1>(phase, image, row, column - 4);
-      } else if (source_.channels > 2 * vector) {
-        correlate_tile<1, 4>(phase, image, row, column++);
-      } else {
-        correlate_tile<1, 2>(phase, image, row, column++);
+    const int64_t tile = inside.size() >= 8 ? 8 : 4;
+    const int64_t rest = inside.size() % tile;
+    // A last tile overlaps the one before it, unless it would be for one pixel.
+    const Interval tiled = inside.size() < tile
+                               ? Interval{}
+                               : Interval{inside.begin, inside.end - (rest == 1 ? 1 : 0)};
+    if (tile == 8 && rest > 1 && rest <= 4) {
+      correlate_tiles<8, 1>(phase, image, row, {tiled.begin, tiled.end - rest});
+      correlate_tiles<4, 1>(phase, image, row, {tiled.end - 4, tiled.end});
+    } else if (tile == 8) {
+      correlate_tiles<8, 1>(phase, image, row, tiled);
+    } else if (tiled.size() > 0) {
+      correlate_tiles<4, 1>(phase, image, row, tiled);
+    }
+    for (const Interval edge : {Interval{0, tiled.begin}, Interval{tiled.end, across.count}}) {
+      for (int64_t column = edge.begin; column < edge.end; ++column) {
+        if (source_.channels > 2 * vector) {
+          correlate_tiles<1, 4>(phase, image, row, {column, column + 1});
+        } else {
+          correlate_tiles<1, 2>(phase, image, row, {column, column + 1});
+        }
       }
     }
   }
@@ -149,8 +157,9 @@ class NarrowGroups {
 
   /// Either one pixel, or pixels whose windows cross neither side of the image.
   template <int pixels, int vectors>
-  HWY_NOINLINE void correlate_tile(const Phase& phase, int64_t image, int64_t row,
-                                   int64_t column) const {
+  HWY_NOINLINE void correlate_tiles(const Phase& phase, int64_t image, int64_t row,
+                                    Interval span) const {
+    const int64_t column = span.begin;
     const AxisPhase& down = phase.down;
     const AxisPhase& across = phase.across;
     const Interval rows =
@@ -164,51 +173,56 @@ class NarrowGroups {
     const int64_t tap_step = across.tap_step * channels;
     const int64_t row_step = down.tap_step * source_.width * channels;
     const int64_t weights_row = across.taps * group * vector;
-    const float* source =
+    const float* first_source =
         source_.at(image, down.source(row, rows.begin), across.source(column, columns.begin));
-    float* target = target_.at(image, down.target(row), across.target(column));
+    float* first_target = target_.at(image, down.target(row), across.target(column));
     const float* bias = call_.bias != nullptr ? call_.bias->as<float>() : nullptr;
     const float* weights = call_.packed + (phase.first_tap + columns.begin) * group * vector +
                            rows.begin * weights_row;
     const int64_t last = (channels - 1) / vector;
-    const int64_t source_lines = pixels * vectors * across.source_step * new_rows(down);
+    const int64_t tile_lines = pixels * std::min<int64_t>(vectors, last + 1);
+    const int64_t source_lines = tile_lines * across.source_step * new_rows(down);
     Lines next_source = next_source_row(phase, image, row, column);
-    Lines next_target = {target, down.target_step * target_.width * channels};
-    for (int64_t first = 0; first <= last; first += vectors) {
-      next_source.prefetch(source_lines);
-      if (across.first_target == 0) next_target.prefetch(pixels * vectors * across.target_step);
-      // Vectors past the last repeat it.
-      int64_t c[vectors];
-      const float* own_weights[vectors];
-      V sums[vectors][pixels];
-      SPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
-        c[v] = std::min((first + v) * vector, channels - vector);
-        own_weights[v] = weights + std::min(first + v, last) * weights_each_;
-        const V start = bias != nullptr ? hn::LoadU(d, bias + c[v]) : hn::Zero(d);
-        SPOOL_UNROLL for (V& sum : sums[v]) sum = start;
-      }
-      for (int64_t i = 0; i < rows.size(); ++i) {
-        int64_t weight = i * weights_row;
-        const float* from = source + i * row_step;
-        for (int64_t j = 0; j < columns.size(); ++j, from += tap_step) {
-          V x[vectors][pixels];
-          SPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
-            SPOOL_UNROLL for (int k = 0; k < pixels; ++k) x[v][k] =
-                hn::LoadU(d, from + c[v] + k * source_step);
-          }
-          for (int64_t member = 0; member < group; ++member, weight += vector) {
+    Lines next_target = {first_target, down.target_step * target_.width * channels};
+    for (int64_t done = 0; done < span.size(); done += pixels) {
+      const float* source = first_source + std::min(done, span.size() - pixels) * source_step;
+      float* target = first_target + std::min(done, span.size() - pixels) * target_step;
+      for (int64_t first = 0; first <= last; first += vectors) {
+        next_source.prefetch(source_lines);
+        if (across.first_target == 0) next_target.prefetch(tile_lines * across.target_step);
+        // Vectors past the last repeat it.
+        int64_t c[vectors];
+        const float* own_weights[vectors];
+        V sums[vectors][pixels];
+        SPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
+          c[v] = std::min((first + v) * vector, channels - vector);
+          own_weights[v] = weights + std::min(first + v, last) * weights_each_;
+          const V start = bias != nullptr ? hn::LoadU(d, bias + c[v]) : hn::Zero(d);
+          SPOOL_UNROLL for (V& sum : sums[v]) sum = start;
+        }
+        for (int64_t i = 0; i < rows.size(); ++i) {
+          int64_t weight = i * weights_row;
+          const float* from = source + i * row_step;
+          for (int64_t j = 0; j < columns.size(); ++j, from += tap_step) {
+            V x[vectors][pixels];
             SPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
-              const V factor = hn::Load(d, own_weights[v] + weight);
-              SPOOL_UNROLL for (int k = 0; k < pixels; ++k) {
-                sums[v][k] = hn::MulAdd(channel_of(x[v][k], member), factor, sums[v][k]);
+              SPOOL_UNROLL for (int k = 0; k < pixels; ++k) x[v][k] =
+                  hn::LoadU(d, from + c[v] + k * source_step);
+            }
+            for (int64_t member = 0; member < group; ++member, weight += vector) {
+              SPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
+                const V factor = hn::Load(d, own_weights[v] + weight);
+                SPOOL_UNROLL for (int k = 0; k < pixels; ++k) {
+                  sums[v][k] = hn::MulAdd(channel_of(x[v][k], member), factor, sums[v][k]);
+                }
               }
             }
           }
         }
-      }
-      SPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
-        SPOOL_UNROLL for (int k = 0; k < pixels; ++k)
-            hn::StoreU(sums[v][k], d, target + c[v] + k * target_step);
+        SPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
+          SPOOL_UNROLL for (int k = 0; k < pixels; ++k)
+              hn::StoreU(sums[v][k], d, target + c[v] + k * target_step);
+        }
       }
     }
   }

@@ -20,8 +20,11 @@ namespace {
 using Pass = kernel::Convolution::Pass;
 using Layout = dnnl::memory::format_tag;
 
-dnnl::memory::desc describe(const dnnl::memory::dims& dims, Layout layout) {
-  return {dims, dnnl::memory::data_type::f32, layout};
+using Type = dnnl::memory::data_type;
+
+/// The address of an element of an operand.
+std::byte* element_at(const View& operand, int64_t index) {
+  return operand.data + index * element_size(operand.dtype);
 }
 
 dnnl::memory memory_at(const dnnl::memory::desc& layout, void* data) {
@@ -34,44 +37,46 @@ class DenseSlice {
  public:
   DenseSlice(const View& operand, int64_t first_pixel, int64_t images, Extent size,
              Channels channels)
-      : stride_(operand.shape[1]),
-        channels_(channels.count),
+      : stride_(operand.shape[1] * element_size(operand.dtype)),
+        length_(channels.count * element_size(operand.dtype)),
         pixels_(images * size[0] * size[1]),
-        source_(operand.as<float>() + first_pixel * stride_ + channels.first),
-        copy_(is_copy() ? pixels_ * channels_ : 0) {}
+        source_(element_at(operand, first_pixel * operand.shape[1] + channels.first)),
+        copy_(is_copy() ? pixels_ * length_ : 0) {}
 
-  float* data() const { return is_copy() ? copy_.data() : source_; }
+  std::byte* data() const { return is_copy() ? copy_.data() : source_; }
   void load() const {
-    if (is_copy()) copy_runs(copy_.data(), channels_, source_, stride_, pixels_, channels_);
+    if (is_copy()) copy_runs(copy_.data(), length_, source_, stride_, pixels_, length_);
   }
   void store() const {
-    if (is_copy()) copy_runs(source_, stride_, copy_.data(), channels_, pixels_, channels_);
+    if (is_copy()) copy_runs(source_, stride_, copy_.data(), length_, pixels_, length_);
   }
 
  private:
-  bool is_copy() const { return channels_ != stride_; }
+  bool is_copy() const { return length_ != stride_; }
 
+  // In bytes.
   int64_t stride_;
-  int64_t channels_;
+  int64_t length_;
   int64_t pixels_;
-  float* source_;
-  Scratch<float> copy_;
+  std::byte* source_;
+  Scratch<std::byte> copy_;
 };
 
 /// Where a weight and its bias are, or their gradients.
 struct Weights {
   static Weights of(const ConvolutionCall& call) {
-    return {call.weight->as<float>(), call.bias != nullptr ? call.bias->as<float>() : nullptr};
+    return {call.weight->data, call.bias != nullptr ? call.bias->as<float>() : nullptr};
   }
 
   Weights slice(const ConvolutionCall& call, const Share& share) const {
     const int64_t area = call.kernel.height.size * call.kernel.width.size;
     const int64_t column = call.kernel.groups == 1 ? share.x.first : 0;
-    return {weight + (share.y.first * call.weight->shape[1] + column) * area,
+    const int64_t first = (share.y.first * call.weight->shape[1] + column) * area;
+    return {weight + first * element_size(call.weight->dtype),
             bias != nullptr ? bias + share.y.first : nullptr};
   }
 
-  float* weight;
+  std::byte* weight;
   /// May be null.
   float* bias;
 };
@@ -82,13 +87,14 @@ class Term {
   Term(const ConvolutionCall& call, int64_t channels)
       : row_(call.weight->numel / call.weight->shape[0]),
         memory_(channels * (row_ + 1)),
-        weights_{memory_.data(), call.bias != nullptr ? &memory_[channels * row_] : nullptr} {}
+        weights_{reinterpret_cast<std::byte*>(memory_.data()),
+                 call.bias != nullptr ? &memory_[channels * row_] : nullptr} {}
 
   Weights weights() const { return weights_; }
 
   /// Adds the channels from `begin` to `end`.
   void add_to(Weights total, int64_t begin, int64_t end) const {
-    add(total.weight, weights_.weight, begin * row_, end * row_);
+    add(reinterpret_cast<float*>(total.weight), memory_.data(), begin * row_, end * row_);
     if (total.bias != nullptr) add(total.bias, weights_.bias, begin, end);
   }
 
@@ -143,14 +149,19 @@ class BlockPass {
       weight.insert(weight.begin(), groups);
       strides.insert(strides.begin(), call.weight->numel / kernel_.groups);
     }
-    plain_weight_ = {weight, dnnl::memory::data_type::f32, strides};
+    const Type type = call.x->dtype == bfloat16 ? Type::bf16 : Type::f32;
+    const auto describe = [&](const dnnl::memory::dims& dims, Layout layout) {
+      return dnnl::memory::desc(dims, type, layout);
+    };
+    plain_weight_ = {weight, type, strides};
 
     const Extent x_size = subsamples_x() ? geometry.y_size : geometry.x_size;
     const Extent y_size = geometry.y_size;
     const auto dims = [](const Extent& pair) { return dnnl::memory::dims{pair[0], pair[1]}; };
     shape_ = {describe({geometry.images, x_channels_, x_size[0], x_size[1]}, Layout::nhwc),
               describe(weight, Layout::any),
-              call.bias != nullptr ? describe({y_channels_}, Layout::x) : dnnl::memory::desc(),
+              call.bias != nullptr ? dnnl::memory::desc({y_channels_}, Type::f32, Layout::x)
+                                   : dnnl::memory::desc(),
               describe({geometry.images, y_channels_, y_size[0], y_size[1]}, Layout::nhwc),
               dims(subsamples_x() ? Extent{1, 1} : Extent{down.stride, across.stride}),
               {down.dilation - 1, across.dilation - 1},
@@ -173,9 +184,10 @@ class BlockPass {
   }
 
   /// `x` and `y` are dense, and the weight has the strides of the whole call's.
-  void run(float* x, Weights weights, float* y) const {
+  void run(void* x, Weights weights, void* y) const {
     const bool for_weight = kernel_.pass == Pass::backward_weight;
-    const Scratch<float> sampled = subsamples_x() ? subsample(x) : Scratch<float>(0);
+    const Scratch<float> sampled =
+        subsamples_x() ? subsample(static_cast<float*>(x)) : Scratch<float>(0);
     const Scratch<std::byte> blocked_bytes(static_cast<int64_t>(blocked_weight_.get_size()));
     const dnnl::memory plain = memory_at(plain_weight_, weights.weight);
     const dnnl::memory blocked = memory_at(blocked_weight_, blocked_bytes.data());
@@ -340,7 +352,7 @@ class PlanCache {
 
  private:
   static constexpr size_t capacity = 256;
-  using Key = std::array<int64_t, 17>;
+  using Key = std::array<int64_t, 18>;
   struct Entry {
     Key key;
     std::shared_ptr<const Plan> plan;
@@ -365,6 +377,7 @@ class PlanCache {
             across.padding,
             across.dilation,
             call.kernel.groups,
+            element_size(call.x->dtype),
             static_cast<int64_t>(call.kernel.pass),
             call.bias != nullptr ? 1 : 0,
             threads};

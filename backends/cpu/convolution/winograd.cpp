@@ -101,8 +101,10 @@ class Tiling {
       std::fill_n(pixels, height * width, outside);
     }
     for (int64_t i = rows.begin; i < rows.end; ++i) {
-      for (int64_t j = columns.begin; j < columns.end; ++j) {
-        pixels[i * width + j] = images.at(corner.image, corner.row + i, corner.column + j);
+      float* row = images.at(corner.image, corner.row + i, 0);
+      for (int64_t j = columns.begin, at = (corner.column + j) * images.channels; j < columns.end;
+           ++j, at += images.channels) {
+        pixels[i * width + j] = row + at;
       }
     }
   }
@@ -288,17 +290,28 @@ class Winograd::Block {
     sum_lanes(energy_vectors_.data(), tiles_.size() * area_, energies_.data());
     const double gain = filter_energy / static_cast<double>(pass_.points_ * pass_.panels_.channels);
     for (int64_t i = 0; i < tiles_.size(); ++i) {
-      float total = 0;
-      float least = INFINITY;
-      int count = 0;
-      for (int64_t pixel = i * area_; pixel < (i + 1) * area_; ++pixel) {
-        if (targets_[pixel] == discarded_.data()) continue;
-        total += energies_[pixel];
-        least = std::min(least, energies_[pixel]);
-        ++count;
+      float* energies = &energies_[i * area_];
+      // A pixel outside the image counts as the first, which is inside.
+      if (float* const* targets = &targets_[i * area_]; targets[area_ - 1] == discarded_.data()) {
+        for (int64_t j = 1; j < area_; ++j) {
+          if (targets[j] == discarded_.data()) energies[j] = energies[0];
+        }
       }
+      // Four sums, which the compiler makes one vector.
+      float totals[4] = {};
+      float leasts[4] = {INFINITY, INFINITY, INFINITY, INFINITY};
+      for (int64_t j = 0; j < area_; j += 4) {
+#pragma omp simd
+        for (int k = 0; k < 4; ++k) {
+          totals[k] += energies[j + k];
+          leasts[k] = leasts[k] < energies[j + k] ? leasts[k] : energies[j + k];
+        }
+      }
+      const float mean =
+          (totals[0] + totals[1] + totals[2] + totals[3]) / static_cast<float>(area_);
+      const float least = std::min({leasts[0], leasts[1], leasts[2], leasts[3]});
       const double expected = sources.energy_of(i) * gain;
-      if (!(std::isfinite(total) && total >= count * expected * least_on_average &&
+      if (!(std::isfinite(mean) && mean >= expected * least_on_average &&
             least >= expected * least_in_one_pixel)) {
         is_rejected[tiles_.begin + i].store(true, std::memory_order_relaxed);
       }

@@ -227,3 +227,22 @@ TEST_CASE("a kept weight gives the same bits, and follows writes") {
     }
   }
 }
+
+TEST_CASE("bfloat16 is summed in float32 and rounded once, on any number of threads") {
+  manual_seed(0);
+  for (const auto& [shape, weight_shape] :
+       {std::pair<Shape, Shape>{{3, 33, 21, 23}, {47, 33, 3, 3}},
+        {{1, 300, 45, 47}, {520, 300, 1, 1}}}) {
+    const Tensor x = randn(shape).to(bfloat16);
+    const Tensor weight = randn(weight_shape).to(bfloat16);
+    const Tensor bias = randn({weight_shape[0]}).to(bfloat16);
+    for (const int threads : {1, 2, 7}) {
+      const ThreadCount count(threads);
+      const ConvOptions options = {.stride = threads == 7 ? 2 : 1, .padding = weight_shape[2] / 2};
+      const Tensor expected = conv2d(x.to(float32), weight.to(float32), bias.to(float32), options);
+      const Tensor y = conv2d(x, weight, bias, options);
+      CHECK(y.dtype() == bfloat16);
+      CHECK(allclose(y.to(float32), expected, {.rtol = 1.0 / 256, .atol = 1e-3}));
+    }
+  }
+}
