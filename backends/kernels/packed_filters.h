@@ -1,5 +1,7 @@
 #pragma once
 
+// What a Convolution takes on the CPU besides its common contract.
+
 #include <spool/backends/kernels/convolution.h>
 
 #include <cstdint>

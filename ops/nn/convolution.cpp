@@ -74,6 +74,7 @@ Tensor kept_packed(const char* op, const kernel::Convolution& kernel, const Tens
 /// The forward pass or backward_data.
 void correlate(const Plan& plan, Pass pass, const Tensor& result, const Tensor& input,
                const Tensor& weight, const Tensor& bias = {}) {
+  if (result.numel() == 0) return;
   const kernel::Convolution kernel = kernel_of(plan, pass);
   const Tensor source = widened(input);
   const Tensor packed = pass == Pass::forward

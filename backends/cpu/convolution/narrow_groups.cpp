@@ -348,7 +348,7 @@ void find_weight_gradient(const ConvolutionCall& call, const Correlation& correl
   const int64_t pixels = correlation.pixels_of(correlation.phases[0]);
   // A part is summed row after row in float32, so more of them also bound the rounding error.
   const int64_t parts =
-      std::min(round_up(ceil_div(pixels, 1 << 14), available_threads()), ceil_div(pixels, 64));
+      std::min(round_up(ceil_div(pixels, 1 << 14), threads_for(call)), ceil_div(pixels, 64));
   const Scratch<float> sums(parts * size);
   parallel_for(parts, grain_for(pixels / parts * size / 16), [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) {

@@ -236,6 +236,13 @@ void for_each_piece(const Panels& panels, const Body& body) {
 
 int64_t float_lanes() { return HWY_DYNAMIC_DISPATCH(vector_floats)(); }
 
+int64_t threads_for(const ConvolutionCall& call) {
+  constexpr int64_t products_of_a_thread = 1 << 20;
+  const int64_t pixels = call.y->numel / call.y->shape[1];
+  return std::clamp<int64_t>(pixels / ceil_div(products_of_a_thread, call.weight->numel), 1,
+                             available_threads());
+}
+
 Panels::Panels(const kernel::Convolution& kernel, const Shape& weight)
     : groups(kernel.groups),
       taps(weight[2] * weight[3]),
@@ -270,7 +277,7 @@ void pack_panels(const kernel::Convolution& kernel, const View& weight, float* p
 void sum_weight_gradient(const ConvolutionCall& call, const Panels& panels, int64_t units,
                          int64_t fewest_units, const GradientTerms& terms) {
   // Each slice of the panels reads all of x, and each part of the units has a copy of the weight.
-  const int64_t threads = available_threads();
+  const int64_t threads = threads_for(call);
   const int64_t slices = std::clamp<int64_t>(4 * threads * panels.size() / call.x->numel, 1,
                                              std::min(threads, panels.count()));
   // A part is summed block after block in float32, so more of them also bound the rounding error.

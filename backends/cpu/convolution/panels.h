@@ -14,6 +14,10 @@ namespace spool::detail::cpu {
 /// How many floats a vector holds.
 int64_t float_lanes();
 
+/// How many threads to cut a pass for. The engine gives a small one a single thread, so it has that
+/// everywhere, and the same bits.
+int64_t threads_for(const ConvolutionCall& call);
+
 struct Panels {
   Panels(const kernel::Convolution& kernel, const Shape& weight);
 

@@ -19,7 +19,7 @@ namespace spool::detail::cpu {
 namespace {
 
 // The least fractions of their expected energy that results are trusted with.
-constexpr double least_on_average = 1.0 / 16;
+constexpr double least_on_average = 1.0 / 64;
 constexpr double least_in_one_pixel = 1.0 / 4096;
 
 constexpr int64_t most_points = 36;
@@ -344,7 +344,7 @@ void Winograd::correlate() const {
       points_ * panels_.channels * panels_.columns * int64_t{sizeof(float)};
   const bool stores_filters = tiles > 3 * usual_block && filter_bytes <= (8 << 20);
   const int64_t longest = stores_filters ? usual_block : 5 * usual_block / 2;
-  const int64_t threads = available_threads();
+  const int64_t threads = threads_for(call_);
   const int64_t slices = stores_filters ? 1 : std::min(threads, panels_.count());
   const int64_t block =
       round_up(ceil_div(tiles, round_up(ceil_div(tiles, longest), ceil_div(threads, slices))), 2);

@@ -177,6 +177,11 @@ TEST_CASE("Winograd is accurate for wide layers, and for a gradient over many pi
 }
 
 TEST_CASE("Winograd lets no value disturb the outputs outside its windows") {
+  // oneDNN skips the padding, which the reference multiplies by a NaN.
+  if (!packs_weights()) {
+    MESSAGE("skipped: this processor does not use Winograd");
+    return;
+  }
   manual_seed(0);
   for (const auto& [shape, weight_shape, algorithm] : each_tile) {
     const Tensor weight = (rand(weight_shape) + 1) * randn(weight_shape).sign() / 100;
@@ -204,6 +209,17 @@ TEST_CASE("depthwise and narrow groups are right in all three passes") {
                                       {.stride = stride, .padding = {2, 1}, .groups = 19}));
     }
   }
+}
+
+TEST_CASE("a small convolution has the same bits when it is queued") {
+  manual_seed(0);
+  const ThreadCount count(2);
+  const Tensor x = randn({1, 16, 16, 16});
+  const Tensor weight = randn({16, 16, 1, 1}).requires_grad_();
+  const auto gradient = [&] { return grad(conv2d(x, weight).square().sum(), {weight})[0]; };
+  const Tensor expected = gradient();
+  const AsyncScope scope;
+  CHECK(equal(gradient(), expected));
 }
 
 TEST_CASE("a kept weight gives the same bits, and follows writes") {

@@ -225,6 +225,14 @@ TEST_CASE("large float32 convolutions agree with float64 in all three passes") {
   }
 }
 
+TEST_CASE("a large convolution may have no input or no output channels") {
+  const Tensor none = random_tensor({1, 0, 200, 200});
+  const Tensor some = random_tensor({1, 2, 200, 200});
+  CHECK(grad(conv2d(none, random_tensor({2, 0, 1, 1})).sum(), {none})[0].numel() == 0);
+  const Tensor y = conv2d(some, random_tensor({0, 2, 1, 1}));
+  CHECK(equal(grad(y.sum(), {some})[0], zeros_like(some)));
+}
+
 TEST_CASE("an infinite gradient stays inside its window") {
   const Tensor x = zeros({1, 1, 1, 6}, {.device = test_device(), .requires_grad = true});
   const Tensor seed = tensor({INFINITY, 1.0F, 1.0F, 1.0F, 1.0F}).to(x.device()).view({1, 1, 1, 5});
