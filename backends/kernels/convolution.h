@@ -28,7 +28,7 @@ struct Slide {
 /// contiguous [O]. Each gradient has its tensor's shape and layout, and is overwritten.
 ///
 /// All have one floating dtype that the backend has, and none is empty. Every size and
-/// every field of a Slide fits in an int32.
+/// every field of a Slide fits in an int32. packed_filters.h says what else the CPU takes.
 struct Convolution {
   enum class Pass : uint8_t { forward, backward_data, backward_weight };
 
