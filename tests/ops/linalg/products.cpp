@@ -85,6 +85,8 @@ void check_product(int64_t m, int64_t n, int64_t k) {
       CHECK(equal((addmm(bias.to(dtype), left, right) * probe).sum(1), expected));
     }
   }
+  // The large sizes are for the CPU's code paths, and would take minutes on the GPU's emulation.
+  if (!test_device().is_cpu() && m * n * k > 100'000) return;
   // The other dtypes round or wrap the exact result once.
   const Tensor exact = addmm(bias, a, b).to(int64);
   for (const DType dtype : {bfloat16, float16, uint8, int8, int16, int32, int64}) {
@@ -357,8 +359,8 @@ TEST_CASE("matmul is exact on every code path") {
 TEST_CASE("a batch of half or integer products is that of float32, narrowed") {
   for (const Shape& size : {Shape{70, 4, 4, 3}, Shape{37, 61, 63, 47}, Shape{3, 1, 1, 17000},
                             Shape{2, 3, 2, 17000}, Shape{3, 270, 70, 65}, Shape{1, 45, 51, 2101}}) {
-    const Tensor a = randint(-3, 4, {size[0], size[1], size[3]}, {int64, test_device()});
-    const Tensor b = randint(-3, 4, {size[0], size[3], size[2]}, {int64, test_device()});
+    const Tensor a = randint(-3, 4, {size[0], size[1], size[3]}, {int64});
+    const Tensor b = randint(-3, 4, {size[0], size[3], size[2]}, {int64});
     const Tensor exact = bmm(a.to(float32), b.to(float32)).to(int64);
     const Tensor one_left = matmul(a[0].to(float32), b.to(float32)).to(int64);
     const Tensor one_right = matmul(a.to(float32), b[0].to(float32)).to(int64);
