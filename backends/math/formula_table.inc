@@ -141,6 +141,8 @@ SPOOL_FORMULA(DivisorGrad, floats, (V g, V x, V y), -g * (x / y / y))
 SPOOL_FORMULA(FmodDivisorGrad, floats | costly, (V g, V x, V y), -g * fmod_quotient(x, y))
 SPOOL_FORMULA(RemainderDivisorGrad, floats | costly, (V g, V x, V y), -g * floor_divide(x, y))
 SPOOL_FORMULA(LogAddExpGrad, floats | costly, (V g, V x, V y), g * sigmoid(x - y))
+SPOOL_FORMULA(Atan2RiseGrad, floats | costly, (V g, V y, V x), g * x / squared_length(x, y))
+SPOOL_FORMULA(Atan2RunGrad, floats | costly, (V g, V y, V x), -(g * y / squared_length(x, y)))
 SPOOL_FORMULA(HypotGrad, floats | costly, (V g, V x, V result),
               g * (x / (result == 0 ? number<V>(1) : result)))
 SPOOL_FORMULA(MaximumGrad, floats, (V g, V x, V y), x < y ? V{} : x == y ? g * T{0.5} : g)

@@ -33,8 +33,11 @@ Tensor pow_base_rule(Tensor grad, V v) {
 }
 
 Tensor pow_exponent_rule(Tensor grad, V v) {
-  // 0^y is constant for y >= 0, where log(0) would make it NaN.
   const Tensor base = as_tensor(v.a, grad);
+  if (!v.a.is_tensor() && v.a.scalar().to<float>() != 0) {
+    return std::move(grad) * (v.result * log(base));
+  }
+  // 0^y is constant for y >= 0, where log(0) would make it NaN.
   return std::move(grad) * (v.result * log(where((base == 0) & (v.b >= 0), 1, base)));
 }
 
@@ -98,8 +101,8 @@ constexpr Pointwise minimum_op = pointwise<f::Minimum>("minimum", same,
     SPOOL_FUSED(MinimumGrad, compares, share(g, v.a > v.b, v.a == v.b)),
     SPOOL_FUSED(MinimumGrad, compares | uses_swapped, share(g, v.b > v.a, v.a == v.b)));
 constexpr Pointwise atan2_op = pointwise<f::Atan2>("atan2", floating,
-    SPOOL_RULE(wide_both, over_squared_length(g, v.b, v)),
-    SPOOL_RULE(wide_both, -over_squared_length(g, v.a, v)));
+    SPOOL_FUSED(Atan2RiseGrad, wide_both, over_squared_length(g, v.b, v)),
+    SPOOL_FUSED(Atan2RunGrad, wide_both, -over_squared_length(g, v.a, v)));
 constexpr Pointwise hypot_op = pointwise<f::Hypot>("hypot", floating,
     SPOOL_FUSED(HypotGrad, uses_a | uses_result, std::move(g) * (v.a / where(v.result == 0, 1, v.result))),
     SPOOL_FUSED(HypotGrad, uses_b | uses_result, std::move(g) * (v.b / where(v.result == 0, 1, v.result))));
