@@ -16,12 +16,12 @@ SPOOL_FORMULA_FUNCTION auto is_finite(V x) {
 
 template <class V>
 SPOOL_FORMULA_FUNCTION V larger(V x, V y) {
-  return x != x ? x : max(x, y);
+  return x != x ? x : max(x, y);  // NOLINT(misc-redundant-expression): NaN
 }
 
 template <class V>
 SPOOL_FORMULA_FUNCTION V smaller(V x, V y) {
-  return x != x ? x : min(x, y);
+  return x != x ? x : min(x, y);  // NOLINT(misc-redundant-expression): NaN
 }
 
 template <class V>

@@ -73,11 +73,6 @@ SPOOL_HOST_DEVICE T complement(T x) {
 }
 
 template <class T>
-SPOOL_HOST_DEVICE bool is_shift(T places) {
-  return wrapping(places) < 8 * sizeof(T);
-}
-
-template <class T>
 SPOOL_HOST_DEVICE T pow(T base, T exponent) {
   if constexpr (std::is_integral_v<T>) {
     if (exponent < 0 && base != 1 && base != -1) return 0;
@@ -102,73 +97,11 @@ SPOOL_HOST_DEVICE T fmod(T x, T y) {
   }
 }
 
-/// The remainder with the divisor's sign.
-template <class T>
-SPOOL_HOST_DEVICE T remainder(T x, T y) {
-  const T rest = math::fmod(x, y);
-  return rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest;
-}
-
-template <class T>
-SPOOL_HOST_DEVICE T floor_divide(T x, T y) {
-  const T rest = math::fmod(x, y);
-  const T borrow = rest != 0 && (rest < 0) != (y < 0) ? 1 : 0;
-  if constexpr (std::is_integral_v<T>) {
-    return y == 0 ? 0 : y == -1 ? negate(x) : x / y - borrow;
-  } else {
-    // floor(x / y) could round up to the next integer, and so disagree with the remainder.
-    if (y == 0) return x / y;
-    const T quotient = (x - rest) / y - borrow;
-    if (quotient == 0) return std::copysign(T{0}, x / y);
-    const T below = std::floor(quotient);
-    return quotient - below > T{0.5} ? below + 1 : below;
-  }
-}
-
-template <class T>
-SPOOL_HOST_DEVICE T logaddexp(T x, T y) {
-  if (x == y && std::fabs(x) == infinity<T>) return x;
-  return (x > y ? x : y) + std::log1p(std::exp(-std::fabs(x - y)));
-}
-
-template <class T>
-SPOOL_HOST_DEVICE T sigmoid(T x) {
-  return 1 / (1 + std::exp(-x));
-}
-
-template <class T>
-SPOOL_HOST_DEVICE T silu_slope(T x) {
-  const T gate = sigmoid(x);
-  return gate * (1 + x * (1 - gate));
-}
-
 inline constexpr double sqrt_half = 0.70710678118654752440;
 inline constexpr double normal_peak = 0.39894228040143267794;
-
-template <class T>
-SPOOL_HOST_DEVICE T normal_cdf(T x) {
-  return T{0.5} * (1 + std::erf(x * static_cast<T>(sqrt_half)));
-}
-
-template <class T>
-SPOOL_HOST_DEVICE T normal_pdf(T x) {
-  return static_cast<T>(normal_peak) * std::exp(T{-0.5} * x * x);
-}
 
 // The tanh form of gelu is x * sigmoid(x * (linear + cubic * x^2)), as 1 + tanh(u) = 2 sigmoid(2u).
 inline constexpr double gelu_linear = 4 * normal_peak;
 inline constexpr double gelu_cubic = gelu_linear * 0.044715;
-
-template <class T>
-SPOOL_HOST_DEVICE T gelu_tanh_argument(T x) {
-  return x * (static_cast<T>(gelu_linear) + static_cast<T>(gelu_cubic) * x * x);
-}
-
-template <class T>
-SPOOL_HOST_DEVICE T gelu_tanh_slope(T x) {
-  const T gate = sigmoid(gelu_tanh_argument(x));
-  const T inner = static_cast<T>(gelu_linear) + static_cast<T>(3 * gelu_cubic) * x * x;
-  return gate * (1 + x * (1 - gate) * inner);
-}
 
 }  // namespace spool::detail::math
