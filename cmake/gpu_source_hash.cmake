@@ -3,7 +3,7 @@
 
 function(spool_write_gpu_source_hash)
   file(GLOB_RECURSE shared CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} tensor/*.h
-    tensor/shape.cpp backends/*.h backends/*.cpp backends/*.cu backends/*.cuh)
+    tensor/shape.cpp backends/*.h backends/*.inc backends/*.cpp backends/*.cu backends/*.cuh)
   list(FILTER shared EXCLUDE REGEX "^backends/cpu/")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${shared})
   set(hash "")

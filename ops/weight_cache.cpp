@@ -1,6 +1,8 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/ops/weight_cache.h>
 #include <spool/runtime/async/task_graph.h>
+#include <spool/runtime/launch.h>
+#include <spool/runtime/runtime.h>
 #include <spool/tensor/fork.h>
 #include <spool/tensor/make.h>
 
@@ -13,7 +15,7 @@ namespace spool::detail {
 namespace {
 
 /// One storage may hold several weights, as a recurrent layer's gates do.
-constexpr size_t most_forms_of_a_storage = 16;
+constexpr size_t max_forms_of_a_storage = 16;
 
 struct Request {
   bool is_for(const View& view, const WeightForm& wanted) const {
@@ -38,7 +40,6 @@ struct Forms final : Annotation {
   ~Forms() override;
 
   uint64_t version = 0;
-  const char* writer = nullptr;
   Requests requests;
 };
 
@@ -81,16 +82,9 @@ Forms::~Forms() {
   }
 }
 
-/// gradcheck takes back the versions that it made, so other values will have their numbers.
-bool has_provisional_version(const Storage& storage) {
-  const char* writer = storage.last_writer();
-  return writer != nullptr && std::string_view(writer).ends_with("gradcheck");
-}
-
 bool may_keep_forms_of(const Tensor& weight) {
   const Storage& storage = *impl_of(weight).storage;
-  return !storage.is_exposed() && !has_provisional_version(storage) &&
-         !(is_grad_enabled() && weight.requires_grad());
+  return !storage.is_exposed() && !(is_grad_enabled() && weight.requires_grad());
 }
 
 Request* find(Forms& forms, const View& weight, const WeightForm& form) {
@@ -100,7 +94,7 @@ Request* find(Forms& forms, const View& weight, const WeightForm& form) {
 }
 
 void note_first_request(Forms& forms, const View& weight, const WeightForm& form) {
-  if (forms.requests.size() == most_forms_of_a_storage) {
+  if (forms.requests.size() == max_forms_of_a_storage) {
     const auto unrepeated = std::ranges::find_if(
         forms.requests, [](const Request& request) { return !request.values.defined(); });
     if (unrepeated == forms.requests.end()) return;
@@ -127,10 +121,9 @@ Tensor cached_form(const Tensor& weight, const WeightForm& form,
   Requests dropped;
   std::unique_lock lock(cache_mutex);
   dropped.swap(cache().orphans);
-  if (!may_keep || forms.version != version || forms.writer != storage.last_writer()) {
+  if (!may_keep || forms.version != version) {
     cache().drop(forms, dropped);
     forms.version = version;
-    forms.writer = storage.last_writer();
   }
   if (!may_keep) return {};
   Request* request = find(forms, view, form);
@@ -173,3 +166,8 @@ void empty_weight_cache() {
 }
 
 }  // namespace spool::detail
+
+void spool::empty_cache() {
+  detail::empty_weight_cache();
+  detail::empty_allocator_caches();
+}

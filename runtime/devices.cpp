@@ -120,7 +120,7 @@ void wait_all() {
 
 MemoryStats memory_stats(Device device) { return detail::backend_for(device).allocator().stats(); }
 
-void empty_cache() {
+void detail::empty_allocator_caches() {
   detail::for_each_open_backend(
       [](detail::Backend& backend) { backend.allocator().empty_cache(); });
 }

@@ -14,6 +14,9 @@ namespace spool::detail {
 /// Throws if the device does not exist, and says why.
 Backend& backend_for(Device device);
 
+/// Returns the free blocks of every device to the system.
+void empty_allocator_caches();
+
 /// Uninitialised and contiguous.
 Tensor allocate(const char* op, const Shape& shape, DType dtype, Device device);
 /// Uninitialised, with any strides.

@@ -2,11 +2,13 @@
 
 // The calls into oneDNN. What differs between its versions 2.6 and 3 stays in this header.
 
+#include <spool/backends/cpu/isa.h>
 #include <spool/backends/cpu/threads/no_openmp.h>
 #include <spool/tensor/fail.h>
 
 #include <cstdint>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <string_view>
 #include <tuple>
 
 namespace spool::detail::cpu::onednn {
@@ -84,6 +86,14 @@ inline auto convolution_backward_weights(const ConvolutionShape& s) {
       std::tuple(dnnl::algorithm::convolution_direct, s.x, s.weight, s.bias, s.y, s.stride,
                  s.dilation, s.padding_before, s.padding_after),
       convolution_forward(s));
+}
+
+inline bool has_bfloat16_instructions() {
+  // Each of oneDNN's sets has the bits of those that it includes.
+  constexpr auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  static const bool has = std::string_view(cpu_instruction_set()) == "avx512" &&
+                          (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+  return has;
 }
 
 }  // namespace spool::detail::cpu::onednn

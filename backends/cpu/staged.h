@@ -15,7 +15,7 @@
 namespace spool::detail::cpu {
 
 /// Rows of neighbouring elements, which start `stride` elements apart.
-struct TileShape {
+struct StagedShape {
   int64_t columns;
   int64_t rows = 1;
   int64_t stride = columns;
@@ -37,7 +37,7 @@ class Staged {
  public:
   /// For tiles no larger than `tile`, whose rows are padded with zeros to a `multiple` of elements.
   /// With `packs`, rows that lie apart are staged even if their dtype is T.
-  Staged(const View& view, TileShape tile, int64_t multiple = 1, bool packs = false)
+  Staged(const View& view, StagedShape tile, int64_t multiple = 1, bool packs = false)
       : data_(view.data),
         size_(element_size(view.dtype)),
         view_stride_(tile.stride),

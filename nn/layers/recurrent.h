@@ -59,7 +59,7 @@ class Recurrent {
   bool training = true;
 
  protected:
-  /// From the projected input of one step and the state before it, the state after it.
+  /// From the inputs of all steps and the first state, the h after each step and the last c.
   using Cell = nn::LSTMState (*)(const nn::RNNWeights&, const Tensor& input, const nn::LSTMState&);
 
   Recurrent(const char* name, int64_t gates, int64_t input_size, int64_t hidden_size,

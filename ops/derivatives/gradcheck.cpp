@@ -6,6 +6,7 @@
 #include <spool/ops/derivatives/pull_back.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
+#include <spool/ops/weight_cache.h>
 
 #include <algorithm>
 #include <cmath>
@@ -113,6 +114,8 @@ class Comparison {
     const auto restore = [&, version = storage.version()] {
       launch_fill(op_, element, centre);
       storage.restore_version(version);
+      // Other values will get the versions that were just taken back.
+      empty_weight_cache();
     };
     std::vector<double> above;
     std::vector<double> below;

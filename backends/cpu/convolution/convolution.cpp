@@ -3,6 +3,7 @@
 #include <spool/backends/cpu/convolution/convolution.h>
 #include <spool/backends/cpu/convolution/implicit_gemm.h>
 #include <spool/backends/cpu/convolution/winograd.h>
+#include <spool/backends/cpu/onednn.h>
 #include <spool/backends/cpu/threads/num_threads.h>
 #include <spool/backends/kernels/packed_filters.h>
 
@@ -15,13 +16,6 @@ namespace spool::detail::cpu {
 namespace {
 
 using Pass = kernel::Convolution::Pass;
-
-bool has_bfloat16_instructions() {
-  // Each of oneDNN's sets has the bits of those that it includes.
-  constexpr auto needed = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
-  return float_lanes() == 16 &&
-         (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & needed) == needed;
-}
 
 bool suits_onednn(const ConvolutionCall& call) {
   // Its generated code holds byte offsets in 32 bits.
@@ -164,7 +158,7 @@ bool convolves_in_bfloat16(const kernel::Convolution& kernel, const View& x, con
   // oneDNN reorders the weight at every call, which takes many pixels to pay for.
   return kernel.groups == 1 && std::min(x.shape[1], y.shape[1]) >= 16 &&
          y.numel / y.shape[1] >= 512 && suits_onednn({{&x, &weight, &y, nullptr}, kernel}) &&
-         has_bfloat16_instructions();
+         onednn::has_bfloat16_instructions();
 }
 
 void run(const kernel::PackFilters& kernel, const Operands& operands) {

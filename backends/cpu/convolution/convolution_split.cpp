@@ -41,11 +41,11 @@ class Lines {
     return static_cast<double>(ceil_div(units, parts)) / static_cast<double>(units);
   }
 
-  std::vector<Block> blocks_of(int64_t part, int64_t parts) const {
+  std::vector<ImageBlock> blocks_of(int64_t part, int64_t parts) const {
     const int64_t unit = unit_for(parts);
     const int64_t units = images_ * per_image_ / unit;
     const int64_t end = units * (part + 1) / parts * unit;
-    std::vector<Block> blocks;
+    std::vector<ImageBlock> blocks;
     for (int64_t line = units * part / parts * unit; line < end;) {
       const int64_t image = line / per_image_;
       const int64_t first = line % per_image_;
@@ -55,7 +55,7 @@ class Lines {
         blocks.push_back(whole_images(image, count / per_image_));
       } else {
         count = std::min(count, per_image_ - first);
-        const Block band = band_of(image, first, first + count);
+        const ImageBlock band = band_of(image, first, first + count);
         if (band.geometry.x_size[axis_] > 0) blocks.push_back(band);
       }
       line += count;
@@ -80,9 +80,9 @@ class Lines {
 
   int64_t pixels_per_line(const Extent& size) const { return size[1 - axis_]; }
 
-  Block whole_images(int64_t first, int64_t count) const {
-    Block block = {image_, first * image_.x_size[0] * image_.x_size[1],
-                   first * image_.y_size[0] * image_.y_size[1]};
+  ImageBlock whole_images(int64_t first, int64_t count) const {
+    ImageBlock block = {image_, first * image_.x_size[0] * image_.x_size[1],
+                        first * image_.y_size[0] * image_.y_size[1]};
     block.geometry.images = count;
     return block;
   }
@@ -93,7 +93,7 @@ class Lines {
   /// The band for y's lines from `begin` to `end`, with the lines of x that their windows cover. In
   /// backward_data x is written, so its lines must not overlap: a band has those from its first
   /// window's start to the next band's, and also the earlier windows that reach them.
-  Block band_of(int64_t image, int64_t begin, int64_t end) const {
+  ImageBlock band_of(int64_t image, int64_t begin, int64_t end) const {
     const int64_t x_lines = image_.x_size[axis_];
     const int64_t covered_end = window_start(end - 1) + window_;
     const int64_t x_begin = std::max<int64_t>(window_start(begin), 0);
@@ -102,7 +102,7 @@ class Lines {
       x_end = end == per_image_ ? x_lines : std::min(window_start(end), x_lines);
       begin = std::max<int64_t>(begin - (window_ - 1) / slide_.stride, 0);
     }
-    Block band = whole_images(image, 1);
+    ImageBlock band = whole_images(image, 1);
     band.geometry.x_size[axis_] = x_end - x_begin;
     band.geometry.y_size[axis_] = end - begin;
     band.geometry.padding_before[axis_] = x_begin - window_start(begin);
@@ -113,7 +113,7 @@ class Lines {
   }
 
   Pass pass_;
-  Block::Geometry image_;
+  ImageBlock::Geometry image_;
   size_t axis_;
   kernel::Slide slide_;
   int64_t window_;
@@ -152,7 +152,7 @@ class Slices {
            moving(*call_.x, cuts_x_) + moving(*call_.y, cuts_y_);
   }
 
-  void add_shares(std::vector<Share>& shares, int64_t slices, const std::vector<Block>& blocks,
+  void add_shares(std::vector<Share>& shares, int64_t slices, const std::vector<ImageBlock>& blocks,
                   int64_t part) const {
     const int64_t width = width_of(slices);
     for (int64_t first = 0; first < units_; first += width) {

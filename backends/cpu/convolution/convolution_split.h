@@ -14,7 +14,7 @@ namespace spool::detail::cpu {
 using Extent = std::array<int64_t, 2>;
 
 /// Whole images, or a band of one image. Either way its pixels are consecutive in x and in y.
-struct Block {
+struct ImageBlock {
   struct Geometry {
     int64_t images;
     Extent x_size;
@@ -39,7 +39,7 @@ struct Channels {
 /// One thread's work: some blocks, on a slice of the channels that the pass makes. Those are x's in
 /// backward_data, and otherwise y's. With groups, a slice is whole groups of both.
 struct Share {
-  std::vector<Block> blocks;
+  std::vector<ImageBlock> blocks;
   Channels x;
   Channels y;
   /// Which part of the pixels its blocks are. The parts' weight gradients must be added up.

@@ -132,7 +132,7 @@ class Primitive {
 /// One pass over the blocks of one geometry and width of slice, ready to run on any thread.
 class BlockPass {
  public:
-  BlockPass(const ConvolutionCall& call, const Share& share, const Block::Geometry& geometry)
+  BlockPass(const ConvolutionCall& call, const Share& share, const ImageBlock::Geometry& geometry)
       : kernel_(call.kernel),
         geometry_(geometry),
         x_channels_(share.x.count),
@@ -179,7 +179,7 @@ class BlockPass {
     }
   }
 
-  bool fits(const Share& share, const Block::Geometry& geometry) const {
+  bool fits(const Share& share, const ImageBlock::Geometry& geometry) const {
     return geometry == geometry_ && share.x.count == x_channels_ && share.y.count == y_channels_;
   }
 
@@ -237,7 +237,7 @@ class BlockPass {
   }
 
   kernel::Convolution kernel_;
-  Block::Geometry geometry_;
+  ImageBlock::Geometry geometry_;
   int64_t x_channels_;
   int64_t y_channels_;
   onednn::ConvolutionShape shape_;
@@ -253,7 +253,7 @@ class Plan {
   Plan(const ConvolutionCall& call, int threads) : shares_(split_convolution(call, threads)) {
     const NoOpenMP one_thread;
     for (const Share& share : shares_) {
-      for (const Block& block : share.blocks) {
+      for (const ImageBlock& block : share.blocks) {
         if (pass_for(share, block) != nullptr) continue;
         passes_.emplace_back(call, share, block.geometry);
       }
@@ -264,12 +264,12 @@ class Plan {
     if (call.kernel.pass == Pass::backward_weight) return sum_weight_gradient(call);
     for_each_share([&](const Share& share) {
       const Weights weights = Weights::of(call).slice(call, share);
-      for (const Block& block : share.blocks) run_block(call, share, block, weights);
+      for (const ImageBlock& block : share.blocks) run_block(call, share, block, weights);
     });
   }
 
  private:
-  const BlockPass* pass_for(const Share& share, const Block& block) const {
+  const BlockPass* pass_for(const Share& share, const ImageBlock& block) const {
     const auto found = std::find_if(passes_.begin(), passes_.end(), [&](const BlockPass& pass) {
       return pass.fits(share, block.geometry);
     });
@@ -284,7 +284,7 @@ class Plan {
     });
   }
 
-  void run_block(const ConvolutionCall& call, const Share& share, const Block& block,
+  void run_block(const ConvolutionCall& call, const Share& share, const ImageBlock& block,
                  Weights weights) const {
     const DenseSlice x(*call.x, block.x_pixel, block.geometry.images, block.geometry.x_size,
                        share.x);

@@ -23,14 +23,6 @@ namespace {
 
 using kernel::MatrixLayout;
 
-bool has_bfloat16_instructions() {
-  // Each of oneDNN's sets has the bits of those that it includes.
-  constexpr auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
-  static const bool has = std::string_view(cpu_instruction_set()) == "avx512" &&
-                          (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
-  return has;
-}
-
 /// The matrices of one piece of an operand.
 struct Operand {
   int64_t count, rows, columns, row_stride, column_stride;
@@ -209,7 +201,7 @@ bool multiply_bfloat16_natively(const kernel::Matmul& kernel, const Operands& op
   const int64_t outputs = kernel.batch * kernel.m * kernel.n;
   // A thin product is bound by memory, and each new shape takes a millisecond to compile.
   if (std::min({kernel.m, kernel.n, kernel.k}) <= few_rows || outputs < least_work / kernel.k ||
-      !has_bfloat16_instructions()) {
+      !onednn::has_bfloat16_instructions()) {
     return false;
   }
   if (kernel.batch == 1 && std::max(kernel.m, kernel.n) <= 256 && kernel.k >= 2048 &&

@@ -112,7 +112,7 @@ class QueryBlock {
         key_rows_(operands.in(1), operands.in(1).shape[2], packs_keys(operands)),
         value_rows_(operands.in(2), operands.in(2).shape[2], packs_keys(operands)),
         packed_(features() * block_size) {
-    if (operands.has_in(3)) mask_row_.emplace(operands.in(3), TileShape{operands.in(3).shape[3]});
+    if (operands.has_in(3)) mask_row_.emplace(operands.in(3), StagedShape{operands.in(3).shape[3]});
   }
 
   /// The padded lengths of a query and of a value.

@@ -122,7 +122,7 @@ void layer_norm_backward(const Operands& operands) {
     const Staged<T> grads(operands.in(0), {step * n});
     const Staged<T> inputs(operands.in(1), {step * n});
     std::optional<Staged<T>> results;
-    if (operands.has_out(0)) results.emplace(operands.out(0), TileShape{step * n});
+    if (operands.has_out(0)) results.emplace(operands.out(0), StagedShape{step * n});
     for (int64_t first = begin * block_rows; first < stop; first += step) {
       const int64_t count = std::min(step, stop - first);
       const T* grad = grads.load(first * n, count * n);

@@ -24,7 +24,7 @@ class SoftmaxTiles {
  public:
   using Lines = typename SoftmaxLoops<T>::Lines;
 
-  SoftmaxTiles(const kernel::Softmax& kernel, const Operands& operands, TileShape tile)
+  SoftmaxTiles(const kernel::Softmax& kernel, const Operands& operands, StagedShape tile)
       : kernel_(kernel),
         is_half_(is_half(operands.out().dtype)),
         x_(operands.in(0), tile),
