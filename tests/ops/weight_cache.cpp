@@ -129,7 +129,7 @@ TEST_CASE("weight cache: a weight in training has no form") {
 }
 
 TEST_CASE("weight cache: its memory is bounded, and can be returned") {
-  detail::empty_weight_cache();
+  empty_cache();
   constexpr int64_t bytes = detail::weight_cache_limit / 3;
   const std::vector<Tensor> weights = {ones({2}), ones({2}), ones({2}), ones({2})};
   for (int call = 0; call < 3; ++call) {
