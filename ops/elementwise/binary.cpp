@@ -137,11 +137,9 @@ constexpr Pointwise direct_or_op = pointwise<f::LogicalOr>("logical_or", compari
 constexpr Pointwise direct_xor_op = pointwise<f::LogicalXor>("logical_xor", comparison);
 
 /// pow with a number as its exponent.
-template <class F, class Grad = void>
+template <class F, class Grad>
 constexpr Pointwise pow_as = pointwise<F>("pow", same, {wide_both, pow_base_rule, &fused_op<Grad>});
-template <class F>
-constexpr Pointwise pow_as<F, void> = pointwise<F>("pow", same,
-                                                   std::is_same_v<F, f::One> ? is_flat : passes);
+constexpr Pointwise zeroth_power_op = pointwise<f::One>("pow", same, is_flat);
 
 const Pointwise& choose_pow(const Tensor& base, const Scalar& number) {
   const auto exponent = number.to<double>();
@@ -156,8 +154,8 @@ const Pointwise& choose_pow(const Tensor& base, const Scalar& number) {
   if (exponent == -0.5) return pow_as<f::Rsqrt, f::InverseRootGrad>;
   if (exponent == -1) return pow_as<f::Reciprocal, f::InverseGrad>;
   if (exponent == -2) return pow_as<f::InverseSquare, f::InverseSquareGrad>;
-  if (exponent == 1) return pow_as<f::Identity>;
-  return exponent == 0 ? pow_as<f::One> : pow_as<f::Pow, f::PowGrad>;
+  if (exponent == 1) return pow_as<f::Identity, f::Identity>;
+  return exponent == 0 ? zeroth_power_op : pow_as<f::Pow, f::PowGrad>;
 }
 
 /// The op to run for these operands, which may be a cheaper one.

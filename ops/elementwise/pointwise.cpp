@@ -89,10 +89,23 @@ Tensor differentiate_fused(const Derivative& derivative, Tensor&& grad, const Va
   return evaluate_operands(op, {operands, arity});
 }
 
-[[gnu::always_inline]] inline Tensor differentiate(const Derivative& derivative, Tensor&& grad,
-                                                   const Values& v) {
-  if (derivative.fused != nullptr && !is_grad_enabled())
+/// Whether the gradient of `operand` is summed or widened after its rule, from the half `grad`.
+/// Its terms may then overflow or underflow a half although the gradient itself does not.
+bool outgrows_half(const Operand& operand, const Tensor& grad) {
+  const Tensor& x = operand.tensor();
+  return x.defined() && (x.dtype() != grad.dtype() || x.numel() != grad.numel());
+}
+
+[[gnu::always_inline]] inline Tensor differentiate(const Pointwise& op, size_t operand,
+                                                   Tensor&& grad, const Values& v) {
+  const Derivative& derivative = op.derivatives[operand];
+  if (derivative.fused != nullptr && !is_grad_enabled()) {
+    if (is_half(grad.dtype()) && (derivative.uses & uses_float32) != 0 &&
+        outgrows_half(operand == 0 ? v.a : v.b, grad)) [[unlikely]] {
+      grad = in_float32(grad);
+    }
     return differentiate_fused(derivative, std::move(grad), v);
+  }
   if ((derivative.uses & uses_float32) != 0 &&
       (is_half(grad.dtype()) || holds_halves(v.x) || holds_halves(v.b.tensor()))) [[unlikely]] {
     return differentiate_in_float32(derivative, grad, v);
@@ -284,9 +297,8 @@ class Call {
       for (size_t i = 0; wanted != 0; ++i, wanted >>= 1) {
         if ((wanted & 1) == 0) continue;
         // The last derivative may reuse the gradient's buffer.
-        step.add_grad(i,
-                      differentiate(op->derivatives[i],
-                                    wanted == 1 ? std::exchange(grad, {}) : Tensor(grad), values));
+        step.add_grad(
+            i, differentiate(*op, i, wanted == 1 ? std::exchange(grad, {}) : Tensor(grad), values));
       }
     };
     const auto kept = [&](size_t i) -> const Tensor& {

@@ -181,7 +181,11 @@ class MapLoop {
           is_floating_point(type) ? dtype == type : promote_types(dtype, type) == type;
       if (!fits) return compute;
     }
-    if (is_floating_point(compute)) return is_half(type) && compute == float32 ? type : compute;
+    if (is_floating_point(compute)) {
+      // A kernel of one half may skip the rounding, which a float32 constant needs.
+      const bool is_lone_constant = arity_ == 1 && views_[1] == nullptr;
+      return is_half(type) && compute == float32 && !is_lone_constant ? type : compute;
+    }
     if (is_floating_point(type) || element_size(type) >= element_size(compute)) return compute;
     for (int k = first; k < arity_; ++k) {
       if (views_[k + 1] == nullptr && !is_value_of(type, constants_[k])) return compute;

@@ -108,6 +108,40 @@ TEST_CASE("every half gives what float32 gives, rounded once") {
   }
 }
 
+TEST_CASE("one float32 element is rounded on its way into a half") {
+  const Tensor x = full({1}, 259.0, {float32, test_device()});
+  const Tensor out = empty({1}, {bfloat16, test_device()});
+  CHECK(neg_out(out, x).item<float>() == -260);
+  CHECK(abs_out(out, x).item<float>() == 260);
+  CHECK(floor_out(out, x).item<float>() == 260);
+  CHECK(relu_out(out, x).item<float>() == 260);
+  CHECK(pow_out(out, x, 1).item<float>() == 260);
+}
+
+TEST_CASE("a gradient that is summed or widened does not pass through float16") {
+  const Tensor x = tensor({1024.0, -1023.0}, {float16, test_device()});
+  for (const bool create_graph : {false, true}) {
+    CAPTURE(create_graph);
+    // The terms are -65536 and 65472, of which float16 holds only the second.
+    for (const DType dtype : {float16, float32}) {
+      const Tensor divisor = full({}, 0.125, {dtype, test_device()}).requires_grad_();
+      const Tensor y = x / divisor;
+      CHECK(grad(y.sum(), {divisor}, {.create_graph = create_graph})[0].item<float>() == -64);
+    }
+    // Each term is 2^-26, which float16 rounds to 0.
+    const Tensor divisor = full({1}, 8192, {float16, test_device()}).requires_grad_();
+    const Tensor y = ones({64}, {float16, test_device()}) / divisor;
+    CHECK(grad(y.sum(), {divisor}, {.create_graph = create_graph})[0].item<float>() == -0x1p-20F);
+  }
+}
+
+TEST_CASE("the first power has a second derivative") {
+  const Tensor x = tensor({0.0, -2.0}, {float32, test_device()}).requires_grad_();
+  const Tensor slope = grad(pow(x, 1).sum(), {x}, {.create_graph = true})[0];
+  CHECK(equal(slope, ones_like(x)));
+  CHECK(equal(grad(slope.sum(), {x})[0], zeros_like(x)));
+}
+
 TEST_CASE("pow keeps its special values and its accuracy for every kind of exponent") {
   const std::vector<double> bases = {0,    -0.0,  infinity, -infinity, NAN,   1,     -1,   2.5,
                                      -2.5, -1e-9, 1e-19,    3e19,      -7e12, 1e-40, -0.75};
