@@ -9,7 +9,11 @@
 #include <spool/backends/math/loop_plan.h>
 #include <spool/tensor/dispatch.h>
 
+#include <algorithm>
 #include <bit>
+#include <cmath>
+#include <functional>
+#include <numeric>
 
 namespace spool::detail::cpu {
 namespace {
@@ -203,6 +207,36 @@ void fold_block(const Reader<A>& reader, const TermBlock& block, const States<A>
   fold_staged(reader, block, along, states);
 }
 
+/// A lane's share of the terms can leave the range of a double though the running product does not,
+/// as with 2, 0.5, 2, 0.5... So a product that leaves it, other than by a 0, is redone in order.
+void multiply_block(const Reader<double>& reader, const TermBlock& block,
+                    const States<double>& states) {
+  // So few floats cannot leave it.
+  if (block.terms <= 6 && block.dtype != float64) return fold_block(reader, block, states);
+  double* const products = states.values;
+  double before[max_tile];
+  std::copy_n(products, block.outputs, before);
+  fold_block(reader, block, states);
+  if (std::all_of(products, products + block.outputs, [](double x) { return std::isnormal(x); })) {
+    return;
+  }
+  int64_t nonzero[max_tile];
+  std::fill_n(nonzero, block.outputs, 0);
+  fold_block(integer_reader(Kind::count_nonzero, block.dtype), block, {nonzero, nullptr, nullptr});
+  for (int64_t i = 0; i < block.outputs; ++i) {
+    // A sum, since a branch on whether there are zeros would be mispredicted in a mask.
+    const auto zeros = static_cast<double>(block.terms - nonzero[i]);
+    if (std::isnormal(products[i] + zeros)) continue;
+    if (std::fpclassify(products[i]) == std::fpclassify(before[i])) continue;
+    double terms[max_staged];
+    convert(float64, terms, 1, block.dtype,
+            static_cast<const std::byte*>(block.data) +
+                i * block.output_stride * element_size(block.dtype),
+            block.term_stride, block.terms);
+    products[i] = std::accumulate(terms, terms + block.terms, before[i], std::multiplies());
+  }
+}
+
 template <class A>
 class Reduction {
  public:
@@ -251,13 +285,19 @@ class Reduction {
       int64_t line_offset[1];
       plan_.reduced.locate(1, line, line_offset);
       const int64_t offset = tile.in_offset + line_offset[0] + done * plan_.term_stride();
-      fold_block(reader_,
-                 {in.data + offset * element_size(in.dtype), tile.outputs, plan_.output_stride(),
-                  count, plan_.term_stride(), position, in.dtype, reverses_order()},
-                 states);
+      fold({in.data + offset * element_size(in.dtype), tile.outputs, plan_.output_stride(), count,
+            plan_.term_stride(), position, in.dtype, reverses_order()},
+           states);
       position += count;
       if (done + count == length) ++line;
     }
+  }
+
+  void fold(const TermBlock& block, const States<A>& states) const {
+    if constexpr (std::is_same_v<A, double>) {
+      if (kernel_.kind == Kind::prod) return multiply_block(reader_, block, states);
+    }
+    fold_block(reader_, block, states);
   }
 
   // States come in whole cache lines, and a fixed count is what lets the compiler vectorise.

@@ -28,6 +28,8 @@ struct Rule {
   using Accumulator = std::conditional_t<std::is_integral_v<L>, int64_t, double>;
   using Fold = F<Accumulator>;
   static constexpr Lane identity = 0;
+  /// What 1 in a lane stands for.
+  static constexpr int64_t lane_unit = 1;
 
   HWY_INLINE void prepare(const TermBlock& /*block*/) {}
   template <class V>
@@ -40,13 +42,24 @@ struct Rule {
 template <class T, class L, Kind kind = Kind::sum>
 struct Sum : Rule<T, L> {
   static constexpr bool has_add_term = true;
+  /// bfloat16 has the range of a float, so a block's sum could overflow. Its shorter significand
+  /// keeps the scaled terms exact.
+  static constexpr bool is_scaled = std::is_same_v<T, BFloat16> && std::is_same_v<L, float>;
+  static constexpr int64_t lane_unit = is_scaled ? max_block_terms : 1;
 
   template <class D>
-  HWY_INLINE hn::Vec<D> term(D d, const T* from) const {
+  HWY_INLINE hn::Vec<D> unscaled_term(D d, const T* from) const {
     const auto x = load_lanes(d, from);
     if constexpr (kind == Kind::sum_of_numbers) return hn::IfThenElseZero(hn::Eq(x, x), x);
     if constexpr (kind == Kind::sum_of_magnitudes) return hn::Abs(x);
     if constexpr (kind == Kind::sum_of_squares) return hn::Mul(x, x);
+    return x;
+  }
+
+  template <class D>
+  HWY_INLINE hn::Vec<D> term(D d, const T* from) const {
+    const auto x = unscaled_term(d, from);
+    if constexpr (is_scaled) return hn::Mul(x, hn::Set(d, L{1} / lane_unit));
     return x;
   }
 
@@ -58,7 +71,7 @@ struct Sum : Rule<T, L> {
       return hn::MulAdd(x, x, total);
     } else if constexpr (std::is_floating_point_v<L> && !std::is_same_v<T, L> &&
                          (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)) {
-      return hn::MulAdd(term(d, from), hn::Set(d, 1), total);
+      return hn::MulAdd(unscaled_term(d, from), hn::Set(d, L{1} / lane_unit), total);
     } else {
       return hn::Add(total, term(d, from));
     }
@@ -197,7 +210,7 @@ HWY_INLINE typename R::Lane combine_row(const R& rule, const T* terms, int64_t c
 
 template <class R>
 HWY_INLINE void merge_lane(const R& rule, typename R::Accumulator& value, typename R::Lane lane) {
-  value = R::Fold::merge({value, 0}, {rule.widen(lane), 0}).value;
+  value = R::Fold::merge({value, 0}, {rule.widen(lane) * R::lane_unit, 0}).value;
 }
 
 template <class R>
@@ -238,7 +251,8 @@ HWY_INLINE void merge_lanes(const R& rule, const typename R::Lane* lanes, int64_
   if constexpr (std::is_floating_point_v<typename R::Lane>) {
     const Doubles d;
     for (; stride == 1 && at + lane_count<Doubles> <= outputs; at += lane_count<Doubles>) {
-      hn::StoreU(R::combine(hn::LoadU(d, values + at), load_lanes(d, lanes + at)), d, values + at);
+      const auto wide = hn::Mul(load_lanes(d, lanes + at), hn::Set(d, R::lane_unit));
+      hn::StoreU(R::combine(hn::LoadU(d, values + at), wide), d, values + at);
     }
   } else {
     // A fixed count is what lets the compiler vectorise.

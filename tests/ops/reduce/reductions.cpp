@@ -478,6 +478,34 @@ TEST_CASE("the gradient of prod survives a product that is out of range") {
   CHECK(grad(y.prod(), {y})[0].to_vector<double>() == Doubles{0x1p100, 0x1p100});
 }
 
+TEST_CASE("a product whose running value stays in range is finite") {
+  // These are on the CPU, since a GPU multiplies in another order.
+  for (const DType dtype : {float16, bfloat16, float32, float64}) {
+    CAPTURE(dtype);
+    // Every 8th term overflows in the first, and underflows in the second.
+    for (const Tensor& period :
+         {tensor({256.0, 0x1p-8}), tensor({0x1p-7, 2., 2., 2., 2., 2., 2., 2.})}) {
+      const Tensor x = period.to(dtype).repeat({1600 / period.numel()});
+      CHECK(x.prod().item<double>() == 1);
+      CHECK((x.repeat({3, 1}).prod(1) == 1).all().item<bool>());
+      CHECK((x.unsqueeze(1).repeat({1, 2}).prod(0) == 1).all().item<bool>());
+      CHECK(cat({x, zeros({1}, {dtype}), x}).prod().item<double>() == 0);
+    }
+  }
+}
+
+TEST_CASE("bfloat16 sums hold its largest and smallest values") {
+  for (const double value : {-0x1.fep127, 0x1p-133}) {
+    CAPTURE(value);
+    const Tensor x = full({5000, 35}, value, {bfloat16, test_device()});
+    for (const Tensor& mean : {x.mean(), x.mean(0), x.mean(1), x.view({-1, 5}).mean(1),
+                               x.view({-1, 2}).mean(0), x.select(1, 0).mean()}) {
+      CHECK(mean.flatten().to_vector<double>() == Doubles(mean.numel(), value));
+    }
+    CHECK(nansum(cat({x, -x})).item<double>() == 0);
+  }
+}
+
 TEST_CASE("a float32 sum is rounded once") {
   Tensor x = ones({4099}, {.device = test_device()});
   x[0] = 0x1p40;
