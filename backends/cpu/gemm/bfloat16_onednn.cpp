@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -113,6 +114,18 @@ BFloat16* at(const View& view, const MatrixLayout& layout, int64_t index, int64_
          column * layout.column_stride();
 }
 
+/// The instructions take pairs of terms. For an odd k, oneDNN multiplies the last column of a by a
+/// padding of 0 as well, which turns an infinity into NaN.
+bool has_unpaired_infinity(const kernel::Matmul& kernel, const View& a) {
+  if (kernel.k % 2 == 0) return false;
+  for (int64_t index = 0; index < kernel.batch; ++index) {
+    for (int64_t row = 0; row < kernel.m; ++row) {
+      if (std::isinf(float{*at(a, kernel.a, index, row, kernel.k - 1)})) return true;
+    }
+  }
+  return false;
+}
+
 /// A piece should have this many multiplications, to be worth its call.
 constexpr int64_t least_work = 1 << 22;
 
@@ -204,6 +217,9 @@ bool multiply_bfloat16_natively(const kernel::Matmul& kernel, const Operands& op
       !onednn::has_bfloat16_instructions()) {
     return false;
   }
+  // Nor do a few queries gain much against long keys or values, whose length changes at each step.
+  if (kernel.batch > 1 && kernel.m <= 32 && std::max(kernel.n, kernel.k) >= 256) return false;
+  if (has_unpaired_infinity(kernel, operands.in(0))) return false;
   if (kernel.batch == 1 && std::max(kernel.m, kernel.n) <= 256 && kernel.k >= 2048 &&
       !operands.has_in(2)) {
     return multiply_in_parts(kernel, operands);

@@ -490,6 +490,17 @@ TEST_CASE("matmul keeps NaN and infinity to their own rows and columns") {
   }
 }
 
+TEST_CASE("an infinity in the last of an odd number of terms stays one") {
+  for (const int64_t k : {1023, 4099}) {
+    CAPTURE(k);
+    Tensor a = ones({26, k}, {bfloat16});
+    a[{3, -1}] = INFINITY;
+    const Tensor c = matmul(a, ones({k, 200}, {bfloat16}));
+    CHECK(isinf(c[3]).all().item<bool>());
+    CHECK(isfinite(c).sum().item<int64_t>() == 25 * 200);
+  }
+}
+
 TEST_CASE("dot of a long float32 vector does not drift") {
   const Tensor x = full({4'000'000}, 0.1, {.device = test_device()});
   CHECK(dot(x, x).item<double>() == doctest::Approx(40000.0012).epsilon(1e-5));
