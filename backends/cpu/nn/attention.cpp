@@ -243,6 +243,7 @@ class FewQueries {
         out_rows_(operands.out(0), count_),
         queries_(most_heads * count_ * key_rows_.width()),
         scores_(most_heads * count_ * padded_keys_),
+        parts_(most_heads * count_ * value_rows_.width()),
         totals_(most_heads * count_ * value_rows_.width()) {}
 
   void attend(int64_t first_head, int64_t heads) const {
@@ -270,14 +271,8 @@ class FewQueries {
                    row % count_);
     }
     std::fill_n(totals_.data(), heads * count_ * width, 0.0F);
-    for (int64_t key = 0; key < keys_; key += chunk) {
-      const int64_t count = std::min(chunk, keys_ - key);
-      for (int64_t head = 0; head < heads; ++head) {
-        const Rows<const float> values = value_rows_.load(first_head + head, key, count);
-        for (int64_t row = head * count_; row < (head + 1) * count_; ++row) {
-          add_values(&totals_[row * width], &scores_[row * padded_keys_ + key], values, count);
-        }
-      }
+    for (int64_t key = 0; key < keys_; key += keys_of_a_part) {
+      add_part(first_head, heads, key, std::min(key + keys_of_a_part, keys_));
     }
     for (int64_t head = 0; head < heads; ++head) {
       const Rows<float> out = out_rows_.target(first_head + head, 0);
@@ -291,6 +286,28 @@ class FewQueries {
 
  private:
   static constexpr int64_t chunk = 16;
+  /// Sums go in parts, since one long sum would drift.
+  static constexpr int64_t keys_of_a_part = 64 * chunk;
+
+  /// Adds the weighted values of the keys from `begin` to `end` to the totals.
+  void add_part(int64_t first_head, int64_t heads, int64_t begin, int64_t end) const {
+    const int64_t width = value_rows_.width();
+    const int64_t size = heads * count_ * width;
+    float* parts = parts_.data();
+    float* totals = totals_.data();
+    std::fill_n(parts, size, 0.0F);
+    for (int64_t key = begin; key < end; key += chunk) {
+      const int64_t count = std::min(chunk, end - key);
+      for (int64_t head = 0; head < heads; ++head) {
+        const Rows<const float> values = value_rows_.load(first_head + head, key, count);
+        for (int64_t row = head * count_; row < (head + 1) * count_; ++row) {
+          add_values(parts + row * width, &scores_[row * padded_keys_ + key], values, count);
+        }
+      }
+    }
+#pragma omp simd
+    for (int64_t i = 0; i < size; ++i) totals[i] += parts[i];
+  }
 
   /// A vector of scores, of which those past `count` repeat the last.
   HWY_INLINE void score(float* scores, const float* query, Rows<const float> keys,
@@ -326,10 +343,15 @@ class FewQueries {
     }
     const Vec<float> origin = origin_at(hn::MaxOfLanes(d, peak));
     Vec<float> sum = hn::Zero(d);
-    for (int64_t key = 0; key < padded_keys_; key += lanes<float>) {
-      const Vec<float> weights = vector_exp(hn::Sub(hn::Load(d, scores + key), origin));
-      hn::Store(weights, d, scores + key);
-      sum = hn::Add(sum, weights);
+    for (int64_t key = 0; key < padded_keys_;) {
+      Vec<float> part = hn::Zero(d);
+      for (const int64_t end = std::min(key + keys_of_a_part, padded_keys_); key < end;
+           key += lanes<float>) {
+        const Vec<float> weights = vector_exp(hn::Sub(hn::Load(d, scores + key), origin));
+        hn::Store(weights, d, scores + key);
+        part = hn::Add(part, weights);
+      }
+      sum = hn::Add(sum, part);
     }
     peak_and_sum[0] = hn::GetLane(origin);
     peak_and_sum[1] = hn::GetLane(hn::SumOfLanes(d, sum));
@@ -376,6 +398,7 @@ class FewQueries {
   HeadRows out_rows_;
   Scratch<float> queries_;
   Scratch<float> scores_;
+  Scratch<float> parts_;
   Scratch<float> totals_;
 };
 

@@ -374,6 +374,8 @@ void global_means(const Operands& operands) {
   const int64_t pixels = shape[1] * shape[2];
   const int64_t channels = shape[3];
   constexpr int64_t strip = 256;
+  // The sum of more blocks than this would drift in its turn.
+  constexpr int64_t most_rows = block_terms * block_terms;
   const int64_t strips = ceil_div(channels, strip);
   const int64_t grain = grain_for(pixels * std::min(strip, channels) / 2);
   parallel_for(shape[0] * strips, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
@@ -389,10 +391,17 @@ void global_means(const Operands& operands) {
       const int64_t first = i % strips * strip;
       const int64_t width = std::min(strip, channels - first);
       HWY_ALIGN T sums[strip];
-      sum_rows(sums, x + image * pixels * channels + first, pixels, channels, width);
+      double totals[strip];
+      std::fill_n(totals, width, 0.0);
+      for (int64_t pixel = 0; pixel < pixels; pixel += most_rows) {
+        sum_rows(sums, x + (image * pixels + pixel) * channels + first,
+                 std::min(most_rows, pixels - pixel), channels, width);
+#pragma omp simd
+        for (int64_t c = 0; c < width; ++c) totals[c] += sums[c];
+      }
       T* means = y + image * channels + first;
 #pragma omp simd
-      for (int64_t c = 0; c < width; ++c) means[c] = sums[c] / count;
+      for (int64_t c = 0; c < width; ++c) means[c] = static_cast<T>(totals[c]) / count;
     }
   });
 }

@@ -350,3 +350,12 @@ TEST_CASE("the norms and attention name what is wrong") {
   CHECK_THROWS_WITH(scaled_dot_product_attention(x, x.t(), x), Contains("[1, 3], [3, 1] and"));
   CHECK_THROWS_WITH(scaled_dot_product_attention(x, x, x, {x}), Contains("does not broadcast"));
 }
+
+TEST_CASE("one query's attention to a long cache does not drift") {
+  constexpr int64_t keys = 131'075;
+  // One key has the peak, and all the others the same weight, which is no power of 2.
+  const Tensor key = zeros({keys, 1});
+  key[0].fill_(1);
+  const Tensor out = scaled_dot_product_attention(ones({1, 1}), key, full({keys, 3}, 0.1));
+  CHECK((out / 0.1 - 1).abs().amax().item<double>() < 5e-6);
+}

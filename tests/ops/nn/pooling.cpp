@@ -222,6 +222,13 @@ OP_ROWS("pooling with random options") {
   check_drawn_rows(adaptive_avg_pool_row);
 }
 
+TEST_CASE("a global average of a million pixels does not drift") {
+  const Tensor x = full({1, 1030, 1030, 2}, 0.1).movedim(-1, 1);
+  for (const Tensor& images : {x, x.contiguous()}) {
+    CHECK((adaptive_avg_pool2d(images, 1) / 0.1 - 1).abs().amax().item<double>() < 5e-6);
+  }
+}
+
 TEST_CASE("pooling names what is wrong") {
   const Tensor x = zeros({1, 4, 5, 5});
   CHECK_THROWS_WITH(max_pool2d(x, 2, {.padding = 2}), Contains("at most half"));
