@@ -14,6 +14,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <span>
 
 namespace spool::detail::cpu {
 namespace {
@@ -468,6 +469,11 @@ bool Winograd::find_weight_gradient() const {
                       [&](Interval tiles, Interval slice, float* sums) {
                         expected += weight_gradient_terms(tiles, slice, sums);
                       });
+  if (expected == 0) {
+    // Either every term is 0, or an operand is so small that its energy underflowed.
+    return std::ranges::all_of(std::span(call_.weight->as<float>(), call_.weight->numel),
+                               [](float grad) { return grad == 0; });
+  }
   const int64_t taps = panels_.taps;
   const int64_t row = panels_.depth();
   std::vector<std::atomic<double>> energies(taps);

@@ -176,6 +176,17 @@ TEST_CASE("Winograd is accurate for wide layers, and for a gradient over many pi
   check_error_in_norm(rand(many), randn({16, 16, 3, 3}), rand(many));
 }
 
+TEST_CASE("Winograd's gradient of a weight is checked even if the inputs' squares underflow") {
+  manual_seed(0);
+  const auto& [shape, weight_shape, algorithm] = each_tile[0];
+  const Tensor x = randn(shape);
+  const Tensor seed = randn(shape);
+  // An outlier that no gradient meets.
+  x.select(3, 9).select(2, 9).fill_(1e6);
+  seed.narrow(2, 8, 3).narrow(3, 8, 3).zero_();
+  check_error_in_norm(x * 1e-30, randn(weight_shape), seed);
+}
+
 TEST_CASE("Winograd lets no value disturb the outputs outside its windows") {
   // oneDNN skips the padding, which the reference multiplies by a NaN.
   if (!packs_weights()) {
