@@ -102,6 +102,13 @@ Tensor count_into_bins(const char* op, const Tensor& x, const Tensor& weights, i
   });
 }
 
+/// Bytes have few enough values to be counted, where other dtypes are sorted.
+bool is_countable(const Tensor& x) { return x.dtype() == bool_ || x.dtype() == uint8; }
+
+Tensor count_bytes(const char* op, const Tensor& x) {
+  return count_into_bins(op, contiguous(flatten(to(x, uint8))), {}, 256);
+}
+
 }  // namespace
 
 Tensor detail::position_of_rank(const char* op, const Tensor& x, int64_t axis, int64_t rank) {
@@ -132,12 +139,20 @@ ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options) {
 
 Tensor unique(const Tensor& x) {
   const CalledOp called("unique");
+  if (is_countable(x)) return to(flatten(nonzero(count_bytes("unique", x))), x.dtype());
   const Tensor sorted = order("unique", flatten(detach(x)), 0, x.numel(), {}, Wants::both).values;
   return masked_select(sorted, run_starts(sorted));
 }
 
 UniqueResult unique_all(const Tensor& x) {
   const CalledOp called("unique_all");
+  if (is_countable(x)) {
+    const Tensor counts = count_bytes("unique_all", x);
+    const Tensor values = flatten(nonzero(counts));
+    const Tensor ranks = cumsum(counts != 0, 0) - 1;
+    return {to(values, x.dtype()), view(index_select(ranks, 0, flatten(to(x, int64))), x.shape()),
+            index_select(counts, 0, values)};
+  }
   const auto [sorted, origins] =
       order("unique_all", flatten(detach(x)), 0, x.numel(), {}, Wants::both);
   const Tensor starts = run_starts(sorted);

@@ -99,6 +99,17 @@ HWY_NOINLINE void move_grid(Grid<T> to, Grid<const T> from, int64_t rows, int64_
     to = {to.at(0, columns - 1), to.down, 1};
     from = {from.at(0, columns - 1), from.down, -from.across};
   }
+  if (to.across == 1 && to.down == columns && from.down == 0 && columns < 32 && rows >= 256) {
+    // One short row repeated: copy a band of rows at a time, from the first band.
+    constexpr int64_t band = 64;
+    move_one_by_one(to, from, band, columns);
+    for (int64_t row = band; row < rows; row += band) {
+      copy_bytes(reinterpret_cast<std::byte*>(to.at(row, 0)),
+                 reinterpret_cast<const std::byte*>(to.at(0, 0)),
+                 std::min(band, rows - row) * columns * sizeof(T));
+    }
+    return;
+  }
   if (to.across == 1 && from.across == 1) {
     for (int64_t row = 0; row < rows; ++row) {
       copy_bytes(reinterpret_cast<std::byte*>(to.at(row, 0)),

@@ -192,6 +192,15 @@ OP_ROWS("unique") {
   CHECK(values.to_vector<int>() == Ints{1, 3, 7});
   CHECK(equal(inverse, on_device({{1, 0, 1}, {2, 1, 0}})));
   CHECK(counts.to_vector<int>() == Ints{2, 3, 1});
+  for (const DType bytes : {uint8, bool_}) {
+    const Tensor narrow = on_device({{255, 0, 255}, {7, 255, 0}}).to(bytes).t();
+    const UniqueResult counted = unique_all(narrow);
+    const UniqueResult sorted = unique_all(narrow.to(int32));
+    CHECK(equal(counted.values, sorted.values.to(bytes)));
+    CHECK(equal(counted.inverse_indices, sorted.inverse_indices));
+    CHECK(equal(counted.counts, sorted.counts));
+    CHECK(unique_all(narrow[Slice(0, 0)]).inverse_indices.shape() == Shape{0, 2});
+  }
   CHECK(unique(on_device({NAN, 0.0, NAN, -0.0})).numel() == 3);
   CHECK(unique(on_device(5)).shape() == Shape{1});
   CHECK(unique_all(zeros({0, 2})).inverse_indices.shape() == Shape{0, 2});

@@ -357,3 +357,14 @@ TEST_CASE("shaping ops say what is wrong") {
   CHECK_THROWS_WITH_AS(diag(x[0], INT64_MIN), Contains("overflows"), Error);
   CHECK_THROWS_WITH_AS(tril(x[0]), Contains("at least 2 axes"), Error);
 }
+
+TEST_CASE("a short row is copied to many") {
+  for (const DType dtype : {uint8, float16, float32, int64}) {
+    for (const int64_t columns : {2, 5, 31}) {
+      const Tensor row = arange(2 * columns, {dtype, test_device()})[Slice(none, none, 2)];
+      const Tensor copy = row.expand({9001, columns}).contiguous();
+      CHECK(equal(copy.amin(0), row));
+      CHECK(equal(copy.amax(0), row));
+    }
+  }
+}
