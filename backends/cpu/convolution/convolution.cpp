@@ -155,6 +155,9 @@ PackedFilters packed_filters_for(const kernel::Convolution& kernel, const View& 
 
 bool convolves_in_bfloat16(const kernel::Convolution& kernel, const View& x, const View& weight,
                            const View& y) {
+  // The instructions take pairs of channels, and oneDNN pads an odd count with a weight of 0, which
+  // turns an infinity beside it into NaN.
+  if (x.shape[1] % 2 != 0) return false;
   // oneDNN reorders the weight at every call, which takes many pixels to pay for.
   return kernel.groups == 1 && std::min(x.shape[1], y.shape[1]) >= 16 &&
          y.numel / y.shape[1] >= 512 && suits_onednn({{&x, &weight, &y, nullptr}, kernel}) &&
