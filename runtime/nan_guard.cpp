@@ -51,8 +51,7 @@ NanCheck::NanCheck(const Command& command) : op_(command.op()) {
 void NanCheck::check_outputs() const {
   if (outputs_.empty() || !contains_nan(outputs_)) return;
   if (came_in_) refuse_nan_input(op_);
-  fail("{}: made a NaN from values that held none, which DetectNan refuses; check its inputs",
-       op_);
+  fail("{}: made a NaN from values that held none, which DetectNan refuses; check its inputs", op_);
 }
 
 void refuse_nan_input(const char* op) {
