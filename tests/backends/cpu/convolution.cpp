@@ -276,7 +276,7 @@ TEST_CASE("bfloat16 is summed in float32 and rounded once, on any number of thre
 
 TEST_CASE("an infinity in a bfloat16 image stays one, with any number of channels") {
   for (const int64_t channels : {17, 32}) {
-    const Tensor x = ones({2, channels, 24, 24}, {.dtype = bfloat16});
+    Tensor x = ones({2, channels, 24, 24}, {.dtype = bfloat16});
     x[{1, channels - 1, 7, 8}] = INFINITY;
     x[{0, 0, 10, 10}] = INFINITY;
     const Tensor y = conv2d(x, ones({32, channels, 3, 3}, {.dtype = bfloat16}), {}, {.padding = 1});
