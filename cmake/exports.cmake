@@ -71,6 +71,10 @@ foreach(scope IN LISTS scopes)
     string(APPEND patterns "    _Z${kind}5spool${scope}*;\n")
   endforeach()
 endforeach()
+if(SPOOL_SANITIZE)
+  # UBSan checks the dynamic type of each object that libspool_distributed touches.
+  string(APPEND patterns "    _ZTIN5spool*;\n")
+endif()
 # The names with C linkage start with spool_.
 file(CONFIGURE OUTPUT exports.map
   CONTENT "{\n  global:\n    spool_*;\n${patterns}  local: *;\n};\n")

@@ -52,9 +52,9 @@ TEST_CASE("cdist and its gradients are right on each side of a tile") {
   for (const auto& [left, right] : cases) {
     for (const auto& [dtype, tolerance] : tolerances) {
       for (const double p : {1.0, 2.0}) {
-        INFO(left, " and ", right, " in ", dtype, " with p ", p);
         const Tensor a = randn(left, {dtype, test_device()});
         const Tensor b = randn(right, {dtype, test_device()}).mT().contiguous().mT();
+        INFO(a.shape(), " and ", b.shape(), " in ", a.dtype(), " with p ", p);
         check_against_differences(a, b, p, tolerance);
         check_against_differences(a, a, p, tolerance);
       }
