@@ -86,8 +86,10 @@ void correlate(const Plan& plan, Pass pass, const Tensor& result, const Tensor& 
       {source, packed.defined() ? weight : in_kernel_layout(weight), in_kernel_form(bias), packed});
 }
 
+/// Whether a backend that otherwise needs halves widened takes this one pass as it is.
 bool stays_bfloat16(const Plan& plan, const Tensor& x, const Tensor& weight, const Shape& result) {
-  if (x.dtype() != bfloat16 || weight.dtype() != bfloat16 || !x.device().is_cpu()) return false;
+  if (x.dtype() != bfloat16 || weight.dtype() != bfloat16 || kernel_dtype(x) == bfloat16)
+    return false;
   View y;
   y.shape = result;
   y.numel = checked_numel(plan.op, result);
