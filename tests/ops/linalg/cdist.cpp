@@ -1,15 +1,23 @@
 #include <doctest/doctest.h>
 #include <spool/spool.h>
+#include <spool/tensor/fail.h>
 
 #include <cmath>
+#include <limits>
 #include <vector>
 
 #include "tests/support/op_table.h"
+#include "tests/support/references.h"
 
 using namespace spool;
 using namespace spool::test;
+using detail::format_message;
+using doctest::Contains;
 
 namespace {
+
+using Doubles = std::vector<double>;
+constexpr double inf = std::numeric_limits<double>::infinity();
 
 /// The distances, and the gradients of a weighted sum of them.
 template <class Distances>
@@ -81,4 +89,46 @@ TEST_CASE("cdist keeps a NaN to its own point") {
     CHECK(isnan(distances[1]).all().item<bool>());
     CHECK(isnan(distances).sum().item<int64_t>() == 5);
   }
+}
+
+OP_ROWS("cdist at random sizes") {
+  const auto draw = [](Sampler& sampler) -> Row {
+    const Shape batch = sampler.shape(sampler.one_of({0, 0, 1, 2}), sampler.size(1, 12));
+    const Shape sides = sampler.shape(3, sampler.elements() / count_of(batch) + 1);
+    Sample sample = {sampler.broadcast_from(batch), sampler.broadcast_from(batch)};
+    for (const int which : {0, 1}) {
+      sample[which].push_back(sides[which]);
+      sample[which].push_back(sides[2]);
+    }
+    const double p = sampler.one_of({2.0, 2.0, 2.0, 1.0, 3.0, 0.0, inf});
+    return {.op = [=](const Tensors& x) { return cdist(x[0], x[1], p); },
+            .reference = [=](const Arrays& x) { return cdist_reference(x[0], x[1], p); },
+            .samples = {sample},
+            .dtypes = floating_dtypes,
+            .options = format_message("p {}", p)};
+  };
+  check_drawn_rows(draw, 2);
+}
+
+TEST_CASE("cdist") {
+  const TensorOptions exact = {.dtype = float64, .device = test_device()};
+  const Tensor a = tensor({{0, 0}, {3, 4}}, exact).requires_grad_();
+  const Tensor b = tensor({{0, 0}, {6, 8}, {3, 0}}, exact);
+  CHECK(cdist(a, b).to_vector<double>() == Doubles{0, 10, 3, 5, 5, 4});
+  CHECK(cdist(a, b, 1).to_vector<double>() == Doubles{0, 14, 3, 7, 7, 4});
+  CHECK(cdist(a, b, inf).to_vector<double>() == Doubles{0, 8, 3, 4, 4, 4});
+  CHECK(cdist(a, b, 0).to_vector<double>() == Doubles{0, 2, 1, 2, 2, 1});
+  // Two points that coincide add nothing to the gradient.
+  CHECK(allclose(grad(cdist(a, b).sum(), {a})[0], tensor({{-1.6, -0.8}, {0, 1}}, exact)));
+  CHECK(cdist(a.to(float16), b.to(float16)).dtype() == float16);
+
+  // Enough rows for several parts, and batches that broadcast.
+  const Tensor many = randn({2, 1, 301, 9}, exact);
+  const Tensor others = randn({3, 40, 9}, exact);
+  CHECK(allclose(cdist(many, others), norm(many.unsqueeze(-2) - others.unsqueeze(-3), 2, -1)));
+
+  CHECK(cdist(ones({0, 2}), ones({3, 2})).shape() == Shape{0, 3});
+  CHECK(equal(cdist(ones({2, 0}), ones({3, 0}), inf), zeros({2, 3})));
+  CHECK_THROWS_WITH(cdist(ones({2, 1}), ones({2, 3})), Contains("[2, 1] and [2, 3]"));
+  CHECK_THROWS_WITH(cdist(a, b, -1), Contains("p is -1"));
 }
