@@ -1,6 +1,7 @@
 #include <spool/io/files.h>
 #include <spool/io/formats/formats.h>
 #include <spool/io/fs/extensions.h>
+#include <spool/io/fs/paths.h>
 #include <spool/io/text.h>
 #include <spool/tensor/fail.h>
 
@@ -37,6 +38,12 @@ TensorMap read_in_order(Source& source, std::string_view start) {
       source.name(), shown(start));
 }
 
+TensorMap read(RandomAccessSource& file) {
+  char signature[signature_size];
+  const std::string_view start(signature, file.read_at(0, signature, signature_size));
+  return is_zip(start) ? read_npz(file) : read_in_order(file, start);
+}
+
 void write(Sink& sink, const TensorMap& tensors, FileFormat format) {
   if (tensors.size() > max_tensors) {
     fail("{}: a file holds at most {} tensors, not {}; stack some", sink.name(), max_tensors,
@@ -68,26 +75,22 @@ void write(Sink& sink, const TensorMap& tensors, FileFormat format) {
 }  // namespace
 
 void save(const std::string& path, const TensorMap& tensors) {
-  check_local_path(path, "serialize(tensors)");
   check_extension(path, {".safetensors", ".npy", ".npz"},
                   "save tensors as .safetensors, .npy or .npz, and a table with write_csv");
-  AtomicFile file(path);
-  write(file, tensors,
+  const auto file = open_sink(path);
+  write(*file, tensors,
         has_extension(path, ".npy")   ? FileFormat::npy
         : has_extension(path, ".npz") ? FileFormat::npz
                                       : FileFormat::safetensors);
-  file.commit();
+  file->commit();
 }
 
 TensorMap load(const std::string& path) {
-  check_local_path(path, "deserialize(bytes)");
-  FileSource file(path);
-  if (!file.size()) {
+  const auto file = open_source(path);
+  if (!file->size()) {
     fail("{}: it is a folder, a pipe or a device; name a file, or use deserialize(bytes)", path);
   }
-  char signature[signature_size];
-  const std::string_view start(signature, file.read_at(0, signature, signature_size));
-  return is_zip(start) ? read_npz(file) : read_in_order(file, start);
+  return read(*file);
 }
 
 Tensor load_tensor(const std::string& path) {
@@ -106,8 +109,7 @@ std::string serialize(const TensorMap& tensors, FileFormat format) {
 
 TensorMap deserialize(std::string_view bytes) {
   MemorySource source("deserialize", bytes);
-  const std::string_view start = bytes.substr(0, signature_size);
-  return is_zip(start) ? read_npz(source.name(), bytes) : read_in_order(source, start);
+  return read(source);
 }
 
 }  // namespace spool

@@ -1,7 +1,7 @@
 #include <iconv.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/io/csv/text.h>
-#include <spool/io/fs/source.h>
+#include <spool/io/fs/paths.h>
 #include <spool/io/text.h>
 #include <spool/tensor/fail.h>
 
@@ -78,19 +78,18 @@ int64_t count_line_ends(const char* begin, const char* end) {
 }
 
 CsvText::CsvText(const std::string& path, const CsvOptions& options) : name_(path) {
-  check_local_path(path, "read_csv(stream)");
-  FileSource file(path);
-  if (const int64_t size = file.size().value_or(0); size > 0) {
+  const auto file = open_source(path);
+  if (const int64_t size = file->size().value_or(0); size > 0) {
     if (size > options.max_bytes) refuse_size(name_, options.max_bytes);
     bytes_.resize(size + 1 + padding);
     cpu::parallel_for(size, grain, [&](int64_t begin, int64_t end) {
-      if (file.read_at(begin, bytes_.as<char>() + begin, end - begin) < end - begin) {
+      if (file->read_at(begin, bytes_.as<char>() + begin, end - begin) < end - begin) {
         fail("{}: it shrank while it was read; wait until it is written", name_);
       }
     });
     size_ = size;
   } else {
-    read_all(file, options.max_bytes);
+    read_all(*file, options.max_bytes);
   }
   finish(options);
 }

@@ -1,8 +1,7 @@
 #include <spool/io/csv/csv.h>
 #include <spool/io/csv/scanner.h>
 #include <spool/io/fs/extensions.h>
-#include <spool/io/fs/sink.h>
-#include <spool/io/fs/source.h>
+#include <spool/io/fs/paths.h>
 #include <spool/io/table/cell_values.h>
 #include <spool/io/table/column_data.h>
 
@@ -69,12 +68,11 @@ void write_rows(const Table& table, const WriteCsvOptions& options,
 }  // namespace
 
 void write_csv(const std::string& path, const Table& table, const WriteCsvOptions& options) {
-  check_local_path(path, "write_csv(stream, table)");
   check_extension(path, {".csv", ".tsv", ".txt"},
                   "write_csv does not compress or convert, so write a .csv");
-  AtomicFile file(path);
-  write_rows(table, options, [&](std::string_view text) { file.write(text); });
-  file.commit();
+  const auto file = open_sink(path);
+  write_rows(table, options, [&](std::string_view text) { file->write(text); });
+  file->commit();
 }
 
 void write_csv(std::ostream& stream, const Table& table, const WriteCsvOptions& options) {

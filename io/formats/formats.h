@@ -54,9 +54,7 @@ Tensor read_npy(Source& source);
 /// All that comes before the elements.
 std::string npy_header(const Sink& sink, const Tensor& tensor);
 
-// A zip archive is read from its end, so it needs the file or the memory itself.
-TensorMap read_npz(const FileSource& file);
-TensorMap read_npz(const std::string& name, std::string_view bytes);
+TensorMap read_npz(const RandomAccessSource& file);
 void write_npz(Sink& sink, const TensorMap& tensors);
 
 bool is_idx(std::string_view start);

@@ -1,15 +1,13 @@
 // NumPy's .npz: a zip archive with a .npy for each tensor.
 
-#include <fcntl.h>
 #include <spool/io/formats/formats.h>
 #include <spool/io/formats/zip_names.h>
+#include <spool/io/formats/zip_writer.h>
 #include <spool/io/text.h>
 #include <spool/tensor/fail.h>
-#include <unistd.h>
 #include <zip.h>
 
 #include <cerrno>
-#include <deque>
 #include <exception>
 #include <memory>
 
@@ -35,10 +33,58 @@ struct ZipError : zip_error_t {
   fail("{}: cannot read it as .npz ({}); the file is cut short or damaged", name, reason);
 }
 
-/// Takes over `source`, which may be null with `error` set.
-Archive open_archive(zip_source_t* source, int flags, ZipError& error) {
-  Archive archive(source != nullptr ? zip_open_from_source(source, flags, &error) : nullptr);
-  if (!archive) zip_source_free(source);
+/// Lets libzip read an archive from a source.
+struct Input {
+  const RandomAccessSource& file;
+  int64_t position = 0;
+  ZipError error = {};
+  /// Exceptions may not pass through C.
+  std::exception_ptr thrown = {};
+
+  static zip_int64_t serve(void* state, void* data, zip_uint64_t size, zip_source_cmd_t command) {
+    auto& [file, position, error, thrown] = *static_cast<Input*>(state);
+    switch (command) {
+      case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+      case ZIP_SOURCE_STAT:
+        static_cast<zip_stat_t*>(data)->size = *file.size();
+        static_cast<zip_stat_t*>(data)->valid |= ZIP_STAT_SIZE;
+        return sizeof(zip_stat_t);
+      case ZIP_SOURCE_ERROR:
+        return zip_error_to_data(&error, data, size);
+      case ZIP_SOURCE_TELL:
+        return position;
+      case ZIP_SOURCE_SEEK: {
+        const int64_t to =
+            zip_source_seek_compute_offset(position, *file.size(), data, size, &error);
+        if (to < 0) return -1;
+        position = to;
+        return 0;
+      }
+      case ZIP_SOURCE_READ:
+        try {
+          const int64_t got = file.read_at(position, data, static_cast<int64_t>(size));
+          position += got;
+          return got;
+        } catch (...) {
+          thrown = std::current_exception();
+          zip_error_set(&error, ZIP_ER_READ, EIO);
+          return -1;
+        }
+      default:
+        return 0;
+    }
+  }
+};
+
+Archive open_archive(Input& input) {
+  ZipError error;
+  zip_source_t* const source = zip_source_function_create(Input::serve, &input, &error);
+  Archive archive(source != nullptr ? zip_open_from_source(source, ZIP_RDONLY, &error) : nullptr);
+  if (!archive) {
+    zip_source_free(source);
+    refuse_archive(input.file.name(), zip_error_strerror(&error));
+  }
   return archive;
 }
 
@@ -90,119 +136,30 @@ TensorMap read_members(const std::string& name, zip_t* archive, uint64_t archive
   return tensors;
 }
 
-/// Lets libzip write a new archive to a Sink.
-struct Output {
-  Sink& sink;
-  ZipError error = {};
-  /// Exceptions may not pass through C.
-  std::exception_ptr thrown = {};
-
-  static zip_int64_t serve(void* state, void* data, zip_uint64_t size, zip_source_cmd_t command) {
-    auto& [sink, error, thrown] = *static_cast<Output*>(state);
-    switch (command) {
-      case ZIP_SOURCE_SUPPORTS:
-        return ZIP_SOURCE_SUPPORTS_WRITABLE;
-      case ZIP_SOURCE_STAT:
-        zip_error_set(&error, ZIP_ER_READ, ENOENT);  // there is no old archive to update
-        return -1;
-      case ZIP_SOURCE_ERROR:
-        return zip_error_to_data(&error, data, size);
-      case ZIP_SOURCE_TELL_WRITE:
-        return sink.position();
-      case ZIP_SOURCE_SEEK_WRITE: {
-        const int64_t position =
-            zip_source_seek_compute_offset(sink.position(), sink.size(), data, size, &error);
-        if (position < 0) return -1;
-        sink.seek(position);
-        return 0;
-      }
-      case ZIP_SOURCE_WRITE:
-        try {
-          sink.write({static_cast<const char*>(data), size});
-          return static_cast<zip_int64_t>(size);
-        } catch (...) {
-          thrown = std::current_exception();
-          zip_error_set(&error, ZIP_ER_WRITE, EIO);
-          return -1;
-        }
-      default:
-        return 0;
-    }
-  }
-};
-
-/// The bytes must last until the archive is closed.
-bool add_member(zip_t* archive, const std::string& path, std::string_view header,
-                std::string_view elements) {
-  const auto fragment = [](std::string_view bytes) {
-    return zip_buffer_fragment_t{reinterpret_cast<uint8_t*>(const_cast<char*>(bytes.data())),
-                                 bytes.size()};
-  };
-  const zip_buffer_fragment_t fragments[] = {fragment(header), fragment(elements)};
-  zip_source_t* source = zip_source_buffer_fragment(archive, fragments, std::size(fragments), 0);
-  if (source == nullptr) return false;
-  const int64_t index = zip_file_add(archive, path.c_str(), source, ZIP_FL_ENC_UTF_8);
-  if (index < 0) {
-    zip_source_free(source);
-    return false;
-  }
-  // A fixed date, so that the same tensors give the same bytes.
-  constexpr uint16_t first_of_january_1980 = 1 << 5 | 1;
-  return zip_set_file_compression(archive, index, ZIP_CM_STORE, 0) == 0 &&
-         zip_file_set_dostime(archive, index, 0, first_of_january_1980, 0) == 0;
-}
-
 }  // namespace
 
-TensorMap read_npz(const FileSource& file) {
-  const int descriptor = ::fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0);
-  int code = 0;
-  const Archive archive(zip_fdopen(descriptor, 0, &code));
-  if (!archive) {
-    ::close(descriptor);
-    ZipError error;
-    zip_error_set(&error, code, errno);
-    refuse_archive(file.name(), zip_error_strerror(&error));
+TensorMap read_npz(const RandomAccessSource& file) {
+  Input input{file};
+  try {
+    return read_members(
+        file.name(), open_archive(input).get(), *file.size(),
+        [&](int64_t offset, char* target, int64_t count) { file.read_at(offset, target, count); });
+  } catch (const Error&) {
+    // A read that failed, as over a network, does not mean that the archive is damaged.
+    if (input.thrown) std::rethrow_exception(input.thrown);
+    throw;
   }
-  return read_members(
-      file.name(), archive.get(), *file.size(),
-      [&](int64_t offset, char* target, int64_t count) { file.read_at(offset, target, count); });
-}
-
-TensorMap read_npz(const std::string& name, std::string_view bytes) {
-  ZipError error;
-  const Archive archive = open_archive(
-      zip_source_buffer_create(bytes.data(), bytes.size(), 0, &error), ZIP_RDONLY, error);
-  if (!archive) refuse_archive(name, zip_error_strerror(&error));
-  return read_members(
-      name, archive.get(), bytes.size(),
-      [&](int64_t offset, char* target, int64_t count) { bytes.copy(target, count, offset); });
 }
 
 void write_npz(Sink& sink, const TensorMap& tensors) {
-  // libzip writes nothing at all for an archive without members.
-  if (tensors.empty()) return sink.write(std::string("PK\5\6").append(18, '\0'));
-
-  std::deque<std::pair<std::string, HostBytes>> members;
-  Output output{sink};
-  ZipError error;
-  Archive archive =
-      open_archive(zip_source_function_create(Output::serve, &output, &error), ZIP_CREATE, error);
-  if (!archive) fail("{}: cannot write it: {}", sink.name(), zip_error_strerror(&error));
+  ZipWriter zip(sink);
   for (const auto& [name, tensor] : tensors) {
     if (name.size() + suffix.size() > UINT16_MAX) {
       fail("{}: the name {} is too long for .npz; use .safetensors", sink.name(), shown(name));
     }
-    const auto& [header, elements] = members.emplace_back(npy_header(sink, tensor), tensor);
-    if (!add_member(archive.get(), name + std::string(suffix), header, elements.view())) {
-      fail("{}: cannot write {}: {}", sink.name(), shown(name), zip_strerror(archive.get()));
-    }
+    zip.add(name + std::string(suffix), {npy_header(sink, tensor), HostBytes(tensor).view()});
   }
-  if (zip_close(archive.get()) != 0) {
-    if (output.thrown) std::rethrow_exception(output.thrown);
-    fail("{}: cannot write it: {}", sink.name(), zip_strerror(archive.get()));
-  }
-  static_cast<void>(archive.release());  // closing freed it
+  zip.finish();
 }
 
 }  // namespace spool::detail::io

@@ -1,6 +1,6 @@
 #pragma once
 
-// Where bytes are written: to memory, or to a file that appears whole or not at all.
+// Bytes that are written in order: to memory, or to a file that appears whole or not at all.
 
 #include <cstdint>
 #include <string>
@@ -18,17 +18,17 @@ class Sink {
 
   /// The prefix of error messages.
   const std::string& name() const { return name_; }
-  int64_t position() const { return position_; }
+  /// The bytes written so far.
   int64_t size() const { return size_; }
-  /// A zip writer goes back to fill in sizes.
-  void seek(int64_t position) { position_ = position; }
-  void write(std::string_view bytes);
+  void write(std::string_view bytes) {
+    append(bytes);
+    size_ += std::ssize(bytes);
+  }
 
  private:
-  virtual void write_at(int64_t offset, std::string_view bytes) = 0;
+  virtual void append(std::string_view bytes) = 0;
 
   std::string name_;
-  int64_t position_ = 0;
   int64_t size_ = 0;
 };
 
@@ -38,28 +38,17 @@ class MemorySink final : public Sink {
   std::string take() { return std::move(bytes_); }
 
  private:
-  void write_at(int64_t offset, std::string_view bytes) override;
+  void append(std::string_view bytes) override { bytes_ += bytes; }
 
   std::string bytes_;
 };
 
-/// Writes a temporary file in the folder of `path`. Unless `commit` succeeds, the old file stays.
-class AtomicFile final : public Sink {
+/// Unless `commit` succeeds, the old file stays and the destructor removes what was written.
+class AtomicSink : public Sink {
  public:
-  explicit AtomicFile(const std::string& path);
-  ~AtomicFile() override;
-
-  /// Flushes the bytes to the disk and puts them in place of the old file.
-  void commit();
-
- private:
-  void write_at(int64_t offset, std::string_view bytes) override;
-  [[noreturn]] void refuse() const;
-
-  std::string target_;
-  std::string folder_;
-  std::string temp_path_;
-  int descriptor_ = -1;
+  using Sink::Sink;
+  /// Makes the bytes durable and puts them in place of the old file.
+  virtual void commit() = 0;
 };
 
 }  // namespace spool::detail::io

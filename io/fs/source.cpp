@@ -1,15 +1,9 @@
-#include <fcntl.h>
 #include <spool/io/fs/source.h>
-#include <spool/io/text.h>
 #include <spool/tensor/fail.h>
-#include <sys/stat.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
-#include <cstring>
 #include <vector>
 
 namespace spool::detail::io {
@@ -69,17 +63,6 @@ class GzipSource final : public Source {
 
 }  // namespace
 
-void check_local_path(const std::string& path, std::string_view in_memory) {
-  const std::size_t scheme_end = path.find("://");
-  if (scheme_end != std::string::npos && path.find('/') > scheme_end) {
-    fail("{}: this is a URL, and spool opens only local files; move the bytes yourself and use {}",
-         path, in_memory);
-  }
-  if (path.empty() || path.find('\0') != std::string::npos) {
-    fail("{} is not the path of a file", shown(path));
-  }
-}
-
 int64_t Source::read_up_to(void* target, int64_t count) {
   int64_t done = 0;
   while (done < count) {
@@ -119,40 +102,15 @@ void Source::expect_end() {
   }
 }
 
+int64_t MemorySource::read_at(int64_t offset, void* target, int64_t count) const {
+  if (offset >= std::ssize(bytes_)) return 0;
+  return static_cast<int64_t>(bytes_.copy(static_cast<char*>(target), count, offset));
+}
+
 int64_t MemorySource::read_some(void* target, int64_t count) {
-  const std::size_t copied = bytes_.copy(static_cast<char*>(target), count);
-  bytes_.remove_prefix(copied);
-  return static_cast<int64_t>(copied);
-}
-
-FileSource::File FileSource::open_file(const std::string& path) {
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) fail("{}: cannot open it: {}", path, std::strerror(errno));
-  struct stat status {};
-  if (::fstat(descriptor, &status) != 0 || !S_ISREG(status.st_mode)) return {descriptor, {}};
-  return {descriptor, status.st_size};
-}
-
-FileSource::~FileSource() { ::close(file_.descriptor); }
-
-int64_t FileSource::read_at(int64_t offset, void* target, int64_t count) const {
-  int64_t done = 0;
-  while (done < count) {
-    const int64_t got = ::pread(file_.descriptor, static_cast<char*>(target) + done,
-                                std::min(count - done, max_read_bytes), offset + done);
-    if (got == 0) break;
-    if (got < 0 && errno != EINTR) fail("{}: cannot read it: {}", name(), std::strerror(errno));
-    done += std::max<int64_t>(got, 0);
-  }
-  return done;
-}
-
-int64_t FileSource::read_some(void* target, int64_t count) {
-  while (true) {
-    const int64_t got = ::read(file_.descriptor, target, count);
-    if (got >= 0) return got;
-    if (errno != EINTR) fail("{}: cannot read it: {}", name(), std::strerror(errno));
-  }
+  const int64_t got = read_at(position_, target, count);
+  position_ += got;
+  return got;
 }
 
 std::unique_ptr<Source> gunzip(Source& compressed) {

@@ -14,9 +14,6 @@ namespace spool::detail::io {
 /// No deflate stream grows by more than this factor.
 inline constexpr int64_t max_deflate_ratio = 1032;
 
-/// Refuses what cannot be a local path, such as a URL. `in_memory` names the form to use instead.
-void check_local_path(const std::string& path, std::string_view in_memory);
-
 class Source {
  public:
   /// `limit` is the most bytes that there can be.
@@ -54,39 +51,34 @@ class Source {
   int64_t remaining_;
 };
 
-class MemorySource final : public Source {
+/// A file, or a file's bytes in memory.
+class RandomAccessSource : public Source {
+ public:
+  RandomAccessSource(std::string name, std::optional<int64_t> size)
+      : Source(std::move(name), size.value_or(INT64_MAX)), size_(size) {}
+
+  /// A pipe or a device has none, and can only be read in order.
+  std::optional<int64_t> size() const { return size_; }
+  /// Reads fewer than `count` bytes only at the end. Threads may call it at once, and it does not
+  /// move the position of the reads in order.
+  virtual int64_t read_at(int64_t offset, void* target, int64_t count) const = 0;
+
+ private:
+  std::optional<int64_t> size_;
+};
+
+class MemorySource final : public RandomAccessSource {
  public:
   MemorySource(std::string name, std::string_view bytes)
-      : Source(std::move(name), static_cast<int64_t>(bytes.size())), bytes_(bytes) {}
+      : RandomAccessSource(std::move(name), std::ssize(bytes)), bytes_(bytes) {}
+
+  int64_t read_at(int64_t offset, void* target, int64_t count) const override;
 
  private:
   int64_t read_some(void* target, int64_t count) override;
 
   std::string_view bytes_;
-};
-
-class FileSource final : public Source {
- public:
-  explicit FileSource(const std::string& path) : FileSource(path, open_file(path)) {}
-  ~FileSource() override;
-
-  int descriptor() const { return file_.descriptor; }
-  /// A pipe or a device has none.
-  std::optional<int64_t> size() const { return file_.size; }
-  /// For a file with a size. Threads may share it, and it does not move the position.
-  int64_t read_at(int64_t offset, void* target, int64_t count) const;
-
- private:
-  struct File {
-    int descriptor;
-    std::optional<int64_t> size;
-  };
-  static File open_file(const std::string& path);
-  FileSource(const std::string& path, const File& file)
-      : Source(path, file.size.value_or(INT64_MAX)), file_(file) {}
-  int64_t read_some(void* target, int64_t count) override;
-
-  File file_;
+  int64_t position_ = 0;
 };
 
 inline bool is_gzip(std::string_view start) { return start.starts_with("\x1F\x8B"); }

@@ -98,8 +98,6 @@ void fuzz_reader(std::string_view input) {
   Read(source);
 }
 
-void fuzz_npz(std::string_view input) { io::read_npz("fuzz", input); }
-
 /// Through `deserialize`, which also covers gzip and telling the formats apart.
 void fuzz_idx(std::string_view input) { sp::deserialize(input); }
 
@@ -136,7 +134,7 @@ constexpr Target targets[] = {
     {"fuzz_safetensors", fuzz_reader<io::read_safetensors>,
      written_seeds<sp::FileFormat::safetensors>},
     {"fuzz_npy", fuzz_reader<io::read_npy>, written_seeds<sp::FileFormat::npy>},
-    {"fuzz_npz", fuzz_npz, written_seeds<sp::FileFormat::npz>},
+    {"fuzz_npz", fuzz_reader<io::read_npz>, written_seeds<sp::FileFormat::npz>},
     {"fuzz_idx", fuzz_idx, idx_seeds},
     {"fuzz_mxnet", fuzz_reader<io::read_mxnet>, mxnet_seeds}};
 

@@ -1,5 +1,5 @@
 #include <fcntl.h>
-#include <spool/io/fs/sink.h>
+#include <spool/io/fs/local.h>
 #include <spool/tensor/fail.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,6 +13,8 @@
 
 namespace spool::detail::io {
 namespace {
+
+constexpr int64_t max_transfer_bytes = int64_t{1} << 30;
 
 /// With its final slash.
 std::string folder_of(const std::string& path) {
@@ -33,20 +35,57 @@ std::string follow_links(std::string path) {
   return path;
 }
 
-}  // namespace
+class FileSource final : public RandomAccessSource {
+ public:
+  FileSource(const std::string& path, int descriptor, std::optional<int64_t> size)
+      : RandomAccessSource(path, size), descriptor_(descriptor) {}
+  ~FileSource() override { ::close(descriptor_); }
 
-void Sink::write(std::string_view bytes) {
-  write_at(position_, bytes);
-  position_ += std::ssize(bytes);
-  size_ = std::max(size_, position_);
-}
+  int64_t read_at(int64_t offset, void* target, int64_t count) const override {
+    int64_t done = 0;
+    while (done < count) {
+      const int64_t got = ::pread(descriptor_, static_cast<char*>(target) + done,
+                                  std::min(count - done, max_transfer_bytes), offset + done);
+      if (got == 0) break;
+      if (got < 0 && errno != EINTR) refuse();
+      done += std::max<int64_t>(got, 0);
+    }
+    return done;
+  }
 
-void MemorySink::write_at(int64_t offset, std::string_view bytes) {
-  bytes_.replace(offset, bytes.size(), bytes);
-}
+ private:
+  int64_t read_some(void* target, int64_t count) override {
+    while (true) {
+      const int64_t got = ::read(descriptor_, target, count);
+      if (got >= 0) return got;
+      if (errno != EINTR) refuse();
+    }
+  }
+  [[noreturn]] void refuse() const { fail("{}: cannot read it: {}", name(), std::strerror(errno)); }
+
+  int descriptor_;
+};
+
+/// Writes a temporary file in the folder of `path`, and renames it.
+class AtomicFile final : public AtomicSink {
+ public:
+  explicit AtomicFile(const std::string& path);
+  ~AtomicFile() override;
+
+  void commit() override;
+
+ private:
+  void append(std::string_view bytes) override;
+  [[noreturn]] void refuse() const;
+
+  std::string target_;
+  std::string folder_;
+  std::string temp_path_;
+  int descriptor_ = -1;
+};
 
 AtomicFile::AtomicFile(const std::string& path)
-    : Sink(path), target_(follow_links(path)), folder_(folder_of(target_)) {
+    : AtomicSink(path), target_(follow_links(path)), folder_(folder_of(target_)) {
   struct stat old {};
   const bool exists = ::stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {
@@ -84,19 +123,34 @@ void AtomicFile::commit() {
   }
 }
 
-void AtomicFile::write_at(int64_t offset, std::string_view bytes) {
+void AtomicFile::append(std::string_view bytes) {
   while (!bytes.empty()) {
-    const std::size_t count = std::min<std::size_t>(bytes.size(), 1 << 30);
-    const ssize_t written = ::pwrite(descriptor_, bytes.data(), count, offset);
+    const int64_t count = std::min(std::ssize(bytes), max_transfer_bytes);
+    const ssize_t written = ::write(descriptor_, bytes.data(), count);
     if (written < 0 && errno == EINTR) continue;
     if (written <= 0) refuse();
     bytes.remove_prefix(written);
-    offset += written;
   }
 }
 
 void AtomicFile::refuse() const {
   fail("{}: cannot write it: {}; nothing was changed", name(), std::strerror(errno));
+}
+
+}  // namespace
+
+std::unique_ptr<RandomAccessSource> open_local_source(const std::string& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) fail("{}: cannot open it: {}", path, std::strerror(errno));
+  std::optional<int64_t> size;
+  if (struct stat status{}; ::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) {
+    size = status.st_size;
+  }
+  return std::make_unique<FileSource>(path, descriptor, size);
+}
+
+std::unique_ptr<AtomicSink> open_local_sink(const std::string& path) {
+  return std::make_unique<AtomicFile>(path);
 }
 
 }  // namespace spool::detail::io
