@@ -1,5 +1,7 @@
 #include <spool/io/files.h>
 #include <spool/io/formats/formats.h>
+#include <spool/io/formats/shards.h>
+#include <spool/io/formats/zip_reader.h>
 #include <spool/io/fs/extensions.h>
 #include <spool/io/fs/paths.h>
 #include <spool/io/text.h>
@@ -21,27 +23,50 @@ bool is_safetensors(std::string_view start) {
 }
 
 bool is_zip(std::string_view start) {
-  return !is_safetensors(start) && (start.starts_with("PK\3\4") || start.starts_with("PK\5\6"));
+  return start.starts_with("PK\3\4") || start.starts_with("PK\5\6");
 }
 
-TensorMap read_in_order(Source& source, std::string_view start) {
-  if (is_safetensors(start)) return read_safetensors(source);
-  if (start.starts_with("\x93NUMPY")) return read_npy(source);
-  if (is_mxnet(start)) return read_mxnet(source);
-  if (is_idx(start)) return read_idx(source);
-  if (is_gzip(start)) return read_idx(*gunzip(source));
-  if (start.empty()) fail("{}: it is empty; save it again", source.name());
-  if (start.size() > 8 && start[8] == '{') return read_safetensors(source);
+std::string start_of(const RandomAccessSource& file) {
+  std::string start(signature_size, '\0');
+  start.resize(file.read_at(0, start.data(), signature_size));
+  return start;
+}
+
+std::unique_ptr<RandomAccessSource> open_regular_file(const std::string& path) {
+  auto file = open_source(path);
+  if (!file->size()) {
+    fail("{}: it is a folder, a pipe or a device; name a file, or use deserialize(bytes)", path);
+  }
+  return file;
+}
+
+/// Reads a file that holds its tensors itself.
+TensorMap read(RandomAccessSource& file, std::string_view start) {
+  if (is_safetensors(start)) return read_safetensors(file);
+  if (is_zip(start)) {
+    const ZipReader zip(file);
+    return is_torch_zip(zip) ? read_torch_zip(zip) : read_npz(zip);
+  }
+  if (start.starts_with("\x93NUMPY")) return read_npy(file);
+  if (is_pickle(start)) return read_torch_stream(file);
+  if (is_mxnet(start)) return read_mxnet(file);
+  if (is_idx(start)) return read_idx(file);
+  if (is_gzip(start)) return read_idx(*gunzip(file));
+  if (start.empty()) fail("{}: it is empty; save it again", file.name());
+  if (is_json_object(start)) {
+    fail("{}: it is JSON, and holds no tensors itself; give load the path of an index of shards",
+         file.name());
+  }
+  if (start.size() > 8 && start[8] == '{') return read_safetensors(file);
   fail(
-      "{}: it starts with {}, which is not safetensors, .npy, .npz, IDX or MXNet's format; read a "
-      "table with read_csv, and convert a pickle to safetensors in Python",
-      source.name(), shown(start));
+      "{}: it starts with {}, which is not safetensors, .npy, .npz, IDX, or PyTorch's or MXNet's "
+      "format; read a table with read_csv",
+      file.name(), shown(start));
 }
 
-TensorMap read(RandomAccessSource& file) {
-  char signature[signature_size];
-  const std::string_view start(signature, file.read_at(0, signature, signature_size));
-  return is_zip(start) ? read_npz(file) : read_in_order(file, start);
+TensorMap load_shard(const std::string& path) {
+  const auto file = open_regular_file(path);
+  return read(*file, start_of(*file));
 }
 
 void write(Sink& sink, const TensorMap& tensors, FileFormat format) {
@@ -86,11 +111,10 @@ void save(const std::string& path, const TensorMap& tensors) {
 }
 
 TensorMap load(const std::string& path) {
-  const auto file = open_source(path);
-  if (!file->size()) {
-    fail("{}: it is a folder, a pipe or a device; name a file, or use deserialize(bytes)", path);
-  }
-  return read(*file);
+  const auto file = open_regular_file(path);
+  const std::string start = start_of(*file);
+  if (is_json_object(start)) return read_shards(path, read_shard_index(*file), load_shard);
+  return read(*file, start);
 }
 
 Tensor load_tensor(const std::string& path) {
@@ -109,7 +133,7 @@ std::string serialize(const TensorMap& tensors, FileFormat format) {
 
 TensorMap deserialize(std::string_view bytes) {
   MemorySource source("deserialize", bytes);
-  return read(source);
+  return read(source, start_of(source));
 }
 
 }  // namespace spool

@@ -63,4 +63,18 @@ bool TensorMap::erase(std::string_view name) {
   return true;
 }
 
+TensorMap TensorMap::under(std::string_view prefix) const {
+  const auto is_under = [&](const std::string& name) {
+    return name.size() > prefix.size() && name.starts_with(prefix);
+  };
+  TensorMap part;
+  for (const auto& [name, tensor] : entries_) {
+    if (is_under(name)) part.insert(name.substr(prefix.size()), tensor);
+  }
+  for (const auto& [name, text] : metadata_) {
+    if (is_under(name)) part.metadata_.emplace(name.substr(prefix.size()), text);
+  }
+  return part;
+}
+
 }  // namespace spool

@@ -48,13 +48,15 @@ class TensorMap {
   void insert(std::string_view name, Tensor tensor);
   /// Whether there was such a tensor to remove.
   bool erase(std::string_view name);
+  /// The tensors and metadata whose names go on after `prefix`, named by what follows it.
+  TensorMap under(std::string_view prefix) const;
 
   iterator begin() { return entries_.begin(); }
   iterator end() { return entries_.end(); }
   const_iterator begin() const { return entries_.begin(); }
   const_iterator end() const { return entries_.end(); }
 
-  /// Text that is saved beside the tensors. Of the file formats, only safetensors holds it.
+  /// Text that is saved beside the tensors. `save` writes it only to safetensors.
   std::map<std::string, std::string>& metadata() { return metadata_; }
   const std::map<std::string, std::string>& metadata() const { return metadata_; }
 

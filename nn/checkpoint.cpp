@@ -34,17 +34,6 @@ std::vector<CheckpointPart> with_default_generator(const char* op,
   return parts;
 }
 
-TensorMap extract(const TensorMap& file, const std::string& prefix) {
-  TensorMap part;
-  for (const auto& [key, tensor] : file) {
-    if (key.starts_with(prefix)) part.insert(key.substr(prefix.size()), tensor);
-  }
-  for (const auto& [key, text] : file.metadata()) {
-    if (key.starts_with(prefix) && key != prefix) part.metadata()[key.substr(prefix.size())] = text;
-  }
-  return part;
-}
-
 /// A deep copy of the part's state, for rollback.
 TensorMap snapshot(const CheckpointPart& part) {
   TensorMap state = part.get();
@@ -119,7 +108,7 @@ IncompatibleKeys load_checkpoint(const std::string& path, ModuleRef model,
   try {
     for (const CheckpointPart& part : all) {
       TensorMap old = snapshot(part);
-      part.set(extract(file, prefix_of(part)));
+      part.set(file.under(prefix_of(part)));
       before.push_back(std::move(old));
     }
     return load_state_dict(model, weights, options);

@@ -6,17 +6,18 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 namespace spool::detail::io {
 namespace {
 
 /// In place, so from the end.
-template <class Narrow, class Wide>
-void widen(char* bytes, int64_t count) {
+template <class Narrow, class Wide, class Convert = std::identity>
+void widen(char* bytes, int64_t count, Convert convert = {}) {
   for (int64_t i = count - 1; i >= 0; --i) {
     Narrow narrow = 0;
     std::memcpy(&narrow, bytes + i * sizeof narrow, sizeof narrow);
-    const Wide wide = narrow;
+    const Wide wide = convert(narrow);
     std::memcpy(bytes + i * sizeof wide, &wide, sizeof wide);
   }
 }
@@ -60,6 +61,10 @@ Tensor read_elements(Source& source, std::string_view what, const Shape& shape, 
   }
   if (type.dtype == bool_) {
     std::transform(bytes, bytes + size, bytes, [](char byte) { return byte != 0; });
+  }
+  if (type.float8) {
+    const Float8Values& values = values_of(*type.float8);
+    widen<uint8_t, BFloat16>(bytes, size, [&](uint8_t code) { return values[code]; });
   }
   if (type.unsigned_size == 2) widen<uint16_t, int32_t>(bytes, tensor.numel());
   if (type.unsigned_size == 4) widen<uint32_t, int64_t>(bytes, tensor.numel());

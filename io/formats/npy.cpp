@@ -98,13 +98,7 @@ class HeaderParser {
     if (accept("[")) {
       fail("{}: it is a structured array; save each field as an array", source_.name());
     }
-    const std::string_view descr = string();
-    const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-    for (const auto& [name, stored] : types) {
-      if (name == code) return {stored.dtype, stored.unsigned_size, descr[0] == '>'};
-    }
-    fail("{}: spool has no dtype for NumPy's {}{}; convert it with astype before saving",
-         source_.name(), shown(descr), code == "O" ? " (pickled objects)" : "");
+    return numpy_type(source_.name(), string());
   }
 
   Shape shape() {
@@ -126,6 +120,15 @@ class HeaderParser {
 };
 
 }  // namespace
+
+Stored numpy_type(const std::string& file_name, std::string_view descr) {
+  const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+  for (const auto& [name, stored] : types) {
+    if (name == code) return {stored.dtype, stored.unsigned_size, descr[0] == '>'};
+  }
+  fail("{}: spool has no dtype for NumPy's {}{}; convert it with astype before saving", file_name,
+       shown(descr), code == "O" ? " (pickled objects)" : "");
+}
 
 Tensor read_npy(Source& source) {
   const std::string start = source.read_string(signature.size() + 2, "the header");

@@ -17,11 +17,26 @@ using Json = nlohmann::json;
 constexpr uint64_t max_header_size = 100'000'000;
 constexpr std::string_view metadata_key = "__metadata__";
 
+/// A dtype is written under the first name that it has here.
 constexpr std::pair<std::string_view, Stored> types[] = {
-    {"BOOL", {bool_}},     {"U8", {uint8}},    {"I8", {int8}},         {"I16", {int16}},
-    {"I32", {int32}},      {"I64", {int64}},   {"F16", {float16}},     {"BF16", {bfloat16}},
-    {"F32", {float32}},    {"F64", {float64}}, {"U16", stored_uint16}, {"U32", stored_uint32},
-    {"U64", stored_uint64}};
+    {"BOOL", {bool_}},
+    {"U8", {uint8}},
+    {"I8", {int8}},
+    {"I16", {int16}},
+    {"I32", {int32}},
+    {"I64", {int64}},
+    {"F16", {float16}},
+    {"BF16", {bfloat16}},
+    {"F32", {float32}},
+    {"F64", {float64}},
+    {"U16", stored_uint16},
+    {"U32", stored_uint32},
+    {"U64", stored_uint64},
+    {"F8_E4M3", stored_float8(Float8::e4m3fn)},
+    {"F8_E4M3FNUZ", stored_float8(Float8::e4m3fnuz)},
+    {"F8_E5M2", stored_float8(Float8::e5m2)},
+    {"F8_E5M2FNUZ", stored_float8(Float8::e5m2fnuz)},
+    {"F8_E8M0", stored_float8(Float8::e8m0fnu)}};
 
 struct Entry {
   std::string name;

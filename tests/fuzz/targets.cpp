@@ -3,6 +3,8 @@
 
 #include <spool/io/files.h>
 #include <spool/io/formats/formats.h>
+#include <spool/io/formats/shards.h>
+#include <spool/io/formats/zip_reader.h>
 #include <spool/io/preprocess/preprocessor.h>
 #include <spool/ops/creation.h>
 #include <spool/runtime/launch.h>
@@ -98,6 +100,40 @@ void fuzz_reader(std::string_view input) {
   Read(source);
 }
 
+void fuzz_npz(std::string_view input) {
+  const io::MemorySource source("fuzz", input);
+  io::read_npz(io::ZipReader(source));
+}
+
+/// Both forms. The sanitizer checks that the ends of each view lie in its storage.
+void fuzz_torch(std::string_view input) {
+  for (const auto& [name, tensor] : sp::deserialize(input)) {
+    if (tensor.numel() == 0) continue;
+    const auto [begin, end] = sp::detail::addresses_of(sp::detail::wait_for_values(tensor));
+    for (const intptr_t address : {begin, end - 1}) {
+      [[maybe_unused]] const char byte = *reinterpret_cast<const volatile char*>(address);
+    }
+  }
+}
+
+/// A zip's checksums are set to 0, which is not verified, so that a change reaches the pickle.
+Seeds torch_seeds() {
+  Seeds seeds;
+  for (const auto& [name, tensor] : sp::load("tests/fixtures/torch_files.safetensors")) {
+    if (name.find('/') != std::string::npos) continue;
+    std::string& seed =
+        seeds.emplace_back(tensor.data_ptr<uint8_t>(), tensor.data_ptr<uint8_t>() + tensor.numel());
+    for (auto at = seed.find("PK\1\2"); at < seed.size(); at = seed.find("PK\1\2", at + 1)) {
+      seed.replace(at + 16, 4, 4, '\0');
+    }
+  }
+  return seeds;
+}
+
+Seeds shard_index_seeds() {
+  return {R"({"metadata":{"n":[1.5,null]},"weight_map":{"w":"a.bin"}})"};
+}
+
 /// Through `deserialize`, which also covers gzip and telling the formats apart.
 void fuzz_idx(std::string_view input) { sp::deserialize(input); }
 
@@ -134,9 +170,11 @@ constexpr Target targets[] = {
     {"fuzz_safetensors", fuzz_reader<io::read_safetensors>,
      written_seeds<sp::FileFormat::safetensors>},
     {"fuzz_npy", fuzz_reader<io::read_npy>, written_seeds<sp::FileFormat::npy>},
-    {"fuzz_npz", fuzz_reader<io::read_npz>, written_seeds<sp::FileFormat::npz>},
+    {"fuzz_npz", fuzz_npz, written_seeds<sp::FileFormat::npz>},
     {"fuzz_idx", fuzz_idx, idx_seeds},
-    {"fuzz_mxnet", fuzz_reader<io::read_mxnet>, mxnet_seeds}};
+    {"fuzz_mxnet", fuzz_reader<io::read_mxnet>, mxnet_seeds},
+    {"fuzz_torch", fuzz_torch, torch_seeds},
+    {"fuzz_shard_index", fuzz_reader<io::read_shard_index>, shard_index_seeds}};
 
 const Target* chosen = nullptr;
 
