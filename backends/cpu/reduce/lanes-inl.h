@@ -33,6 +33,10 @@ HWY_INLINE hn::Vec<D> load_lanes(D d, const T* from) {
   using Lane = hn::TFromD<D>;
   if constexpr (std::is_same_v<T, Lane>) {
     return hn::LoadU(d, from);
+  } else if constexpr (std::is_same_v<Lane, int64_t> && std::is_same_v<T, uint8_t>) {
+    return hn::PromoteTo(d, load_lanes(hn::Rebind<int32_t, D>(), from));
+  } else if constexpr (std::is_same_v<Lane, int64_t> && std::is_same_v<T, uint32_t>) {
+    return hn::BitCast(d, load_lanes(hn::RebindToUnsigned<D>(), from));
   } else if constexpr (std::is_arithmetic_v<T>) {
     return hn::PromoteTo(d, hn::LoadU(hn::Rebind<T, D>(), from));
   } else if constexpr (std::is_same_v<Lane, double>) {

@@ -309,7 +309,9 @@ class Reduction {
   }
 
   static void fill(A* values, int64_t count, A value) {
-    update(values, count, [value](const A&) { return value; });
+    if (count <= 64) return update(values, count, [value](const A&) { return value; });
+    // A copy has the widest vectors.
+    convert(dtype_of<A>, values, 1, dtype_of<A>, &value, 0, divide_up(count, 8) * 8);
   }
 
   // For too few tiles to occupy the threads: each chunk of terms has its own states.

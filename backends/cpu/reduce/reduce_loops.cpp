@@ -1,6 +1,5 @@
-// The loops of reduce_loops.h, for each instruction set. A `Rule` says what a kind of reduction
-// does to a vector, and the loops say how vectors cover a block. They read nothing outside the
-// block.
+// The loops of reduce_loops.h, for each instruction set. They say how vectors cover a block, and
+// read nothing outside it.
 
 #include <spool/backends/cpu/reduce/reduce_loops.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
@@ -11,135 +10,11 @@
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/reduce/reduce_loops.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-#include <spool/backends/cpu/reduce/lanes-inl.h>
+#include <spool/backends/cpu/reduce/rules-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
 namespace {
-
-using Kind = kernel::Reduce::Kind;
-
-/// What most rules share. A rule reads `Element`s into `Lane`s with `term`, combines those in any
-/// order, and hands the result to its `Fold` through `widen`.
-template <class T, class L, template <class> class F = fold::Sum>
-struct Rule {
-  using Element = T;
-  using Lane = L;
-  using Accumulator = std::conditional_t<std::is_integral_v<L>, int64_t, double>;
-  using Fold = F<Accumulator>;
-  static constexpr Lane identity = 0;
-  /// What 1 in a lane stands for.
-  static constexpr int64_t lane_unit = 1;
-
-  HWY_INLINE void prepare(const TermBlock& /*block*/) {}
-  template <class V>
-  static HWY_INLINE V combine(V a, V b) {
-    return hn::Add(a, b);
-  }
-  HWY_INLINE Accumulator widen(Lane x) const { return static_cast<Accumulator>(x); }
-};
-
-template <class T, class L, Kind kind = Kind::sum>
-struct Sum : Rule<T, L> {
-  static constexpr bool has_add_term = true;
-  /// bfloat16 has the range of a float, so a block's sum could overflow. Its shorter significand
-  /// keeps the scaled terms exact.
-  static constexpr bool is_scaled = std::is_same_v<T, BFloat16> && std::is_same_v<L, float>;
-  static constexpr int64_t lane_unit = is_scaled ? max_block_terms : 1;
-
-  template <class D>
-  HWY_INLINE hn::Vec<D> unscaled_term(D d, const T* from) const {
-    const auto x = load_lanes(d, from);
-    if constexpr (kind == Kind::sum_of_numbers) return hn::IfThenElseZero(hn::Eq(x, x), x);
-    if constexpr (kind == Kind::sum_of_magnitudes) return hn::Abs(x);
-    if constexpr (kind == Kind::sum_of_squares) return hn::Mul(x, x);
-    return x;
-  }
-
-  template <class D>
-  HWY_INLINE hn::Vec<D> term(D d, const T* from) const {
-    const auto x = unscaled_term(d, from);
-    if constexpr (is_scaled) return hn::Mul(x, hn::Set(d, L{1} / lane_unit));
-    return x;
-  }
-
-  /// Adds on the multipliers, which on Zen leaves the adders free to widen.
-  template <class D>
-  HWY_INLINE hn::Vec<D> add_term(D d, hn::Vec<D> total, const T* from) const {
-    if constexpr (kind == Kind::sum_of_squares) {
-      const auto x = load_lanes(d, from);
-      return hn::MulAdd(x, x, total);
-    } else if constexpr (std::is_floating_point_v<L> && !std::is_same_v<T, L> &&
-                         (HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3)) {
-      return hn::MulAdd(unscaled_term(d, from), hn::Set(d, L{1} / lane_unit), total);
-    } else {
-      return hn::Add(total, term(d, from));
-    }
-  }
-};
-
-template <class T, class L>
-struct Product : Rule<T, L, fold::Product> {
-  static constexpr L identity = 1;
-
-  template <class D>
-  HWY_INLINE hn::Vec<D> term(D d, const T* from) const {
-    return load_lanes(d, from);
-  }
-  template <class V>
-  static HWY_INLINE V combine(V a, V b) {
-    return hn::Mul(a, b);
-  }
-};
-
-/// T is an unsigned integer of the elements' size. A float is zero if all but its sign is.
-template <class T, class L = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>>
-struct CountNonzero : Rule<T, L> {
-  HWY_INLINE void prepare(const TermBlock& block) {
-    bits = std::numeric_limits<T>::max() >> is_floating_point(block.dtype);
-  }
-
-  template <class D>
-  HWY_INLINE hn::Vec<D> term(D d, const T* from) const {
-    const auto x = hn::And(load_lanes(d, from), hn::Set(d, bits));
-    return hn::IfThenZeroElse(hn::Eq(x, hn::Zero(d)), hn::Set(d, 1));
-  }
-
-  L bits;
-};
-
-template <class T, class L>
-struct Largest : Rule<T, L, fold::Largest> {
-  static constexpr L identity = fold::lowest<L>;
-
-  HWY_INLINE void prepare(const TermBlock& block) {
-    flip = block.reverses_order ? reverse_order(L{0}) : 0;
-  }
-
-  template <class D>
-  HWY_INLINE hn::Vec<D> term(D d, const T* from) const {
-    return hn::Xor(load_lanes(d, from), hn::Set(d, flip));
-  }
-  template <class V>
-  static HWY_INLINE V combine(V a, V b) {
-    if constexpr (std::is_integral_v<L>) {
-      return hn::Max(a, b);
-    } else if constexpr (HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128) {
-      // The instruction gives its second operand if either is NaN.
-      return hn::IfThenElse(hn::Eq(b, b), hn::Max(b, a), b);
-    } else {
-      return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a);
-    }
-  }
-  HWY_INLINE auto widen(L x) const {
-    const auto wide = Rule<T, L, fold::Largest>::widen(x);
-    // Reversing an unsigned lane did not set the higher bits.
-    if constexpr (std::is_unsigned_v<L>) return flip != 0 ? wide - flip - 1 : wide;
-    return wide;
-  }
-
-  L flip;
-};
 
 template <class R>
 using Full = hn::ScalableTag<typename R::Lane>;
@@ -187,6 +62,49 @@ HWY_INLINE hn::Vec<D> four_terms(const R& rule, D d, const typename R::Element* 
   return R::combine(two_terms(rule, d, from, step), two_terms(rule, d, from + 2 * step, step));
 }
 
+template <class R, class D>
+HWY_INLINE hn::Vec<D> eight_terms(const R& rule, D d, const typename R::Element* from,
+                                  int64_t step) {
+  return R::combine(four_terms(rule, d, from, step), four_terms(rule, d, from + 4 * step, step));
+}
+
+template <class D, class T>
+HWY_INLINE hn::Mask<D> are_eight_zeros(D d, const T* from, int64_t step) {
+  auto bits = load_lanes(d, from);
+#pragma GCC unroll 7
+  for (int64_t t = 1; t < 8; ++t) bits = hn::Or(bits, load_lanes(d, from + t * step));
+  return hn::Eq(bits, hn::Zero(d));
+}
+
+/// Adds eight terms to each of two neighbouring vectors of doubles: see Note [Sums of floats].
+template <class R, class D>
+HWY_INLINE void add_sixteen_terms(const R& rule, D d, const typename R::Element* from, int64_t step,
+                                  hn::Vec<D>& low, hn::Vec<D>& high) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (!R::can_cancel) {
+    const hn::Repartition<float, D> floats;
+    const hn::Rebind<float, D> half;
+    const auto sums = eight_terms(typename R::InFloats(), floats, from, step);
+    const auto in_range = hn::And(hn::Ge(sums, hn::Set(floats, R::least_float_sum)),
+                                  hn::Lt(sums, hn::Set(floats, math::infinity<float>)));
+    if (HWY_LIKELY(hn::AllTrue(floats, in_range)) ||
+        hn::AllTrue(floats, hn::Or(in_range, are_eight_zeros(floats, from, step)))) {
+      low = hn::Add(low, hn::PromoteTo(d, hn::LowerHalf(half, sums)));
+      high = hn::Add(high, hn::PromoteTo(d, hn::UpperHalf(half, sums)));
+      return;
+    }
+  }
+#endif
+  low = R::combine(eight_terms(rule, d, from, step), low);
+  high = R::combine(eight_terms(rule, d, from + lane_count<D>, step), high);
+}
+
+template <int64_t count, class T>
+HWY_INLINE void prefetch_terms_ahead(const T* terms) {
+#pragma GCC unroll 8
+  for (int64_t i = 0; i < count; i += cache_line / sizeof(T)) prefetch_ahead(terms + i);
+}
+
 /// Combines a packed row that fills at least one vector.
 template <class R, class T>
 HWY_INLINE typename R::Lane combine_row(const R& rule, const T* terms, int64_t count) {
@@ -196,9 +114,16 @@ HWY_INLINE typename R::Lane combine_row(const R& rule, const T* terms, int64_t c
   const auto counted_elsewhere = hn::FirstN(d, -count & (lanes - 1));
   auto total = hn::Set(d, R::identity);
   int64_t t = 0;
+  if constexpr (R::is_widened_sum) {
+    auto high = total;
+    for (; t + 15 * lanes < last; t += 16 * lanes) {
+      prefetch_terms_ahead<16 * lanes>(terms + t);
+      add_sixteen_terms(rule, d, terms + t, 2 * lanes, total, high);
+    }
+    total = hn::Add(total, high);
+  }
   for (; t + 3 * lanes < last; t += 4 * lanes) {
-#pragma GCC unroll 4
-    for (int64_t i = 0; i < 4 * lanes; i += cache_line / sizeof(T)) prefetch_ahead(terms + t + i);
+    prefetch_terms_ahead<4 * lanes>(terms + t);
     total = R::combine(total, four_terms(rule, d, terms + t, lanes));
   }
   prefetch_ahead(terms + t);
@@ -241,24 +166,21 @@ struct Partials {
   HWY_ALIGN Lane values[max_block_outputs];
 };
 
-using Doubles = hn::ScalableTag<double>;
-
 /// Merges lanes that lie `stride` apart into the states of `outputs`.
 template <class R>
 HWY_INLINE void merge_lanes(const R& rule, const typename R::Lane* lanes, int64_t stride,
                             int64_t outputs, typename R::Accumulator* __restrict values) {
+  using Lane = typename R::Lane;
+  using Wide = std::conditional_t<std::is_same_v<Lane, uint64_t>, Lane, typename R::Accumulator>;
+  const hn::ScalableTag<Wide> d;
+  constexpr int64_t count = lane_count<decltype(d)>;
+  auto* totals = reinterpret_cast<Wide*>(values);
   int64_t at = 0;
-  if constexpr (std::is_floating_point_v<typename R::Lane>) {
-    const Doubles d;
-    for (; stride == 1 && at + lane_count<Doubles> <= outputs; at += lane_count<Doubles>) {
-      const auto wide = hn::Mul(load_lanes(d, lanes + at), hn::Set(d, R::lane_unit));
-      hn::StoreU(R::combine(hn::LoadU(d, values + at), wide), d, values + at);
-    }
-  } else {
-    // A fixed count is what lets the compiler vectorise.
-    for (; stride == 1 && at + 16 <= outputs; at += 16) {
-      for (int64_t i = 0; i < 16; ++i) merge_lane(rule, values[at + i], lanes[at + i]);
-    }
+  for (; stride == 1 && at + count <= outputs; at += count) {
+    auto wide = load_lanes(d, lanes + at);
+    if constexpr (R::lane_unit != 1) wide = hn::Mul(wide, hn::Set(d, R::lane_unit));
+    if constexpr (std::is_unsigned_v<Lane>) wide = hn::Add(wide, hn::Set(d, rule.widen(0)));
+    hn::StoreU(R::combine(hn::LoadU(d, totals + at), wide), d, totals + at);
   }
   for (; at < outputs; ++at) merge_lane(rule, values[at], lanes[at * stride]);
 }
@@ -271,21 +193,30 @@ void combine_across(const TermBlock& shared_block, const StatesOf<R>& states) {
   constexpr int64_t lanes = lane_count<Full<R>>;
   const int64_t step = block.term_stride, span = block.span();
   Partials<Full<R>> partials;
-  for (int64_t at = 0; at < span; at += lanes) partials.set(at, hn::Set(d, R::identity));
   const auto* row = terms_of<R>(block, 0);
-  int64_t t = 0;
-  for (; t + row_group <= block.terms; t += row_group) {
-    for (int64_t at = 0; at < span; at += lanes) {
-      const auto* terms = row + t * step + std::min(at, span - lanes);
-      const auto group =
-          R::combine(four_terms(rule, d, terms, step), four_terms(rule, d, terms + 4 * step, step));
-      partials.set(at, R::combine(partials.get(at), group));
+  const int64_t ungrouped = block.terms % row_group;
+  for (int64_t at = 0; at < span; at += lanes) {
+    const auto* terms = row + std::min(at, span - lanes);
+    auto total = hn::Set(d, R::identity);
+    for (int64_t t = 0; t < ungrouped; ++t, terms += step) {
+      prefetch_ahead(terms);
+      total = R::combine(total, rule.term(d, terms));
     }
+    partials.set(at, total);
   }
-  for (; t < block.terms; ++t) {
-    for (int64_t at = 0; at < span; at += lanes) {
+  for (int64_t t = ungrouped; t < block.terms; t += row_group) {
+    int64_t at = 0;
+    if constexpr (R::is_widened_sum) {
+      for (; at + 2 * lanes <= span; at += 2 * lanes) {
+        auto low = partials.get(at), high = partials.get(at + lanes);
+        add_sixteen_terms(rule, d, row + t * step + at, step, low, high);
+        partials.set(at, low);
+        partials.set(at + lanes, high);
+      }
+    }
+    for (; at < span; at += lanes) {
       const auto* terms = row + t * step + std::min(at, span - lanes);
-      partials.set(at, R::combine(partials.get(at), rule.term(d, terms)));
+      partials.set(at, R::combine(partials.get(at), eight_terms(rule, d, terms, step)));
     }
   }
   partials.align_last(span);
@@ -374,6 +305,8 @@ void locate_across(const TermBlock& shared_block, const StatesOf<R>& states) {
         states, i, {rule.widen(bests.values[i * output_step]), static_cast<A>(position)});
   }
 }
+
+using Doubles = hn::ScalableTag<double>;
 
 template <class T>
 void moments_along(const TermBlock& shared_block, const States<double>& states) {

@@ -7,6 +7,7 @@
 #include <limits>
 #include <numeric>
 
+#include "tests/ops/reduce/helpers.h"
 #include "tests/support/op_table.h"
 #include "tests/support/references.h"
 
@@ -17,8 +18,6 @@ using doctest::Contains;
 
 namespace {
 
-using Doubles = std::vector<double>;
-using Longs = std::vector<int64_t>;
 using Reduction = std::function<Tensor(const Tensor&, const Dims&, bool)>;
 using Reference = std::function<double(const Line&)>;
 
@@ -96,26 +95,11 @@ size_t first_extreme(const Line& x, double sign) {
   return best;
 }
 
-Doubles gradient(const Doubles& values, const std::function<Tensor(const Tensor&)>& op) {
-  const Tensor x = tensor(values, {.device = test_device(), .requires_grad = true});
-  op(x).sum().backward();
-  return x.grad().to_vector<double>();
-}
-
 Array noise(const Shape& shape, DType dtype) {
   Random random(7);
   Array x = generate(shape, [&](const Shape&) { return stored_as(dtype, random.uniform(0, 100)); });
   x.dtype = dtype;
   return x;
-}
-
-/// Factors near ±1, whose product stays in range however many they are. They do not repeat, or
-/// their roundings would all go one way.
-void bring_near_one(Arrays& x) {
-  const double spread = 0.5 / std::sqrt(x[0].numel());
-  Random random(x[0].numel());
-  for (double& value : x[0].values)
-    value = std::copysign(1 + random.uniform(-spread, spread), value);
 }
 
 }  // namespace
@@ -312,70 +296,6 @@ OP_ROWS("nansum and nanmean") {
         Doubles{0.5, 0, 0.5});
 }
 
-OP_ROWS("cumsum and cumprod") {
-  for (const int64_t dim : {0, -1}) {
-    const auto running = [dim](const auto& combine) {
-      return [=](const Arrays& x) {
-        return map_lines(x[0], dim, [&](Line line) {
-          std::partial_sum(line.begin(), line.end(), line.begin(), combine);
-          return line;
-        });
-      };
-    };
-    check_row({.op = [=](const Tensors& x) { return x[0].cumsum(dim); },
-               .reference = running(std::plus()),
-               .samples = {{{1}}, {{3, 19}}, {{2, 2, 3}}, {{0, 2}}},
-               .large = {{{33, 1031}}},
-               .result = integers_to_int64,
-               .special_values = true,
-               // A GPU adds in another order, so the reference's own float64 rounding shows.
-               .ulps = test_device().is_cpu() ? 8.0 : 1024.0});
-    check_row({.op = [=](const Tensors& x) { return x[0].cumprod(dim); },
-               .reference = running(std::multiplies()),
-               .samples = {{{1}}, {{3, 5}}, {{2, 2, 4}}, {{0, 2}}},
-               .result = integers_to_int64,
-               .special_values = true,
-               .resizable = false});
-  }
-  CHECK(gradient({2, 0, 5, 0}, [](const Tensor& x) { return x.cumprod(0); }) ==
-        Doubles{1, 12, 0, 0});
-}
-
-OP_ROWS("cumsum and cumprod along a random axis") {
-  const auto draw = [](Sampler& sampler) -> Row {
-    const Shape shape = sampler.shape();
-    const int64_t dim = sampler.dim(shape.size());
-    const bool multiplies = sampler.chance(0.25);
-    const auto running = [=](Line line) {
-      std::partial_sum(line.begin(), line.end(), line.begin(),
-                       [=](double a, double b) { return multiplies ? a * b : a + b; });
-      return line;
-    };
-    return {
-        .op = [=](const Tensors& x) { return multiplies ? x[0].cumprod(dim) : x[0].cumsum(dim); },
-        .reference = [=](const Arrays& x) { return map_lines(x[0], dim, running); },
-        .samples = {{shape}},
-        .dtypes = multiplies ? floating_dtypes : all_dtypes,
-        .result = integers_to_int64,
-        .prepare = multiplies ? bring_near_one : nullptr,
-        .options = format_message("{}, dim {}", multiplies ? "cumprod" : "cumsum", dim)};
-  };
-  check_drawn_rows(draw, 2);
-}
-
-OP_ROWS("diff") {
-  const auto twice = [](const Line& x) {
-    Line result;
-    for (size_t i = 2; i < x.size(); ++i) result.push_back(x[i] - 2 * x[i - 1] + x[i - 2]);
-    return result;
-  };
-  check_row({.op = [](const Tensors& x) { return diff(x[0], 2, 0); },
-             .reference = [&](const Arrays& x) { return map_lines(x[0], 0, twice); },
-             .samples = {{{5}}, {{3, 2}}, {{1, 2}}},
-             .dtypes = {int8, int64, float32, float64}});
-  CHECK(equal(diff(tensor({true, true, false})), tensor({false, true})));
-}
-
 TEST_CASE("reductions give the right values, and the same bits, at any thread count") {
   const int threads = get_num_threads();
   for (const Shape& shape : {Shape{70001, 1}, Shape{7001, 10}, Shape{257, 263}, Shape{3, 23003}}) {
@@ -469,76 +389,6 @@ TEST_CASE("a broadcast tensor reduces and sorts as its copy does") {
       CHECK(actual[i].is_contiguous());
     }
   }
-}
-
-TEST_CASE("the gradient of prod survives a product that is out of range") {
-  const Tensor x = tensor({0x1p-100, 0x1p-100}, {.device = test_device(), .requires_grad = true});
-  CHECK(grad(x.prod(), {x})[0].to_vector<double>() == Doubles{0x1p-100, 0x1p-100});
-  const Tensor y = tensor({0x1p100, 0x1p100}, {.device = test_device(), .requires_grad = true});
-  CHECK(grad(y.prod(), {y})[0].to_vector<double>() == Doubles{0x1p100, 0x1p100});
-}
-
-TEST_CASE("a product whose running value stays in range is finite") {
-  // These are on the CPU, since a GPU multiplies in another order.
-  for (const DType dtype : {float16, bfloat16, float32, float64}) {
-    CAPTURE(dtype);
-    // Every 8th term overflows in the first, and underflows in the second.
-    for (const Tensor& period :
-         {tensor({256.0, 0x1p-8}), tensor({0x1p-7, 2., 2., 2., 2., 2., 2., 2.})}) {
-      const Tensor x = period.to(dtype).repeat({1600 / period.numel()});
-      CHECK(x.prod().item<double>() == 1);
-      CHECK((x.repeat({3, 1}).prod(1) == 1).all().item<bool>());
-      CHECK((x.unsqueeze(1).repeat({1, 2}).prod(0) == 1).all().item<bool>());
-      CHECK(cat({x, zeros({1}, {dtype}), x}).prod().item<double>() == 0);
-    }
-  }
-}
-
-TEST_CASE("bfloat16 sums hold its largest and smallest values") {
-  for (const double value : {-0x1.fep127, 0x1p-133}) {
-    CAPTURE(value);
-    const Tensor x = full({5000, 35}, value, {bfloat16, test_device()});
-    for (const Tensor& mean : {x.mean(), x.mean(0), x.mean(1), x.view({-1, 5}).mean(1),
-                               x.view({-1, 2}).mean(0), x.select(1, 0).mean()}) {
-      CHECK(mean.flatten().to_vector<double>() == Doubles(mean.numel(), value));
-    }
-    CHECK(nansum(cat({x, -x})).item<double>() == 0);
-  }
-}
-
-TEST_CASE("a float32 sum is rounded once") {
-  Tensor x = ones({4099}, {.device = test_device()});
-  x[0] = 0x1p40;
-  x[-1] = -0x1p40;
-  CHECK(x.sum().item<double>() == 4097);
-  CHECK(full({4099}, 0x1p127, {.device = test_device()}).mean().item<double>() == 0x1p127);
-}
-
-TEST_CASE("float32 sums do not drift") {
-  const Tensor rows = tensor({0.1, 1000.1}, {.device = test_device()}).expand({1000000, 2});
-  for (const Tensor& sums : {rows.sum(0), rows.contiguous().sum(0), rows.t().contiguous().sum(1),
-                             rows.contiguous().cumsum(0)[-1].clone()}) {
-    CHECK(sums[0].item<double>() == doctest::Approx(100000.0015).epsilon(1e-6));
-    CHECK(sums[1].item<double>() == doctest::Approx(1000099976).epsilon(1e-6));
-  }
-}
-
-TEST_CASE("16-bit floats reduce more elements than they can count") {
-  const Tensor x = ones({70000}, {float16, test_device(), true});
-  CHECK(x.mean().item<double>() == 1);
-  CHECK(x.nanmean().item<double>() == 1);
-  for (const Tensor& y : {x.mean(), x.amax()}) {
-    CHECK(grad(y, {x})[0].to(float64).sum().item<double>() == doctest::Approx(1).epsilon(0.01));
-  }
-}
-
-TEST_CASE("int64 reductions are exact past 2^53") {
-  const int64_t big = int64_t{1} << 60;
-  const Tensor x = tensor(Longs{big, big + 1, -big}, {.device = test_device()});
-  CHECK(x.sum().item<int64_t>() == big + 1);
-  CHECK(x.max().item<int64_t>() == big + 1);
-  CHECK(x.argmax().item<int64_t>() == 1);
-  CHECK(x.cumsum(0).to_vector<int64_t>() == Longs{big, 2 * big + 1, big + 1});
 }
 
 TEST_CASE("reductions count past 2^31 elements") {
