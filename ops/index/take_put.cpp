@@ -1,8 +1,10 @@
+#include <spool/autograd/grad_mode.h>
 #include <spool/autograd/gradient_math.h>
 #include <spool/autograd/history.h>
 #include <spool/autograd/parts.h>
 #include <spool/autograd/write.h>
 #include <spool/backends/kernels/indexing.h>
+#include <spool/backends/kernels/scatter_gradient.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -57,6 +59,22 @@ Tensor table_along(const Tensor& x, int64_t axis, const Tensor& index) {
   return alias(x, table_along(Window{x.shape(), x.strides()}, axis, index));
 }
 
+/// `x` as the table of a Gather into `out`. Whole rows are picked so much faster where they are
+/// packed that a copy pays if there are many of them.
+Tensor table_for(const Tensor& out, const Tensor& x, int64_t axis, const Tensor& index) {
+  constexpr int64_t large = 1 << 14;
+  const int64_t last = x.ndim() - 1;
+  const bool packs = x.numel() >= large && x.numel() <= 2 * out.numel() && axis != last &&
+                     index.size(last) >= 16 && index.stride(last) == 0 && out.stride(last) == 1 &&
+                     x.stride(last) > 1;
+  return packs ? table_along(contiguous(detach(x)), axis, index) : table_along(x, axis, index);
+}
+
+/// Whether `index` varies along the axis that is `back` from its end.
+bool moves_along(const Tensor& index, int64_t back) {
+  return back <= index.ndim() && index.size(-back) > 1 && index.stride(-back) != 0;
+}
+
 Tensor zero_for(const Tensor& x) { return zeros({}, options_of(x)); }
 
 /// `grad`, the gradient of the elements that a write to `table` picked, with zeros for each value
@@ -71,9 +89,7 @@ Tensor without_replaced(const char* op, const Tensor& grad, const Tensor& table,
     int64_t& size = shape[shape.size() - back];
     int64_t& table_size = table_shape[table_shape.size() - back];
     may_repeat |= size > table_size;
-    const auto moves = [&](const Tensor& index) {
-      return back <= index.ndim() && index.size(-back) > 1 && index.stride(-back) != 0;
-    };
+    const auto moves = [&](const Tensor& index) { return moves_along(index, back); };
     if (table_size <= 1 || std::any_of(indices.begin(), indices.end(), moves)) continue;
     size = table_size = 1;
     for (Tensor& index : indices) {
@@ -89,15 +105,38 @@ Tensor without_replaced(const char* op, const Tensor& grad, const Tensor& table,
   return where(take(op, latest, indices) == numbers, grad, 0);
 }
 
+/// The rule of a write that does not accumulate in one pass, on the gradient as a `table`. Returns
+/// false where ops do better: they can be differentiated again, and they move whole rows at once.
+bool undo_in_one_pass(const char* op, Step& step, const Tensor& table, TensorList indices) {
+  bool picks_elements = false;
+  for (const Tensor& index : indices) picks_elements |= moves_along(index, 1);
+  if (!picks_elements || !step.needs_grad(1) || is_grad_enabled() ||
+      !has_kernel<kernel::ScatterGradient>(table.device(), table.dtype())) {
+    return false;
+  }
+  Tensor picked = allocate(op, indexed_shape(op, table, indices), table.dtype(), table.device());
+  launch(op, kernel::ScatterGradient{}, {picked, table}, indices);
+  step.add_grad(1, std::move(picked));
+  return true;
+}
+
 /// Records a write to some elements of `target`. `undo(step, grad)` passes on the gradient of input
-/// 1, the values, and turns the target's gradient into that of its old values, in place.
+/// 1, the values. Unless the write accumulates, it also turns the target's gradient into that of
+/// its old values, in place.
 template <class Undo>
 void record_put(const char* op, const Tensor& target, const Tensor& values, TensorList indices,
-                const Undo& undo) {
+                bool accumulate, const Undo& undo) {
   const Placement place = placement_of(target);
-  auto rule = [strides = place.strides, window = place.window, undo](Step& step) {
-    Tensor grad = owned_with_strides(step.take_grad(), strides);
-    undo(step, view_window(grad, window));
+  const bool is_view = &impl_of(place.whole) != &impl_of(target);
+  auto rule = [strides = place.strides, window = place.window, is_view, accumulate,
+               undo](Step& step) {
+    Tensor grad = step.take_grad();
+    // Only a window depends on the gradient's layout.
+    if (is_view || !accumulate) {
+      const Shape layout = is_view ? strides : dense_strides_like(grad.shape(), grad.strides());
+      grad = owned_with_strides(std::move(grad), layout);
+    }
+    undo(step, is_view ? view_window(grad, window) : grad);
     step.add_grad(0, std::move(grad));
   };
   record_write(op, place.whole, {place.whole, values}, indices, RuleRef(rule));
@@ -199,21 +238,23 @@ void put(const char* op, const Tensor& table, TensorList indices, const Tensor& 
   launch(op, kernel::Scatter{wrap_negative, accumulate}, {table}, {inputs.data(), inputs.size()});
   if (!is_recorded) return;
 
-  record_put(op, table, values, indices, [op, count, accumulate](Step& step, const Tensor& grad) {
-    const std::vector<Tensor> places = saved_indices(step, count);
-    if (step.needs_grad(1)) {
-      Tensor picked = take(op, grad, places);
-      if (!accumulate) picked = without_replaced(op, picked, grad, places);
-      step.add_grad(1, std::move(picked));
-    }
-    if (step.needs_grad(0) && !accumulate) put(op, grad, places, zero_for(grad), false);
-  });
+  record_put(op, table, values, indices, accumulate,
+             [op, count, accumulate](Step& step, const Tensor& grad) {
+               const std::vector<Tensor> places = saved_indices(step, count);
+               if (!accumulate && undo_in_one_pass(op, step, grad, places)) return;
+               if (step.needs_grad(1)) {
+                 Tensor picked = take(op, grad, places);
+                 if (!accumulate) picked = without_replaced(op, picked, grad, places);
+                 step.add_grad(1, std::move(picked));
+               }
+               if (step.needs_grad(0) && !accumulate) put(op, grad, places, zero_for(grad), false);
+             });
 }
 
 Tensor take_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index) {
   check_axis_has_elements(op, shape_of(x)[axis], index);
   const Tensor y = allocate(op, shape_of(index), x.dtype(), x.device());
-  launch(op, kernel::Gather{.wrap_negative = false}, {y}, {table_along(x, axis, index), index});
+  launch(op, kernel::Gather{.wrap_negative = false}, {y}, {table_for(y, x, axis, index), index});
   auto rule = [op, axis](Step& step) {
     take_along_backward(op, step, axis, step.saved(0), step.take_grad());
   };
@@ -227,7 +268,8 @@ Tensor take_along_into(const char* op, const Tensor& out, const Tensor& x, int64
     return write_out(op, out, take_along(op, x, axis, index));
   }
   check_axis_has_elements(op, shape_of(x)[axis], index);
-  launch(op, kernel::Gather{.wrap_negative = false}, {out}, {table_along(x, axis, index), index});
+  launch(op, kernel::Gather{.wrap_negative = false}, {out},
+         {table_for(out, x, axis, index), index});
   return out;
 }
 
@@ -246,19 +288,22 @@ void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& inde
          {table_along(x, axis, index)}, {values, index});
   if (!is_recorded) return;
 
-  record_put(op, x, values, {index}, [op, axis, accumulate](Step& step, const Tensor& grad) {
-    const Tensor& places = step.saved(0);
-    if (step.needs_grad(1)) {
-      Tensor picked = take_along(op, grad, axis, places);
-      if (!accumulate) {
-        picked = without_replaced(op, picked, table_along(grad, axis, places), {places});
-      }
-      step.add_grad(1, std::move(picked));
-    }
-    if (step.needs_grad(0) && !accumulate) {
-      put_along(op, grad, axis, places, expand_as(zero_for(grad), places), false);
-    }
-  });
+  record_put(
+      op, x, values, {index}, accumulate, [op, axis, accumulate](Step& step, const Tensor& grad) {
+        const Tensor& places = step.saved(0);
+        if (!accumulate && undo_in_one_pass(op, step, table_along(grad, axis, places), {places}))
+          return;
+        if (step.needs_grad(1)) {
+          Tensor picked = take_along(op, grad, axis, places);
+          if (!accumulate) {
+            picked = without_replaced(op, picked, table_along(grad, axis, places), {places});
+          }
+          step.add_grad(1, std::move(picked));
+        }
+        if (step.needs_grad(0) && !accumulate) {
+          put_along(op, grad, axis, places, expand_as(zero_for(grad), places), false);
+        }
+      });
 }
 
 ValuesAndIndices take_one_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index,

@@ -52,4 +52,9 @@ bool needs_wide_sums(const LoopPlan<3>& plan, DType dtype, int64_t choices);
 void add_in_wide_sums(const LoopPlan<3>& plan, const View* const* views, int64_t scale,
                       int64_t choices, bool is_numbered);
 
+/// Whether a Scatter that accumulates at numbered places adds packed rows of floats to enough of a
+/// transposed table that packing it a strip at a time pays.
+bool suits_packed_strips(const LoopPlan<3>& plan, DType dtype, int64_t scale, int64_t choices);
+void add_in_packed_strips(const LoopPlan<3>& plan, const View* const* views, int64_t choices);
+
 }  // namespace spool::detail::cpu

@@ -1,4 +1,4 @@
-// Scatter's sums in a wider type than the table's.
+// Scatter's sums that are kept apart from the table, in a wider type or a better layout.
 
 #include <spool/backends/cpu/copy/move.h>
 #include <spool/backends/cpu/elementwise/convert.h>
@@ -268,7 +268,8 @@ void add_in_wide_sums(const LoopPlan<3>& plan, const View* const* views, int64_t
   // Looking a place up costs as much as widening some dozens of entries.
   const bool has_rows = plan.strides[0][table] != 0 && plan.strides[0][places] == 0;
   const int64_t terms = axes_where(false, plan, 0).count_from(0);
-  const bool has_long_rows = has_rows && plan.sizes[0] >= 256 && plan.strides[0][plain] == 1;
+  const bool has_long_rows = has_rows && plan.sizes[0] >= 256 && plan.strides[0][plain] == 1 &&
+                             plan.strides[0][table] == 1;
   if (is_numbered && !has_long_rows && choices <= (has_rows ? 1 : 8) * terms) {
     return (dtype == float32 ? add_to_strips<double> : add_to_strips<float>)(plan, views, scale,
                                                                              choices);
@@ -276,6 +277,19 @@ void add_in_wide_sums(const LoopPlan<3>& plan, const View* const* views, int64_t
   if (dtype == float32) return add_by_place<float, double>(plan, views, scale, choices);
   dispatch<HalfTypes>("scatter", dtype,
                       [&]<class T>() { add_by_place<T, float>(plan, views, scale, choices); });
+}
+
+bool suits_packed_strips(const LoopPlan<3>& plan, DType dtype, int64_t scale, int64_t choices) {
+  const int64_t* step = plan.strides[0];
+  const bool is_transposed = scale == 1 && step[plain] == 1 && step[table] > 1 && step[places] == 0;
+  // Fewer columns would make too few strips for the threads.
+  return is_transposed && FloatAndDouble::contains(dtype) && plan.sizes[0] >= 128 &&
+         choices >= 16 && choices <= 2 * axes_where(false, plan, 0).count_from(0);
+}
+
+void add_in_packed_strips(const LoopPlan<3>& plan, const View* const* views, int64_t choices) {
+  const bool is_float = views[plain]->dtype == float32;
+  (is_float ? add_to_strips<float> : add_to_strips<double>)(plan, views, 1, choices);
 }
 
 }  // namespace spool::detail::cpu

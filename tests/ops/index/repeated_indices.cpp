@@ -3,6 +3,8 @@
 #include <doctest/doctest.h>
 #include <spool/spool.h>
 
+#include <utility>
+
 #include "tests/support/array.h"
 #include "tests/support/device.h"
 
@@ -94,12 +96,42 @@ TEST_CASE("repeated indices: large tables agree with a plain loop, in each dtype
       written[entry] = terms[i];
       added[entry] += terms[i];
     }
-    for (const DType dtype : {uint8, bfloat16, float32, int64}) {
+    for (const DType dtype : {uint8, bfloat16, float32, float64, int64}) {
       CAPTURE(dtype);
       for (const Tensor& x : {table.to(dtype), table.t().contiguous().t().to(dtype)}) {
         CHECK((gather(x, 0, index).to_vector<int64_t>() == taken));
         CHECK((scatter(x, 0, index, values.to(dtype)).to_vector<int64_t>() == written));
         CHECK((scatter_add(x, 0, index, values.to(dtype)).to_vector<int64_t>() == added));
+      }
+    }
+  }
+}
+
+TEST_CASE("repeated indices: large gradients agree with a plain loop, in each layout") {
+  constexpr int64_t size = 331;
+  const TensorOptions integers = {int64, test_device()};
+  Generator generator(2);
+  const Tensor seed = randint(1, 100, {size, size}, generator, integers);
+  const Tensor index = randint(0, size, {size, size}, generator, integers);
+  const auto places = index.to_vector<int64_t>();
+  for (const int64_t dim : {0, 1}) {
+    auto of_target = seed.to_vector<int64_t>();
+    auto of_values = of_target;
+    for (int64_t i = size * size - 1; i >= 0; --i) {
+      const int64_t entry = dim == 0 ? places[i] * size + i % size : i - i % size + places[i];
+      of_values[i] = std::exchange(of_target[entry], 0);
+    }
+    for (const DType dtype : {bfloat16, float32, float64}) {
+      INFO(dtype, " along ", dim);
+      const Tensor x = zeros({size, size}, {dtype, test_device(), true});
+      const Tensor values = zeros({size, size}, {dtype, test_device(), true});
+      const Tensor dense = seed.to(dtype);
+      for (const Tensor& each : {dense, dense.t().contiguous().t()}) {
+        const Tensors grads =
+            grad(scatter(x, dim, index, values), {x, values}, {.grad_outputs = {each}});
+        CHECK((grads[0].to_vector<int64_t>() == of_target));
+        CHECK((grads[1].to_vector<int64_t>() == of_values));
+        CHECK(equal(each.to(int64), seed));
       }
     }
   }
