@@ -1,9 +1,10 @@
-// Pooling of images that have one channel, where vectors run along a row of the result, and global
-// averages. A vector that is too long for its row spills into the next, which is written later.
+// Pooling of images that have one channel, where vectors run along a row of the result.
+// A vector that is too long for its row spills into the next, which is written later.
 
 #include <spool/backends/cpu/nn/pooling.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
+#include <spool/backends/cpu/simd/prefetch.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/rounding.h>
@@ -17,8 +18,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include <spool/backends/cpu/simd/math-inl.h>
-#include <spool/backends/cpu/simd/square-inl.h>
+#include <spool/backends/cpu/nn/pooling_rows-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
@@ -30,15 +30,6 @@ using Index = hwy::MakeSigned<T>;
 /// Up to this many vectors are permuted into one, which is faster than a gather.
 constexpr int64_t most_permuted = 4;
 
-/// Stores a vector, or as many lanes as there is `room` for.
-template <class D>
-HWY_INLINE void store_within(hn::Vec<D> values, D d, hn::TFromD<D>* to, int64_t room) {
-  if (HWY_LIKELY(room >= static_cast<int64_t>(hn::Lanes(d)))) return hn::StoreU(values, d, to);
-  HWY_ALIGN hn::TFromD<D> all[hn::MaxLanes(d)];
-  hn::Store(values, d, all);
-  std::copy_n(all, room, to);
-}
-
 /// The windows along a row, in groups that fill a vector.
 template <class T>
 struct WindowGroups {
@@ -49,6 +40,8 @@ struct WindowGroups {
     int64_t vectors;
     /// The most taps in a window.
     int64_t taps;
+    /// Whether they all have that many, and start 2 apart.
+    bool is_halving;
   };
 
   WindowGroups(const std::vector<Span>& spans, int64_t step)
@@ -58,7 +51,7 @@ struct WindowGroups {
         counts(offsets.size()) {
     for (int64_t start = 0; start < std::ssize(spans); start += lanes<T>) {
       const int64_t stop = std::min(start + lanes<T>, std::ssize(spans));
-      Group& group = groups[start / lanes<T>] = {spans[start].begin, 1, 0};
+      Group& group = groups[start / lanes<T>] = {spans[start].begin, 1, 0, true};
       for (int64_t i = start; i < stop; ++i) group.first = std::min(group.first, spans[i].begin);
       for (int64_t i = start; i < stop; ++i) {
         const int64_t length = spans[i].end - spans[i].begin;
@@ -67,6 +60,9 @@ struct WindowGroups {
         counts[i] = static_cast<Index<T>>(step == 1 ? length : ceil_div(length, step));
         group.vectors = std::max<int64_t>(group.vectors, offsets[i] / lanes<T> + 1);
         group.taps = std::max<int64_t>(group.taps, counts[i]);
+      }
+      for (int64_t i = start; i < stop; ++i) {
+        group.is_halving &= counts[i] == group.taps && offsets[i] == 2 * (i - start);
       }
     }
   }
@@ -82,6 +78,8 @@ struct WindowGroups {
 template <class T>
 class TapReader {
  public:
+  static constexpr bool has_every_tap = false;
+
   /// `room` elements may be read from the start of the last row.
   HWY_INLINE TapReader(const WindowGroups<T>& windows, int64_t column, int64_t room)
       : offsets(hn::LoadU(di, windows.offsets.data() + column)),
@@ -102,9 +100,11 @@ class TapReader {
       return hn::GatherIndex(d, from, hn::IfThenElseZero(hn::RebindMask(di, has(tap)), offsets));
     }
     const auto order = hn::IndicesFromVec(d, hn::And(offsets, hn::Set(di, lanes<T> - 1)));
+    prefetch_ahead(from);
     Vec<T> values = hn::TableLookupLanes(hn::LoadU(d, from), order);
     SPOOL_UNROLL for (int i = 1; i < most_permuted; ++i) {
       if (i >= group.vectors) break;
+      prefetch_ahead(from + i * lanes<T>);
       const auto is_later = hn::RebindMask(d, hn::Gt(offsets, hn::Set(di, i * lanes<T> - 1)));
       values = hn::IfThenElse(
           is_later, hn::TableLookupLanes(hn::LoadU(d, from + i * lanes<T>), order), values);
@@ -124,6 +124,36 @@ class TapReader {
   bool permutes_;
 };
 
+/// The same for a group that `is_halving`, as most are. It needs no tables and no masks.
+template <class T>
+struct HalvingReader {
+  static constexpr bool has_every_tap = true;
+
+  HWY_INLINE bool fits(int64_t room) const {
+    return group.is_halving && group.first + (group.taps - 1) * step + 2 * lanes<T> <= room;
+  }
+
+  HWY_INLINE hn::Mask<Tag<T>> has(int64_t tap) const {
+    return hn::FirstN(Tag<T>(), tap < group.taps ? lanes<T> : 0);
+  }
+
+  HWY_INLINE Vec<T> read(const T* row, int64_t tap) const {
+    const Tag<T> d;
+    const T* from = row + group.first + tap * step;
+#if HWY_TARGET == HWY_SCALAR
+    return hn::LoadU(d, from);
+#else
+    prefetch_ahead(from);
+    prefetch_ahead(from + lanes<T>);
+    return hn::ConcatEven(d, hn::LoadU(d, from + lanes<T>), hn::LoadU(d, from));
+#endif
+  }
+
+  Vec<Index<T>> offsets;
+  const typename WindowGroups<T>::Group& group;
+  int64_t step;
+};
+
 /// Calls `body(begin, end)` on ranges of the result's rows, counted over all the images.
 template <class Body>
 void share_rows(const Operands& operands, const Body& body) {
@@ -132,8 +162,8 @@ void share_rows(const Operands& operands, const Body& body) {
 }
 
 template <class T, bool with_positions>
-void max_rows(const Operands& operands, const PoolingAxis& rows, const WindowGroups<T>& windows,
-              int64_t begin, int64_t end) {
+HWY_FLATTEN void max_rows(const Operands& operands, const PoolingAxis& rows,
+                          const WindowGroups<T>& windows, int64_t begin, int64_t end) {
   using Limits = std::numeric_limits<T>;
   const Tag<T> d;
   const Tag<Index<T>> di;
@@ -143,14 +173,16 @@ void max_rows(const Operands& operands, const PoolingAxis& rows, const WindowGro
   const int64_t height = operands.out().shape[1];
   const int64_t width = operands.out().shape[2];
   const int64_t row_step = rows.step;
+  const int64_t step = windows.step;
+  const auto* groups = windows.groups.data();
+  const auto evens = hn::Add(hn::Iota(di, 0), hn::Iota(di, 0));
   const T* x = operands.in().as<T>();
   T* y = operands.out().as<T>();
   int64_t image = begin / height * x_height * x_width;
   for (int64_t line = begin, y_row = begin % height; line < end; ++line) {
     const Span span = rows.taps[y_row];
     const int64_t room = x_size - image - (span.end - 1) * x_width;
-    for (int64_t column = 0; column < width; column += lanes<T>) {
-      const TapReader<T> taps(windows, column, room);
+    const auto pool_group = [&]<class Reader>(const Reader& taps, int64_t column) HWY_ATTR {
       const auto position = [&](int64_t row, int64_t tap) HWY_ATTR {
         const int64_t first = row * x_width + taps.group.first + tap * taps.step;
         return hn::Add(taps.offsets, hn::Set(di, static_cast<Index<T>>(first)));
@@ -166,7 +198,7 @@ void max_rows(const Operands& operands, const PoolingAxis& rows, const WindowGro
           auto wins = hn::Gt(value, best);
           // IsNaN is slower here with AVX-512.
           if constexpr (Limits::has_quiet_NaN) wins = hn::Or(wins, hn::Not(hn::Eq(value, value)));
-          wins = hn::And(wins, taps.has(tap));
+          if constexpr (!Reader::has_every_tap) wins = hn::And(wins, taps.has(tap));
           best = hn::IfThenElse(wins, value, best);
           if constexpr (with_positions) {
             where = hn::IfThenElse(hn::RebindMask(di, wins), position(row, tap), where);
@@ -182,67 +214,19 @@ void max_rows(const Operands& operands, const PoolingAxis& rows, const WindowGro
         store_within(hn::TruncateTo(narrow, hn::BitCast(Tag<uint64_t>(), where)), narrow,
                      operands.out(1).as<uint32_t>() + at, end * width - at);
       }
+    };
+    for (int64_t column = 0; column < width; column += lanes<T>) {
+      const HalvingReader<T> halving{evens, groups[static_cast<size_t>(column) / lanes<T>], step};
+      if (halving.fits(room)) {
+        pool_group(halving, column);
+      } else {
+        pool_group(TapReader<T>(windows, column, room), column);
+      }
     }
     if (++y_row == height) {
       y_row = 0;
       image += x_height * x_width;
     }
-  }
-}
-
-/// Sums go in blocks of this many terms, which lose less than one long sum would.
-constexpr int64_t block_terms = 64;
-
-template <class T>
-HWY_NOINLINE T sum_of_run(const T* x, int64_t count) {
-  const Tag<T> d;
-  double total = 0;
-  for (int64_t i = 0; i < count;) {
-    const int64_t stop = std::min(count, i + 2 * block_terms * lanes<T>);
-    Vec<T> even = hn::Zero(d), odd = even;
-    for (; i + 2 * lanes<T> < stop; i += 2 * lanes<T>) {
-      even = hn::Add(even, hn::LoadU(d, x + i));
-      odd = hn::Add(odd, hn::LoadU(d, x + i + lanes<T>));
-    }
-    for_each_vector<T>(
-        i, stop, [&](int64_t j, auto part) HWY_ATTR { even = hn::Add(even, part.load(x + j)); });
-    total += hn::GetLane(hn::SumOfLanes(d, hn::Add(even, odd)));
-    i = stop;
-  }
-  return static_cast<T>(total);
-}
-
-/// `count` vectors of the sum of some rows.
-template <int count, class T, class Part>
-HWY_INLINE void sum_vectors(T* sum, const T* x, int64_t rows, int64_t stride, Part part) {
-  const Tag<T> d;
-  for (int64_t first = 0; first < rows; first += block_terms) {
-    Vec<T> sums[count];
-    SPOOL_UNROLL for (auto& one : sums) one = hn::Zero(d);
-    for (int64_t row = first; row < std::min(rows, first + block_terms); ++row) {
-      SPOOL_UNROLL for (int i = 0; i < count; ++i) {
-        sums[i] = hn::Add(sums[i], part.load(x + row * stride + i * lanes<T>));
-      }
-    }
-    SPOOL_UNROLL for (int i = 0; i < count; ++i) {
-      T* to = sum + i * lanes<T>;
-      hn::Store(first == 0 ? sums[i] : hn::Add(sums[i], hn::Load(d, to)), d, to);
-    }
-  }
-}
-
-/// The sum of one or more rows, as whole aligned vectors.
-template <class T>
-HWY_NOINLINE void sum_rows(T* sum, const T* x, int64_t rows, int64_t stride, int64_t width) {
-  int64_t i = 0;
-  for (; i + 8 * lanes<T> < width; i += 8 * lanes<T>) {
-    sum_vectors<8>(sum + i, x + i, rows, stride, Whole<T>());
-  }
-  for (; i + 2 * lanes<T> < width; i += 2 * lanes<T>) {
-    sum_vectors<2>(sum + i, x + i, rows, stride, Whole<T>());
-  }
-  for (; i < width; i += lanes<T>) {
-    sum_vectors<1>(sum + i, x + i, rows, stride, Tail<T>(std::min<int64_t>(lanes<T>, width - i)));
   }
 }
 
@@ -368,78 +352,6 @@ void max_of_planes(const Operands& operands, const PoolingAxis& rows, const Pool
   });
 }
 
-template <class T>
-void global_means(const Operands& operands) {
-  const Shape& shape = operands.in().shape;
-  const int64_t pixels = shape[1] * shape[2];
-  const int64_t channels = shape[3];
-  constexpr int64_t strip = 256;
-  // The sum of more blocks than this would drift in its turn.
-  constexpr int64_t most_rows = block_terms * block_terms;
-  const int64_t strips = ceil_div(channels, strip);
-  const int64_t grain = grain_for(pixels * std::min(strip, channels) / 2);
-  parallel_for(shape[0] * strips, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
-    const T* x = operands.in().as<T>();
-    T* y = operands.out().as<T>();
-    const auto count = static_cast<T>(pixels);
-    for (int64_t i = begin; i < end; ++i) {
-      if (channels == 1) {
-        y[i] = sum_of_run(x + i * pixels, pixels) / count;
-        continue;
-      }
-      const int64_t image = i / strips;
-      const int64_t first = i % strips * strip;
-      const int64_t width = std::min(strip, channels - first);
-      HWY_ALIGN T sums[strip];
-      double totals[strip];
-      std::fill_n(totals, width, 0.0);
-      for (int64_t pixel = 0; pixel < pixels; pixel += most_rows) {
-        sum_rows(sums, x + (image * pixels + pixel) * channels + first,
-                 std::min(most_rows, pixels - pixel), channels, width);
-#pragma omp simd
-        for (int64_t c = 0; c < width; ++c) totals[c] += sums[c];
-      }
-      T* means = y + image * channels + first;
-#pragma omp simd
-      for (int64_t c = 0; c < width; ++c) means[c] = static_cast<T>(totals[c]) / count;
-    }
-  });
-}
-
-template <class T>
-void global_gradients(const Operands& operands) {
-  const Shape& shape = operands.out().shape;
-  const int64_t pixels = shape[1] * shape[2];
-  const int64_t channels = shape[3];
-  parallel_for(shape[0] * pixels, grain_for(channels), [&](int64_t begin, int64_t end) HWY_ATTR {
-    const Tag<T> d;
-    const Scratch<T> scratch(round_up(channels, lanes<T>));
-    T* shares = scratch.data();
-    T* grad_x = operands.out().as<T>();
-    const int64_t last = end * channels;
-    const auto count = static_cast<T>(pixels);
-    for (int64_t image = begin / pixels, pixel = begin; pixel < end; ++image) {
-      const T* grad = operands.in().as<T>() + image * channels;
-      const int64_t stop = std::min(end, (image + 1) * pixels);
-      if (channels == 1) {
-        const Vec<T> share = hn::Set(d, *grad / count);
-        for (int64_t i = pixel; i < stop; i += lanes<T>)
-          store_within(share, d, grad_x + i, last - i);
-      } else {
-        for_each_vector<T>(0, channels, [&](int64_t c, auto part) HWY_ATTR {
-          hn::Store(hn::Div(part.load(grad + c), hn::Set(d, count)), d, shares + c);
-        });
-        for (int64_t i = pixel * channels, step = channels; i < stop * step; i += step) {
-          for (int64_t c = 0; c < step; c += lanes<T>) {
-            store_within(hn::Load(d, shares + c), d, grad_x + i + c, last - i - c);
-          }
-        }
-      }
-      pixel = stop;
-    }
-  });
-}
-
 }  // namespace
 
 void planes(const kernel::Pooling& kernel, const Operands& operands, const PoolingAxis& rows,
@@ -454,12 +366,6 @@ void planes(const kernel::Pooling& kernel, const Operands& operands, const Pooli
   });
 }
 
-void global_average(kernel::Pass pass, const Operands& operands) {
-  dispatch_widened(operands.op, operands.in().dtype, [&]<class T>() HWY_ATTR {
-    pool_widened(operands, pass == kernel::Pass::forward ? global_means<T> : global_gradients<T>);
-  });
-}
-
 }  // namespace spool::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -467,15 +373,10 @@ HWY_AFTER_NAMESPACE();
 namespace spool::detail::cpu {
 
 HWY_EXPORT(planes);
-HWY_EXPORT(global_average);
 
 void pool_planes(const kernel::Pooling& kernel, const Operands& operands, const PoolingAxis& rows,
                  const PoolingAxis& columns) {
   HWY_DYNAMIC_DISPATCH(planes)(kernel, operands, rows, columns);
-}
-
-void pool_globally(kernel::Pass pass, const Operands& operands) {
-  HWY_DYNAMIC_DISPATCH(global_average)(pass, operands);
 }
 
 }  // namespace spool::detail::cpu

@@ -147,6 +147,23 @@ TEST_CASE("max pooling with indices gives each maximum's position in its channel
         Ints{0, 2, 4});
 }
 
+TEST_CASE("long rows with a stride of 2 give the same maxima and indices in either layout") {
+  manual_seed(0);
+  for (const DType dtype : {float32, float64, int64}) {
+    // Few values make ties.
+    Tensor planes = randint(0, 4, {2, 3, 5, 101}).to(test_device(), dtype);
+    if (dtype != int64) planes[{0, 1, 2, 41}] = NAN;
+    const Tensor pixels = planes.movedim(1, -1).contiguous().movedim(-1, 1);
+    for (const int64_t padding : {0, 1}) {
+      const MaxPoolOptions options = {.stride = 2, .padding = padding, .dilation = 1 + padding};
+      const ValuesAndIndices actual = max_pool2d_with_indices(planes, 2 + padding, options);
+      const ValuesAndIndices expected = max_pool2d_with_indices(pixels, 2 + padding, options);
+      CHECK(equal(actual.indices, expected.indices));
+      CHECK(equal(actual.values == expected.values, ~isnan(expected.values)));
+    }
+  }
+}
+
 OP_ROWS("max_pool2d") {
   for (const int64_t stride : {1, 2}) {
     check_row({.op =
@@ -226,6 +243,20 @@ TEST_CASE("a global average of a million pixels does not drift") {
   const Tensor x = full({1, 1030, 1030, 2}, 0.1).movedim(-1, 1);
   for (const Tensor& images : {x, x.contiguous()}) {
     CHECK((adaptive_avg_pool2d(images, 1) / 0.1 - 1).abs().amax().item<double>() < 5e-6);
+  }
+}
+
+TEST_CASE("broadcast images and channels are pooled as their copies are") {
+  manual_seed(0);
+  for (const Shape& few : {Shape{1, 3, 5, 6}, Shape{2, 1, 5, 6}, Shape{1, 1, 5, 6}}) {
+    const Tensor x = randn(few, {.device = test_device()}).requires_grad_().expand({2, 3, 5, 6});
+    const Tensor copy = x.contiguous();
+    const ValuesAndIndices actual = max_pool2d_with_indices(x, 2);
+    const ValuesAndIndices expected = max_pool2d_with_indices(copy, 2);
+    CHECK(equal(actual.values, expected.values));
+    CHECK(equal(actual.indices, expected.indices));
+    CHECK(equal(grad(actual.values.sum(), {x})[0], grad(expected.values.sum(), {copy})[0]));
+    CHECK(allclose(adaptive_avg_pool2d(x, 1), adaptive_avg_pool2d(copy, 1)));
   }
 }
 
