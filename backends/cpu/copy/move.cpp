@@ -33,8 +33,9 @@ HWY_INLINE int64_t misalignment(const void* address) {
 }
 
 /// Copies in the widest chunks that fit. The last one overlaps its neighbour, so there is no tail.
+/// Unless `next` is 0, the source that many bytes away is prefetched in step.
 template <int64_t Width = widest>
-HWY_INLINE void copy_bytes(std::byte* to, const std::byte* from, int64_t bytes) {
+HWY_INLINE void copy_bytes(std::byte* to, const std::byte* from, int64_t bytes, int64_t next = 0) {
   using Bits = typename Chunk<uint8_t, Width>::Type;
   if (bytes < Width) {
     if constexpr (Width > 1) copy_bytes<Width / 2>(to, from, bytes);
@@ -45,6 +46,7 @@ HWY_INLINE void copy_bytes(std::byte* to, const std::byte* from, int64_t bytes) 
     *reinterpret_cast<Bits*>(to) = *reinterpret_cast<const Bits*>(from);
     if (Width == widest && last > Width) {
       for (int64_t i = Width - misalignment(to); i < last; i += Width) {
+        if (next != 0) prefetch(from + i, next);
         *reinterpret_cast<Bits*>(to + i) = *reinterpret_cast<const Bits*>(from + i);
       }
     }
@@ -89,7 +91,8 @@ HWY_NOINLINE void move_one_by_one(Grid<T> to, Grid<const T> from, int64_t rows, 
 }
 
 template <class T>
-HWY_NOINLINE void move_grid(Grid<T> to, Grid<const T> from, int64_t rows, int64_t columns) {
+HWY_NOINLINE HWY_FLATTEN void move_grid(Grid<T> to, Grid<const T> from, int64_t rows,
+                                        int64_t columns) {
   if (rows > 1 && (columns == 1 || (to.across != 1 && to.down == 1))) {
     to = to.transposed();
     from = from.transposed();
@@ -111,9 +114,15 @@ HWY_NOINLINE void move_grid(Grid<T> to, Grid<const T> from, int64_t rows, int64_
     return;
   }
   if (to.across == 1 && from.across == 1) {
-    for (int64_t row = 0; row < rows; ++row) {
+    const auto copy_row = [&](int64_t row, int64_t next) HWY_ATTR {
       copy_bytes(reinterpret_cast<std::byte*>(to.at(row, 0)),
-                 reinterpret_cast<const std::byte*>(from.at(row, 0)), columns * sizeof(T));
+                 reinterpret_cast<const std::byte*>(from.at(row, 0)), columns * sizeof(T), next);
+    };
+    if (from.down < 0) {
+      // The hardware prefetcher would run on into the row that was copied before.
+      for (int64_t row = 0; row < rows; ++row) copy_row(row, from.down * int64_t{sizeof(T)});
+    } else {
+      for (int64_t row = 0; row < rows; ++row) copy_row(row, 0);
     }
     return;
   }
