@@ -10,6 +10,18 @@ int64_t add_sizes(const char* op, int64_t a, int64_t b) {
   return sum;
 }
 
+void check_not_empty(const char* op, TensorList tensors) {
+  if (tensors.empty()) fail("{}: the list is empty; pass at least one tensor", op);
+}
+
+void check_on_one_device(const char* op, TensorList tensors) {
+  for (size_t i = 1; i < tensors.size(); ++i) {
+    if (tensors[i].device() != tensors[0].device())
+      fail("{}: tensor 0 is on {} and tensor {} on {}; move one with to(device)", op,
+           tensors[0].device(), i, tensors[i].device());
+  }
+}
+
 Tensor strip(const Tensor& x, int64_t axis, int64_t start, int64_t length) {
   Window window{shape_of(x), impl_of(x).strides, start * impl_of(x).strides[axis]};
   window.shape[axis] = length;

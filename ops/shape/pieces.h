@@ -9,6 +9,9 @@ namespace spool::detail {
 /// `a + b`, or an Error if that overflows.
 int64_t add_sizes(const char* op, int64_t a, int64_t b);
 
+void check_not_empty(const char* op, TensorList tensors);
+void check_on_one_device(const char* op, TensorList tensors);
+
 /// `narrow` with no checks and no history.
 Tensor strip(const Tensor& x, int64_t axis, int64_t start, int64_t length);
 
