@@ -35,9 +35,19 @@ if(NOT TARGET spool::backtrace)
   set_target_properties(spool::backtrace PROPERTIES IMPORTED_LOCATION ${SPOOL_backtrace_LIBRARY})
 endif()
 
+# pugixml's archive is preferred, so that a program which never opens a URL loads nothing for it.
+if(NOT TARGET spool::pugixml)
+  find_library(SPOOL_pugixml_LIBRARY NAMES libpugixml.a pugixml REQUIRED)
+  spool_find_library(pugixml pugixml.hpp)
+endif()
+
 function(spool_link_dependencies target)
   find_path(SPOOL_fast_float_INCLUDE_DIR fast_float/fast_float.h REQUIRED)
   find_path(SPOOL_json_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
+  # Only its header: the library is loaded on first use.
+  find_path(SPOOL_curl_INCLUDE_DIR curl/curl.h REQUIRED)
+  target_include_directories(${target} SYSTEM PRIVATE ${SPOOL_curl_INCLUDE_DIR})
+  target_link_libraries(${target} PRIVATE spool::pugixml)
   target_include_directories(${target} SYSTEM PRIVATE
     ${SPOOL_fast_float_INCLUDE_DIR} ${SPOOL_json_INCLUDE_DIR})
   # OpenMP comes first so that, under clang, libomp also serves oneDNN and the BLAS.

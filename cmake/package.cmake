@@ -11,6 +11,7 @@ set(CPACK_VERBATIM_VARIABLES ON)
 
 set(CPACK_DEBIAN_PACKAGE_NAME libspool-dev)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libcurl4, ca-certificates")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 if(SPOOL_LIBRARY_TYPE STREQUAL "SHARED_LIBRARY")
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
@@ -21,6 +22,7 @@ else()
   # A program links these itself: see dependencies.cmake.
   set(CPACK_DEBIAN_PACKAGE_DEPENDS
     "libdnnl-dev, libopenblas-openmp-dev, libhwy-dev, libfmt-dev, zlib1g-dev, libzip-dev")
+  string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libpugixml-dev")
   if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
     string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libomp-dev")
   endif()

@@ -2,10 +2,12 @@
 # shellcheck shell=bash disable=SC2034
 
 library_packages=(g++ cmake ninja-build libdnnl-dev libopenblas-openmp-dev libhwy-dev libfmt-dev
-  libfast-float-dev nlohmann-json3-dev zlib1g-dev libzip-dev)
+  libfast-float-dev nlohmann-json3-dev zlib1g-dev libzip-dev libcurl4-openssl-dev libpugixml-dev)
 test_packages=(doctest-dev libdlpack-dev libopenmpi-dev openmpi-bin git gdb clang python3
   dataset-fashion-mnist)
 bench_packages=(libbenchmark-dev libeigen3-dev python3 python3-venv time)
+remote_packages=(python3-boto3 openssl iproute2 time default-jre-headless libjersey1-core-java
+  libjersey1-server-java libjersey1-servlet-java libjsr311-api-java libasm-java)
 octave_packages=(octave-dev)
 lint_packages=(clang clang-format clang-tidy libclang-dev llvm-dev libomp-dev "${octave_packages[@]}")
 fuzz_packages=(clang libclang-rt-dev libomp-dev)

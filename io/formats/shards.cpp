@@ -79,7 +79,8 @@ void check_links(const std::string& index, const std::string& shard) {
   const Path target = std::filesystem::canonical(shard, error);
   if (error) return;  // it is on another machine, or opening it will fail
   const Path real_index = std::filesystem::canonical(index, error);
-  const Path folder = std::filesystem::canonical(sibling_path(index, "."), error);
+  const Path folder =
+      std::filesystem::canonical(std::filesystem::absolute(index).parent_path(), error);
   if (error) fail("{}: cannot find its folder: {}", index, error.message());
   if (is_within(target, folder) || target.parent_path() == real_index.parent_path()) return;
   for (Path above = folder; above.has_relative_path();) {

@@ -1,4 +1,5 @@
 #include <spool/io/fs/extensions.h>
+#include <spool/io/fs/paths.h>
 #include <spool/io/text.h>
 #include <spool/tensor/fail.h>
 
@@ -31,6 +32,7 @@ bool has_extension(std::string_view path, std::string_view extension) {
 
 void check_extension(const std::string& path, std::initializer_list<std::string_view> own,
                      std::string_view remedy) {
+  check_path(path);
   for (const std::string_view extension : well_known) {
     if (has_extension(path, extension) && std::ranges::count(own, extension) == 0) {
       fail("{}: {} names another format than the one that would be written; {}", path, extension,

@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 namespace spool::detail::io {
@@ -33,6 +34,18 @@ std::string follow_links(std::string path) {
     path = link[0] == '/' ? link : folder_of(path) + link;
   }
   return path;
+}
+
+/// On failure errno says why.
+bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written =
+        ::write(descriptor, bytes.data(), std::min(std::ssize(bytes), max_transfer_bytes));
+    if (written < 0 && errno == EINTR) continue;
+    if (written <= 0) return false;
+    bytes.remove_prefix(written);
+  }
+  return true;
 }
 
 class FileSource final : public RandomAccessSource {
@@ -124,13 +137,7 @@ void AtomicFile::commit() {
 }
 
 void AtomicFile::append(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const int64_t count = std::min(std::ssize(bytes), max_transfer_bytes);
-    const ssize_t written = ::write(descriptor_, bytes.data(), count);
-    if (written < 0 && errno == EINTR) continue;
-    if (written <= 0) refuse();
-    bytes.remove_prefix(written);
-  }
+  if (!write_all(descriptor_, bytes)) refuse();
 }
 
 void AtomicFile::refuse() const {
@@ -151,6 +158,33 @@ std::unique_ptr<RandomAccessSource> open_local_source(const std::string& path) {
 
 std::unique_ptr<AtomicSink> open_local_sink(const std::string& path) {
   return std::make_unique<AtomicFile>(path);
+}
+
+ScratchFile::ScratchFile(std::string name) : Sink(std::move(name)) {
+  const char* const chosen = std::getenv("TMPDIR");
+  folder_ = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+  std::string path = folder_ + "/spool-XXXXXX";
+  descriptor_ = ::mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor_ < 0) refuse();
+  ::unlink(path.c_str());
+}
+
+ScratchFile::~ScratchFile() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+std::unique_ptr<RandomAccessSource> ScratchFile::read_back() {
+  ::lseek(descriptor_, 0, SEEK_SET);
+  return std::make_unique<FileSource>(name(), std::exchange(descriptor_, -1), size());
+}
+
+void ScratchFile::append(std::string_view bytes) {
+  if (!write_all(descriptor_, bytes)) refuse();
+}
+
+void ScratchFile::refuse() const {
+  fail("{}: cannot keep a copy in {} until it is uploaded: {}; set TMPDIR to a folder with room",
+       name(), folder_, std::strerror(errno));
 }
 
 }  // namespace spool::detail::io

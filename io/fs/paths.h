@@ -10,6 +10,10 @@
 
 namespace spool::detail::io {
 
+/// Refuses what is neither a local path nor a URL that spool opens. A path that passes holds no
+/// password, so a message may quote it.
+void check_path(const std::string& path);
+
 std::unique_ptr<RandomAccessSource> open_source(const std::string& path);
 std::unique_ptr<AtomicSink> open_sink(const std::string& path);
 

@@ -2,3 +2,6 @@ spool_add_tests(io)
 target_link_libraries(test_io PRIVATE ZLIB::ZLIB)
 target_compile_definitions(test_io PRIVATE
   TORCH_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures/torch_files.safetensors")
+
+add_subdirectory(fs)
+add_subdirectory(servers)

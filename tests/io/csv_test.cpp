@@ -232,7 +232,7 @@ TEST_CASE("input that is not a table is refused") {
   CHECK_REFUSED(read(" \n\n"), "empty");
   CHECK_REFUSED(sp::read_csv(folder.path("none.csv")), "none.csv", "No such file");
   CHECK_REFUSED(sp::read_csv(folder.path("")), "directory");
-  CHECK_REFUSED(sp::read_csv("s3://bucket/a.csv"), "URL", "read_csv(stream)");
+  CHECK_REFUSED(sp::read_csv("gs://bucket/a.csv"), "URL", "read_csv(stream)");
   CHECK_REFUSED(read("PK\3\4\0\0"s), "workbook");
   CHECK_REFUSED(read(gzip("a,b\n1,2\n").substr(0, 20)), "gzip", "cut short");
   const std::string zeros = folder.write("z.csv.gz", gzip(std::string(1 << 20, '0')));

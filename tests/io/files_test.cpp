@@ -150,8 +150,8 @@ TEST_CASE("what cannot be saved is refused") {
   CHECK_REFUSED(sp::serialize(sp::Tensor()), "undefined");
   CHECK_REFUSED(sp::serialize({{"__metadata__", x}}), "reserves");
   CHECK_REFUSED(sp::serialize({{"\xFF", x}}), "UTF-8");
-  CHECK_REFUSED(sp::save("s3://bucket/x.npy", x), "URL", "serialize");
-  CHECK_REFUSED(sp::load("hdfs://host/x.npy"), "URL", "deserialize");
+  CHECK_REFUSED(sp::save("gs://bucket/x.npy", x), "URL", "serialize");
+  CHECK_REFUSED(sp::load("ftp://host/x.npy"), "URL", "deserialize");
   const Folder folder;
   CHECK_REFUSED(sp::save(folder.path("no/x.npy"), x), "No such file");
   CHECK_REFUSED(sp::save(folder.path(""), x), "folder");

@@ -1,0 +1,48 @@
+#include <spool/io/files.h>
+#include <spool/io/formats/zip_writer.h>
+#include <spool/io/fs/paths.h>
+#include <spool/ops/creation.h>
+#include <tests/io/fs/server.h>
+
+namespace io = sp::detail::io;
+
+TEST_CASE("a sibling lies inside the folder") {
+  CHECK(io::sibling_path("index.json", "a") == "a");
+  CHECK(io::sibling_path("../m/index.json", "parts/a..b") == "../m/parts/a..b");
+  CHECK(io::sibling_path("s3://bucket/m//index.json", "./a") == "s3://bucket/m//a");
+  for (const char* name : {"", ".", "..", "../a", "a/../../b", "/a", "s3://bucket/a"}) {
+    CHECK_REFUSED(io::sibling_path("m/index.json", name), "m/index.json", "inside its folder");
+  }
+}
+
+TEST_CASE("a malformed URL is refused, and a secret in it is not quoted") {
+  for (const char* path :
+       {"s3://id:hunter2@bucket/a", "s3://id:a/hunter2@bucket/a", "s3://hunter2@bucket/a",
+        "s3://bucket?hunter2", "s3://../a", "s3:///a", "hdfs://me:hunter2@nn.test/a",
+        "hdfs://me:a/hunter2@nn.test/a", "hdfs://nn.test:99999/a", "hdfs:///a",
+        "https://a.test/a?X-Amz-Signature=hunter2"}) {
+    const std::string message = error_of([&] { io::check_path(path); });
+    check_mentions(message, {"://...: "});
+    CHECK(message.find("hunter2") == std::string::npos);
+    // The extension is refused as well, and its message would quote the path.
+    CHECK(error_of([&] { sp::save(path + std::string(".png"), sp::ones({1})); }) == message);
+  }
+  CHECK_REFUSED(io::check_path("s3://bucket"), "names no file");
+  CHECK_REFUSED(io::check_path("hdfs://nn.test/a/"), "folder");
+  CHECK_REFUSED(io::check_path("hdfs://nn.test/a/../b"), "..");
+  CHECK_REFUSED(io::check_path(std::string("s3://bucket/a\0b", 15)), "not the path");
+}
+
+TEST_CASE("local files go through the same functions") {
+  const Folder folder;
+  check_every_function(folder.path(""));
+}
+
+TEST_CASE("a zip archive of 65,535 members or more ends in zip64 records") {
+  const std::string npy = sp::serialize(sp::ones({1}), sp::FileFormat::npy);
+  io::MemorySink sink("zip");
+  io::ZipWriter zip(sink);
+  for (int i = 0; i < 65'537; ++i) zip.add(std::to_string(i) + ".npy", {npy});
+  zip.finish();
+  CHECK(sp::deserialize(sink.take()).size() == 65'537);
+}
