@@ -254,6 +254,21 @@ TEST_CASE("batch_norm updates running statistics of any layout and dtype") {
   }
 }
 
+TEST_CASE("batch_norm of halves is that of float32, rounded once") {
+  for (const DType dtype : {float16, bfloat16}) {
+    for (const Shape& shape : {Shape{2, 3}, Shape{300, 7}, Shape{9, 259}, Shape{2, 3, 17}}) {
+      const Tensor x = (randn(shape) * 1e4).to(dtype);
+      x.view({-1})[0].fill_(NAN);
+      x.view({-1})[1].fill_(-INFINITY);
+      const Tensor mean = randn({shape[1]});
+      const Tensor variance = rand({shape[1]}) / 10;
+      const Tensor y = batch_norm(x, mean, variance);
+      const Tensor expected = batch_norm(x.to(float32), mean, variance).to(dtype);
+      CHECK(((y == expected) | (y.isnan() & expected.isnan())).all().item<bool>());
+    }
+  }
+}
+
 OP_ROWS("scaled_dot_product_attention") {
   for (const bool causal : {false, true}) {
     check_row({.op =

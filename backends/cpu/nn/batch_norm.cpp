@@ -1,7 +1,7 @@
-// Layer norm and batch norm. Sums are taken in blocks that depend only on the shape, so the results
-// are the same at any thread count, and about the first element, so that a large mean costs no
-// accuracy.
+// Batch norm. Sums are taken in blocks that depend only on the shape, so the results are the same
+// at any thread count, and about the first element, so that a large mean costs no accuracy.
 
+#include <spool/backends/cpu/nn/optional_operands.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/staged.h>
 #include <spool/backends/cpu/threads/parallel.h>
@@ -10,163 +10,58 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <numeric>
-#include <optional>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "spool/backends/cpu/nn/normalization.cpp"
+#define HWY_TARGET_INCLUDE "spool/backends/cpu/nn/batch_norm.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include <spool/backends/cpu/gemm/widen-inl.h>
+#include <spool/backends/cpu/simd/narrow-inl.h>
 #include <spool/backends/cpu/simd/widened-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class T>
-const T* input(const Operands& operands, size_t i) {
-  return operands.has_in(i) ? operands.in(i).as<T>() : nullptr;
-}
-
-template <class T>
-T* output(const Operands& operands, size_t i) {
-  return operands.has_out(i) ? operands.out(i).as<T>() : nullptr;
-}
-
-/// The sum of `term(d, i)`, which gives the vector of terms from position i.
-template <class T, class Term>
-HWY_INLINE double sum_terms(int64_t count, const Term& term) {
-  const hn::ScalableTag<T> d;
+/// Writes `body(along, a vector of each input...)` to `length` elements of `out`, and widens halves
+/// in registers. `along(coefficients)` is `coefficients_at(coefficients, the vector's position)`.
+template <class T, class Body, class At, class Stored, class... Inputs>
+HWY_INLINE void map_run(const Body& body, const At& coefficients_at, int64_t length, Stored* out,
+                        const Inputs*... inputs) {
+  using Load = Widen<T, Stored>;
+  const typename Load::D d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  double total = 0;
   int64_t i = 0;
-  while (i + lanes <= count) {
-    auto sum = hn::Zero(d);
-    for (const int64_t stop = std::min(count, i + 64 * lanes); i + lanes <= stop; i += lanes) {
-      sum = hn::Add(sum, term(d, i));
-    }
-    total += hn::GetLane(hn::SumOfLanes(d, sum));
+  const auto along = [&](const T* coefficients)
+                         HWY_ATTR { return coefficients_at(coefficients, i); };
+  if (length < lanes) {
+    Stored results[hn::MaxLanes(d)];
+    store_narrowed(body(along, Load::load_first(inputs, length)...), results);
+    std::copy_n(results, length, out);
+    return;
   }
-  for (; i < count; ++i) total += hn::GetLane(term(hn::CappedTag<T, 1>(), i));
-  return total;
+  for (int64_t next = 0; next < length; next += lanes) {
+    // The last vector overlaps the one before.
+    i = std::min(next, length - lanes);
+    prefetch_ahead(out + i);
+    (prefetch_ahead(inputs + i), ...);
+    store_narrowed(body(along, Load::load(inputs + i)...), out + i);
+  }
 }
 
-/// An optional vector, or `fallback` in each of its places.
-template <class T>
-class VectorOr {
- public:
-  VectorOr(const T* given, int64_t count, T fallback)
-      : filler_(given == nullptr ? count : 1), data_(given == nullptr ? filler_.data() : given) {
-    if (given == nullptr) std::fill_n(filler_.data(), count, fallback);
+/// `runs.map` on the elements of these views, which have one dtype whose compute type is T.
+template <class T, class Layout, class Body, class... Views>
+void map_elements(const Layout& runs, const Body& body, const View& out, const Views&... inputs) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (out.dtype == float16)
+      return runs.map(body, out.as<Float16>(), inputs.template as<Float16>()...);
+    if (out.dtype == bfloat16)
+      return runs.map(body, out.as<BFloat16>(), inputs.template as<BFloat16>()...);
   }
-  const T* data() const { return data_; }
-
- private:
-  Scratch<T> filler_;
-  const T* data_;
-};
-
-template <class T>
-void layer_norm_forward(double eps, const Operands& operands) {
-  const int64_t n = operands.in(0).shape[1];
-  const double share = 1 / static_cast<double>(n);
-  const VectorOr<T> weights(input<T>(operands, 1), n, 1);
-  const VectorOr<T> biases(input<T>(operands, 2), n, 0);
-  parallel_for(operands.in(0).shape[0], grain_for(n), [&](int64_t begin, int64_t end) HWY_ATTR {
-    const T* weight = weights.data();
-    const T* bias = biases.data();
-    const int64_t step = rows_per_tile(operands.in(0), n, end - begin);
-    const Staged<T> inputs(operands.in(0), {step * n});
-    const Staged<T> results(operands.out(0), {step * n});
-    for (int64_t first = begin; first < end; first += step) {
-      const int64_t count = std::min(step, end - first);
-      const T* x = inputs.load(first * n, count * n);
-      T* y = results.target(first * n);
-      for (int64_t row = first; row < first + count; ++row, x += n, y += n) {
-        const T origin = x[0];
-        const auto mean =
-            static_cast<T>(origin + share * sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
-                                      return hn::Sub(hn::LoadU(d, x + i), hn::Set(d, origin));
-                                    }));
-        const double squares = sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
-          const auto centred = hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean));
-          return hn::Mul(centred, centred);
-        });
-        const T rstd = 1 / std::sqrt(static_cast<T>(squares * share + eps));
-#pragma omp simd
-        for (int64_t i = 0; i < n; ++i) y[i] = (x[i] - mean) * rstd * weight[i] + bias[i];
-        operands.out(1).as<T>()[row] = mean;
-        operands.out(2).as<T>()[row] = rstd;
-      }
-      results.store(first * n, count * n);
-    }
-  });
-}
-
-template <class T>
-void layer_norm_backward(const Operands& operands) {
-  const int64_t rows = operands.in(0).shape[0];
-  const int64_t n = operands.in(0).shape[1];
-  const double share = 1 / static_cast<double>(n);
-  const VectorOr<T> weights(input<T>(operands, 4), n, 1);
-  const int64_t block_rows = std::clamp<int64_t>(rows / 4, 1, 64);
-  const int64_t blocks = ceil_div(rows, block_rows);
-  const Scratch<T> partials(blocks * 2 * n);
-  parallel_for(blocks, grain_for(block_rows * n), [&](int64_t begin, int64_t end) HWY_ATTR {
-    const T* weight = weights.data();
-    std::fill(partials.data() + begin * 2 * n, partials.data() + end * 2 * n, T{0});
-    const int64_t stop = std::min(rows, end * block_rows);
-    const int64_t step = rows_per_tile(operands.in(0), n, stop - begin * block_rows);
-    const Staged<T> grads(operands.in(0), {step * n});
-    const Staged<T> inputs(operands.in(1), {step * n});
-    std::optional<Staged<T>> results;
-    if (operands.has_out(0)) results.emplace(operands.out(0), StagedShape{step * n});
-    for (int64_t first = begin * block_rows; first < stop; first += step) {
-      const int64_t count = std::min(step, stop - first);
-      const T* grad = grads.load(first * n, count * n);
-      const T* x = inputs.load(first * n, count * n);
-      T* grad_x = results ? results->target(first * n) : nullptr;
-      for (int64_t row = first; row < first + count; ++row, grad += n, x += n) {
-        const T mean = operands.in(2).as<T>()[row];
-        const T rstd = operands.in(3).as<T>()[row];
-        T* grad_weight = partials.data() + row / block_rows * 2 * n;
-        T* grad_bias = grad_weight + n;
-#pragma omp simd
-        for (int64_t i = 0; i < n; ++i) {
-          grad_weight[i] += grad[i] * ((x[i] - mean) * rstd);
-          grad_bias[i] += grad[i];
-        }
-        if (grad_x == nullptr) continue;
-        const auto scaled = [&](auto d, int64_t i) HWY_ATTR {
-          return hn::Mul(hn::LoadU(d, grad + i), hn::LoadU(d, weight + i));
-        };
-        const auto level = static_cast<T>(share * sum_terms<T>(n, scaled));
-        const auto slope = static_cast<T>(
-            share * rstd * rstd * sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
-              return hn::Mul(scaled(d, i), hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean)));
-            }));
-#pragma omp simd
-        for (int64_t i = 0; i < n; ++i) {
-          grad_x[i] = (grad[i] * weight[i] - level - (x[i] - mean) * slope) * rstd;
-        }
-        grad_x += n;
-      }
-      if (results) results->store(first * n, count * n);
-    }
-  });
-
-  const Scratch<double> totals(2 * n);
-  double* total = totals.data();
-  std::fill_n(total, 2 * n, 0.0);
-  for (int64_t block = 0; block < blocks; ++block) {
-    const T* partial = partials.data() + block * 2 * n;
-#pragma omp simd
-    for (int64_t i = 0; i < 2 * n; ++i) total[i] += partial[i];
-  }
-  if (operands.has_out(1)) std::copy_n(total, n, operands.out(1).as<T>());
-  if (operands.has_out(2)) std::copy_n(total + n, n, operands.out(2).as<T>());
+  runs.map(body, out.as<T>(), inputs.template as<T>()...);
 }
 
 /// A matrix seen as runs of several rows, so that even a few columns fill whole vectors. A
@@ -181,20 +76,20 @@ class Runs {
 
   template <class Coefficient>
   Scratch<T> repeated(const Coefficient& coefficient) const {
-    Scratch<T> run(length_);
+    // Even a short run is read as a whole vector.
+    const int64_t size = std::max<int64_t>(length_, hn::Lanes(hn::ScalableTag<T>()));
+    Scratch<T> run(size);
     for (int64_t c = 0; c < columns_; ++c) run[c] = static_cast<T>(coefficient(c));
-    for (int64_t i = columns_; i < length_; ++i) run[i] = run[i - columns_];
+    for (int64_t i = columns_; i < size; ++i) run[i] = run[i - columns_];
     return run;
   }
 
-  /// Calls `body(length, along, run of out, run of each input...)` for each run, where
-  /// `along(coefficients)[i]` is the coefficient of the run's element i.
-  template <class Body, class... Views>
-  void map(const Body& body, const View& out, const Views&... inputs) const {
-    parallel_for(
-        ceil_div(count_, length_), grain_for(length_), [&](int64_t begin, int64_t end) HWY_ATTR {
-          map_runs(body, begin, end, Staged<T>(out, {length_}), Staged<T>(inputs, {length_})...);
-        });
+  /// Calls `map_run` on each run.
+  template <class Body, class Stored, class... Inputs>
+  void map(const Body& body, Stored* out, const Inputs*... inputs) const {
+    parallel_for(ceil_div(count_, length_), grain_for(length_),
+                 [&](int64_t begin, int64_t end)
+                     HWY_ATTR { map_runs(body, begin, end, out, inputs...); });
   }
 
   /// For each column the sum of a - a_origin, and after those the sums of that times x - x_origin.
@@ -204,18 +99,22 @@ class Runs {
     const int64_t blocks = ceil_div(count_, block_length);
     const Scratch<double> partials(blocks * 2 * length_);
     parallel_for(blocks, grain_for(block_length), [&](int64_t begin, int64_t end) HWY_ATTR {
-      const Staged<T> a_runs(a, {length_});
-      const Staged<T> x_runs(x, {length_});
+      const Staged<T> a_runs(a, {std::min(count_, 4 * length_)});
+      const Staged<T> x_runs(x, {std::min(count_, 4 * length_)});
       for (int64_t block = begin; block < end; ++block) {
         double* first = partials.data() + block * 2 * length_;
         double* second = first + length_;
         std::fill_n(first, 2 * length_, 0.0);
         const int64_t stop = std::min(count_, (block + 1) * block_length);
-        for (int64_t start = block * block_length; start < stop; start += length_) {
-          const int64_t length = std::min(length_, stop - start);
+        for (int64_t start = block * block_length, length = 0; start < stop; start += length) {
+          length = stop - start >= 4 * length_ ? 4 * length_ : std::min(length_, stop - start);
           const T* a_run = a_runs.load(start, length);
           const T* x_run = &x == &a ? a_run : x_runs.load(start, length);
-          accumulate(first, second, a_run, a_origin, x_run, x_origin, length);
+          if (length > length_) {
+            accumulate<0, 1, 2, 3>(first, second, a_run, a_origin, x_run, x_origin, length_);
+          } else {
+            accumulate<0>(first, second, a_run, a_origin, x_run, x_origin, length);
+          }
         }
       }
     });
@@ -237,13 +136,13 @@ class Runs {
   }
 
  private:
-  template <class Body, class... Inputs>
-  void map_runs(Body body, int64_t begin, int64_t end, const Staged<T>& out,
-                const Inputs&... inputs) const {
+  template <class Body, class Stored, class... Inputs>
+  HWY_FLATTEN void map_runs(Body body, int64_t begin, int64_t end, Stored* out,
+                            const Inputs*... inputs) const {
+    const auto at = [](const T* values, int64_t i)
+                        HWY_ATTR { return hn::LoadU(hn::ScalableTag<T>(), values + i); };
     for (int64_t start = begin * length_; start < end * length_; start += length_) {
-      const int64_t length = std::min(length_, count_ - start);
-      body(length, std::identity(), out.target(start), inputs.load(start, length)...);
-      out.store(start, length);
+      map_run<T>(body, at, std::min(length_, count_ - start), out + start, inputs + start...);
     }
   }
 
@@ -252,13 +151,16 @@ class Runs {
     return whole_vectors * ceil_div(256, whole_vectors);
   }
 
+  /// Adds several runs of `count`, in order, for one load and store of the sums.
+  template <int... runs>
   static void accumulate(double* first, double* second, const T* a, const T* a_origin, const T* x,
                          const T* x_origin, int64_t count) {
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) {
-      const double term = a[i] - a_origin[i];
-      first[i] += term;
-      second[i] += term * (x[i] - x_origin[i]);
+      first[i] = (first[i] + ... + double{a[runs * count + i] - a_origin[i]});
+      second[i] =
+          (second[i] + ... +
+           (double{a[runs * count + i] - a_origin[i]} * (x[runs * count + i] - x_origin[i])));
     }
   }
 
@@ -285,10 +187,10 @@ class Planes {
     return values;
   }
 
-  template <class Body, class... Views>
-  void map(const Body& body, const View& out, const Views&... inputs) const {
+  template <class Body, class Stored, class... Inputs>
+  void map(const Body& body, Stored* out, const Inputs*... inputs) const {
     parallel_for(runs_, grain_for(length_), [&](int64_t begin, int64_t end) HWY_ATTR {
-      map_runs(body, begin, end, Staged<T>(out, {length_}), Staged<T>(inputs, {length_})...);
+      map_runs(body, begin, end, out, inputs...);
     });
   }
 
@@ -325,10 +227,6 @@ class Planes {
     int64_t start;
     int64_t length;
   };
-  struct Constant {
-    T value;
-    T operator[](int64_t) const { return value; }
-  };
 
   Run run_at(int64_t number) const {
     const int64_t plane = number / pieces_;
@@ -349,13 +247,13 @@ class Planes {
     run.length = std::min(length_, pixels_ - run.pixel);
   }
 
-  template <class Body, class... Inputs>
-  void map_runs(Body body, int64_t begin, int64_t end, const Staged<T>& out,
-                const Inputs&... inputs) const {
+  template <class Body, class Stored, class... Inputs>
+  HWY_FLATTEN void map_runs(Body body, int64_t begin, int64_t end, Stored* out,
+                            const Inputs*... inputs) const {
     for (Run run = run_at(begin); run.number < end; advance(run)) {
-      const auto along = [&](const T* values) HWY_ATTR { return Constant{values[run.channel]}; };
-      body(run.length, along, out.target(run.start), inputs.load(run.start, run.length)...);
-      out.store(run.start, run.length);
+      const auto at = [&](const T* values, int64_t)
+                          HWY_ATTR { return hn::Set(hn::ScalableTag<T>(), values[run.channel]); };
+      map_run<T>(body, at, run.length, out + run.start, inputs + run.start...);
     }
   }
 
@@ -394,12 +292,10 @@ class Planes {
 template <class T, class Layout>
 void transform(const Layout& runs, const View& out, const View& in, const T* origins,
                const T* scales, const T* shifts) {
-  const auto body = [=](int64_t length, auto along, T* y, const T* x) HWY_ATTR {
-    const auto origin = along(origins), scale = along(scales), shift = along(shifts);
-#pragma omp simd
-    for (int64_t i = 0; i < length; ++i) y[i] = (x[i] - origin[i]) * scale[i] + shift[i];
+  const auto body = [=](auto along, auto x) HWY_ATTR {
+    return hn::Add(hn::Mul(hn::Sub(x, along(origins)), along(scales)), along(shifts));
   };
-  runs.map(body, out, in);
+  map_elements<T>(runs, body, out, in);
 }
 
 /// How many elements of `x` each channel has.
@@ -483,15 +379,12 @@ void batch_norm_backward(const kernel::BatchNorm& kernel, const Operands& operan
   const Scratch<T> levels = runs.repeated([&](int64_t c) { return sums[c] / rows; });
   const Scratch<T> slopes =
       runs.repeated([&](int64_t c) { return sums[columns + c] * rstd[c] * rstd[c] / rows; });
-  const auto body = [&](int64_t length, auto along, T* grad_x, const T* grad, const T* x) HWY_ATTR {
-    const auto mean = along(means.data()), scale = along(scales.data());
-    const auto level = along(levels.data()), slope = along(slopes.data());
-#pragma omp simd
-    for (int64_t i = 0; i < length; ++i) {
-      grad_x[i] = (grad[i] - level[i] - (x[i] - mean[i]) * slope[i]) * scale[i];
-    }
+  const auto body = [mean = means.data(), scale = scales.data(), level = levels.data(),
+                     slope = slopes.data()](auto along, auto grad, auto x) HWY_ATTR {
+    const auto trend = hn::Mul(hn::Sub(x, along(mean)), along(slope));
+    return hn::Mul(hn::Sub(hn::Sub(grad, along(level)), trend), along(scale));
   };
-  runs.map(body, operands.out(0), operands.in(0), operands.in(1));
+  map_elements<T>(runs, body, operands.out(0), operands.in(0), operands.in(1));
 }
 
 template <template <class> class Layout>
@@ -508,16 +401,6 @@ void batch_norm_in(const kernel::BatchNorm& kernel, const Operands& operands) {
 
 }  // namespace
 
-void layer_norm(const kernel::LayerNorm& kernel, const Operands& operands) {
-  dispatch_widened(operands.op, operands.in(0).dtype, [&]<class T>() HWY_ATTR {
-    if (kernel.pass == kernel::Pass::forward) {
-      layer_norm_forward<T>(kernel.eps, operands);
-    } else {
-      layer_norm_backward<T>(operands);
-    }
-  });
-}
-
 void batch_norm(const kernel::BatchNorm& kernel, const Operands& operands) {
   batch_norm_in<Runs>(kernel, operands);
 }
@@ -532,13 +415,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace spool::detail::cpu {
 
-HWY_EXPORT(layer_norm);
 HWY_EXPORT(batch_norm);
 HWY_EXPORT(planar_batch_norm);
-
-void run(const kernel::LayerNorm& kernel, const Operands& operands) {
-  HWY_DYNAMIC_DISPATCH(layer_norm)(kernel, operands);
-}
 
 void run(const kernel::BatchNorm& kernel, const Operands& operands) {
   HWY_DYNAMIC_DISPATCH(batch_norm)(kernel, operands);
