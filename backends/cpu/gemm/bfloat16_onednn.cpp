@@ -2,6 +2,7 @@
 // piece runs on one thread, so the result is the same at any thread count.
 
 #include <spool/backends/cpu/elementwise/convert.h>
+#include <spool/backends/cpu/elementwise/tiles.h>
 #include <spool/backends/cpu/gemm/gemm.h>
 #include <spool/backends/cpu/gemm/widening.h>
 #include <spool/backends/cpu/isa.h>
@@ -114,6 +115,43 @@ BFloat16* at(const View& view, const MatrixLayout& layout, int64_t index, int64_
          column * layout.column_stride();
 }
 
+/// Gives the pieces of a. The fastest kernel of oneDNN 2.6 takes only operands without gaps, and no
+/// transposed a, so that is copied if the others have none.
+class PiecesOfA {
+ public:
+  PiecesOfA(const MatrixLayout& layout, bool others_are_packed)
+      : layout_(layout), copies_(layout.transposed && others_are_packed) {}
+
+  Operand shape(int64_t count, int64_t rows, int64_t columns) const {
+    return piece_of(copies_ ? MatrixLayout{false, columns, layout_.batch_stride} : layout_, count,
+                    rows, columns);
+  }
+
+  /// Runs the primitive on the piece that starts at `data[0]`.
+  void multiply(const Primitive& primitive, const Operand& piece, std::array<void*, 4> data) const {
+    if (!copies_) return execute(primitive, data);
+    const Scratch<BFloat16> copy(piece.count * piece.rows * piece.columns);
+    // The lines of so many columns stay in the cache until all their rows are read.
+    constexpr int64_t band = 64;
+    for (int64_t i = 0; i < piece.count; ++i) {
+      for (int64_t j = 0; j < piece.columns; j += band) {
+        BFloat16* to = &copy[i * piece.rows * piece.columns + j];
+        BFloat16* from =
+            static_cast<BFloat16*>(data[0]) + i * layout_.batch_stride + j * layout_.leading;
+        convert_block({reinterpret_cast<std::byte*>(to), bfloat16, piece.columns, 1},
+                      {reinterpret_cast<std::byte*>(from), bfloat16, 1, layout_.leading},
+                      piece.rows, std::min(band, piece.columns - j));
+      }
+    }
+    data[0] = copy.data();
+    execute(primitive, data);
+  }
+
+ private:
+  MatrixLayout layout_;
+  bool copies_;
+};
+
 /// The instructions take pairs of terms. For an odd k, oneDNN multiplies the last column of a by a
 /// padding of 0 as well, which turns an infinity into NaN.
 bool has_unpaired_infinity(const kernel::Matmul& kernel, const View& a) {
@@ -132,10 +170,11 @@ constexpr int64_t least_work = 1 << 22;
 /// For one product with a small output and no bias. Its parts along k are added in float32.
 bool multiply_in_parts(const kernel::Matmul& kernel, const Operands& operands) {
   const Cut terms = {kernel.k, even_piece(kernel.k, std::max<int64_t>(1024, kernel.k / 16), 32)};
+  const PiecesOfA a(kernel.a, !kernel.b.transposed && kernel.b.leading == kernel.n);
   std::optional<Primitive> primitives[2];
   for (const bool is_short : {false, true}) {
     primitives[is_short] =
-        primitive_for({piece_of(kernel.a, 1, kernel.m, terms.size(is_short)),
+        primitive_for({a.shape(1, kernel.m, terms.size(is_short)),
                        piece_of(kernel.b, 1, terms.size(is_short), kernel.n), Operand{},
                        Operand{1, kernel.m, kernel.n, kernel.n, 1, dnnl::memory::data_type::f32}});
     if (!primitives[is_short]) return false;
@@ -145,9 +184,10 @@ bool multiply_in_parts(const kernel::Matmul& kernel, const Operands& operands) {
   parallel_for(terms.count(), 1, [&](int64_t begin, int64_t end) {
     for (int64_t part = begin; part < end; ++part) {
       const int64_t p = part * terms.step;
-      execute(*primitives[terms.is_short(part)],
-              {at(operands.in(0), kernel.a, 0, 0, p), at(operands.in(1), kernel.b, 0, p, 0),
-               nullptr, &sums[part * size]});
+      const bool is_short = terms.is_short(part);
+      a.multiply(*primitives[is_short], a.shape(1, kernel.m, terms.size(is_short)),
+                 {at(operands.in(0), kernel.a, 0, 0, p), at(operands.in(1), kernel.b, 0, p, 0),
+                  nullptr, &sums[part * size]});
     }
   });
   float* total = sums.data();
@@ -176,6 +216,7 @@ bool multiply_in_pieces(const kernel::Matmul& kernel, const Operands& operands) 
                               ? n
                               : even_piece(n, m > 256 ? 512 : 256, 64)};
 
+  const PiecesOfA a(kernel.a, columns.count() == 1 && is_packed(kernel.b, k, n));
   // One for each choice of the cuts whose short piece it is for.
   std::optional<Primitive> primitives[8];
   for (int choice = 0; choice < 8; ++choice) {
@@ -183,7 +224,7 @@ bool multiply_in_pieces(const kernel::Matmul& kernel, const Operands& operands) 
     const int64_t height = rows.size((choice & 2) != 0);
     const int64_t width = columns.size((choice & 1) != 0);
     primitives[choice] = primitive_for(
-        {piece_of(kernel.a, count, height, k), piece_of(kernel.b, count, k, width),
+        {a.shape(count, height, k), piece_of(kernel.b, count, k, width),
          Operand{has_bias ? 1 : 0, 1, width, width, 1}, Operand{count, height, width, n, 1}});
     if (!primitives[choice]) return false;
   }
@@ -199,10 +240,13 @@ bool multiply_in_pieces(const kernel::Matmul& kernel, const Operands& operands) 
           const int64_t index = group * matrices.step;
           const int64_t row = i * rows.step;
           const int64_t column = j * columns.step;
-          execute(*primitives[choice], {at(operands.in(0), kernel.a, index, row, 0),
-                                        at(operands.in(1), kernel.b, index, 0, column),
-                                        has_bias ? operands.in(2).as<BFloat16>() + column : nullptr,
-                                        at(operands.out(), {false, n, m * n}, index, row, column)});
+          a.multiply(
+              *primitives[choice],
+              a.shape(matrices.size(matrices.is_short(group)), rows.size(rows.is_short(i)), k),
+              {at(operands.in(0), kernel.a, index, row, 0),
+               at(operands.in(1), kernel.b, index, 0, column),
+               has_bias ? operands.in(2).as<BFloat16>() + column : nullptr,
+               at(operands.out(), {false, n, m * n}, index, row, column)});
         }
       });
   return true;
