@@ -103,9 +103,7 @@ void note_first_request(Forms& forms, const View& weight, const WeightForm& form
   forms.requests.push_back({weight, form, {}});
 }
 
-bool has_room_for(const WeightForm& form) {
-  return cache().bytes + form.bytes <= weight_cache_limit;
-}
+bool has_room_for(const WeightForm& form) { return cache().bytes + form.bytes <= form.limit; }
 
 }  // namespace
 
@@ -151,6 +149,19 @@ Tensor cached_form(const Tensor& weight, const WeightForm& form,
     request->is_complete = !is_queued(values);
   }
   return values;
+}
+
+void forget_forms(const Tensor& weight, std::string_view name) {
+  auto* forms = impl_of(weight).storage->find_annotation<Forms>();
+  if (forms == nullptr) return;
+  Requests dropped;
+  const std::lock_guard lock(cache_mutex);
+  for (auto next = forms->requests.begin(); next != forms->requests.end();) {
+    const auto request = next++;
+    if (request->form.name != name) continue;
+    if (request->values.defined()) cache().bytes -= request->form.bytes;
+    dropped.splice(dropped.end(), forms->requests, request);
+  }
 }
 
 int64_t weight_cache_bytes() {

@@ -18,12 +18,18 @@ namespace spool::detail {
 /// through its weights in a cycle, so each would be evicted before its next use.
 inline constexpr int64_t weight_cache_limit = int64_t{256} << 20;
 
+/// The limit for the weights of products. They are most of a language model, which decodes without
+/// any form, and packing takes only about a tenth of a product's time.
+inline constexpr int64_t packed_product_limit = int64_t{32} << 20;
+
 struct WeightForm {
   /// A literal that no other kind of form has.
   std::string_view name;
   /// Whatever its values depend on, other than the weight's view.
   Shape options;
   int64_t bytes = 0;
+  /// It is kept only if all the forms then take no more than this.
+  int64_t limit = weight_cache_limit;
 
   bool operator==(const WeightForm&) const = default;
 };
@@ -33,6 +39,10 @@ struct WeightForm {
 /// give the same bits with and without the form. Safe from several threads.
 Tensor cached_form(const Tensor& weight, const WeightForm& form,
                    const std::function<Tensor()>& make);
+
+/// For a use of `weight` that has no need of its forms of this name. It frees them, and the next
+/// request is a first one.
+void forget_forms(const Tensor& weight, std::string_view name);
 
 int64_t weight_cache_bytes();
 void empty_weight_cache();

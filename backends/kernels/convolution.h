@@ -27,7 +27,7 @@ struct Slide {
 /// [O, C / groups, KH, KW]: contiguous or channels-last, as the backend says. `bias` is a
 /// contiguous [O]. Each gradient has its tensor's shape and layout, and is overwritten.
 ///
-/// All have one floating dtype that the backend has, and none is empty. Every size and
+/// All have one floating dtype, and none is empty. Halves are summed in float32. Every size and
 /// every field of a Slide fits in an int32. packed_filters.h says what else the CPU takes.
 struct Convolution {
   enum class Pass : uint8_t { forward, backward_data, backward_weight };
@@ -80,14 +80,13 @@ template <>
 inline constexpr Descriptor<kernel::Convolution> descriptor<kernel::Convolution> = {
     .name = "Convolution",
     .on_cpu = cpu::run,
-    .cpu_dtypes = [](DType dtype) { return dtype == float32 || dtype == float64; },
-    .cost =
-        [](const kernel::Convolution& kernel, const Operands& operands) {
-          const bool writes_weight = kernel.pass == kernel::Convolution::Pass::backward_weight;
-          const View& weight = writes_weight ? operands.out() : operands.in(1);
-          const int64_t taps = weight.numel / weight.shape[0];
-          return Cost{operands.largest(), 1 + static_cast<double>(taps) / 16};
-        }};
+    .cpu_dtypes = is_floating_point,
+    .cost = [](const kernel::Convolution& kernel, const Operands& operands) {
+      const bool writes_weight = kernel.pass == kernel::Convolution::Pass::backward_weight;
+      const View& weight = writes_weight ? operands.out() : operands.in(1);
+      const int64_t taps = weight.numel / weight.shape[0];
+      return Cost{operands.largest(), 1 + static_cast<double>(taps) / 16};
+    }};
 
 template <>
 inline constexpr Descriptor<kernel::Pooling> descriptor<kernel::Pooling> = {.name = "Pooling",

@@ -3,6 +3,7 @@
 // What a Convolution takes on the CPU besides its common contract.
 
 #include <spool/backends/kernels/convolution.h>
+#include <spool/tensor/dispatch.h>
 
 #include <cstdint>
 
@@ -23,6 +24,13 @@ struct PackFilters {
   Layout layout = Layout::panels;
 };
 
+/// The forward pass or backward_data with an epilogue. Only the CPU has this, for all but float64.
+/// Either pass takes a bias, with an element for each channel of its result.
+struct FusedConvolution : Convolution {
+  /// Applies ReLU to the result, which is float32.
+  bool rectifies = false;
+};
+
 }  // namespace kernel
 
 namespace cpu {
@@ -37,11 +45,7 @@ struct PackedFilters {
 PackedFilters packed_filters_for(const kernel::Convolution& kernel, const View& x,
                                  const View& weight, const View& y);
 
-/// Whether a forward pass of these shapes takes x, the weight and y in bfloat16, which some
-/// processors multiply as it is. The sums and the bias are float32.
-bool convolves_in_bfloat16(const kernel::Convolution& kernel, const View& x, const View& weight,
-                           const View& y);
-
+void run(const kernel::FusedConvolution& kernel, const Operands& operands);
 void run(const kernel::PackFilters& kernel, const Operands& operands);
 
 }  // namespace cpu
@@ -52,5 +56,15 @@ inline constexpr Descriptor<kernel::PackFilters> descriptor<kernel::PackFilters>
     .on_cpu = cpu::run,
     .cpu_dtypes = [](DType dtype) { return dtype == float32; },
     .nan_source = [](const kernel::PackFilters&) { return NanSource::copied; }};
+
+template <>
+inline constexpr Descriptor<kernel::FusedConvolution> descriptor<kernel::FusedConvolution> = {
+    .name = "FusedConvolution",
+    .on_cpu = cpu::run,
+    .cpu_dtypes = [](DType dtype) { return dtype == float32 || is_half(dtype); },
+    .cost =
+        [](const kernel::FusedConvolution& kernel, const Operands& operands) {
+          return descriptor<kernel::Convolution>.cost(kernel, operands);
+        }};
 
 }  // namespace spool::detail

@@ -1,5 +1,10 @@
 #include <spool/nn/inventory.h>
+#include <spool/nn/layers/layers.h>
 #include <spool/nn/layers/sequential.h>
+#include <spool/ops/linalg/fused_product.h>
+#include <spool/ops/nn/fused_convolution.h>
+#include <spool/runtime/stages.h>
+#include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/errors/context.h>
 #include <spool/tensor/fail.h>
 
@@ -23,9 +28,38 @@ Sequential Sequential::slice(int64_t start, int64_t stop) const {
 }
 
 Tensor Sequential::operator()(Tensor x) const {
-  for (const NamedLayer& each : layers_) {
+  // A layer and a ReLU as one kernel, or else an undefined tensor.
+  const auto rectified = [&x](const AnyLayer& any) -> Tensor {
+    if (any.type() == typeid(Linear)) {
+      const detail::CalledOp called("Linear");
+      const Linear& layer = static_cast<const Holder<Linear>&>(any).layer;
+      return detail::fused_linear(x, layer.weight, layer.bias, true);
+    }
+    if (any.type() == typeid(Conv2d)) {
+      const detail::CalledOp called("Conv2d");
+      const Conv2d& layer = static_cast<const Holder<Conv2d>&>(any).layer;
+      return detail::rectified_convolution(2, x, layer.weight, layer.bias, layer.options);
+    }
+    if (any.type() == typeid(Conv1d)) {
+      const detail::CalledOp called("Conv1d");
+      const Conv1d& layer = static_cast<const Holder<Conv1d>&>(any).layer;
+      return detail::rectified_convolution(1, x, layer.weight, layer.bias, layer.options);
+    }
+    return {};
+  };
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const NamedLayer& each = layers_[i];
     try {
-      x = each.layer->call(std::move(x));
+      // The NaN guard and the profiler are to see each op.
+      const bool may_fuse = i + 1 < layers_.size() &&
+                            layers_[i + 1].layer->type() == typeid(ReLU) &&
+                            !detail::any_stage_is_active();
+      if (Tensor y = may_fuse ? rectified(*each.layer) : Tensor(); y.defined()) {
+        x = std::move(y);
+        ++i;
+      } else {
+        x = each.layer->call(std::move(x));
+      }
     } catch (Error& error) {
       const std::type_info& type = each.layer->type();
       detail::add_layer(error, each.name, detail::type_name(type), type == typeid(Sequential));

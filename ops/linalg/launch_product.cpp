@@ -202,6 +202,8 @@ bool launch_blocks(const char* op, const Tensor& out, const Factor& a, const Fac
   return out;
 }
 
+}  // namespace
+
 kernel::Matmul kernel_for(const Factor& a, const Factor& b) {
   const Grid left(a);
   const Grid right(b);
@@ -213,12 +215,9 @@ kernel::Matmul kernel_for(const Factor& a, const Factor& b) {
           .tf32 = allow_tf32()};
 }
 
-/// Whether this is one matrix, not empty, that a BLAS could read without a copy.
 bool is_plain(const Factor& x) {
   return x.tensor.ndim() == 2 && x.tensor.numel() != 0 && Grid(x).is_usable();
 }
-
-}  // namespace
 
 bool has_blas_layout(const Tensor& x) { return Grid(Factor{x}).is_usable(); }
 

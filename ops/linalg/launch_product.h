@@ -2,6 +2,7 @@
 
 // Matrix products of tensors in any layout, as launches of the Matmul kernel. Nothing is recorded.
 
+#include <spool/backends/kernels/matmul.h>
 #include <spool/tensor/tensor.h>
 
 namespace spool::detail {
@@ -15,6 +16,12 @@ struct Factor {
   int64_t rows() const { return tensor.size(transposed ? -1 : -2); }
   int64_t columns() const { return t().rows(); }
 };
+
+/// The kernel for the product of one matrix of each.
+kernel::Matmul kernel_for(const Factor& a, const Factor& b);
+
+/// Whether this is one matrix, not empty, that a BLAS could read without a copy.
+bool is_plain(const Factor& x);
 
 /// Whether a BLAS could read each matrix of `x` without a copy.
 bool has_blas_layout(const Tensor& x);

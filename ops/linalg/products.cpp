@@ -2,6 +2,7 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
+#include <spool/ops/linalg/fused_product.h>
 #include <spool/ops/linalg/launch_product.h>
 #include <spool/ops/linalg/products.h>
 #include <spool/ops/reduce/reductions.h>
@@ -269,6 +270,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   if (bias.defined()) check_alike("linear", x, bias);
   if (weight.ndim() == 2 && (!bias.defined() || is_row_of(bias, shape_of(weight)[0]))) {
     const Tensor row = bias.defined() ? contiguous(bias) : bias;
+    if (Tensor y = fused_linear(x, weight, row, false); y.defined()) return y;
     if (x.ndim() == 1) return squeeze(product("linear", {unsqueeze(x, 0)}, {weight, true}, row), 0);
     return product("linear", {x}, {weight, true}, row);
   }
@@ -320,8 +322,9 @@ Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, const Scalar
   check_ranks("addmm", a, 2, b, 2);
   check_multipliable("addmm", a, b);
   check_alike("addmm", a, input);
-  if (beta.to<double>() == 1 && alpha.to<double>() == 1 && is_row_of(input, b.size(1))) {
-    return product("addmm", {a}, {b}, contiguous(input));
+  if (beta.to<double>() == 1 && alpha.to<double>() == 1) {
+    if (is_row_of(input, b.size(1))) return product("addmm", {a}, {b}, contiguous(input));
+    if (Tensor y = fused_addmm(input, a, b); y.defined()) return y;
   }
   Tensor result = scaled_product(a, b, alpha);
   check_addend("addmm", input, result);

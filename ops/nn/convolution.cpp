@@ -2,7 +2,9 @@
 // passes are the other two. That gives every order.
 
 #include <spool/backends/kernels/packed_filters.h>
+#include <spool/ops/half_precision.h>
 #include <spool/ops/nn/convolution.h>
+#include <spool/ops/nn/fused_convolution.h>
 #include <spool/ops/nn/sliding.h>
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/support.h>
@@ -20,19 +22,10 @@ using namespace detail;
 using Pass = kernel::Convolution::Pass;
 using Plan = SlidingPlan<kernel::Convolution>;
 
-Tensor backward_data(const Plan& plan, const Tensor& grad_y, const Tensor& weight);
+Tensor backward_data(const Plan& plan, const Tensor& grad_y, const Tensor& weight,
+                     const Tensor& bias = {});
 Tensor backward_weight(const Plan& plan, const Tensor& grad_y, const Tensor& x,
                        const Tensor& grad_bias = {});
-
-/// The dtype that a kernel reads `x` in, and gives its results in. The tape keeps `x` as it is.
-DType kernel_dtype(const Tensor& x) {
-  return has_kernel<kernel::Convolution>(x.device(), x.dtype()) ? x.dtype()
-                                                                : compute_type(x.dtype());
-}
-
-Tensor widened(const Tensor& x) {
-  return x.defined() && kernel_dtype(x) != x.dtype() ? x.detach().to(kernel_dtype(x)) : x;
-}
 
 kernel::Convolution kernel_of(const Plan& plan, Pass pass) {
   kernel::Convolution kernel = plan.kernel;
@@ -42,18 +35,14 @@ kernel::Convolution kernel_of(const Plan& plan, Pass pass) {
 }
 
 Tensor in_kernel_layout(const Tensor& weight) {
-  return backend_for(weight.device()).takes_channels_last_weights() ? channels_last(widened(weight))
-                                                                    : widened(weight).contiguous();
-}
-
-Tensor in_kernel_form(const Tensor& bias) {
-  return bias.defined() ? widened(bias).contiguous() : bias;
+  return backend_for(weight.device()).takes_channels_last_weights() ? channels_last(weight)
+                                                                    : weight.contiguous();
 }
 
 /// The packed weight for a pass between `x` and `y`, if it is kept. One of those two is its result.
 Tensor kept_packed(const char* op, const kernel::Convolution& kernel, const Tensor& x,
                    const Tensor& weight, const Tensor& y) {
-  if (!has_kernel<kernel::PackFilters>(x.device(), x.dtype())) return {};
+  if (!has_kernel<kernel::PackFilters>(x.device(), compute_type(x.dtype()))) return {};
   const cpu::PackedFilters form =
       cpu::packed_filters_for(kernel, impl_of(x), impl_of(weight), impl_of(y));
   if (form.size == 0) return {};
@@ -64,50 +53,40 @@ Tensor kept_packed(const char* op, const kernel::Convolution& kernel, const Tens
       kernel.height.dilation,
       kernel.width.stride,
       kernel.width.dilation};
-  return cached_form(weight, {"packed filters", options, form.size * element_size(x.dtype())}, [&] {
-    Tensor packed = allocate(op, form.size, x.dtype(), x.device());
-    launch(op, form.kernel, {packed}, {in_kernel_layout(weight)});
+  return cached_form(weight, {"packed filters", options, form.size * element_size(float32)}, [&] {
+    Tensor packed = allocate(op, form.size, float32, x.device());
+    launch(op, form.kernel, {packed}, {in_kernel_layout(in_float32(weight))});
     return packed;
   });
 }
 
-/// The forward pass or backward_data.
-void correlate(const Plan& plan, Pass pass, const Tensor& result, const Tensor& input,
-               const Tensor& weight, const Tensor& bias = {}) {
+/// The forward pass or backward_data. ReLU, and a bias in backward_data, take a FusedConvolution.
+void correlate(const Plan& plan, Pass pass, const Tensor& result, const Tensor& source,
+               const Tensor& weight, const Tensor& bias, bool rectifies = false) {
   if (result.numel() == 0) return;
   const kernel::Convolution kernel = kernel_of(plan, pass);
-  const Tensor source = widened(input);
   const Tensor packed = pass == Pass::forward
                             ? kept_packed(plan.op, kernel, source, weight, result)
                             : kept_packed(plan.op, kernel, result, weight, source);
   // Beside its packed form, only the shape of the weight is read.
-  launch(
-      plan.op, kernel, {result},
-      {source, packed.defined() ? weight : in_kernel_layout(weight), in_kernel_form(bias), packed});
+  const Tensor filters = packed.defined() ? weight : in_kernel_layout(weight);
+  const Tensor addend = bias.defined() ? bias.contiguous() : bias;
+  if (rectifies || (pass == Pass::backward_data && bias.defined())) {
+    launch(plan.op, kernel::FusedConvolution{kernel, rectifies}, {result},
+           {source, filters, addend, packed});
+  } else {
+    launch(plan.op, kernel, {result}, {source, filters, addend, packed});
+  }
 }
 
-/// Whether a backend that otherwise needs halves widened takes this one pass as it is.
-bool stays_bfloat16(const Plan& plan, const Tensor& x, const Tensor& weight, const Shape& result) {
-  if (x.dtype() != bfloat16 || weight.dtype() != bfloat16 || kernel_dtype(x) == bfloat16)
-    return false;
-  View y;
-  y.shape = result;
-  y.numel = checked_numel(plan.op, result);
-  return x.numel() > 0 && y.numel > 0 &&
-         cpu::convolves_in_bfloat16(plan.kernel, impl_of(x), impl_of(weight), y);
-}
-
-Tensor forward(const Plan& plan, const Tensor& input, const Tensor& weight,
-               const Tensor& bias = {}) {
+/// It `rectifies` only where nothing is recorded.
+Tensor forward(const Plan& plan, const Tensor& input, const Tensor& weight, const Tensor& bias = {},
+               bool rectifies = false) {
   const Tensor x = channels_last(input);
   const Shape shape = {x.size(0), weight.size(0), plan.y_size[0], plan.y_size[1]};
-  const bool is_narrow = stays_bfloat16(plan, x, weight, shape);
-  const Tensor y =
-      allocate_channels_last(plan.op, shape, is_narrow ? bfloat16 : kernel_dtype(x), x.device());
-  if (is_narrow) {
-    launch(plan.op, plan.kernel, {y}, {x, weight.detach().contiguous(), in_kernel_form(bias)});
-  } else if (x.numel() > 0) {
-    correlate(plan, Pass::forward, y, x, weight, bias);
+  const Tensor y = allocate_channels_last(plan.op, shape, x.dtype(), x.device());
+  if (x.numel() > 0) {
+    correlate(plan, Pass::forward, y, x, weight, bias, rectifies);
   } else if (bias.defined()) {
     launch_copy(plan.op, y, bias.reshape({bias.size(0), 1, 1}));
   } else {
@@ -116,8 +95,7 @@ Tensor forward(const Plan& plan, const Tensor& input, const Tensor& weight,
   return record(
       plan.op, y, {x, weight, bias}, saved(needed_by(weight, x), needed_by(x, weight)),
       [plan](const Tensor& any_grad, Wanted wanted, const Tensor& x, const Tensor& weight) {
-        // Widened once, for both passes.
-        const Tensor grad = channels_last(any_grad).to(kernel_dtype(any_grad));
+        const Tensor grad = channels_last(any_grad);
         Gradients grads(3);
         if (wanted[2]) {
           const bool with_weight = wanted[1] && !is_grad_enabled() && x.numel() > 0;
@@ -131,24 +109,26 @@ Tensor forward(const Plan& plan, const Tensor& input, const Tensor& weight,
       });
 }
 
-Tensor backward_data(const Plan& plan, const Tensor& any_grad_y, const Tensor& weight) {
+Tensor backward_data(const Plan& plan, const Tensor& any_grad_y, const Tensor& weight,
+                     const Tensor& bias) {
   const Tensor grad_y = channels_last(any_grad_y);
   const int64_t channels = weight.size(1) * plan.kernel.groups;
   const Tensor grad_x =
       allocate_channels_last(plan.op, {grad_y.size(0), channels, plan.x_size[0], plan.x_size[1]},
-                             kernel_dtype(grad_y), grad_y.device());
+                             grad_y.dtype(), grad_y.device());
   if (grad_y.numel() > 0) {
-    correlate(plan, Pass::backward_data, grad_x, grad_y, weight);
+    correlate(plan, Pass::backward_data, grad_x, grad_y, weight, bias);
   } else {
     launch_fill(plan.op, grad_x, 0);
   }
   return record(
-      plan.op, grad_x, {grad_y, weight},
+      plan.op, grad_x, {grad_y, weight, bias},
       saved(needed_by(weight, grad_y), needed_by(grad_y, weight)),
       [plan](const Tensor& any_grad, Wanted wanted, const Tensor& grad_y, const Tensor& weight) {
         const Tensor grad = channels_last(any_grad);
         return Gradients{wanted[0] ? forward(plan, grad, weight) : Tensor(),
-                         wanted[1] ? backward_weight(plan, grad_y, grad) : Tensor()};
+                         wanted[1] ? backward_weight(plan, grad_y, grad) : Tensor(),
+                         wanted[2] ? grad.sum({0, 2, 3}) : Tensor()};
       });
 }
 
@@ -159,13 +139,11 @@ Tensor backward_weight(const Plan& plan, const Tensor& any_grad_y, const Tensor&
   const Tensor x = channels_last(input);
   const Shape shape = {grad_y.size(1), x.size(1) / plan.kernel.groups, plan.kernel.height.size,
                        plan.kernel.width.size};
-  const Tensor grad_weight =
-      backend_for(x.device()).takes_channels_last_weights()
-          ? allocate_channels_last(plan.op, shape, kernel_dtype(x), x.device())
-          : allocate(plan.op, shape, kernel_dtype(x), x.device());
+  const Tensor grad_weight = backend_for(x.device()).takes_channels_last_weights()
+                                 ? allocate_channels_last(plan.op, shape, x.dtype(), x.device())
+                                 : allocate(plan.op, shape, x.dtype(), x.device());
   if (x.numel() > 0) {
-    launch(plan.op, kernel_of(plan, Pass::backward_weight), {grad_weight, grad_bias},
-           {widened(grad_y), widened(x)});
+    launch(plan.op, kernel_of(plan, Pass::backward_weight), {grad_weight, grad_bias}, {grad_y, x});
   } else {
     launch_fill(plan.op, grad_weight, 0);
   }
@@ -222,7 +200,7 @@ void check_sizes(const Plan& plan, const Tensor& images, int64_t out_channels) {
 }
 
 Tensor convolve(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
-                const Tensor& bias, const ConvOptions& options) {
+                const Tensor& bias, const ConvOptions& options, bool rectifies = false) {
   const Sliding sliding(op, axes, x);
   const auto slides = sliding.slides(check_weight(op, axes, x, weight, options.groups),
                                      options.stride, options.padding, options.dilation);
@@ -233,8 +211,8 @@ Tensor convolve(const char* op, int64_t axes, const Tensor& x, const Tensor& wei
                      image_size(images),
                      sliding.window_counts(image_size(images), slides)};
   check_sizes(plan, images, weight.size(0));
-  const Tensor y = forward(plan, images, axes == 2 ? weight : weight.unsqueeze(2), bias);
-  return sliding.from_images(y.to(x.dtype()));
+  return sliding.from_images(
+      forward(plan, images, axes == 2 ? weight : weight.unsqueeze(2), bias, rectifies));
 }
 
 Tensor convolve_transposed(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
@@ -270,12 +248,24 @@ Tensor convolve_transposed(const char* op, int64_t axes, const Tensor& x, const 
     images = pad(images, {0, plan.y_size[1] - given[1], 0, plan.y_size[0] - given[0]});
   }
 
-  Tensor y = backward_data(plan, images, axes == 2 ? weight : weight.unsqueeze(2));
-  if (bias.defined()) y = std::move(y).add(bias.reshape({out_channels, 1, 1}));
-  return sliding.from_images(y.to(x.dtype()));
+  const bool takes_bias =
+      images.numel() > 0 && has_kernel<kernel::FusedConvolution>(x.device(), x.dtype());
+  Tensor y = backward_data(plan, images, axes == 2 ? weight : weight.unsqueeze(2),
+                           takes_bias ? bias : Tensor());
+  if (bias.defined() && !takes_bias) y = std::move(y).add(bias.reshape({out_channels, 1, 1}));
+  return sliding.from_images(y);
 }
 
 }  // namespace
+
+Tensor detail::rectified_convolution(int64_t axes, const Tensor& x, const Tensor& weight,
+                                     const Tensor& bias, const ConvOptions& options) {
+  if (x.dtype() != float32 || x.numel() == 0 || is_recording({x, weight, bias}) ||
+      !has_kernel<kernel::FusedConvolution>(x.device(), float32)) {
+    return {};
+  }
+  return convolve(axes == 1 ? "conv1d" : "conv2d", axes, x, weight, bias, options, true);
+}
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias,
               const ConvOptions& options) {

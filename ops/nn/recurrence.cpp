@@ -1,10 +1,13 @@
+#include <spool/backends/kernels/fused_matmul.h>
 #include <spool/ops/derivatives/derivatives.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
+#include <spool/ops/linalg/launch_product.h>
 #include <spool/ops/linalg/products.h>
 #include <spool/ops/nn/recurrence.h>
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/support.h>
+#include <spool/ops/weight_cache.h>
 
 namespace spool::detail {
 namespace {
@@ -63,7 +66,7 @@ bool suits_kernel(Cell cell, const RecurrenceInputs& in) {
   const int64_t hidden = in.h.size(1);
   const int64_t rows = kernel::gate_count(cell) * hidden;
   return x.size(0) >= fewest_fused_steps && x.numel() > 0 && x.is_floating_point() &&
-         has_kernel<kernel::Recurrence>(x.device(), compute_type(x.dtype())) &&
+         has_kernel<kernel::Recurrence>(x.device(), x.dtype()) &&
          is(in.weight_ih, {rows, x.size(2)}) && is(in.weight_hh, {rows, hidden}) &&
          (!in.bias_ih.defined() || is(in.bias_ih, rows)) &&
          (!in.bias_hh.defined() || is(in.bias_hh, rows)) && is(in.h, {x.size(1), hidden}) &&
@@ -76,7 +79,7 @@ void add_composed_gradients(Cell cell, Step& step, const Tensors& grads) {
   Tensors variables;
   std::vector<size_t> wanted;
   for (size_t i = 0; i < input_count; ++i) {
-    all.push_back(step.saved(i));
+    all.push_back(in_float32(step.saved(i)));
     if (!step.needs_grad(i)) continue;
     wanted.push_back(i);
     variables.push_back(all.back());
@@ -93,8 +96,18 @@ void add_composed_gradients(Cell cell, Step& step, const Tensors& grads) {
     return joined(y, c);
   };
   Tensors products =
-      vjp(steps, variables, joined(grads.front(), grads.back()), {.create_graph = true}).products;
+      vjp(steps, variables, joined(in_float32(grads.front()), grads.back()), {.create_graph = true})
+          .products;
   for (size_t k = 0; k < wanted.size(); ++k) step.add_grad(wanted[k], std::move(products[k]));
+}
+
+/// `a` `b` + `bias` as `dtype`, for plain matrices. Beside a `b` of halves the rest may be float32.
+Tensor product_as(const char* op, DType dtype, const Factor& a, const Factor& b,
+                  const Tensor& bias = {}) {
+  if (!holds_halves(b.tensor)) return launch_product(op, a, b, bias);
+  Tensor out = allocate(op, {a.rows(), b.columns()}, dtype, b.tensor.device());
+  launch(op, kernel::MixedMatmul{kernel_for(a, b)}, {out}, {a.tensor, b.tensor, bias});
+  return out;
 }
 
 void add_fused_gradients(const char* op, Cell cell, Step& step, const Tensors& grads) {
@@ -120,8 +133,13 @@ void add_fused_gradients(const char* op, Cell cell, Step& step, const Tensors& g
   const auto add = [&](Input input, const auto& gradient) {
     if (step.needs_grad(input)) step.add_grad(input, gradient());
   };
-  add(x_at, [&] { return matmul(grad_inputs, step.saved(weight_ih_at)); });
-  add(weight_ih_at, [&] { return matmul(of_inputs.t(), step.saved(x_at).flatten(0, 1)); });
+  const Tensor& x = step.saved(x_at);
+  add(x_at, [&] {
+    return product_as(op, x.dtype(), {of_inputs}, {step.saved(weight_ih_at)}).view(shape_of(x));
+  });
+  add(weight_ih_at, [&] {
+    return product_as(op, gates.dtype(), {of_inputs, true}, {x.flatten(0, 1)});
+  });
   add(weight_hh_at, [&] { return matmul(of_products.t(), previous.flatten(0, 1)); });
   Tensor sum;
   add(bias_ih_at, [&] { return sum = of_inputs.sum(0); });
@@ -131,24 +149,45 @@ void add_fused_gradients(const char* op, Cell cell, Step& step, const Tensors& g
   add(c_at, [&] { return std::move(grad_c); });
 }
 
-/// For inputs as the kernel takes them.
+/// The inputs of all the steps times their weight, with no history.
+Tensor projected(const char* op, const RecurrenceInputs& in) {
+  if (!holds_halves(in.x)) return linear(in.x, in.weight_ih, in.bias_ih).detach();
+  return product_as(op, float32, {in.x.detach().flatten(0, 1)}, {in.weight_ih, true}, in.bias_ih)
+      .view({in.x.size(0), in.x.size(1), in.weight_ih.size(0)});
+}
+
+/// The packed `weight`, if it is kept.
+Tensor kept_packed(const char* op, Cell cell, const Tensor& weight, bool records) {
+  constexpr std::string_view name = "packed recurrence";
+  if (records) {
+    forget_forms(weight, name);
+    return {};
+  }
+  const kernel::PackRecurrence kernel = {cell};
+  const int64_t size = cpu::packed_size(kernel, weight.size(1));
+  const DType dtype = compute_type(weight.dtype());
+  return cached_form(weight, {name, {}, size * element_size(dtype), packed_product_limit}, [&] {
+    Tensor packed = allocate(op, size, dtype, weight.device());
+    launch(op, kernel, {packed}, {weight});
+    return packed;
+  });
+}
+
+/// For contiguous inputs, whose biases and states are not halves.
 RecurrenceResult fused(const char* op, Cell cell, const RecurrenceInputs& in) {
   const auto& [x, weight_ih, weight_hh, bias_ih, bias_hh, h, c] = in;
   const bool records = is_recording({x, weight_ih, weight_hh, bias_ih, bias_hh, h, c});
   const Shape shape = {x.size(0), x.size(1), h.size(1)};
   const auto sequence_if = [&](bool is_needed) {
-    return is_needed ? allocate(op, shape, in.x.dtype(), in.x.device()) : Tensor();
+    return is_needed ? allocate(op, shape, in.h.dtype(), in.x.device()) : Tensor();
   };
-  const Tensor gates = [&] {
-    const NoGrad unrecorded;
-    return linear(in.x, in.weight_ih, in.bias_ih).contiguous();
-  }();
-  const Tensor y = sequence_if(true);
+  const Tensor gates = projected(op, in);
+  const Tensor y = allocate(op, shape, x.dtype(), x.device());
   const Tensor last_c = c.defined() ? allocate(op, shape_of(c), c.dtype(), c.device()) : Tensor();
   const Tensor previous = sequence_if(records);
   const Tensor kept = sequence_if(records && kernel::gate_count(cell) > 1);
   launch(op, kernel::Recurrence{cell}, {y, last_c, previous, kept, gates},
-         {weight_hh, bias_hh, h, c});
+         {weight_hh, bias_hh, h, c, kept_packed(op, cell, weight_hh, records)});
   if (!records) return {y, last_c};
 
   auto rule = [op, cell](Step& step) {
@@ -177,12 +216,13 @@ RecurrenceResult composed_recurrence(Cell cell, const RecurrenceInputs& in) {
 
 RecurrenceResult recurrence(const char* op, Cell cell, const RecurrenceInputs& in) {
   if (!suits_kernel(cell, in)) return composed_recurrence(cell, in);
-  // Halves are widened once for all the steps, whose states are running sums.
-  const auto packed = [](const Tensor& x) { return x.defined() ? in_float32(x).contiguous() : x; };
-  const auto [y, c] = fused(op, cell,
-                            {packed(in.x), in_float32(in.weight_ih), packed(in.weight_hh),
-                             packed(in.bias_ih), packed(in.bias_hh), packed(in.h), packed(in.c)});
-  return {to(y, in.x.dtype()), c.defined() ? to(c, in.x.dtype()) : c};
+  // The states are running sums, so for halves they are float32.
+  const auto wide = [](const Tensor& x) { return x.defined() ? in_float32(x).contiguous() : x; };
+  const auto [y, c] =
+      fused(op, cell,
+            {in.x.contiguous(), in.weight_ih.contiguous(), in.weight_hh.contiguous(),
+             wide(in.bias_ih), wide(in.bias_hh), wide(in.h), wide(in.c)});
+  return {y, c.defined() ? to(c, in.x.dtype()) : c};
 }
 
 }  // namespace spool::detail

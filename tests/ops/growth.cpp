@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "tests/support/device.h"
+#include "tests/support/peak_memory.h"
 #include "tests/support/thread_count.h"
 
 using namespace spool;
@@ -20,16 +21,11 @@ using Tensors = std::vector<Tensor>;
 
 /// Runs `work` and checks that its peak memory use is below `max_megabytes`.
 void check_peak(double max_megabytes, const std::function<void()>& work) {
-  // The peak is the whole process's, so untouched memory first fills the gap below it.
-  wait_all();
-  const MemoryStats before = memory_stats();
-  const Tensor gap =
-      empty({before.peak_allocated_bytes - before.allocated_bytes}, {.dtype = uint8});
-  const int64_t start = memory_stats().allocated_bytes;
+  const test::PeakMemory peak;
   work();
   // A queue holds the temporaries of all the ops that have yet to run.
   if (test::is_async()) return;
-  CHECK(static_cast<double>(memory_stats().peak_allocated_bytes - start) / 1e6 < max_megabytes);
+  CHECK(static_cast<double>(peak.bytes()) / 1e6 < max_megabytes);
 }
 
 Tensor variable(const Shape& shape, DType dtype = float32) {
@@ -330,4 +326,23 @@ TEST_CASE("matmul packs overlapping windows a block at a time") {
     };
   };
   check_same_function(products(false), products(true), {{1100}, {2, 3, 500}, {601}});
+}
+
+TEST_CASE("a convolution or a recurrence makes no wide copy of halves") {
+  const test::ThreadCount threads(2);
+  // Each operand has 8 MB.
+  for (const Shape& shape :
+       {Shape{16, 16, 128, 128}, Shape{1, 16, 512, 512}, Shape{1, 16, 1, 1 << 18}}) {
+    const Tensor x = ones({shape[0], shape[2], shape[3], 16}, {.dtype = float16})
+                         .permute({0, 3, 1, 2})
+                         .detach()
+                         .requires_grad_();
+    const Tensor weight = ones({16, 16, 1, 2}, {.dtype = float16}).requires_grad_();
+    const Tensor seed = conv2d(x, weight).detach();
+    check_peak(24, [&] { grad(conv2d(x, weight), {x, weight}, {.grad_outputs = {seed}}); });
+  }
+  nn::RNN rnn(1024, 16);
+  nn::to(rnn, float16);
+  const Tensor steps = ones({64, 64, 1024}, {.dtype = float16});
+  check_peak(4, [&] { rnn(steps).output.sum().backward(); });
 }

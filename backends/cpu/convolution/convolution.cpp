@@ -1,14 +1,19 @@
 // Chooses an algorithm by the shapes alone, so a packed weight that was kept changes no result.
 
 #include <spool/backends/cpu/convolution/convolution.h>
+#include <spool/backends/cpu/convolution/half_blocks.h>
 #include <spool/backends/cpu/convolution/implicit_gemm.h>
+#include <spool/backends/cpu/convolution/narrow_groups.h>
 #include <spool/backends/cpu/convolution/winograd.h>
 #include <spool/backends/cpu/onednn.h>
 #include <spool/backends/cpu/threads/num_threads.h>
+#include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/packed_filters.h>
 
 #include <algorithm>
 #include <limits>
+#include <optional>
+#include <utility>
 
 #include <oneapi/dnnl/dnnl.h>
 
@@ -94,7 +99,8 @@ bool suits_packing(const ConvolutionCall& call) {
   return call.x->dtype == float32 &&
          call.weight->numel >= fewest_products / (call.y->numel / call.y->shape[1]) &&
          kernel.height.size * kernel.width.size <= most_taps &&
-         kernel.height.stride * kernel.width.stride <= most_taps && float_lanes() >= 8;
+         kernel.height.stride * kernel.width.stride <= most_taps &&
+         float_lanes() >= fewest_packing_lanes;
 }
 
 /// With few channels on both sides a table of windows costs as much as the products that it serves.
@@ -126,21 +132,76 @@ void pack(const kernel::PackFilters& kernel, const View& weight, float* packed) 
   }
 }
 
+/// Whether the processor multiplies this pass's halves as they are.
+bool stays_bfloat16(const ConvolutionCall& call) {
+  if (call.x->dtype != bfloat16 || call.kernel.pass != Pass::forward) return false;
+  const int64_t channels = call.x->shape[1];
+  const int64_t outputs = call.y->shape[1];
+  // The instructions take pairs of channels, and oneDNN pads an odd count with a weight of 0, which
+  // turns an infinity beside it into NaN.
+  if (channels % 2 != 0) return false;
+  // oneDNN reorders the weight at every call, which takes many pixels to pay for.
+  return call.kernel.groups == 1 && std::min(channels, outputs) >= 16 &&
+         call.y->numel / outputs >= 512 && suits_onednn(call) &&
+         onednn::has_bfloat16_instructions();
+}
+
+/// Runs the algorithm, and then whatever it leaves out of the epilogue.
+void run_algorithm(const char* op, ConvolutionCall call, Algorithm algorithm) {
+  if (algorithm == Algorithm::narrow_groups) return convolve_narrow_groups(call);
+  if (algorithm == Algorithm::implicit_gemm) return convolve_by_implicit_gemm(call);
+  const bool is_transposed = call.kernel.pass == Pass::backward_data;
+  const View* late_bias = nullptr;
+  if (algorithm == Algorithm::direct || algorithm == Algorithm::onednn) {
+    if (is_transposed) late_bias = std::exchange(call.bias, nullptr);
+    algorithm == Algorithm::direct ? convolve_directly(op, call) : convolve_with_onednn(op, call);
+  } else {
+    convolve_by_winograd(call, algorithm);
+  }
+  if (late_bias == nullptr && !call.rectifies) return;
+  const Images target(is_transposed ? *call.x : *call.y);
+  const int64_t pixels = target.count * target.height * target.width;
+  parallel_for(pixels, grain_for(target.channels), [&](int64_t begin, int64_t end) {
+    finish_pixels(target.data + begin * target.channels, end - begin, target.channels,
+                  late_bias != nullptr ? late_bias->as<float>() : nullptr, call.rectifies);
+  });
+}
+
+void convolve(ConvolutionCall call, const Operands& operands) {
+  if (stays_bfloat16(call)) {
+    const WideCopy bias(call.bias);
+    bias.load();
+    call.bias = bias.view();
+    return convolve_with_onednn(operands.op, call);
+  }
+  const Algorithm algorithm = choose_algorithm(call);
+  const PackedFilters form = packed_filters_of(call, algorithm);
+  if (operands.has_in(3)) call.packed = operands.in(3).as<float>();
+  std::optional<Scratch<float>> packed;
+  const auto convolve_wide = [&](ConvolutionCall wide) {
+    if (wide.packed == nullptr && form.size > 0) {
+      if (!packed) pack(form.kernel, *wide.weight, packed.emplace(form.size).data());
+      wide.packed = packed->data();
+    }
+    run_algorithm(operands.op, wide, algorithm);
+  };
+  is_half(call.x->dtype) ? HalfBlocks(call).run(convolve_wide) : convolve_wide(call);
+}
+
 }  // namespace
 
 Algorithm choose_algorithm(const ConvolutionCall& call) {
-  if (call.x->dtype == bfloat16) return Algorithm::onednn;
+  if (stays_bfloat16(call)) return Algorithm::onednn;
+  if (is_half(call.x->dtype)) {
+    const HalfBlocks::Part part = HalfBlocks(call).first();
+    return choose_algorithm({{&part.x, call.weight, &part.y, nullptr}, part.kernel});
+  }
   if (suits_packing(call)) {
     const Panels panels(call.kernel, call.weight->shape);
     const int64_t lanes = float_lanes();
     if (panels.groups > 1 && panels.channels == panels.columns && panels.columns < lanes &&
         lanes % panels.columns == 0 && call.y->shape[1] >= lanes) {
-      // oneDNN has a faster kernel for this one gradient, and a very slow one for wider windows.
-      const bool is_better_on_onednn =
-          call.kernel.pass == Pass::backward_weight && panels.columns == 1 &&
-          call.kernel.width.size == 3 && call.kernel.height.size == 3 &&
-          call.kernel.width.dilation == 1 && call.kernel.height.dilation == 1 && suits_onednn(call);
-      return is_better_on_onednn ? Algorithm::onednn : Algorithm::narrow_groups;
+      return Algorithm::narrow_groups;
     }
     if (!is_too_narrow(call, panels)) return cheapest_product(call, panels);
   }
@@ -153,17 +214,6 @@ PackedFilters packed_filters_for(const kernel::Convolution& kernel, const View& 
   return packed_filters_of(call, choose_algorithm(call));
 }
 
-bool convolves_in_bfloat16(const kernel::Convolution& kernel, const View& x, const View& weight,
-                           const View& y) {
-  // The instructions take pairs of channels, and oneDNN pads an odd count with a weight of 0, which
-  // turns an infinity beside it into NaN.
-  if (x.shape[1] % 2 != 0) return false;
-  // oneDNN reorders the weight at every call, which takes many pixels to pay for.
-  return kernel.groups == 1 && std::min(x.shape[1], y.shape[1]) >= 16 &&
-         y.numel / y.shape[1] >= 512 && suits_onednn({{&x, &weight, &y, nullptr}, kernel}) &&
-         onednn::has_bfloat16_instructions();
-}
-
 void run(const kernel::PackFilters& kernel, const Operands& operands) {
   // Padding that no product reads is an output too, which the NaN guard looks at.
   std::fill_n(operands.out().as<float>(), operands.out().numel, 0.0F);
@@ -171,19 +221,14 @@ void run(const kernel::PackFilters& kernel, const Operands& operands) {
 }
 
 void run(const kernel::Convolution& kernel, const Operands& operands) {
-  ConvolutionCall call = {convolution_operands(kernel, operands), kernel};
-  const Algorithm algorithm = choose_algorithm(call);
-  if (algorithm == Algorithm::direct) return convolve_directly(operands.op, call);
-  if (algorithm == Algorithm::onednn) return convolve_with_onednn(operands.op, call);
+  convolve({convolution_operands(kernel, operands), kernel}, operands);
+}
 
-  const PackedFilters form = packed_filters_of(call, algorithm);
-  const bool is_given = operands.has_in(3);
-  const Scratch<float> packed(is_given ? 0 : form.size);
-  if (!is_given && form.size > 0) pack(form.kernel, *call.weight, packed.data());
-  call.packed = is_given ? operands.in(3).as<float>() : packed.data();
-  if (algorithm == Algorithm::narrow_groups) return convolve_narrow_groups(call);
-  if (algorithm == Algorithm::implicit_gemm) return convolve_by_implicit_gemm(call);
-  convolve_by_winograd(call, algorithm);
+void run(const kernel::FusedConvolution& kernel, const Operands& operands) {
+  ConvolutionCall call = {convolution_operands(kernel, operands), kernel, nullptr,
+                          kernel.rectifies};
+  if (operands.has_in(2)) call.bias = &operands.in(2);
+  convolve(call, operands);
 }
 
 }  // namespace spool::detail::cpu

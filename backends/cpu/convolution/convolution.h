@@ -11,6 +11,8 @@ struct ConvolutionCall : ConvolutionOperands {
   kernel::Convolution kernel;
   /// The weight, for an algorithm that packs it and a pass that reads it.
   const float* packed = nullptr;
+  /// Asks for ReLU. Only implicit GEMM and narrow groups apply it themselves.
+  bool rectifies = false;
 };
 
 enum class Algorithm : uint8_t {
@@ -35,7 +37,7 @@ void copy_runs(T* to, int64_t to_stride, const T* from, int64_t from_stride, int
   }
 }
 
-/// For any call. It has nothing to set up, and suits few channels.
+/// For float32 and float64. It has nothing to set up, and suits few channels.
 void convolve_directly(const char* op, const ConvolutionCall& call);
 
 /// For float32, and for a forward pass in bfloat16. Each new shape costs milliseconds to set up.

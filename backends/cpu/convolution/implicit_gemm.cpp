@@ -58,7 +58,8 @@ void queue_pixels(PrefetchQueue& queue, const Correlation& correlation, const Ph
 
 void multiply_block(const ConvolutionCall& call, const Panels& panels, Interval slice,
                     const Phase& phase, const Windows& windows, PrefetchQueue& queue) {
-  queue.pace(windows.size(), slice.size() * windows.runs() * windows.run_length());
+  const int64_t depth = windows.runs() * windows.run_length();
+  queue.pace(windows.size(), slice.size() * depth);
   // So many rows of a panel stay in the L2 cache beside the next ones.
   constexpr int64_t longest_piece = 512;
   for (int64_t panel = slice.begin; panel < slice.end; ++panel) {
@@ -80,6 +81,7 @@ void multiply_block(const ConvolutionCall& call, const Panels& panels, Interval 
                    .out_offset = column,
                    .bias = call.bias != nullptr ? call.bias->as<float>() + column : nullptr,
                    .accumulates = piece.row > 0,
+                   .rectifies = call.rectifies && piece.row + piece.size() == depth,
                    .prefetches = &queue}
           .run();
     });

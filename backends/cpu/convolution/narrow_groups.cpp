@@ -3,6 +3,7 @@
 // own group. The last vector may overlap the one before it, so no load needs a mask. The packed
 // weight has a vector for each vector of channels, tap and channel of a group.
 
+#include <spool/backends/cpu/convolution/narrow_groups.h>
 #include <spool/backends/cpu/convolution/panels.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/threads/parallel.h>
@@ -12,6 +13,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include <spool/backends/cpu/gemm/rectify-inl.h>
 #include <spool/backends/cpu/simd/square-inl.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -76,8 +78,8 @@ class NarrowGroups {
         steps_inside(down.source(row, 0), down.tap_step, down.taps, source_.height);
     const int64_t channels = source_.channels;
     const int64_t source_lines = columns.size() * across.source_step * new_rows(down);
-    Lines next_source = next_source_row(phase, image, row, columns.begin);
-    Lines next_target = {target_.at(image, row, columns.begin), target_.width * channels};
+    auto next_source = next_source_row<vector>(source_, phase, image, row, columns.begin);
+    Lines<vector> next_target = {target_.at(image, row, columns.begin), target_.width * channels};
     for (int64_t index = 0; index * vector < channels;
          ++index, sums += weights_each_, bias_sums += vector) {
       const int64_t c = std::min(index * vector, channels - vector);
@@ -125,26 +127,6 @@ class NarrowGroups {
     int64_t sums_row;
   };
 
-  /// Memory that the next row will need, which is prefetched in order while this one is computed.
-  struct Lines {
-    HWY_INLINE void prefetch(int64_t vectors) {
-      for (int64_t i = 0; i < vectors; ++i, offset += vector)
-        cpu::prefetch(start, offset * int64_t{sizeof(float)});
-    }
-
-    const float* start;
-    int64_t offset;
-  };
-
-  static int64_t new_rows(const AxisPhase& down) { return std::min(down.source_step, down.taps); }
-
-  Lines next_source_row(const Phase& phase, int64_t image, int64_t row, int64_t column) const {
-    const AxisPhase& down = phase.down;
-    const int64_t first = down.source(row + 1, down.taps - 1) + 1 - new_rows(down);
-    const int64_t done = column * phase.across.source_step * new_rows(down);
-    return {source_.at(image, 0, 0), (first * source_.width + done) * source_.channels};
-  }
-
   /// For each lane, that channel of its group.
   HWY_INLINE V channel_of(V x, [[maybe_unused]] int64_t channel) const {
     if constexpr (mixes) {
@@ -182,8 +164,8 @@ class NarrowGroups {
     const int64_t last = (channels - 1) / vector;
     const int64_t tile_lines = pixels * std::min<int64_t>(vectors, last + 1);
     const int64_t source_lines = tile_lines * across.source_step * new_rows(down);
-    Lines next_source = next_source_row(phase, image, row, column);
-    Lines next_target = {first_target, down.target_step * target_.width * channels};
+    auto next_source = next_source_row<vector>(source_, phase, image, row, column);
+    Lines<vector> next_target = {first_target, down.target_step * target_.width * channels};
     for (int64_t done = 0; done < span.size(); done += pixels) {
       const float* source = first_source + std::min(done, span.size() - pixels) * source_step;
       float* target = first_target + std::min(done, span.size() - pixels) * target_step;
@@ -220,6 +202,9 @@ class NarrowGroups {
           }
         }
         SPOOL_UNROLL for (int v = 0; v < vectors; ++v) {
+          if (call_.rectifies) {
+            SPOOL_UNROLL for (V& sum : sums[v]) sum = rectified(sum);
+          }
           SPOOL_UNROLL for (int k = 0; k < pixels; ++k)
               hn::StoreU(sums[v][k], d, target + c[v] + k * target_step);
         }
@@ -267,8 +252,13 @@ void correlate_rows(const ConvolutionCall& call, const Correlation& correlation,
   const int64_t height = correlation.phases[0].down.count;
   for (int64_t item = items.begin; item < items.end; ++item) {
     for (const Phase& phase : correlation.phases) {
-      if (item % height < phase.down.count)
-        groups.correlate_row(phase, item / height, item % height);
+      const PixelRun run = {item / height, item % height, {0, phase.across.count}};
+      if (run.row >= phase.down.count) continue;
+      if (const auto faster = mixes ? nullptr : depthwise_kernels(phase.across).correlate) {
+        faster(call, correlation, phase, run);
+      } else {
+        groups.correlate_row(phase, run.image, run.row);
+      }
     }
   }
 }
@@ -280,6 +270,12 @@ void sum_rows(const ConvolutionCall& call, const Correlation& correlation, Inter
   constexpr int64_t longest = 64;
   const NarrowGroups<mixes> groups(call, correlation);
   const Images& target = correlation.target;
+  if (const auto faster =
+          mixes ? nullptr : depthwise_kernels(correlation.phases[0].across).add_weight_gradient) {
+    return for_each_run(target.height, target.width, pixels, [&](const PixelRun& run) {
+      faster(call, correlation, run, sums, bias_sums);
+    });
+  }
   for (int64_t pixel = pixels.begin; pixel < pixels.end;) {
     const int64_t row = pixel / target.width;
     const int64_t first = pixel % target.width;
@@ -292,17 +288,24 @@ void sum_rows(const ConvolutionCall& call, const Correlation& correlation, Inter
 
 }  // namespace
 
+/// No other target is ever given these convolutions, so none has code for them.
+constexpr bool is_used = vector >= fewest_packing_lanes;
+
 /// An item is that row of every phase of one image.
 void correlate_items(const ConvolutionCall& call, const Correlation& correlation, Interval items) {
-  if (call.weight->shape[1] == 1) return correlate_rows<false>(call, correlation, items);
-  correlate_rows<true>(call, correlation, items);
+  if constexpr (is_used) {
+    if (call.weight->shape[1] == 1) return correlate_rows<false>(call, correlation, items);
+    correlate_rows<true>(call, correlation, items);
+  }
 }
 
 void sum_pixels(const ConvolutionCall& call, const Correlation& correlation, Interval pixels,
                 float* sums, float* bias_sums) {
-  if (call.weight->shape[1] == 1)
-    return sum_rows<false>(call, correlation, pixels, sums, bias_sums);
-  sum_rows<true>(call, correlation, pixels, sums, bias_sums);
+  if constexpr (is_used) {
+    if (call.weight->shape[1] == 1)
+      return sum_rows<false>(call, correlation, pixels, sums, bias_sums);
+    sum_rows<true>(call, correlation, pixels, sums, bias_sums);
+  }
 }
 
 }  // namespace spool::detail::cpu::HWY_NAMESPACE

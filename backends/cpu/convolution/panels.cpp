@@ -8,6 +8,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include <spool/backends/cpu/gemm/rectify-inl.h>
 #include <spool/backends/cpu/simd/square-inl.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -63,6 +64,7 @@ HWY_NOINLINE void multiply_tile(const PanelProduct& p, int64_t row, int64_t ahea
   const int64_t offset = p.out_offset;
   const float* const bias = p.bias;
   const bool accumulates = p.accumulates;
+  const bool rectifies = p.rectifies;
   const Tail<float> tail(p.columns - (width - 1) * vector);
   SPOOL_UNROLL for (int i = 0; i < height; ++i) {
     if (i + 1 == height && i > last) break;
@@ -72,6 +74,9 @@ HWY_NOINLINE void multiply_tile(const PanelProduct& p, int64_t row, int64_t ahea
         const float* from = addend + j * vector;
         sums[i][j] = hn::Add(sums[i][j], j + 1 < width ? hn::LoadU(d, from) : tail.load(from));
       }
+    }
+    if (rectifies) {
+      SPOOL_UNROLL for (int j = 0; j < width; ++j) sums[i][j] = rectified(sums[i][j]);
     }
     SPOOL_UNROLL for (int j = 0; j + 1 < width; ++j) hn::StoreU(sums[i][j], d, out + j * vector);
     tail.store(sums[i][width - 1], out + (width - 1) * vector);
@@ -131,6 +136,20 @@ void gather(const float* const* from, int64_t offset, int64_t count, int64_t len
     for (int64_t j = 0; j < last; j += vector) hn::StoreU(hn::LoadU(d, row + j), d, to + j);
     hn::StoreU(tail.load(row + last), d, to + last);
   }
+}
+
+HWY_FLATTEN void finish(float* pixels, int64_t count, int64_t channels, const float* bias,
+                        bool rectifies) {
+  for (int64_t i = 0; bias != nullptr && i < count; ++i) {
+    float* pixel = pixels + i * channels;
+    for_each_vector<float>(0, channels, [=](int64_t j, auto part) HWY_ATTR {
+      part.store(hn::Add(part.load(pixel + j), part.load(bias + j)), pixel + j);
+    });
+  }
+  if (!rectifies) return;
+  for_each_vector<float>(0, count * channels, [=](int64_t i, auto part) HWY_ATTR {
+    part.store(rectified(part.load(pixels + i)), pixels + i);
+  });
 }
 
 /// `staged` has room for a vector for each tap of these channels, and a square more.
@@ -213,6 +232,7 @@ HWY_EXPORT(vector_floats);
 HWY_EXPORT(panel_vectors);
 HWY_EXPORT(multiply);
 HWY_EXPORT(gather);
+HWY_EXPORT(finish);
 HWY_EXPORT(pack_channels);
 HWY_EXPORT(unpack_channels);
 
@@ -256,6 +276,11 @@ void PanelProduct::run() const { HWY_DYNAMIC_DISPATCH(multiply)(*this); }
 void gather_rows(const float* const* from, int64_t offset, int64_t count, int64_t length, float* to,
                  int64_t stride) {
   HWY_DYNAMIC_DISPATCH(gather)(from, offset, count, length, to, stride);
+}
+
+void finish_pixels(float* pixels, int64_t count, int64_t channels, const float* bias,
+                   bool rectifies) {
+  HWY_DYNAMIC_DISPATCH(finish)(pixels, count, channels, bias, rectifies);
 }
 
 Scratch<float*> row_pointers(float* first, int64_t step, int64_t count) {

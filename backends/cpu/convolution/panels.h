@@ -73,10 +73,17 @@ struct PanelProduct {
   /// Added to each row, unless it is null or the product accumulates.
   const float* bias = nullptr;
   bool accumulates = false;
+  /// Applies ReLU to the result.
+  bool rectifies = false;
   PrefetchQueue* prefetches;
 
   void run() const;
 };
+
+/// The epilogue as a pass of its own: adds `bias` unless that is null, and applies ReLU if asked
+/// to.
+void finish_pixels(float* pixels, int64_t count, int64_t channels, const float* bias,
+                   bool rectifies);
 
 /// `count` pointers, `step` elements apart.
 Scratch<float*> row_pointers(float* first, int64_t step, int64_t count);

@@ -6,13 +6,16 @@
 // of them, even one outside its window. Results are therefore compared with the energy that
 // unrelated inputs and weights of the same sizes would give. Those that are far smaller, or not
 // finite, are computed again directly. That covers a NaN, an overflow, a huge value beside small
-// ones, a window of zeros beside other values, and a large mean that cancels.
+// ones, and a large mean that cancels. So are those whose energies are too small for a float to
+// measure. A window of zeros, of which a sparse input has many, needs no products: it gets the
+// bias.
 
 #include <spool/backends/cpu/convolution/implicit_gemm.h>
-#include <spool/backends/cpu/convolution/winograd.h>
+#include <spool/backends/cpu/convolution/winograd_tiles.h>
 #include <spool/backends/cpu/threads/parallel.h>
 
 #include <atomic>
+#include <bit>
 #include <cmath>
 #include <span>
 
@@ -22,125 +25,24 @@ namespace {
 // The least fractions of their expected energy that results are trusted with.
 constexpr double least_on_average = 1.0 / 64;
 constexpr double least_in_one_pixel = 1.0 / 4096;
+/// Below this the squares that an energy is summed from may have underflowed.
+constexpr double least_measurable = 1e-30;
 
 constexpr int64_t most_points = 36;
 /// The channels of the filters that are in the cache in their transformed form at one time.
 constexpr int64_t filter_chunk = 32;
 
-/// The tiles of the target, counted through all the images.
-class Tiling {
- public:
-  struct Tile {
-    int64_t image;
-    int64_t row;
-    int64_t column;
-  };
+/// For each tile, a bit for each of its pixels that must be computed again, in row-major order.
+using Rejections = std::vector<std::atomic<uint32_t>>;
 
-  Tiling(const Correlation& correlation, const WinogradSteps& steps)
-      : correlation_(correlation),
-        steps_(steps),
-        down_(ceil_div(correlation.target.height, steps.height)),
-        across_(ceil_div(correlation.target.width, steps.width)) {}
-
-  int64_t count() const { return correlation_.target.count * down_ * across_; }
-
-  /// Calls `body(i, tile)`, where i counts from 0.
-  template <class Body>
-  void for_each(Interval tiles, const Body& body) const {
-    Tile tile = {tiles.begin / across_ / down_, tiles.begin / across_ % down_ * steps_.height,
-                 tiles.begin % across_ * steps_.width};
-    for (int64_t i = 0; i < tiles.size(); ++i) {
-      body(i, tile);
-      if ((tile.column += steps_.width) < correlation_.target.width) continue;
-      tile.column = 0;
-      if ((tile.row += steps_.height) >= correlation_.target.height) tile = {tile.image + 1, 0, 0};
-    }
-  }
-
-  int64_t rows_of(Tile tile) const {
-    return std::min(steps_.height, correlation_.target.height - tile.row);
-  }
-  int64_t columns_of(Tile tile) const {
-    return std::min(steps_.width, correlation_.target.width - tile.column);
-  }
-
-  // Pixels that are not in the image point to `outside`.
-  void find_sources(Tile tile, float* outside, float** pixels) const {
-    const Phase& phase = correlation_.phases[0];
-    find(correlation_.source,
-         {tile.image, phase.down.source(tile.row, 0), phase.across.source(tile.column, 0)},
-         steps_.source_height, steps_.source_width, outside, pixels);
-  }
-  void find_targets(Tile tile, float* outside, float** pixels) const {
-    find(correlation_.target, tile, steps_.height, steps_.width, outside, pixels);
-  }
-
-  /// Queues the targets of some tiles, and the sources of others that no earlier tile reads.
-  void queue(PrefetchQueue& queue, Interval for_targets, Interval for_sources) const {
-    const Phase& phase = correlation_.phases[0];
-    const int64_t height = steps_.height;
-    const int64_t width = steps_.width;
-    queue.clear();
-    for_each_run(down_, across_, for_targets, [&](const PixelRun& run) {
-      queue.add(correlation_.target, run.image, {run.row * height, (run.row + 1) * height},
-                {run.columns.begin * width, run.columns.end * width});
-    });
-    for_each_run(down_, across_, for_sources, [&](const PixelRun& run) {
-      const int64_t end = phase.down.source(run.row * height, steps_.source_height);
-      queue.add(correlation_.source, run.image, {run.row > 0 ? end - height : 0, end},
-                {phase.across.source(run.columns.begin * width, 0),
-                 phase.across.source(run.columns.end * width, 2)});
-    });
-  }
-
- private:
-  static void find(Images images, Tile corner, int64_t height, int64_t width, float* outside,
-                   float** pixels) {
-    const Interval rows = steps_inside(corner.row, 1, height, images.height);
-    const Interval columns = steps_inside(corner.column, 1, width, images.width);
-    if (rows.size() < height || columns.size() < width) {
-      std::fill_n(pixels, height * width, outside);
-    }
-    for (int64_t i = rows.begin; i < rows.end; ++i) {
-      float* row = images.at(corner.image, corner.row + i, 0);
-      for (int64_t j = columns.begin, at = (corner.column + j) * images.channels; j < columns.end;
-           ++j, at += images.channels) {
-        pixels[i * width + j] = row + at;
-      }
-    }
-  }
-
-  const Correlation& correlation_;
-  const WinogradSteps& steps_;
-  int64_t down_;
-  int64_t across_;
-};
-
-/// Memory for `count` PointMatrices.
-class PointBuffer {
- public:
-  // An odd number of cache lines between points spreads a row over the cache's sets.
-  PointBuffer(int64_t points, int64_t rows, int64_t width, int64_t count = 1)
-      : width_(width),
-        point_stride_(round_up(rows * width, 32) + 16),
-        size_(points * point_stride_),
-        memory_(count * size_) {}
-
-  int64_t offset_of(int64_t index, int64_t point) const {
-    return index * size_ + point * point_stride_;
-  }
-  float* at(int64_t index, int64_t point) const { return &memory_[offset_of(index, point)]; }
-  PointMatrices from_row(int64_t index, int64_t row) const {
-    return {at(index, 0) + row * width_, point_stride_, width_};
-  }
-  int64_t width() const { return width_; }
-
- private:
-  int64_t width_;
-  int64_t point_stride_;
-  int64_t size_;
-  Scratch<float> memory_;
-};
+bool is_all_zeros(const float* values, int64_t count) {
+  if (values[0] != 0) return false;
+  uint32_t bits = 0;
+#pragma omp simd reduction(| : bits)
+  for (int64_t i = 0; i < count; ++i) bits |= std::bit_cast<uint32_t>(values[i]);
+  // All but the sign.
+  return bits << 1 == 0;
+}
 
 Scratch<float> zeros(int64_t count) {
   Scratch<float> scratch(count);
@@ -165,7 +67,7 @@ class Winograd {
   bool find_weight_gradient() const;
 
  private:
-  using Tile = Tiling::Tile;
+  using Tile = WinogradTiling::Tile;
   class Sources;
   class Block;
 
@@ -182,12 +84,12 @@ class Winograd {
   }
   /// Returns the energy that each tap's gradient is expected to get from them.
   double weight_gradient_terms(Interval tiles, Interval slice, float* sums) const;
-  void recompute(const std::vector<std::atomic<bool>>& is_rejected) const;
+  void recompute(const Rejections& rejections) const;
 
   const ConvolutionCall& call_;
   const WinogradSteps& steps_;
   Correlation correlation_;
-  Tiling tiling_;
+  WinogradTiling tiling_;
   Panels panels_;
   int64_t points_;
   int64_t lanes_;
@@ -286,14 +188,16 @@ class Winograd::Block {
     }
   }
 
-  /// Judges what was stored, whose filters have this energy. See Note [Winograd's rounding].
-  void check(double filter_energy, std::vector<std::atomic<bool>>& is_rejected) const {
+  /// Judges what was stored, for these channels, whose filters have this energy. See Note
+  /// [Winograd's rounding].
+  void check(Interval channels, double filter_energy, Rejections& rejections) const {
     sum_lanes(energy_vectors_.data(), tiles_.size() * area_, energies_.data());
     const double gain = filter_energy / static_cast<double>(pass_.points_ * pass_.panels_.channels);
-    for (int64_t i = 0; i < tiles_.size(); ++i) {
+    pass_.tiling_.for_each(tiles_, [&](int64_t i, Tile tile) {
       float* energies = &energies_[i * area_];
+      float* const* targets = &targets_[i * area_];
       // A pixel outside the image counts as the first, which is inside.
-      if (float* const* targets = &targets_[i * area_]; targets[area_ - 1] == discarded_.data()) {
+      if (targets[area_ - 1] == discarded_.data()) {
         for (int64_t j = 1; j < area_; ++j) {
           if (targets[j] == discarded_.data()) energies[j] = energies[0];
         }
@@ -312,16 +216,51 @@ class Winograd::Block {
           (totals[0] + totals[1] + totals[2] + totals[3]) / static_cast<float>(area_);
       const float least = std::min({leasts[0], leasts[1], leasts[2], leasts[3]});
       const double expected = sources.energy_of(i) * gain;
-      if (!(std::isfinite(mean) && mean >= expected * least_on_average &&
-            least >= expected * least_in_one_pixel)) {
-        is_rejected[tiles_.begin + i].store(true, std::memory_order_relaxed);
+      const bool is_sound =
+          std::min({sources.energy_of(i), filter_energy, expected}) >= least_measurable &&
+          std::isfinite(mean) && mean >= expected * least_on_average;
+      const auto is_trusted = [&](float energy) {
+        return is_sound && energy >= expected * least_in_one_pixel;
+      };
+      if (is_trusted(least)) return;
+      uint32_t rejected = 0;
+      for (int64_t j = 0; j < area_; ++j) {
+        if (targets[j] != discarded_.data() && !is_trusted(energies[j])) rejected |= 1U << j;
       }
-    }
+      if (std::isfinite(filter_energy)) rejected &= ~fill_empty_windows(tile, targets, channels);
+      rejections[tiles_.begin + i].fetch_or(rejected, std::memory_order_relaxed);
+    });
   }
 
   const Sources sources;
 
  private:
+  /// Writes the pixels whose windows hold only zeros, and returns a bit for each.
+  uint32_t fill_empty_windows(Tile tile, float* const* targets, Interval channels) const {
+    const WinogradSteps& steps = pass_.steps_;
+    float* pixels[most_points];
+    pass_.tiling_.find_sources(tile, pass_.zeros_.data(), pixels);
+    uint64_t occupied = 0;
+    for (int64_t point = 0; point < pass_.points_; ++point) {
+      if (!is_all_zeros(pixels[point], pass_.panels_.channels)) occupied |= uint64_t{1} << point;
+    }
+    uint64_t window = 0;
+    for (int64_t row = 0; row <= steps.source_height - steps.height; ++row) {
+      window |= uint64_t{0b111} << row * steps.source_width;
+    }
+    const View* bias = pass_.call_.bias;
+    const float* values = bias != nullptr ? bias->as<float>() : pass_.zeros_.data();
+    uint32_t filled = 0;
+    for (int64_t row = 0, j = 0; row < steps.height; ++row) {
+      for (int64_t column = 0; column < steps.width; ++column, ++j) {
+        if ((occupied >> (row * steps.source_width + column) & window) != 0) continue;
+        std::copy_n(values + channels.begin, channels.size(), targets[j] + channels.begin);
+        filled |= 1U << j;
+      }
+    }
+    return filled;
+  }
+
   const Winograd& pass_;
   int64_t area_;
   PointBuffer products_;
@@ -367,7 +306,7 @@ void Winograd::correlate() const {
   double stored_energy = 0;
   for (const float energy : stored_energies) stored_energy += energy;
 
-  std::vector<std::atomic<bool>> is_rejected(tiles);
+  Rejections rejections(tiles);
   parallel_for(slices * blocks, 1, [&](int64_t begin, int64_t end) {
     Block work(*this, block, stores_filters ? 4 * filter_chunk : filter_chunk);
     const PointBuffer fresh(points_, filter_chunk, panels_.width, stores_filters ? 0 : 1);
@@ -386,19 +325,23 @@ void Winograd::correlate() const {
         }
         work.store(panel, panel == slice.begin);
       }
-      work.check(energy, is_rejected);
+      work.check({columns_of(slice.begin).begin, columns_of(slice.end - 1).end}, energy,
+                 rejections);
     }
   });
-  recompute(is_rejected);
+  recompute(rejections);
 }
 
-void Winograd::recompute(const std::vector<std::atomic<bool>>& is_rejected) const {
+void Winograd::recompute(const Rejections& rejections) const {
   std::vector<PixelRun> runs;
   tiling_.for_each({0, tiling_.count()}, [&](int64_t i, Tile tile) {
-    if (!is_rejected[i].load(std::memory_order_relaxed)) return;
-    const Interval columns = {tile.column, tile.column + tiling_.columns_of(tile)};
-    for (int64_t row = 0; row < tiling_.rows_of(tile); ++row) {
-      runs.push_back({tile.image, tile.row + row, columns});
+    uint32_t rejected = rejections[i].load(std::memory_order_relaxed);
+    for (int64_t row = tile.row; rejected != 0; ++row, rejected >>= steps_.width) {
+      // From the row's first rejected pixel to its last.
+      const uint32_t bits = rejected & ((1U << steps_.width) - 1);
+      if (bits == 0) continue;
+      const auto end = static_cast<int64_t>(std::bit_width(bits));
+      runs.push_back({tile.image, row, {tile.column + std::countr_zero(bits), tile.column + end}});
     }
   });
   if (!runs.empty()) convolve_pixels(call_, runs, steps_.width);

@@ -56,7 +56,9 @@ void share_out(const Gemm<T>& product, void (*kernel)(const Gemm<T>&)) {
   constexpr int64_t row_step = 4;
   // Where there are many, pieces are whole panels of the widest kernel, and otherwise cache lines.
   constexpr int64_t panel = 256 / sizeof(T);
-  const int64_t column_step = product.n >= 4 * threads * panel ? panel : 64 / sizeof(T);
+  const int64_t column_step = product.panels != nullptr          ? packed_columns_unit
+                              : product.n >= 4 * threads * panel ? panel
+                                                                 : 64 / sizeof(T);
   const Grid steps = {ceil_div(product.m, row_step), ceil_div(product.n, column_step)};
   Grid grid = grid_for(product, threads, steps);
   // Wide pieces cost nothing more to cut finer, which balances the load.
@@ -78,18 +80,22 @@ void share_out(const Gemm<T>& product, void (*kernel)(const Gemm<T>&)) {
 }
 
 template <class T>
-void share_out_by_rows(Gemm<T> product) {
+int64_t depth_by_rows(const Gemm<T>& product) {
   const bool b_is_scattered = is_scattered<T>(product.b.row_stride);
   if (b_is_scattered && product.m <= few_rows) {
     // b is read in place, a few rows at a time, which the prefetcher can follow.
-    product.depth = product.m == 1 ? streamed_rows : 32;
-  } else if (b_is_scattered || product.b.column_stride != 1 ||
-             is_scattered<T>(product.a.column_stride)) {
-    product.depth = std::max<int64_t>(32, even_piece(product.k, 2048 / sizeof(T), 16));
-  } else {
-    // A panel of b then stays in the first-level cache.
-    product.depth = 128;
+    return product.m == 1 ? streamed_rows : 32;
   }
+  if (b_is_scattered || product.b.column_stride != 1 || is_scattered<T>(product.a.column_stride)) {
+    return std::max<int64_t>(32, even_piece(product.k, 2048 / sizeof(T), 16));
+  }
+  // A panel of b then stays in the first-level cache.
+  return 128;
+}
+
+template <class T>
+void share_out_by_rows(Gemm<T> product) {
+  product.depth = depth_by_rows(product);
   share_out(product, multiply_by_rows);
 }
 
@@ -264,5 +270,13 @@ void choose(const Gemm<T>& product) {
 
 void multiply(const Gemm<float>& product) { choose(product); }
 void multiply(const Gemm<double>& product) { choose(product); }
+
+int64_t fused_depth(const Gemm<float>& product) {
+  const bool is_tiled =
+      std::min(product.m, product.n) > std::max(short_side, few_rows) && product.k > 1 &&
+      parts_along_k(product.m, product.n, product.k, product.a.column_stride != 1) == 1 &&
+      !suits_library(product);
+  return is_tiled ? depth_by_rows(product) : 0;
+}
 
 }  // namespace spool::detail::cpu

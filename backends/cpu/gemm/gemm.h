@@ -25,6 +25,11 @@ struct Matrix {
   Matrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
+/// A b that is packed whole is padded to a multiple of this many columns, which the panels of every
+/// instruction set divide, and to `packed_rows`.
+inline constexpr int64_t packed_columns_unit = 64;
+constexpr int64_t packed_rows(int64_t k) { return round_up(k, 16); }
+
 /// out = a b + bias, where a is `m` by `k`, b is `k` by `n`, and no size is 0. B is T, or a half.
 template <class T, class B = T>
 struct Gemm {
@@ -44,11 +49,20 @@ struct Gemm {
   /// cutting that between threads changes no bit.
   int64_t depth = 32;
 
+  // These are for floats, where `fused_depth` is not 0.
+  /// From the bias of one row to that of the next.
+  int64_t bias_stride = 0;
+  /// Applies ReLU to the result.
+  bool rectifies = false;
+  /// What `pack_whole` made of b, or null.
+  const T* panels = nullptr;
+
   Gemm rows(int64_t begin, int64_t end) const {
     Gemm part = *this;
     part.m = end - begin;
     part.a = a.from(begin, 0);
     part.out += begin * out_stride;
+    part.bias += begin * bias_stride;
     return part;
   }
   Gemm columns(int64_t begin, int64_t end) const {
@@ -57,6 +71,7 @@ struct Gemm {
     part.b = b.from(0, begin);
     part.out += begin;
     if (bias != nullptr) part.bias += begin;
+    if (panels != nullptr) part.panels += begin * packed_rows(k);
     return part;
   }
 };
@@ -81,6 +96,13 @@ constexpr int64_t even_piece(int64_t size, int64_t longest, int64_t unit) {
 /// Runs the product by whichever kernel or library suits its shape, threaded if that is faster.
 void multiply(const Gemm<float>& product);
 void multiply(const Gemm<double>& product);
+
+/// The `depth` of a product that `multiply` leaves wholly to the tiles of `multiply_by_rows`, and 0
+/// for any other. It reads no element.
+int64_t fused_depth(const Gemm<float>& product);
+
+/// Packs `k` by `n` of b on the calling thread, and leaves some of the padding unwritten.
+void pack_whole(const Matrix<float>& b, int64_t k, int64_t n, float* panels);
 
 // The two SIMD kernels, which run on the calling thread.
 

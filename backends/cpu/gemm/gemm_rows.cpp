@@ -9,11 +9,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/gemm/gemm_rows.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+#include <spool/backends/cpu/gemm/rectify-inl.h>
 #include <spool/backends/cpu/gemm/widen-inl.h>
 #include <spool/backends/cpu/simd/square-inl.h>
 
@@ -100,7 +102,7 @@ HWY_NOINLINE void pack_block(const Matrix<B> b, int64_t depth, int64_t width, T*
   }
 }
 
-/// Prefetches the block of b that is packed next, a little every `period` steps of a tile. Packing
+/// Prefetches the block of b that is used next, a little every `period` steps of a tile. Packing
 /// would otherwise wait for memory while the multipliers are idle.
 class NextBlock {
  public:
@@ -118,14 +120,23 @@ class NextBlock {
   template <class T, class B>
   NextBlock(const Gemm<T, B>& product, int64_t p, int64_t j, int64_t depth, int64_t width) {
     constexpr int64_t size = sizeof(B);
-    const Matrix<B>& b = product.b;
-    const int64_t start = p + depth < product.k ? (p + depth) * b.row_stride + j * b.column_stride
-                                                : (j + width) * b.column_stride;
-    const bool has_packed_rows = b.column_stride == 1;
-    const int64_t length = (has_packed_rows ? width : depth) * size;
-    lookahead_ = {b.data, start * size, length,
-                  (has_packed_rows ? b.row_stride : b.column_stride) * size};
-    lines_left_ = (has_packed_rows ? depth : width) * ceil_div(length, cache_line);
+    const bool is_last = p + depth >= product.k;
+    const int64_t row = is_last ? 0 : p + depth;
+    const int64_t column = is_last ? j + width : j;
+    const auto aim = [&](const void* base, int64_t start, int64_t runs, int64_t length,
+                         int64_t stride) {
+      lookahead_ = {base, start * size, length * size, stride * size};
+      lines_left_ = runs * ceil_div(length * size, cache_line);
+    };
+    if (const Matrix<B>& b = product.b; product.panels != nullptr) {
+      const int64_t rows = packed_rows(product.k);
+      aim(product.panels, column * rows + row * panel_width<T>, ceil_div(width, panel_width<T>),
+          depth * panel_width<T>, rows * panel_width<T>);
+    } else if (b.column_stride == 1) {
+      aim(b.data, row * b.row_stride + column, depth, width, b.row_stride);
+    } else {
+      aim(b.data, row * b.row_stride + column * b.column_stride, width, depth, b.column_stride);
+    }
     const int64_t periods = product.m / tile_rows * (width / panel_width<T>)*(depth / period);
     lines_per_period_ = ceil_div(lines_left_, std::max<int64_t>(periods, 1));
   }
@@ -142,6 +153,16 @@ class NextBlock {
   int64_t lines_left_ = 0;
   int64_t lines_per_period_ = 0;
 };
+
+template <class T>
+HWY_INLINE void prefetch_tile(const T* first, int64_t stride, int64_t rows) {
+  constexpr int64_t size = sizeof(T);
+  for (int64_t r = 0; r < rows; ++r) {
+    SPOOL_UNROLL for (int64_t at = 0; at < panel_width<T> * size; at += cache_line) {
+      prefetch(first, r * stride * size + at);
+    }
+  }
+}
 
 /// Rows from `row` of a product that is `Vectors` wide and whose b has packed rows.
 template <class D, int Rows, int Vectors, bool IsWhole, class T, class... Next>
@@ -160,6 +181,10 @@ HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate, Nex
       if (v * vector_bytes % cache_line == 0) prefetch(out + r * out_stride, v * vector_bytes);
     }
   }
+
+  constexpr bool has_epilogue = std::is_same_v<T, float>;
+  const int64_t bias_stride = has_epilogue ? panel.bias_stride : 0;
+  if (bias_stride != 0) prefetch_tile(panel.bias + row * bias_stride, bias_stride, Rows);
 
   const T* a = panel.a.at(row, 0);
   const T* b = panel.b.data;
@@ -188,13 +213,18 @@ HWY_INLINE void row_tile(const Gemm<T>& panel, int64_t row, bool accumulate, Nex
     b += b_down;
   } while (--left != 0);
 
-  if (const T* addend = accumulate ? out : panel.bias; addend != nullptr) {
-    const int64_t addend_stride = accumulate ? out_stride : 0;
+  if (const T* addend = accumulate ? out : panel.bias + row * bias_stride; addend != nullptr) {
+    const int64_t addend_stride = accumulate ? out_stride : bias_stride;
     SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
       SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) {
         const T* from = addend + r * addend_stride + v * width;
         sums[r][v] = hn::Add(sums[r][v], v == last ? tail.load(from) : hn::LoadU(d, from));
       }
+    }
+  }
+  if (has_epilogue && panel.rectifies) {
+    SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+      SPOOL_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = rectified(sums[r][v]);
     }
   }
   SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -264,27 +294,34 @@ HWY_NOINLINE void by_packed_blocks(const Gemm<T, B>& product) {
   const int64_t padded_depth = round_up(depth, lanes<T>);
   // The extra cache line keeps the panels, and the rows of a, from competing for one set of the
   // cache.
-  const int64_t panel_size = padded_depth * panel_width<T> + cache_line / sizeof(T);
+  const bool is_packed = product.panels != nullptr;
+  const int64_t panel_size = is_packed ? packed_rows(product.k) * panel_width<T>
+                                       : padded_depth * panel_width<T> + cache_line / sizeof(T);
   const int64_t a_stride = padded_depth + cache_line / sizeof(T);
   // With few rows to use it, a block is one panel, which is then still in the first-level cache.
   const int64_t most_panels = product.m <= few_rows || product.n <= panel_width<T>
                                   ? 1
                                   : block_bytes / (padded_depth * panel_width<T> * sizeof(T));
   const int64_t width = even_piece(product.n, most_panels * panel_width<T>, panel_width<T>);
-  const int64_t panels_size = round_up(width, panel_width<T>) / panel_width<T> * panel_size;
+  const int64_t panels_size = is_packed ? 0 : ceil_div(width, panel_width<T>) * panel_size;
   T* panels = static_cast<T*>(thread_workspace((panels_size + strip_rows * a_stride) * sizeof(T)));
   T* strip_of_a = panels + panels_size;
 
   const bool fetches = NextBlock::gains(product);
-  const Gemm<T> whole = {
+  Gemm<T> whole = {
       product.m,   product.n,          product.k,   product.a, {panels, panel_width<T>, 0},
       product.out, product.out_stride, product.bias};
+  whole.bias_stride = product.bias_stride;
   for (int64_t j = 0; j < product.n; j += width) {
     Gemm<T> block = whole.columns(j, std::min(j + width, product.n));
     for (int64_t p = 0; p < product.k; p += depth) {
       block.k = std::min(depth, product.k - p);
       block.a = product.a.from(0, p);
-      pack_block(product.b.from(p, j), block.k, block.n, panels, panel_size, fetches);
+      block.rectifies = product.rectifies && p + depth >= product.k;
+      if (!is_packed)
+        pack_block(product.b.from(p, j), block.k, block.n, panels, panel_size, fetches);
+      const T* first_panel =
+          is_packed ? product.panels + j * packed_rows(product.k) + p * panel_width<T> : panels;
       NextBlock next = fetches ? NextBlock(product, p, j, block.k, block.n) : NextBlock();
       for (int64_t i = 0; i < block.m; i += strip_rows) {
         Gemm<T> strip = block.rows(i, std::min(i + strip_rows, block.m));
@@ -292,7 +329,7 @@ HWY_NOINLINE void by_packed_blocks(const Gemm<T, B>& product) {
           pack_transposed(strip.a, strip.m, strip.k, strip_of_a, a_stride, false);
           strip.a = {strip_of_a, a_stride, 1};
         }
-        const T* packed = panels;
+        const T* packed = first_panel;
         for (int64_t column = 0; column < strip.n; column += panel_width<T>, packed += panel_size) {
           Gemm<T> panel = strip.columns(column, std::min(column + panel_width<T>, strip.n));
           panel.b = {packed, panel_width<T>, 1};
@@ -315,6 +352,7 @@ HWY_NOINLINE void by_panels_in_place(const Gemm<T>& product) {
         panel.k = std::min(depth, product.k - p);
         panel.a = panel.a.from(0, p);
         panel.b = panel.b.from(p, 0);
+        panel.rectifies = product.rectifies && p + depth >= product.k;
         multiply_in_place(panel, p > 0 || product.accumulates);
       }
     }
@@ -372,7 +410,9 @@ HWY_INLINE void by_rows(const Gemm<T>& product) {
   }
   if (product.depth == streamed_rows && product.m == 1 && product.b.column_stride == 1)
     return by_streaming(product);
-  if (must_pack(product) || gains_by_packing(product)) return by_packed_blocks(product);
+  if (product.panels != nullptr || must_pack(product) || gains_by_packing(product)) {
+    return by_packed_blocks(product);
+  }
   if (product.n > panel_width<T> || product.k > 32) return by_panels_in_place(product);
   // A wide vector would straddle cache lines with its idle lanes, and power up the wide vector
   // units.
@@ -391,6 +431,10 @@ void double_by_rows(const Gemm<double>& product) { by_rows(product); }
 void float16_by_rows(const Gemm<float, Float16>& product) { by_packed_blocks(product); }
 void bfloat16_by_rows(const Gemm<float, BFloat16>& product) { by_packed_blocks(product); }
 
+void pack_floats(const Matrix<float>& b, int64_t k, int64_t n, float* panels) {
+  pack_block(b, k, n, panels, packed_rows(k) * panel_width<float>, false);
+}
+
 }  // namespace spool::detail::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -401,6 +445,11 @@ HWY_EXPORT(float_by_rows);
 HWY_EXPORT(double_by_rows);
 HWY_EXPORT(float16_by_rows);
 HWY_EXPORT(bfloat16_by_rows);
+HWY_EXPORT(pack_floats);
+
+void pack_whole(const Matrix<float>& b, int64_t k, int64_t n, float* panels) {
+  HWY_DYNAMIC_DISPATCH(pack_floats)(b, k, n, panels);
+}
 
 void multiply_by_rows(const Gemm<float>& product) { HWY_DYNAMIC_DISPATCH(float_by_rows)(product); }
 void multiply_by_rows(const Gemm<double>& product) {

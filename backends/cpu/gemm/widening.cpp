@@ -57,10 +57,11 @@ class WideningProduct {
         a_(matrices_of(operands.in(0), kernel.a)),
         b_(matrices_of(operands.in(1), kernel.b)),
         out_(matrices_of(operands.out(), {false, n_, m_ * n_})),
-        bias_{{operands.has_in(2) ? operands.in(2).data : nullptr, out_.dtype, 0, 1}, 0},
-        kernels_(widening_kernels(out_.dtype)),
+        bias_{{nullptr, out_.dtype, 0, 1}, 0},
+        kernels_(widening_kernels(b_.dtype)),
         sum_size_(element_size(kernels_.sum_dtype)) {
-    if (n_ < m_ && n_ <= few_rows) {
+    if (operands.has_in(2)) bias_ = {{operands.in(2).data, operands.in(2).dtype, 0, 1}, 0};
+    if (n_ < m_ && n_ <= few_rows && a_.dtype == b_.dtype) {
       std::swap(m_, n_);
       std::swap(a_, b_);
       for (Matrices* each : {&a_, &b_, &out_, &bias_}) each->transpose();
@@ -80,14 +81,14 @@ class WideningProduct {
 
   /// The method and the depths fix the order of each sum, so the thread count has no say in them.
   void choose_method() {
-    if (m_ == 1 && n_ == 1 && a_.column_stride == 1 && b_.row_stride == 1) {
+    if (m_ == 1 && n_ == 1 && a_.column_stride == 1 && b_.row_stride == 1 && a_.dtype == b_.dtype) {
       method_ = Method::inner_product;
     } else if (m_ <= few_rows && b_.row_stride == 1 && k_ >= 32) {
       method_ = Method::dots;
     } else if (m_ <= few_rows && b_.column_stride == 1 && n_ >= 16) {
       method_ = Method::rows;
     } else {
-      method_ = is_half(out_.dtype) ? Method::packed_halves : Method::packed_integers;
+      method_ = is_half(b_.dtype) ? Method::packed_halves : Method::packed_integers;
     }
     depth_ = even_piece(k_, packs() ? 256 : 8192, 32);
     // A small output has no side worth cutting. Short parts also keep the rounding small.
@@ -243,8 +244,8 @@ class WideningProduct {
                      const Tile tile = tile_at(number);
                      std::byte* first = &sums[number * parts_ * sums_bytes()];
                      const auto add_as = [&]<class Sum>() { add_parts<Sum>(tile, first); };
-                     is_half(out_.dtype) ? add_parts<float>(tile, first)
-                                         : dispatch_size(kernels_.sum_dtype, add_as);
+                     is_half(b_.dtype) ? add_parts<float>(tile, first)
+                                       : dispatch_size(kernels_.sum_dtype, add_as);
                      store(tile, first);
                    }
                  });

@@ -6,7 +6,8 @@
 
 namespace spool::detail::cpu {
 
-/// For halves and integers. Only a tile of each operand is ever widened.
+/// For halves and integers. Only a tile of each operand is ever widened. Beside a b of halves,
+/// the other operands may be float32.
 void multiply_widening(const kernel::Matmul& kernel, const Operands& operands);
 
 /// Multiplies with the CPU's bfloat16 instructions and returns true, if it has them and the product

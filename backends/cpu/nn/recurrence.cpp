@@ -2,8 +2,10 @@
 // of hidden units, and the cell's formulas run on each tile of the product while it is in cache.
 
 #include <spool/backends/cpu/gemm/gemm.h>
+#include <spool/backends/cpu/nn/optional_operands.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
+#include <spool/backends/cpu/staged.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/matmul.h>
 #include <spool/backends/kernels/recurrence.h>
@@ -16,6 +18,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include <spool/backends/cpu/gemm/rectify-inl.h>
 #include <spool/backends/cpu/simd/math-inl.h>
 #include <spool/backends/cpu/simd/square-inl.h>
 
@@ -37,39 +40,85 @@ struct Tile {
   int64_t rows;
 };
 
-template <class T>
-const T* input(const Operands& operands, size_t i) {
-  return operands.has_in(i) ? operands.in(i).as<T>() : nullptr;
-}
-
-template <class T>
-T* output(const Operands& operands, size_t i) {
-  return operands.has_out(i) ? operands.out(i).as<T>() : nullptr;
-}
-
 /// The sizes of a recurrence, and how its hidden units are cut into panels.
 struct Sizes {
-  Sizes(const kernel::Recurrence& kernel, const Operands& operands)
-      : length(operands.out().shape[0]),
-        batch(operands.out().shape[1]),
-        hidden(operands.in().shape[1]),
-        gates(kernel::gate_count(kernel.cell)) {
-    const bool is_forward = kernel.pass == kernel::Pass::forward;
-    units = is_forward && gates > 1 ? tile_columns / 4 : tile_columns;
-    columns = is_forward ? gates * units : units;
-    depth = is_forward ? hidden : gates * hidden;
-    panels = ceil_div(hidden, units);
-    panel_size = round_up(depth, 16) * columns;
-  }
+  Sizes(const kernel::Recurrence& kernel, int64_t length, int64_t batch, int64_t hidden)
+      : length(length),
+        batch(batch),
+        hidden(hidden),
+        gates(kernel::gate_count(kernel.cell)),
+        is_forward(kernel.pass == kernel::Pass::forward),
+        units(is_forward && gates > 1 ? tile_columns / 4 : tile_columns),
+        columns(is_forward ? gates * units : units),
+        depth(is_forward ? hidden : gates * hidden),
+        panels(ceil_div(hidden, units)),
+        panel_size(round_up(depth, 16) * columns) {}
 
   /// Where a sequence's row lies among those of all the steps.
   int64_t row_at(int64_t step, int64_t row) const { return step * batch + row; }
   int64_t units_in(int64_t panel) const { return std::min(units, hidden - panel * units); }
 
   int64_t length, batch, hidden, gates;
+  bool is_forward;
   /// A panel is `depth` by `columns`, and serves `units` hidden units.
   int64_t units, columns, depth, panels, panel_size;
 };
+
+/// A row of the panel has the weights of one h for each gate of its units.
+template <class T>
+void pack_forward(const Sizes& sizes, const View& weight, int64_t panel, T* to) {
+  const int64_t hidden = sizes.hidden;
+  const Staged<T> rows(weight, {hidden, lanes<T>});
+  for (int64_t column = 0; column < sizes.columns; column += lanes<T>) {
+    const int64_t unit = std::min(panel * sizes.units + column % sizes.units, hidden);
+    const int64_t count = std::min<int64_t>(lanes<T>, hidden - unit);
+    const int64_t first = column / sizes.units * hidden + std::min(unit, hidden - 1);
+    const T* from = rows.load(first * hidden, hidden, std::max<int64_t>(count, 1));
+    for (int64_t k = 0; k < hidden; k += lanes<T>) {
+      pack_square(from + k, hidden, count, std::min<int64_t>(lanes<T>, hidden - k),
+                  to + k * sizes.columns + column, sizes.columns);
+    }
+  }
+}
+
+template <class T>
+void pack_backward(const Sizes& sizes, const View& weight, int64_t panel, T* to) {
+  const int64_t units = sizes.units_in(panel);
+  const Staged<T> row(weight, {units});
+  for (int64_t k = 0; k < sizes.depth; ++k, to += sizes.columns) {
+    const T* from = row.load(k * sizes.hidden + panel * sizes.units, units);
+    for_each_vector<T>(0, units, [&](int64_t j, auto part) HWY_ATTR {
+      hn::Store(part.load(from + j), Tag<T>(), to + j);
+    });
+  }
+}
+
+template <class T>
+void pack(const Sizes& sizes, const View& weight, T* packed) {
+  parallel_for(sizes.panels, grain_for(sizes.panel_size), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      (sizes.is_forward ? pack_forward<T> : pack_backward<T>)(sizes, weight, i,
+                                                              packed + i * sizes.panel_size);
+    }
+  });
+}
+
+/// Prefetches a tile's units in an operand, if that is present, from `row` of all the steps. They
+/// are short runs that lie far apart, which the hardware would fetch one at a time. GCC drops a
+/// call to a function that only prefetches, so this and its callers are inlined.
+HWY_INLINE void prefetch_units(const View* view, const Sizes& sizes, const Tile& tile,
+                               int64_t row) {
+  if (view == nullptr) return;
+  const int64_t size = element_size(view->dtype);
+  const int64_t gates = view->shape.back() == sizes.hidden ? 1 : sizes.gates;
+  const int64_t stride = sizes.hidden * size;
+  const int64_t bytes = sizes.units_in(tile.panel) * size;
+  const std::byte* run = view->data + row * gates * stride + tile.panel * sizes.units * size;
+  for (int64_t i = 0; i < tile.rows * gates; ++i, run += stride) {
+    for (int64_t at = 0; at < bytes; at += cache_line) __builtin_prefetch(run + at, 0, 2);
+    if (stride % cache_line != 0) __builtin_prefetch(run + bytes - 1, 0, 2);
+  }
+}
 
 template <class T>
 HWY_INLINE Vec<T> sigmoid(Vec<T> x) {
@@ -90,30 +139,26 @@ HWY_INLINE V through_tanh(V grad, V y) {
 template <class T>
 class Forward {
  public:
-  Forward(const kernel::Recurrence& kernel, const Operands& operands)
-      : cell_(kernel.cell), sizes_(kernel, operands), operands_(operands) {}
+  Forward(Cell cell, const Sizes& sizes, const Operands& operands)
+      : cell_(cell),
+        sizes_(sizes),
+        operands_(operands),
+        narrow_(is_half(operands.out().dtype) ? converter(operands.out().dtype, dtype_of<T>)
+                                              : nullptr),
+        last_two_(narrow_ != nullptr ? 2 * sizes.batch * sizes.hidden : 0) {}
 
   int64_t steps() const { return sizes_.length; }
-
-  /// A row of the panel has the weights of one h for each gate of its units.
-  void pack(int64_t panel, T* to) const {
-    const int64_t hidden = sizes_.hidden;
-    for (int64_t column = 0; column < sizes_.columns; column += lanes<T>) {
-      const int64_t unit = panel * sizes_.units + column % sizes_.units;
-      const T* from = input<T>(operands_, 0) +
-                      (column / sizes_.units * hidden + std::min(unit, hidden - 1)) * hidden;
-      for (int64_t k = 0; k < hidden; k += lanes<T>) {
-        pack_square(from + k, hidden, hidden - unit, std::min<int64_t>(lanes<T>, hidden - k),
-                    to + k * sizes_.columns + column, sizes_.columns);
-      }
-    }
-  }
 
   /// The h before the tile's step.
   const T* left_factor(const Tile& tile) const {
     return tile.step == 0 ? input<T>(operands_, 2) + tile.first_row * sizes_.hidden
-                          : output<T>(operands_, 0) +
-                                sizes_.row_at(tile.step - 1, tile.first_row) * sizes_.hidden;
+                          : h_after(tile.step - 1, tile.first_row);
+  }
+
+  HWY_INLINE void prefetch(const Tile& tile) const {
+    for (const size_t i : {4, 0, 2, 3}) {
+      prefetch_units(operands_.outputs[i], sizes_, tile, sizes_.row_at(tile.step, tile.first_row));
+    }
   }
 
   void finish(const Tile& tile, const T* products) const {
@@ -123,14 +168,15 @@ class Forward {
     const int64_t hidden = sizes.hidden;
     const T* bias = input<T>(operands_, 1);
     const T* h_before = left_factor(tile);
-    T* y = output<T>(operands_, 0);
+    T* h_row = h_after(tile.step, tile.first_row);
     T* c_after = output<T>(operands_, 1);
     const T* c_before = tile.step == 0 ? input<T>(operands_, 3) : c_after;
     T* previous = output<T>(operands_, 2);
     T* kept = output<T>(operands_, 3);
     T* all_gates = output<T>(operands_, 4);
     const int64_t units = sizes.units_in(tile.panel);
-    for (int64_t i = 0; i < tile.rows; ++i, products += sizes.columns, h_before += hidden) {
+    for (int64_t i = 0; i < tile.rows;
+         ++i, products += sizes.columns, h_before += hidden, h_row += hidden) {
       const int64_t row = sizes.row_at(tile.step, tile.first_row + i);
       for (int64_t j = 0; j < units; j += lanes<T>) {
         const Tail<T> part(std::min<int64_t>(lanes<T>, units - j));
@@ -168,19 +214,29 @@ class Forward {
                          save(2, candidate));
         } else {
           const Vec<T> sum = total(0);
-          h = save(0, cell == Cell::tanh ? vector_tanh(sum)
-                                         : hn::IfThenZeroElse(hn::Lt(sum, hn::Zero(d)), sum));
+          h = save(0, cell == Cell::tanh ? vector_tanh(sum) : rectified(sum));
         }
-        part.store(h, y + at);
+        part.store(h, h_row + unit);
         if (previous != nullptr) part.store(part.load(h_before + unit), previous + at);
+      }
+      if (const int64_t first = tile.panel * sizes.units; narrow_ != nullptr) {
+        narrow_(operands_.out().as<uint16_t>() + row * hidden + first, h_row + first, units);
       }
     }
   }
 
  private:
+  T* h_after(int64_t step, int64_t row) const {
+    return narrow_ != nullptr ? &last_two_[sizes_.row_at(step % 2, row) * sizes_.hidden]
+                              : output<T>(operands_, 0) + sizes_.row_at(step, row) * sizes_.hidden;
+  }
+
   Cell cell_;
   Sizes sizes_;
   const Operands& operands_;
+  /// Null unless y holds halves. The state is a running sum, so it is then kept apart, unrounded.
+  Converter narrow_;
+  Scratch<T> last_two_;
 };
 
 /// Its steps count from the end of the sequence, and one more gives the gradient of the first h.
@@ -188,18 +244,19 @@ class Forward {
 template <class T>
 class Backward {
  public:
-  Backward(const kernel::Recurrence& kernel, const Operands& operands)
-      : cell_(kernel.cell), sizes_(kernel, operands), operands_(operands) {}
+  Backward(Cell cell, const Sizes& sizes, const Operands& operands)
+      : cell_(cell), sizes_(sizes), operands_(operands) {}
 
   int64_t steps() const { return sizes_.length + 1; }
 
-  void pack(int64_t panel, T* to) const {
-    const int64_t units = sizes_.units_in(panel);
-    const T* from = input<T>(operands_, 0) + panel * sizes_.units;
-    for (int64_t k = 0; k < sizes_.depth; ++k, from += sizes_.hidden, to += sizes_.columns) {
-      for_each_vector<T>(0, units, [&](int64_t j, auto part) HWY_ATTR {
-        hn::Store(part.load(from + j), Tag<T>(), to + j);
-      });
+  HWY_INLINE void prefetch(const Tile& tile) const {
+    if (tile.step == sizes_.length) return;
+    const View* const* in = operands_.inputs;
+    const View* const* out = operands_.outputs;
+    for (const View* view :
+         {in[1], in[5], in[4], cell_ == Cell::gru ? in[3] : nullptr, out[0], out[3]}) {
+      prefetch_units(view, sizes_, tile,
+                     sizes_.row_at(sizes_.length - 1 - tile.step, tile.first_row));
     }
   }
 
@@ -215,7 +272,7 @@ class Backward {
     const Cell cell = cell_;
     const Sizes sizes = sizes_;
     const int64_t hidden = sizes.hidden;
-    const T* grad_y = input<T>(operands_, 1);
+    const Staged<T> grads_of_y(operands_.in(1), {sizes.units});
     const T* previous = input<T>(operands_, 3);
     const T* kept = input<T>(operands_, 4);
     const T* all_gates = input<T>(operands_, 5);
@@ -227,6 +284,9 @@ class Backward {
     const int64_t units = sizes.units_in(tile.panel);
     for (int64_t i = 0; i < tile.rows; ++i, products += sizes.columns) {
       const int64_t row = sizes.row_at(sizes.length - 1 - tile.step, tile.first_row + i);
+      const T* grad_y = tile.step == sizes.length
+                            ? nullptr
+                            : grads_of_y.load(row * hidden + tile.panel * sizes.units, units);
       for (int64_t j = 0; j < units; j += lanes<T>) {
         const Tail<T> part(std::min<int64_t>(lanes<T>, units - j));
         const int64_t unit = tile.panel * sizes.units + j;
@@ -244,7 +304,7 @@ class Backward {
         };
         const auto put = [&](T* grads, int64_t number, Vec<T> value)
                              HWY_ATTR { part.store(value, grads + first_gate + number * hidden); };
-        grad = hn::Add(grad, part.load(grad_y + at));
+        grad = hn::Add(grad, part.load(grad_y + j));
         if (cell == Cell::lstm) {
           const Vec<T> in = gate(0), forget = gate(1), candidate = gate(2), out = gate(3);
           const Vec<T> old = part.load(kept + at);
@@ -287,13 +347,10 @@ class Backward {
 
 /// The tiles depend on the sizes alone, so the thread count changes no bit.
 template <class T, class Pass>
-void run_steps(const Pass& pass, const Sizes& sizes) {
-  const Scratch<T> packed(sizes.panels * sizes.panel_size);
-  parallel_for(sizes.panels, grain_for(sizes.panel_size), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) pass.pack(i, &packed[i * sizes.panel_size]);
-  });
-  const auto run_tile = [&](const Tile& tile) {
+void run_steps(const Pass& pass, const Sizes& sizes, const T* packed) {
+  const auto run_tile = [&](const Tile& tile) HWY_ATTR {
     HWY_ALIGN_MAX T products[tile_rows * tile_columns];
+    pass.prefetch(tile);
     if (const T* left = pass.left_factor(tile)) {
       const int64_t columns = sizes.columns > sizes.units
                                   ? sizes.columns
@@ -329,9 +386,15 @@ void run_steps(const Pass& pass, const Sizes& sizes) {
   const int64_t rows = ceil_div(sizes.batch, ceil_div(sizes.batch, tile_rows));
   const int64_t strips = ceil_div(sizes.batch, rows);
   const int64_t grain = grain_for(product_cost(rows, sizes.columns, sizes.depth));
+  const int64_t tiles = sizes.panels * strips;
+  const int64_t shares = std::clamp<int64_t>(tiles / grain, 1, available_threads());
   for (int64_t step = 0; step < pass.steps(); ++step) {
-    parallel_for(sizes.panels * strips, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
+    parallel_for(shares, 1, [&](int64_t begin, int64_t end) {
+      const int64_t first = tiles * begin / shares;
+      const int64_t count = tiles * end / shares - first;
+      for (int64_t done = 0; done < count; ++done) {
+        // Back and forth, so that a step starts with the panels that are still in the cache.
+        const int64_t i = first + (step % 2 == 0 ? done : count - 1 - done);
         const int64_t row = i % strips * rows;
         run_tile({step, i / strips, row, std::min(rows, sizes.batch - row)});
       }
@@ -342,12 +405,31 @@ void run_steps(const Pass& pass, const Sizes& sizes) {
 }  // namespace
 
 void recurrence(const kernel::Recurrence& kernel, const Operands& operands) {
-  dispatch<FloatAndDouble>(operands.op, operands.in().dtype, [&]<class T>() HWY_ATTR {
-    if (kernel.pass == kernel::Pass::forward) {
-      run_steps<T>(Forward<T>(kernel, operands), Sizes(kernel, operands));
+  const View& weight = operands.in();
+  const Sizes sizes(kernel, operands.out().shape[0], operands.out().shape[1], weight.shape[1]);
+  dispatch_widened(operands.op, weight.dtype, [&]<class T>() HWY_ATTR {
+    const T* given = sizes.is_forward ? input<T>(operands, 4) : nullptr;
+    const Scratch<T> fresh(given != nullptr ? 0 : sizes.panels * sizes.panel_size);
+    if (given == nullptr) pack(sizes, weight, fresh.data());
+    const T* packed = given != nullptr ? given : fresh.data();
+    if (sizes.is_forward) {
+      run_steps(Forward<T>(kernel.cell, sizes, operands), sizes, packed);
     } else {
-      run_steps<T>(Backward<T>(kernel, operands), Sizes(kernel, operands));
+      run_steps(Backward<T>(kernel.cell, sizes, operands), sizes, packed);
     }
+  });
+}
+
+int64_t size_when_packed(Cell cell, int64_t hidden) {
+  const Sizes sizes({cell}, 0, 0, hidden);
+  return sizes.panels * sizes.panel_size;
+}
+
+void pack_weight(Cell cell, const Operands& operands) {
+  dispatch_widened(operands.op, operands.in().dtype, [&]<class T>() HWY_ATTR {
+    // Padding that no product reads is an output too, which the NaN guard looks at.
+    std::fill_n(operands.out().as<T>(), operands.out().numel, T{0});
+    pack(Sizes({cell}, 0, 0, operands.in().shape[1]), operands.in(), operands.out().as<T>());
   });
 }
 
@@ -358,6 +440,16 @@ HWY_AFTER_NAMESPACE();
 namespace spool::detail::cpu {
 
 HWY_EXPORT(recurrence);
+HWY_EXPORT(size_when_packed);
+HWY_EXPORT(pack_weight);
+
+int64_t packed_size(const kernel::PackRecurrence& kernel, int64_t hidden) {
+  return HWY_DYNAMIC_DISPATCH(size_when_packed)(kernel.cell, hidden);
+}
+
+void run(const kernel::PackRecurrence& kernel, const Operands& operands) {
+  HWY_DYNAMIC_DISPATCH(pack_weight)(kernel.cell, operands);
+}
 
 void run(const kernel::Recurrence& kernel, const Operands& operands) {
   HWY_DYNAMIC_DISPATCH(recurrence)(kernel, operands);

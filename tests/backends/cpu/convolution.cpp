@@ -187,6 +187,38 @@ TEST_CASE("Winograd's gradient of a weight is checked even if the inputs' square
   check_error_in_norm(x * 1e-30, randn(weight_shape), seed);
 }
 
+TEST_CASE("Winograd's results are checked even if the squares of an operand underflow") {
+  manual_seed(0);
+  for (const auto& [shape, weight_shape, algorithm] : each_tile) {
+    const Tensor x = randn(shape);
+    const Tensor weight = randn(weight_shape);
+    x.select(3, 5).mul_(1e7);
+    check_each_element(x * 1e-32, weight * 1e10, randn(shape));
+    check_each_element(x * 1e-5, weight * 1e-25, randn(shape));
+  }
+}
+
+TEST_CASE("Winograd gives a sparse input's empty windows exactly the bias") {
+  manual_seed(0);
+  for (const auto& [shape, weight_shape, algorithm] : each_tile) {
+    const Tensor is_occupied = rand({shape[0], 1, shape[2], shape[3]}) < 0.1;
+    const Tensor x = randn(shape) * is_occupied * (rand(shape) < 0.3);
+    const Tensor weight = randn(weight_shape);
+    const Tensor bias = randn({weight_shape[0]});
+    const ConvOptions same = {.padding = {weight_shape[2] / 2, 1}};
+    const Tensor expected = conv2d(x.to(float64), weight.to(float64), bias.to(float64), same);
+    const Tensor is_empty = expected == bias.view({-1, 1, 1});
+    CHECK(is_empty.any().item<bool>());
+    for (const int threads : {1, 3}) {
+      const ThreadCount count(threads);
+      const Tensor error = (conv2d(x, weight, bias, same) - expected).abs();
+      CHECK((error <= where(is_empty, 0, 1e-3)).all().item<bool>());
+    }
+    weight[1][0][weight_shape[2] / 2][1].fill_(NAN);
+    CHECK(conv2d(x, weight, bias, same).select(1, 1).isnan().all().item<bool>());
+  }
+}
+
 TEST_CASE("Winograd lets no value disturb the outputs outside its windows") {
   // oneDNN skips the padding, which the reference multiplies by a NaN.
   if (!packs_weights()) {
@@ -218,6 +250,77 @@ TEST_CASE("depthwise and narrow groups are right in all three passes") {
     for (const int64_t stride : {1, 2}) {
       check_on_threads(checked_conv2d({2, 19 * group, 17, 75}, {19 * group, group, 5, 3},
                                       {.stride = stride, .padding = {2, 1}, .groups = 19}));
+    }
+  }
+}
+
+TEST_CASE("depthwise windows of each width are right at both edges") {
+  manual_seed(0);
+  for (int64_t size = 1; size <= 8; ++size) {
+    for (const int64_t stride : {1, 2}) {
+      INFO("size ", size, ", stride ", stride);
+      const ConvOptions options = {
+          .stride = stride, .padding = {1, size + stride - 2}, .groups = 35};
+      CHECK(checked_conv2d({9, 35, 9, 12 + size}, {35, 1, 3, size}, options).is_right());
+    }
+  }
+  // The first tap never meets the last column.
+  const Tensor x = ones({4, 32, 20, 21});
+  const Tensor weight = ones({32, 1, 3, 3}).requires_grad_();
+  x.select(3, 20).fill_(INFINITY);
+  conv2d(x, weight, {}, {.groups = 32}).sum().backward();
+  CHECK(equal(weight.grad()[7][0][1],
+              tensor({4.0 * 18 * 19, 4.0 * 18 * 19, double{INFINITY}}).to(float32)));
+}
+
+TEST_CASE("halves are right where the blocks that they are widened in meet") {
+  manual_seed(0);
+  struct Case {
+    Shape x;
+    Shape weight;
+    ConvOptions options;
+  };
+  for (const Case& each :
+       {Case{{5, 16, 90, 91}, {16, 16, 3, 3}, {.padding = 1}},
+        Case{{2, 16, 201, 203}, {16, 16, 3, 3}, {.padding = 1}},
+        Case{{1, 17, 302, 251}, {17, 1, 5, 3}, {.stride = 2, .padding = 2, .groups = 17}},
+        Case{{1, 3, 1001, 400}, {4, 3, 2, 1}, {.stride = 3, .padding = {7, 0}}},
+        Case{{1, 8, 1, 150'001},
+             {8, 8, 1, 3},
+             {.stride = 2, .padding = {0, 4}, .dilation = {1, 5}}}}) {
+    CAPTURE(each.x);
+    const Tensors halves = {randn(each.x).to(float16), randn(each.weight).to(float16),
+                            randn({each.weight[0]}).to(float16)};
+    Tensor seed;
+    const auto results = [&](DType dtype) {
+      Tensors t;
+      for (const Tensor& half : halves) t.push_back(half.to(dtype).detach().requires_grad_());
+      const Tensor y = conv2d(t[0], t[1], t[2], each.options);
+      if (!seed.defined()) seed = randn(y.shape()).to(float16);
+      Tensors all = grad(y, t, {.grad_outputs = {seed.to(dtype)}});
+      all.push_back(y.detach());
+      return all;
+    };
+    const Tensors got = results(float16);
+    const Tensors expected = results(float32);
+    for (size_t i = 0; i < got.size(); ++i) {
+      CAPTURE(i);
+      const double floor = 1e-5 * expected[i].abs().amax().item<double>();
+      CHECK(allclose(got[i].to(float32), expected[i], {.rtol = 1.0 / 2048, .atol = floor}));
+    }
+  }
+}
+
+TEST_CASE("a transposed convolution adds its bias in each algorithm") {
+  manual_seed(0);
+  for (const Shape& weight :
+       {Shape{40, 40, 3, 3}, Shape{70, 3, 4, 4}, Shape{4, 3, 2, 2}, Shape{19, 1, 3, 3}}) {
+    const int64_t groups = weight[1] == 1 ? weight[0] : 1;
+    for (const int64_t stride : {1, 4}) {
+      check_on_threads(
+          {{{2, weight[0], 19, 22}, weight, Shape(weight[1] * groups)}, [=](const Tensors& t) {
+             return conv_transpose2d(t[0], t[1], t[2], {.stride = stride, .groups = groups});
+           }});
     }
   }
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "tests/support/op_table.h"
+#include "tests/support/peak_memory.h"
 #include "tests/support/references.h"
 #include "tests/support/thread_count.h"
 
@@ -399,15 +400,11 @@ TEST_CASE("a product makes no wide copy of half weights") {
     for (const int64_t tokens : {1, 5, 20}) {
       INFO(tokens, " tokens in ", dtype);
       const Tensor x = ones({tokens, 2048}, {dtype});
-      // The peak is the whole process's, so untouched memory first fills the gap below it.
-      wait_all();
-      const MemoryStats before = memory_stats();
-      const Tensor gap = empty({before.peak_allocated_bytes - before.allocated_bytes}, {uint8});
-      const int64_t start = memory_stats().allocated_bytes;
+      const PeakMemory peak;
       const ThreadCount count(2);
       CHECK(linear(x, weight)[{0, 0}].item<double>() == 2048);
       CHECK(matmul(x, weight)[{0, 0}].item<double>() == 2048);
-      CHECK(memory_stats().peak_allocated_bytes - start < weight.numel() / 2);
+      CHECK(peak.bytes() < weight.numel() / 2);
     }
   }
 }

@@ -97,6 +97,21 @@ TEST_CASE("the fused recurrence agrees with its composed steps") {
   check_against_composed({6, 5, 4, 19}, bfloat16, 0.05);
 }
 
+TEST_CASE("the fused recurrence takes halves as they are, at sizes for each kind of product") {
+  if (!test_device().is_cpu()) {
+    MESSAGE("skipped: only the CPU fuses it");
+    return;
+  }
+  for (const Sizes& sizes :
+       {Sizes{3, 1, 1, 1}, Sizes{3, 2, 40, 9, false}, Sizes{9, 37, 20, 33}, Sizes{4, 3, 2, 163}}) {
+    check_against_composed(sizes, float16, 1e-2);
+  }
+  manual_seed(0);
+  const Tensors t = drawn(Cell::gru, {5, 2, 3, 4}, float16);
+  CHECK(allclose(outcome(Cell::gru, t, float16, false, 2).back().to(float64),
+                 outcome(Cell::gru, t, float64, true, 2).back(), {.rtol = 0.02, .atol = 0.02}));
+}
+
 TEST_CASE("the fused recurrence has second derivatives") {
   check_against_composed({4, 2, 3, 5}, float64, 1e-11, 2);
   check_against_composed({3, 1, 2, 3, false}, float64, 1e-11, 2);
