@@ -32,9 +32,25 @@ struct Input {
   ZipError error = {};
   /// Exceptions may not pass through C.
   std::exception_ptr thrown = {};
+  /// libzip reads each header in pieces of a few bytes, which would each cost a system call.
+  std::string window = {};
+  int64_t window_start = 0;
+
+  int64_t read(char* target, int64_t count) {
+    constexpr int64_t window_size = 4096;
+    if (count >= window_size) return file.read_at(position, target, count);
+    if (position < window_start || position + count > window_start + std::ssize(window)) {
+      std::string bytes(window_size, '\0');
+      bytes.resize(file.read_at(position, bytes.data(), window_size));
+      window = std::move(bytes);
+      window_start = position;
+    }
+    return static_cast<int64_t>(window.copy(target, count, position - window_start));
+  }
 
   static zip_int64_t serve(void* state, void* data, zip_uint64_t size, zip_source_cmd_t command) {
-    auto& [file, position, error, thrown] = *static_cast<Input*>(state);
+    auto& input = *static_cast<Input*>(state);
+    auto& [file, position, error, thrown, window, window_start] = input;
     switch (command) {
       case ZIP_SOURCE_SUPPORTS:
         return ZIP_SOURCE_SUPPORTS_SEEKABLE;
@@ -55,7 +71,7 @@ struct Input {
       }
       case ZIP_SOURCE_READ:
         try {
-          const int64_t got = file.read_at(position, data, static_cast<int64_t>(size));
+          const int64_t got = input.read(static_cast<char*>(data), static_cast<int64_t>(size));
           position += got;
           return got;
         } catch (...) {
