@@ -44,12 +44,13 @@ endif()
 function(spool_link_dependencies target)
   find_path(SPOOL_fast_float_INCLUDE_DIR fast_float/fast_float.h REQUIRED)
   find_path(SPOOL_json_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
+  find_path(SPOOL_date_INCLUDE_DIR date/date.h REQUIRED)
   # Only its header: the library is loaded on first use.
   find_path(SPOOL_curl_INCLUDE_DIR curl/curl.h REQUIRED)
   target_include_directories(${target} SYSTEM PRIVATE ${SPOOL_curl_INCLUDE_DIR})
   target_link_libraries(${target} PRIVATE spool::pugixml)
   target_include_directories(${target} SYSTEM PRIVATE
-    ${SPOOL_fast_float_INCLUDE_DIR} ${SPOOL_json_INCLUDE_DIR})
+    ${SPOOL_fast_float_INCLUDE_DIR} ${SPOOL_json_INCLUDE_DIR} ${SPOOL_date_INCLUDE_DIR})
   # OpenMP comes first so that, under clang, libomp also serves oneDNN and the BLAS.
   target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX spool::dnnl spool::openblas spool::hwy
     spool::zip ZLIB::ZLIB fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,6 +1,7 @@
 #include <fast_float/fast_float.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/io/csv/cells.h>
+#include <spool/io/csv/dictionary.h>
 #include <spool/runtime/runtime.h>
 #include <spool/tensor/errors/origin.h>
 #include <spool/tensor/fail.h>
@@ -16,91 +17,27 @@ using Chunk = CsvBody::Chunk;
 
 constexpr int64_t min_chunk_bytes = 1 << 18;
 
-/// Dictionary encoding: gives each distinct cell text of a column a code.
-class Dictionary {
- public:
-  std::vector<Word> words;
-
-  int32_t code_of(std::string_view cell) {
-    if (2 * words.size() >= slots_.size()) grow();
-    const uint64_t hash = hash_of(cell);
-    for (uint64_t i = hash >> shift_;; i = (i + 1) & (slots_.size() - 1)) {
-      Slot& slot = slots_[i];
-      if (slot.code == missing_code) {
-        slot = {hash, static_cast<int32_t>(words.size())};
-        words.push_back({cell, 1});
-        return slot.code;
-      }
-      if (slot.hash != hash) continue;
-      // The hashes of cells of up to 8 bytes never collide.
-      Word& word = words[slot.code];
-      if ((cell.size() <= 8 && word.cell.size() <= 8) || word.cell == cell) {
-        ++word.count;
-        return slot.code;
-      }
-    }
-  }
-
- private:
-  struct Slot {
-    uint64_t hash = 0;
-    int32_t code = missing_code;
-  };
-
-  /// It reads into the text's padding.
-  static uint64_t hash_of(std::string_view cell) {
-    constexpr uint64_t odd = 0x9E3779B97F4A7C15;
-    uint64_t hash = 0;
-    for (std::size_t i = 0; i < cell.size(); i += 8) {
-      uint64_t bytes = 0;
-      std::memcpy(&bytes, cell.data() + i, 8);
-      if (cell.size() - i < 8) bytes &= (uint64_t{1} << 8 * (cell.size() - i)) - 1;
-      hash = (hash ^ bytes) * odd;
-      hash = (hash ^ hash >> 32) * odd;
-    }
-    return hash;
-  }
-
-  void grow() {
-    if (words.size() >= INT32_MAX / 2) throw OutOfMemory("a column has too many distinct values");
-    const std::vector<Slot> old = std::exchange(slots_, {});
-    slots_.resize(std::max<std::size_t>(2 * old.size(), 4));
-    shift_ = 64 - std::countr_zero(slots_.size());
-    for (const Slot& slot : old) {
-      if (slot.code == missing_code) continue;
-      uint64_t i = slot.hash >> shift_;
-      while (slots_[i].code != missing_code) i = (i + 1) & (slots_.size() - 1);
-      slots_[i] = slot;
-    }
-  }
-
-  std::vector<Slot> slots_;
-  int shift_ = 0;
-};
-
 /// One field of one chunk, while it is read.
 struct Part {
-  enum class Mode : uint8_t { skipped, words, integers, reals, not_plain };
-
-  Mode mode = Mode::skipped;
+  /// Empty if the field is skipped, or if a cell did not suit the reading.
+  std::optional<Reading> reading;
   char decimal = '.';
+  bool holds_reals = false;
   void* values = nullptr;
-  const Markers* markers = nullptr;
-  /// The first number that has a decimal mark and only one reading, and the first that has two.
-  std::string_view unambiguous;
-  std::string_view ambiguous;
-  std::string_view leading_zero;
+  const CsvColumn* column = nullptr;
+  Evidence evidence;
   Dictionary dictionary;
+  TypedCells typed;
 
   void put_integer(int64_t row, int64_t value) {
-    if (mode == Mode::integers) {
+    if (!holds_reals) {
       static_cast<int64_t*>(values)[row] = value;
     } else {
       static_cast<double*>(values)[row] = as_real(value);
     }
   }
   void put_real(int64_t row, double value) {
-    if (mode == Mode::integers) [[unlikely]]
+    if (!holds_reals) [[unlikely]]
       convert_to_reals(row);
     static_cast<double*>(values)[row] = value;
   }
@@ -109,7 +46,7 @@ struct Part {
       const double real = as_real(static_cast<int64_t*>(values)[row]);
       std::memcpy(static_cast<char*>(values) + row * sizeof real, &real, sizeof real);
     }
-    mode = Mode::reals;
+    holds_reals = true;
   }
 
   static constexpr int64_t missing = INT64_MIN;
@@ -117,7 +54,6 @@ struct Part {
     return value == missing ? NAN : static_cast<double>(value);
   }
 };
-using Mode = Part::Mode;
 
 /// As many decimal digits as always fit a uint64.
 constexpr int64_t max_digits = 19;
@@ -190,18 +126,53 @@ constexpr auto powers_of_ten = [] {
   if (!scanner.is_stop(*at) && !scanner.is_stop(*(at = scanner.skip_spaces(at)))) return nullptr;
 
   if (!is_real) {
-    if (*digits == '0' && mark - digits > 1 && part.leading_zero.empty()) part.leading_zero = cell;
+    if (*digits == '0' && mark - digits > 1 && !is_negative) [[unlikely]] {
+      part.evidence.note(Trait::leading_zero, cell);
+    }
     const auto value = static_cast<int64_t>(magnitude);
     part.put_integer(row, is_negative ? -value : value);
     return at;
   }
-  if (has_mark && part.unambiguous.empty()) [[unlikely]] {
-    const bool has_other_reading = parse_number(cell, part.decimal == '.' ? ',' : '.').has_value();
-    std::string_view& first = has_other_reading ? part.ambiguous : part.unambiguous;
-    if (first.empty()) first = cell;
+  if (has_mark && !part.evidence.has(trait_of_mark(part.decimal))) [[unlikely]] {
+    const bool has_other_reading = parse_number(cell, other_mark(part.decimal)).has_value();
+    part.evidence.note(has_other_reading ? Trait::either_mark : trait_of_mark(part.decimal), cell);
   }
   part.put_real(row, real);
   return at;
+}
+
+/// Reads a cell of a column of amounts or of dates. False if it is neither that nor missing.
+bool read_spelled_value(std::string_view cell, Part& part, int64_t row) {
+  const CsvColumn& column = *part.column;
+  const Markers& markers = column.given.markers();
+  const std::string_view text = inside_of(cell);
+  const auto put_missing = [&](std::string_view typed) {
+    part.put_integer(row, Part::missing);
+    part.typed.push_back(typed);
+    return true;
+  };
+  if (markers.is_listed(text)) return put_missing("");
+  if (part.reading == Reading::dates) {
+    if (const auto instant =
+            part.evidence.read_date(cell, column.dayfirst, column.wanted.has_value())) {
+      part.put_integer(row, *instant);
+      part.typed.push_back(text);
+      return true;
+    }
+  } else if (const auto number = part.evidence.read_amount(cell, part.decimal,
+                                                           column.wanted.has_value(), markers)) {
+    if (markers.matches(*number)) return put_missing("");
+    if (number->integer == Part::missing) return false;
+    if (number->integer) {
+      part.put_integer(row, *number->integer);
+    } else {
+      part.put_real(row, number->value);
+    }
+    part.typed.push_back(text);
+    return true;
+  }
+  if (markers.among_words(text)) return put_missing("");
+  return part.evidence.read_missing(cell, markers) && put_missing(text);
 }
 
 class ChunkReader {
@@ -211,25 +182,21 @@ class ChunkReader {
 
   std::vector<Part> parts;
   int64_t rows = 0;
-  const char* last_row = nullptr;
   std::exception_ptr error;
 
   void read(const Chunk& chunk) {
     const char* at = chunk.begin;
     int64_t row = 0;
-    const char* start = nullptr;
     while (at < chunk.end) {
       const char* const blank_end = scanner_.end_of_blank_cells(at);
       // In a table of one column, a pair of quotes is how others write a missing value.
       if (blank_end != nullptr && (parts.size() > 1 || *at != '"')) {
         at = past_line_end(blank_end);
       } else {
-        start = at;
         at = read_row(at, row++);
       }
     }
     rows = row;
-    last_row = start;
   }
 
  private:
@@ -248,21 +215,24 @@ class ChunkReader {
   }
 
   [[gnu::always_inline]] const char* read_cell(const char* at, Part& part, int64_t row) {
-    const bool wants_number = part.mode == Mode::integers || part.mode == Mode::reals;
+    const bool wants_number = part.reading == Reading::plain_numbers;
     if (wants_number) {
       if (const char* stop = read_plain_number(scanner_, at, part, row)) return stop;
     }
     std::string_view cell;
     const char* const stop = scanner_.scan_cell(at, cell);
     if (stop == nullptr) refuse_quote(text_, at);
-    if (part.mode == Mode::words) {
-      static_cast<int32_t*>(part.values)[row] = part.dictionary.code_of(cell);
-    } else if (wants_number) {
-      if (cell.empty() || part.markers->among_numbers(inside_of(cell))) {
+    if (wants_number) {
+      if (cell.empty() || part.column->given.markers().among_numbers(inside_of(cell))) {
         part.put_integer(row, Part::missing);
       } else {
-        part.mode = Mode::not_plain;
+        part.reading.reset();
       }
+    } else if (part.reading == Reading::words || part.reading == Reading::verbatim_words) {
+      if (part.reading == Reading::verbatim_words && !cell.starts_with('"')) cell = {at, stop};
+      static_cast<int32_t*>(part.values)[row] = part.dictionary.code_of(cell);
+    } else if (part.reading && !read_spelled_value(cell, part, row)) {
+      part.reading.reset();
     }
     return stop;
   }
@@ -278,8 +248,8 @@ class ChunkReader {
     }
     const char delimiter = scanner_.delimiter();
     fail(
-        "{}: {} has {} cell{} where the table has {}; {}, or set the `delimiter` (now {}) or "
-        "`skip_rows` option",
+        "{}: {} has {} cell{} where the table has {}; {}, or set the `delimiter` (now {}), "
+        "`skip_rows`, `skip_footer` or `comment` option",
         text_.place(start), text_.shown_line(start), count, count == 1 ? "" : "s", parts.size(),
         count < parts.size() ? "complete or remove the line"
                              : "put quotes around a cell that holds the delimiter",
@@ -290,54 +260,34 @@ class ChunkReader {
   const CsvScanner scanner_;
 };
 
-/// The start of the first row after `target`, given that `at` is outside quotes.
-const char* row_after(const CsvScanner& scanner, const char* at, const char* target,
-                      const char* end) {
-  const char* const row_start = at;
-  const char* cut = next_line(std::max(at, target));
-  while (cut < end) {
-    const auto* const quote = static_cast<const char*>(std::memchr(at, '"', cut - at));
-    if (quote == nullptr) return cut;
-    const char* before = quote;
-    while (before > row_start && scanner.is_space(before[-1])) --before;
-    const bool opens = before == row_start || scanner.is_stop(before[-1]);
-    at = opens ? scanner.past_closing_quote(quote) : quote + 1;
-    if (at == nullptr) break;
-    if (at >= cut) cut = next_line(at);
-  }
-  return end;
-}
-
-void keep_first(std::string_view& first, std::string_view next) {
-  if (first.empty()) first = next;
-}
-
 /// Makes one column of its parts, which have gaps between them in its array.
 void join_parts(CsvColumn& column, std::span<ChunkReader> readers, std::span<const Chunk> chunks) {
-  const auto any_is = [&](Mode mode) {
+  const auto any_part = [&](const auto& holds) {
     return std::any_of(readers.begin(), readers.end(), [&](const ChunkReader& reader) {
-      return reader.parts[column.field].mode == mode;
+      return holds(reader.parts[column.field]);
     });
   };
-  if (any_is(Mode::not_plain)) return column.data.reset();
+  if (any_part([](const Part& part) { return !part.reading; })) return column.data.reset();
   ColumnData& data = *column.data;
-  if (any_is(Mode::reals)) data.type = ColumnType::real;
+  if (any_part([](const Part& part) { return part.holds_reals; })) data.type = ColumnType::real;
   data.size = 0;
   for (std::size_t i = 0; i < readers.size(); ++i) {
     Part& part = readers[i].parts[column.field];
     const int64_t rows = readers[i].rows;
-    if (part.mode == Mode::words) {
+    if (column.is_words()) {
       const auto known = static_cast<int32_t>(column.words.size());
       if (known > INT32_MAX / 2) throw OutOfMemory("a column has too many distinct values");
       for (int32_t& code : std::span(static_cast<int32_t*>(part.values), rows)) code += known;
       const Dictionary dictionary = std::move(part.dictionary);
       column.words.insert(column.words.end(), dictionary.words.begin(), dictionary.words.end());
     } else {
-      if (part.mode == Mode::integers && data.type == ColumnType::real) part.convert_to_reals(rows);
-      keep_first(part.decimal == '.' ? column.evidence.point : column.evidence.comma,
-                 part.unambiguous);
-      keep_first(column.evidence.ambiguous, part.ambiguous);
-      keep_first(column.leading_zero, part.leading_zero);
+      if (!part.holds_reals && data.type == ColumnType::real) part.convert_to_reals(rows);
+      column.evidence.merge(part.evidence);
+      if (data.typed) {
+        data.typed->append(std::exchange(part.typed, {}));
+      } else if (column.reading != Reading::plain_numbers) {
+        data.typed = std::move(part.typed);
+      }
     }
     if (data.size != chunks[i].first_row) {
       std::memmove(data.values.as<char>() + data.size * data.value_size(), part.values,
@@ -349,29 +299,14 @@ void join_parts(CsvColumn& column, std::span<ChunkReader> readers, std::span<con
 
 }  // namespace
 
-bool Markers::among_words(std::string_view text) const {
-  text = trim(text);
-  return text.empty() || (has_defaults && is_default_marker(text)) ||
-         std::find(texts.begin(), texts.end(), text) != texts.end();
-}
-
-bool Markers::among_numbers(std::string_view text) const {
-  return among_words(text) || (has_defaults && is_marker_among_numbers(text));
-}
-
-bool Markers::matches(const Number& number) const {
-  return std::find(numbers.begin(), numbers.end(), number) != numbers.end();
-}
-
 CsvBody::CsvBody(const CsvText& text, const CsvLayout& layout)
-    : text_(text), layout_(layout), scanner_(layout.delimiter, text.end()) {
-  const int64_t size = text.end() - layout.body;
+    : text_(text), layout_(layout), scanner_(layout.delimiter, layout.end) {
+  const int64_t size = layout.end - layout.body;
   const int64_t count = std::clamp<int64_t>(size / min_chunk_bytes, 1, get_num_threads());
   const char* begin = layout.body;
-  for (int64_t i = 1; i <= count && begin < text.end(); ++i) {
+  for (int64_t i = 1; i <= count && begin < layout.end; ++i) {
     const char* const target = layout.body + size / count * i;
-    chunks_.push_back(
-        {begin, i < count ? row_after(scanner_, begin, target, text.end()) : text.end()});
+    chunks_.push_back({begin, i < count ? scanner_.row_after(begin, target) : layout.end});
     begin = chunks_.back().end;
   }
   cpu::parallel_for(std::ssize(chunks_), 1, [&](int64_t first, int64_t last) {
@@ -397,12 +332,12 @@ void CsvBody::read(std::span<CsvColumn> columns) {
   std::vector<ChunkReader> readers(chunks_.size(), {text_, scanner_, layout_.names.size()});
   for (CsvColumn* column : unread) {
     column->data = std::make_shared<ColumnData>(
-        column->decimal ? ColumnType::integer : ColumnType::text, capacity);
+        column->is_words() ? ColumnType::text : ColumnType::integer, capacity);
     for (std::size_t i = 0; i < chunks_.size(); ++i) {
       Part& part = readers[i].parts[column->field];
-      part.mode = column->decimal ? Mode::integers : Mode::words;
-      part.decimal = column->decimal.value_or('.');
-      part.markers = column->markers;
+      part.reading = column->reading;
+      part.decimal = column->decimal;
+      part.column = column;
       part.values =
           column->data->values.as<char>() + chunks_[i].first_row * column->data->value_size();
     }
@@ -419,7 +354,6 @@ void CsvBody::read(std::span<CsvColumn> columns) {
   for (const ChunkReader& reader : readers) {
     // The first in the file, whichever thread failed first.
     if (reader.error) detail::rethrow_here(reader.error);
-    if (reader.last_row != nullptr) last_row_ = reader.last_row;
   }
   cpu::parallel_for(std::ssize(unread), cpu::grain_for(capacity), [&](int64_t first, int64_t last) {
     for (int64_t i = first; i < last; ++i) join_parts(*unread[i], readers, chunks_);

@@ -13,7 +13,7 @@ namespace spool {
 
 /// Options that are left unset are inferred from the file.
 struct CsvOptions {
-  /// Unset: a comma, semicolon, tab or bar.
+  /// Unset: a comma, semicolon, tab or bar, or runs of spaces and tabs.
   std::optional<char> delimiter = {};
   /// '.' or ','. The other one may then group thousands.
   std::optional<char> decimal = {};
@@ -39,6 +39,27 @@ struct CsvOptions {
   std::vector<std::string> names = {};
   /// The most text to hold, which bounds what a gzipped file or a stream can cost.
   int64_t max_bytes = int64_t{4} << 30;
+  /// Starts a comment that runs to the line's end; '\0' for none. Unset, '#' lines are recognised.
+  std::optional<char> comment = {};
+  /// How many lines come after the table. Unset, notes and a row of totals are recognised.
+  std::optional<int64_t> skip_footer = {};
+  /// Whether 03/04/2024 is in April. Unset, each column's dates must show it.
+  std::optional<bool> dayfirst = {};
+  /// Such as "%Y%m%d", as for strptime. A column whose values all match it holds dates.
+  std::string date_format = {};
+  /// Exceptions to `decimal`, by column.
+  std::map<std::string, char> column_decimal = {};
+  /// Whether runs of spaces and tabs split the columns.
+  std::optional<bool> delim_whitespace = {};
+  /// Whether each row starts with a name that has no cell in the header, as R writes it.
+  std::optional<bool> row_names = {};
+  /// Whether the row below the header holds units, and is left out.
+  std::optional<bool> units_row = {};
+  /// Whether quotes make a cell text. Unset, they do only where `write_csv` says so.
+  std::optional<bool> quoted_text = {};
+  /// Reads every cell as text, exactly as typed: only an empty one is missing. The rows are the
+  /// same as without it, and a Preprocessor reads the values in them as it did in its fit.
+  bool verbatim = false;
 };
 
 /// Reads delimited text, gzipped or not.
@@ -47,8 +68,8 @@ Table read_csv(std::istream& stream, const CsvOptions& options = {});
 
 struct WriteCsvOptions {
   char delimiter = ',';
-  /// Puts an apostrophe before text that would be taken for a formula, a number or a missing
-  /// value. `read_csv` removes it.
+  /// Keeps text from being taken for something else: a formula gets an apostrophe, which `read_csv`
+  /// removes, and text such as "5%" gets quotes that `read_csv` respects.
   bool protect_text = true;
 };
 

@@ -3,8 +3,6 @@
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
-#include <deque>
-#include <numeric>
 
 namespace spool {
 
@@ -13,141 +11,174 @@ using detail::fail;
 
 namespace {
 
+void check_decimal(const char* option, char decimal) {
+  if (decimal == '.' || decimal == ',') return;
+  fail("read_csv: `{}` must be '.' or ',', not {}", option, shown({&decimal, 1}));
+}
+
+void check_count(const char* option, std::optional<int64_t> count) {
+  if (count.value_or(0) < 0) fail("read_csv: `{}` cannot be negative, and is {}", option, *count);
+}
+
 void check(const CsvOptions& options) {
   if (options.delimiter) check_delimiter("read_csv", *options.delimiter);
-  if (options.decimal && options.decimal != '.' && options.decimal != ',') {
-    fail("read_csv: `decimal` must be '.' or ',', not {}", shown({&*options.decimal, 1}));
+  if (options.decimal) check_decimal("decimal", *options.decimal);
+  for (const auto& [name, decimal] : options.column_decimal)
+    check_decimal("column_decimal", decimal);
+  check_count("skip_rows", options.skip_rows);
+  check_count("skip_footer", options.skip_footer);
+  const char comment = options.comment.value_or('\0');
+  if (comment != '\0' && (!can_delimit(comment) || comment == options.delimiter || comment == ' ' ||
+                          comment == '\t')) {
+    fail(
+        "read_csv: {} cannot start a `comment`; choose an ASCII character that is no quote, space "
+        "or delimiter",
+        shown({&comment, 1}));
   }
-  if (options.skip_rows.value_or(0) < 0) {
-    fail("read_csv: `skip_rows` cannot be negative, and is {}", *options.skip_rows);
+  if (options.delim_whitespace == true && options.delimiter.value_or(' ') != ' ' &&
+      options.delimiter != '\t') {
+    fail("read_csv: `delim_whitespace` and the `delimiter` {} exclude each other; set one",
+         shown({&*options.delimiter, 1}));
   }
 }
 
-Markers markers_from(const std::vector<std::string>& texts, bool has_defaults) {
-  Markers markers{has_defaults};
-  for (const std::string& text : texts) {
-    markers.texts.emplace_back(trim(text));
-    if (const auto number = parse_any_number(text)) markers.numbers.push_back(*number);
+/// The columns that the options ask for, with what the options say about each.
+std::vector<CsvColumn> choose_columns(const CsvText& text, const CsvLayout& layout,
+                                      const CsvOptions& options) {
+  CellFormat usual{options.decimal, "", options.dayfirst, options.date_format};
+  if (layout.has_quoted_text && !options.quoted_text && !usual.decimal) usual.decimal = '.';
+  if (!options.na_values.empty() || !options.keep_default_na) {
+    usual.own_markers = std::make_shared<Markers>(options.na_values, options.keep_default_na);
   }
-  return markers;
-}
-
-/// The decimal mark with which the first rows of a column are all numbers, if there is one.
-std::optional<char> plain_decimal(const CsvColumn& column, const CsvLayout& layout,
-                                  const CsvOptions& options) {
-  if (column.wanted == ColumnType::text || column.wanted == ColumnType::boolean) return {};
-  // With a delimiter that can be part of a number, the fast path would read past it.
-  if (is_digit(layout.delimiter) || std::strchr("+-.eE", layout.delimiter) != nullptr) return {};
-  std::optional<char> decimal;
-  for (const std::vector<std::string_view>& row : layout.sample) {
-    const std::string_view cell = column.field < row.size() ? inside_of(row[column.field]) : "";
-    if (column.markers->among_numbers(cell)) continue;
-    if (!parse_any_number(cell)) return {};
-    if (decimal != ',') decimal = cell.find(',') != std::string_view::npos ? ',' : '.';
-  }
-  return decimal && options.decimal ? options.decimal : decimal;
-}
-
-/// `markers` owns the Markers that the columns point to.
-std::vector<CsvColumn> plan_columns(const CsvText& text, const CsvLayout& layout,
-                                    const CsvOptions& options, std::deque<Markers>& markers) {
-  const NameIndex index(layout.names);
-  const Markers& usual =
-      markers.emplace_back(markers_from(options.na_values, options.keep_default_na));
   std::vector<CsvColumn> all;
   for (const std::string& name : layout.names) {
-    all.push_back({name, all.size(), &usual, options.default_type});
+    all.push_back({name, all.size(), usual, options.default_type});
   }
-  for (const auto& [name, type] : options.types) {
-    all[index.at(text.name() + ": `types`", name)].wanted = type;
-  }
+  const NameIndex index(layout.names);
+  const auto named = [&](const char* option, const std::string& name) -> CsvColumn& {
+    return all[index.at(fmt::format("{}: `{}`", text.name(), option), name)];
+  };
+  for (const auto& [name, type] : options.types) named("types", name).wanted = type;
   for (const auto& [name, texts] : options.column_na_values) {
-    all[index.at(text.name() + ": `column_na_values`", name)].markers =
-        &markers.emplace_back(markers_from(texts, false));
+    named("column_na_values", name).given.own_markers = std::make_shared<Markers>(texts, false);
   }
+  for (const auto& [name, decimal] : options.column_decimal) {
+    named("column_decimal", name).given.decimal = decimal;
+  }
+  if (options.columns.empty()) return all;
 
   std::vector<CsvColumn> chosen;
   std::vector<bool> is_chosen(all.size());
   for (const std::string& name : options.columns) {
-    const std::size_t field = index.at(text.name() + ": `columns`", name);
-    if (is_chosen[field]) fail("{}: `columns` names {} twice", text.name(), shown(name));
-    is_chosen[field] = true;
-    chosen.push_back(all[field]);
+    chosen.push_back(named("columns", name));
+    if (is_chosen[chosen.back().field])
+      fail("{}: `columns` names {} twice", text.name(), shown(name));
+    is_chosen[chosen.back().field] = true;
   }
-  if (chosen.empty()) chosen = std::move(all);
-  for (CsvColumn& column : chosen) column.decimal = plain_decimal(column, layout, options);
   return chosen;
 }
 
-void mark_for_rereading(CsvColumn& column) {
-  column = {std::move(column.name), column.field, column.markers, column.wanted};
+bool is_plain(std::string_view cell, char decimal) {
+  return !cell.starts_with('+') &&
+         consists_of(cell, decimal == '.' ? "0123456789.eE+-" : "0123456789,eE+-") &&
+         parse_number(cell, decimal);
 }
 
-std::optional<std::string> totals_warning(const CsvText& text, char delimiter, const char* row) {
-  const CsvScanner scanner(delimiter, text.end());
-  std::string_view cell;
-  for (const char* at = row; inside_of(cell).empty(); ++at) {
-    at = scanner.scan_cell(at, cell);
-    if (is_line_end(*at)) break;
+/// Picks the fastest reading that suits each column's first rows.
+void choose_readings(std::vector<CsvColumn>& columns, const CsvLayout& layout) {
+  std::vector<Content> contents;
+  for (CsvColumn& column : columns) {
+    for (const std::vector<std::string_view>& row : layout.sample) {
+      if (column.field >= row.size()) continue;
+      const std::string_view cell = row[column.field];
+      if (!column.given.markers().among_numbers(inside_of(cell))) column.words.push_back({cell, 1});
+    }
+    std::string_view stray;
+    contents.push_back(column.words.empty() ? Content::text
+                                            : examine_words(column, layout.has_quoted_text, stray));
   }
-  std::string label = fold_case(inside_of(cell).substr(0, 20));
-  if (label.ends_with(':')) label.pop_back();
-  if (label != "total" && label != "totals" && label != "grand total" && label != "sum") return {};
-  return fmt::format("{}: {} looks like totals but was read as a row; slice(0, -1) leaves it out",
-                     text.place(row), text.shown_line(row));
+  const DecimalMarks marks(columns, layout.delimiter);
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    CsvColumn& column = columns[i];
+    if (contents[i] == Content::dates) {
+      column.reading = Reading::dates;
+      column.dayfirst = has_day_first(column).value_or(false);
+    } else if (contents[i] == Content::numbers && !objection_to_numbers(column, marks.of(column))) {
+      column.decimal = marks.of(column).mark;
+      // With a delimiter that can be part of a number, the fast path would read past it.
+      const bool are_plain =
+          !occurs_in_values(layout.delimiter) &&
+          std::all_of(column.words.begin(), column.words.end(), [&](const Word& word) {
+            return is_plain(inside_of(word.cell), column.decimal);
+          });
+      column.reading = are_plain ? Reading::plain_numbers : Reading::amounts;
+    }
+    column.words = {};
+    column.evidence = {};
+  }
 }
 
-Table read_table(const CsvText& text, const CsvOptions& options) {
-  const CsvLayout layout = find_layout(text, options);
-  std::deque<Markers> markers;
-  std::vector<CsvColumn> columns = plan_columns(text, layout, options, markers);
+void mark_for_rereading(CsvColumn& column) {
+  column = {std::move(column.name), column.field, std::move(column.given), column.wanted};
+}
+
+Table read_table(CsvText&& text, const CsvOptions& options) {
+  CsvLayout layout = find_layout(text, options);
+  std::vector<CsvColumn> columns = choose_columns(text, layout, options);
+  if (options.verbatim) {
+    for (CsvColumn& column : columns) column.reading = Reading::verbatim_words;
+  } else {
+    choose_readings(columns, layout);
+  }
   const auto each_column = [&](const auto& visit) {
-    const int64_t grain = detail::cpu::grain_for((text.end() - layout.body) / std::ssize(columns));
+    const int64_t grain = detail::cpu::grain_for((layout.end - layout.body) / std::ssize(columns));
     detail::cpu::parallel_for(std::ssize(columns), grain, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) visit(i, columns[i]);
     });
+  };
+  // Empty for a column of words that is not yet examined.
+  std::vector<std::optional<Content>> contents(columns.size());
+  std::vector<std::string_view> strays(columns.size());
+  const auto examine = [&](int64_t i, CsvColumn& column) {
+    if (contents[i]) return;
+    contents[i] = column.is_words() ? examine_words(column, layout.has_quoted_text, strays[i])
+                  : column.reading == Reading::dates ? Content::dates
+                                                     : Content::numbers;
   };
 
   CsvBody body(text, layout);
   body.read(columns);
   for (CsvColumn& column : columns) {
-    const bool has_wrong_type = column.data && column.wanted == ColumnType::integer &&
-                                column.data->type == ColumnType::real;
-    if (!column.data || has_wrong_type) mark_for_rereading(column);
+    if (!column.data) mark_for_rereading(column);
   }
   body.read(columns);
+  each_column(examine);
 
-  each_column([](int64_t, CsvColumn& column) {
-    if (!column.decimal) gather_evidence(column);
-  });
-  const DecimalMarks marks(columns, layout.delimiter, options.decimal);
-  std::vector<DecimalMarks::Choice> decimals;
-  for (CsvColumn& column : columns) {
-    decimals.push_back(marks.of(column));
-    const bool depends_on_mark = !column.evidence.ambiguous.empty();
-    if (column.decimal && column.decimal != decimals.back().mark && depends_on_mark)
-      mark_for_rereading(column);
+  const DecimalMarks marks(columns, layout.delimiter);
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    if (columns[i].is_words() || was_read_rightly(columns[i], marks.of(columns[i]))) continue;
+    mark_for_rereading(columns[i]);
+    contents[i].reset();
   }
   body.read(columns);
 
   std::vector<ColumnPtr> data(columns.size());
-  std::vector<std::vector<std::string>> column_warnings(columns.size());
   each_column([&](int64_t i, CsvColumn& column) {
-    data[i] = convert_column(column, text, decimals[i], column_warnings[i]);
+    examine(i, column);
+    data[i] = convert_column(
+        column, {text, layout.has_quoted_text, *contents[i], strays[i], marks.of(column)});
   });
-
   std::vector<Column> result;
-  std::vector<std::string> warnings = layout.warnings;
   for (std::size_t i = 0; i < columns.size(); ++i) {
     result.push_back(detail::column_of(columns[i].name, data[i]));
-    warnings.insert(warnings.end(), column_warnings[i].begin(), column_warnings[i].end());
   }
-  if (body.last_row() != nullptr && layout.names.size() > 1) {
-    if (auto totals = totals_warning(text, layout.delimiter, body.last_row())) {
-      warnings.push_back(std::move(*totals));
-    }
+  if (!options.date_format.empty() && !options.verbatim &&
+      std::find(contents.begin(), contents.end(), Content::formatted_dates) == contents.end()) {
+    layout.warnings.push_back(
+        fmt::format("{}: in no column do all values match {}; check the `date_format` option",
+                    text.name(), shown(options.date_format)));
   }
-  return Table(std::move(result), std::move(warnings));
+  return Table(std::move(result), std::move(layout.warnings));
 }
 
 }  // namespace

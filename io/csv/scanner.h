@@ -2,6 +2,7 @@
 
 // Finding cells and rows in a CsvText. A quote opens a cell only at its start, after any spaces.
 
+#include <spool/io/table/cell_values.h>
 #include <spool/io/text.h>
 #include <spool/tensor/fail.h>
 
@@ -19,13 +20,20 @@ inline const char* past_line_end(const char* at) {
   return at + (at[0] == '\r' && at[1] == '\n' ? 2 : 1);
 }
 
-inline const char* next_line(const char* at) {
+inline const char* line_end(const char* at) {
   while (!is_line_end(*at)) ++at;
-  return past_line_end(at);
+  return at;
 }
+
+inline const char* next_line(const char* at) { return past_line_end(line_end(at)); }
 
 inline bool can_delimit(char c) {
   return c != '\0' && (c & 0x80) == 0 && c != '"' && !is_line_end(c);
+}
+
+/// Whether a number or a date may hold the character.
+inline bool occurs_in_values(char c) {
+  return is_digit(c) || is_ascii_letter(c) || std::strchr("+-.:", c) != nullptr;
 }
 
 inline void check_delimiter(const char* op, char delimiter) {
@@ -59,6 +67,31 @@ class CsvScanner {
       if (at == nullptr) return nullptr;
       if (at[1] != '"') return at + 1;
     }
+  }
+
+  /// `target`, or the end of the quoted cell that it is in. `at` must be outside quotes, and
+  /// `first` is the start of a line at or before it.
+  const char* outside_quotes(const char* first, const char* at, const char* target) const {
+    while (at < target) {
+      const auto* const quote = static_cast<const char*>(std::memchr(at, '"', target - at));
+      if (quote == nullptr) return target;
+      const char* before = quote;
+      while (before > first && is_space(before[-1])) --before;
+      at = before == first || is_stop(before[-1]) ? past_closing_quote(quote) : quote + 1;
+      if (at == nullptr) return end_;
+    }
+    return at;
+  }
+
+  /// The start of the first row after `target`, given that a row starts at `at`.
+  const char* row_after(const char* at, const char* target) const {
+    const char* const first = at;
+    for (at = outside_quotes(first, at, target); at < end_;) {
+      const char* const cut = next_line(at);
+      at = outside_quotes(first, at, cut);
+      if (at == cut) return cut;
+    }
+    return end_;
   }
 
   /// Sets `cell` to the one at `at`, with its quotes and without the spaces around it, and returns

@@ -159,6 +159,21 @@ void CsvText::finish(const CsvOptions& options) {
       place(invalid), static_cast<unsigned char>(*invalid));
 }
 
+void CsvText::blank(const char* begin, const char* end) {
+  std::memset(bytes_.as<char>() + (begin - bytes_.as<char>()), ' ', end - begin);
+}
+
+void CsvText::replace_rest(const char* from, std::string_view lines) {
+  const int64_t kept = from - bytes_.as<char>();
+  const int64_t skipped = begin_ - bytes_.as<char>();
+  size_ = kept + std::ssize(lines);
+  bytes_.resize(size_ + padding);
+  lines.copy(bytes_.as<char>() + kept, lines.size());
+  std::memset(bytes_.as<char>() + size_, '\n', padding);
+  begin_ = bytes_.as<char>() + skipped;
+  lines_before_block_ = {0};
+}
+
 std::string CsvText::place(const char* position) const {
   constexpr int64_t block_size = 1 << 14;
   const char* const start = bytes_.as<char>();

@@ -7,6 +7,7 @@
 #include <iosfwd>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace spool::detail::io {
@@ -25,6 +26,11 @@ class CsvText {
   const std::string& name() const { return name_; }
   const char* begin() const { return begin_; }
   const char* end() const { return bytes_.as<char>() + size_; }
+
+  /// Overwrites a part of one line with spaces.
+  void blank(const char* begin, const char* end);
+  /// Puts `lines` in place of the text from `from` on. Pointers into the text become invalid.
+  void replace_rest(const char* from, std::string_view lines);
 
   /// Such as "houses.csv: line 3", for a message about the text at `position`.
   std::string place(const char* position) const;

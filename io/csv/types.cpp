@@ -1,36 +1,139 @@
+#include <spool/io/csv/diagnosis.h>
+#include <spool/io/csv/protection.h>
 #include <spool/io/csv/types.h>
+#include <spool/io/table/dates.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
-#include <unordered_map>
 
 namespace spool::detail::io {
 namespace {
 
-/// Above this many levels a column is not categorical, and is not checked for near duplicates.
-constexpr std::size_t max_compared_levels = 10'000;
+using Certainty = DecimalMarks::Certainty;
 
-/// Whether `write_csv` put an apostrophe before it.
-bool is_protected(std::string_view cell) {
-  return cell.starts_with("\"'") && needs_protection(content_of(cell));
+std::optional<bool> boolean_of(std::string_view text, bool is_expected) {
+  if (is_expected && (text == "0" || text == "1")) return text == "1";
+  return parse_boolean(text);
 }
 
-bool has_combining_accent(std::string_view text) {
-  return text.find('\xCC') != std::string_view::npos;  // the first byte of U+0300 to U+033F
+/// Whether `read` takes every word that is not missing. If so, it keeps the evidence.
+template <class Read>
+bool reads_all(CsvColumn& column, std::string_view& stray, const Read& read) {
+  Evidence evidence;
+  for (const Word& word : column.words) {
+    if (evidence.read_missing(word.cell, column.given.markers()) || read(evidence, word.cell)) {
+      continue;
+    }
+    stray = word.cell;
+    return false;
+  }
+  column.evidence = std::move(evidence);
+  return true;
 }
 
 class ColumnConverter {
  public:
-  ColumnConverter(CsvColumn& column, const CsvText& text, char decimal,
-                  std::vector<std::string>& warnings)
+  ColumnConverter(CsvColumn& column, const Conversion& conversion)
       : column_(column),
-        markers_(*column.markers),
-        text_(text),
-        decimal_(decimal),
-        warnings_(warnings) {}
+        markers_(column.given.markers()),
+        evidence_(column.evidence),
+        conversion_(conversion),
+        mark_(conversion.decimal.mark) {}
 
-  /// For a column that was read as plain numbers.
-  ColumnPtr from_numbers() const {
+  ColumnPtr convert() {
+    source_.format = column_.given;
+    source_.format.date_format.clear();
+    ColumnPtr data = convert_values();
+    data->source = std::make_shared<ColumnSource>(std::move(source_));
+    return data;
+  }
+
+ private:
+  std::string about(std::string_view cell) const {
+    return about_cell(conversion_.text, column_, cell);
+  }
+  void warn(std::string_view cell, std::string_view rest) {
+    source_.warnings.push_back(about(cell).append(rest));
+  }
+
+  ColumnPtr convert_values() {
+    if (column_.reading == Reading::verbatim_words) return as_verbatim_text();
+    if (!conversion_.stray.empty()) refuse(conversion_.stray);
+    switch (conversion_.content) {
+      case Content::booleans:
+        return with_missing_marks(booleans_of_words());
+      case Content::numbers:
+        source_.format.decimal = mark_;
+        source_.is_decimal_guessed = conversion_.decimal.certainty != Certainty::certain;
+        if (const auto objection = objection_to_numbers(column_, conversion_.decimal)) {
+          return as_text_because(*objection);
+        }
+        return with_missing_marks(as_numbers());
+      case Content::dates:
+        if (const auto objection = objection_to_dates(column_)) return as_text_because(*objection);
+        return with_missing_marks(as_dates());
+      case Content::formatted_dates:
+        return with_missing_marks(as_formatted_dates());
+      default:
+        return as_diagnosed_text();
+    }
+  }
+
+  [[noreturn]] void refuse(std::string_view cell) const {
+    fail("{}, which is not {}; correct it{}, or change the `types` option{}", about(cell),
+         *column_.wanted, has_digit(cell) ? "" : ", list it in `na_values`",
+         column_.wanted == ColumnType::datetime ? " or set `date_format`" : "");
+  }
+
+  /// Each word's value, or none where it is missing.
+  template <class Value, class Read>
+  std::vector<std::optional<Value>> values_of_words(const Read& read) const {
+    std::vector<std::optional<Value>> values;
+    values.reserve(column_.words.size());
+    for (const Word& word : column_.words) {
+      const bool is_missing = markers_.among_values(inside_of(word.cell));
+      values.push_back(is_missing ? std::optional<Value>() : read(word.cell));
+    }
+    return values;
+  }
+
+  template <class Read>
+  ColumnPtr integers_of_words(ColumnType type, const Read& read) const {
+    const auto values = values_of_words<int64_t>(read);
+    return make_integers(type, column_.data->size,
+                         [&](int64_t row) { return values[column_.data->codes()[row]]; });
+  }
+
+  ColumnPtr booleans_of_words() const {
+    return integers_of_words(ColumnType::boolean, [](std::string_view cell) {
+      return std::optional<int64_t>(boolean_of(inside_of(cell), true));
+    });
+  }
+
+  ColumnPtr numbers_of_words() const {
+    bool are_integers = true;
+    const auto values = values_of_words<Number>([&](std::string_view cell) {
+      std::optional<Number> number = split_amount(inside_of(cell))->value(mark_);
+      if (markers_.matches(*number)) return std::optional<Number>();
+      if (column_.wanted == ColumnType::integer && !number->integer) {
+        const double x = number->value;
+        if (x != std::floor(x) || std::abs(x) > 0x1p53) refuse(cell);
+        number->integer = static_cast<int64_t>(x);
+      }
+      are_integers &= number->integer.has_value();
+      return number;
+    });
+    const auto number_at = [&](int64_t row) { return values[column_.data->codes()[row]]; };
+    if (are_integers) {
+      return make_integers(ColumnType::integer, column_.data->size, [&](int64_t row) {
+        return number_at(row) ? number_at(row)->integer : std::nullopt;
+      });
+    }
+    return make_reals(column_.data->size,
+                      [&](int64_t row) { return number_at(row) ? number_at(row)->value : NAN; });
+  }
+
+  ColumnPtr numbers_as_read() const {
     ColumnData& data = *column_.data;
     for (int64_t row = 0; row < data.size && !markers_.numbers.empty(); ++row) {
       if (data.type == ColumnType::real) {
@@ -40,252 +143,237 @@ class ColumnConverter {
       }
     }
     data.count_missing();
-    if (data.missing == data.size || column_.wanted == ColumnType::real) {
-      if (column_.wanted != ColumnType::integer && data.type != ColumnType::real) {
-        return make_reals(data.size, [&](int64_t row) { return data.number(row); });
-      }
-    }
     return column_.data;
   }
 
-  ColumnPtr from_words() {
-    if (column_.wanted == ColumnType::text) return as_text();
-    const bool has_values = std::any_of(
-        column_.words.begin(), column_.words.end(),
-        [&](const Word& word) { return !markers_.among_numbers(inside_of(word.cell)); });
-    const bool has_words =
-        std::any_of(column_.words.begin(), column_.words.end(),
-                    [&](const Word& word) { return !markers_.among_words(inside_of(word.cell)); });
-    if (column_.wanted || has_values || !has_words) {
-      if (column_.wanted ? column_.wanted == ColumnType::boolean : has_values) {
-        if (ColumnPtr booleans = as_booleans()) return booleans;
-      }
-      if (ColumnPtr numbers = as_numbers()) return numbers;
-    }
-    ColumnPtr text = as_text();
-    text->number_error = diagnose_numbers();
-    if (!text->number_error.empty()) {
-      warnings_.push_back(text->number_error);
-    } else if (text->levels.size() <= max_compared_levels) {
-      warn_of_near_duplicates();
-    }
-    return text;
-  }
-
-  std::string about(std::string_view cell) const {
-    return fmt::format("{}: column {} has {}", text_.place(cell.data()), shown(column_.name),
-                       shown(content_of(cell)));
-  }
-
- private:
-  /// Throws if the options gave the column a type. Otherwise returns null, so the next type is
-  /// tried.
-  ColumnPtr reject(const Word& word) const {
-    if (!column_.wanted) return nullptr;
-    fail("{}, which is not {}; correct it, list it in `na_values`, or change the `types` option",
-         about(word.cell), *column_.wanted);
-  }
-
-  ColumnPtr as_booleans() const {
-    std::vector<std::optional<int64_t>> values;
-    for (const Word& word : column_.words) {
-      const std::string_view cell = inside_of(word.cell);
-      values.emplace_back();
-      if (markers_.among_numbers(cell)) continue;
-      values.back() = parse_boolean(cell);
-      if (column_.wanted && (cell == "0" || cell == "1")) values.back() = cell == "1";
-      if (!values.back()) return reject(word);
-    }
-    return make_integers(ColumnType::boolean, column_.data->size,
-                         [&](int64_t row) { return values[column_.data->codes()[row]]; });
-  }
-
   ColumnPtr as_numbers() {
-    std::vector<std::optional<Number>> values;
-    bool any_present = false;
-    bool all_whole = true;
-    std::string_view too_large;
-    for (const Word& word : column_.words) {
-      const std::string_view cell = inside_of(word.cell);
-      std::optional<Number>& number = values.emplace_back();
-      if (markers_.among_numbers(cell)) continue;
-      if (!(number = parse_number(cell, decimal_))) return reject(word);
-      if (markers_.matches(*number)) {
-        number.reset();
-        continue;
-      }
-      if (column_.wanted == ColumnType::integer && !number->integer) {
-        const double x = number->value;
-        if (x != std::floor(x) || std::abs(x) > 0x1p53) return reject(word);
-        number = Number{x, static_cast<int64_t>(x), true};
-      }
-      any_present = true;
-      all_whole &= number->is_whole;
-      if (number->is_whole && !number->integer && too_large.empty()) too_large = word.cell;
-      const bool has_leading_zero = number->is_whole && cell.size() > 1 && cell[0] == '0';
-      if (has_leading_zero && column_.leading_zero.empty()) column_.leading_zero = word.cell;
+    ColumnPtr numbers = column_.is_words() ? numbers_of_words() : numbers_as_read();
+    const bool is_real =
+        column_.wanted ? column_.wanted == ColumnType::real : numbers->missing == numbers->size;
+    if (is_real && numbers->type != ColumnType::real) {
+      numbers = make_reals(numbers->size, [&](int64_t row) { return numbers->number(row); });
     }
-    const auto number_at = [&](int64_t row) { return values[column_.data->codes()[row]]; };
-    if (column_.wanted ? column_.wanted == ColumnType::integer
-                       : any_present && all_whole && too_large.empty()) {
-      return make_integers(ColumnType::integer, column_.data->size, [&](int64_t row) {
-        return number_at(row) ? number_at(row)->integer : std::nullopt;
-      });
+    const DecimalMarks::Choice& decimal = conversion_.decimal;
+    if (decimal.certainty == Certainty::doubtful) {
+      warn(decimal.cell, fmt::format(", read as {}; set the `decimal` option to say which is meant",
+                                     split_amount(inside_of(decimal.cell))->value(mark_)->value));
     }
-    if (all_whole && !too_large.empty() && !column_.wanted) {
-      warnings_.push_back(about(too_large) +
-                          ", which int64 cannot hold, so it was rounded; make the column text in "
-                          "the `types` option to keep every digit");
+    if (evidence_.has(Trait::flag)) {
+      warn(evidence_.first(Trait::flag),
+           ", read as a number without its flag; make the column text in the `types` option to "
+           "keep the flags");
     }
-    return make_reals(column_.data->size,
-                      [&](int64_t row) { return number_at(row) ? number_at(row)->value : NAN; });
+    source_.format.unit = evidence_.unit();
+    const bool is_guessed = source_.is_decimal_guessed && evidence_.has(Trait::either_mark);
+    // A column of plain integers says nothing about the mark.
+    if (decimal.certainty == Certainty::assumed && !is_guessed) source_.format.decimal.reset();
+    const auto has = [&](auto... traits) { return (evidence_.has(traits) || ...); };
+    if (is_guessed || has(Trait::unit, Trait::flag, Trait::brackets, Trait::trailing_minus,
+                          Trait::missing_mark)) {
+      keep_typed(*numbers);
+    } else {
+      numbers->typed.reset();
+    }
+    return numbers;
   }
 
-  ColumnPtr as_text() const {
-    std::vector<std::string> levels;
-    std::vector<int32_t> codes;
-    levels.reserve(column_.words.size());
-    for (const Word& word : column_.words) {
-      std::string content = content_of(word.cell);
-      codes.push_back(is_missing_word(content) ? missing_code : static_cast<int32_t>(codes.size()));
-      levels.push_back(is_protected(word.cell) ? content.substr(1) : std::move(content));
+  ColumnPtr as_dates() {
+    source_.format.dayfirst = has_day_first(column_);
+    const bool dayfirst = source_.format.dayfirst.value_or(false);
+    const auto instant_of = [&](std::string_view text) {
+      const std::optional<SpelledDate> date = parse_date(text, true);
+      return date ? date->instant(dayfirst) : std::nullopt;
+    };
+    ColumnPtr dates = column_.data;
+    if (column_.is_words()) {
+      dates = integers_of_words(ColumnType::datetime,
+                                [&](std::string_view cell) { return instant_of(inside_of(cell)); });
+    } else if (dayfirst != column_.dayfirst) {
+      dates = make_integers(ColumnType::datetime, dates->size,
+                            [&](int64_t row) { return instant_of((*column_.data->typed)[row]); });
+    } else {
+      dates->type = ColumnType::datetime;
+      dates->count_missing();
     }
-    return make_text(levels, column_.data->size,
-                     [&](int64_t row) { return codes[column_.data->codes()[row]]; });
+    dates->has_time = evidence_.has(Trait::time);
+    dates->is_utc = evidence_.has(Trait::zone);
+    if (evidence_.has(Trait::short_year) && !column_.wanted) {
+      const std::string_view cell = evidence_.first(Trait::short_year);
+      warn(cell, fmt::format(", read as {}, since a year of two digits is taken to be from 1969 to "
+                             "2068; make the column datetime or text in the `types` option",
+                             instant_to_text(*instant_of(inside_of(cell)), false, false)));
+    }
+    if (evidence_.has(Trait::nanoseconds)) {
+      warn(evidence_.first(Trait::nanoseconds),
+           ", cut to the microsecond; make the column text in the `types` option to keep it all");
+    }
+    keep_typed(*dates);
+    return dates;
+  }
+
+  ColumnPtr as_formatted_dates() {
+    source_.format.date_format = column_.given.date_format;
+    bool has_time = false;
+    bool has_zone = false;
+    ColumnPtr dates = integers_of_words(ColumnType::datetime, [&](std::string_view cell) {
+      const SpelledDate date = *parse_date_as(inside_of(cell), column_.given.date_format);
+      has_time |= date.has_time;
+      has_zone |= date.has_zone;
+      return date.instant(false);
+    });
+    dates->has_time = has_time || has_zone;
+    dates->is_utc = has_zone;
+    keep_typed(*dates);
+    return dates;
+  }
+
+  ColumnPtr with_missing_marks(ColumnPtr data) {
+    if (!evidence_.has(Trait::missing_mark)) return data;
+    warn(evidence_.first(Trait::missing_mark),
+         ", read as missing; set the `keep_default_na` option to false if it is a value");
+    keep_typed(*data);
+    return data;
+  }
+
+  void keep_typed(ColumnData& data) const {
+    if (data.typed) return;
+    if (!column_.is_words()) {
+      data.typed = std::move(column_.data->typed);
+      return;
+    }
+    std::vector<std::string_view> texts;
+    for (const Word& word : column_.words) {
+      texts.push_back(is_missing_word(inside_of(word.cell)) ? "" : inside_of(word.cell));
+    }
+    data.typed.emplace();
+    for (const int32_t code : column_.data->codes()) data.typed->push_back(texts[code]);
   }
 
   bool is_missing_word(std::string_view content) const {
     if (markers_.among_words(content)) return true;
     if (markers_.numbers.empty()) return false;
-    const std::optional<Number> number = parse_number(content, decimal_);
+    const std::optional<Number> number = parse_number(content, mark_);
     return number && markers_.matches(*number);
   }
 
-  /// If half or more of the cells are numbers, bare or with a sign or one unit, returns a message
-  /// that says why the column is text. Otherwise returns "".
-  std::string diagnose_numbers() const {
-    int64_t present = 0;
-    int64_t numeric = 0;
-    std::unordered_map<std::string_view, int64_t> units;
-    std::string_view first_non_number;
-    for (const Word& word : column_.words) {
-      const std::string_view cell = inside_of(word.cell);
-      if (markers_.among_numbers(cell)) continue;
-      if (is_protected(word.cell)) return "";
-      present += word.count;
-      if (parse_number(cell, decimal_)) {
-        numeric += word.count;
-        continue;
-      }
-      if (first_non_number.empty()) first_non_number = word.cell;
-      if (parse_any_number(cell) || is_decorated_number(cell)) {
-        numeric += word.count;
-      } else if (const std::string_view unit = unit_of(cell); !unit.empty()) {
-        units[unit] += word.count;
-      }
-    }
-    // One unit for all, so that "1st" and "2nd" stay words.
-    const int64_t with_unit = units.size() == 1 ? units.begin()->second : 0;
-    const bool is_unit_common = with_unit > 1 && numeric + with_unit == present;
-    if (first_non_number.empty() || (2 * numeric < present && !is_unit_common)) return "";
-    return fmt::format(
-        "{}, so it is text although it looks like numbers; {}, or make the column text in the "
-        "`types` option",
-        about(first_non_number),
-        parse_any_number(inside_of(first_non_number))
-            ? "use one decimal mark and name it in the `decimal` option"
-            : "write bare numbers, list the value in the `na_values` option");
+  /// `level_of` gives "" for a missing cell.
+  template <class LevelOf>
+  ColumnPtr text_of_words(const LevelOf& level_of) const {
+    std::vector<std::string> levels;
+    levels.reserve(column_.words.size());
+    for (const Word& word : column_.words) levels.push_back(level_of(word.cell));
+    return make_text(levels, column_.data->size, [&](int64_t row) {
+      const int32_t code = column_.data->codes()[row];
+      return levels[code].empty() ? missing_code : code;
+    });
   }
 
-  void warn_of_near_duplicates() const {
-    std::unordered_map<std::string, std::string> first_spelling;
-    for (const Word& word : column_.words) {
-      const std::string content = content_of(word.cell);
-      if (is_missing_word(content)) continue;
-      if (has_combining_accent(content)) {
-        return warnings_.push_back(about(word.cell) +
-                                   " with its accent as a separate character, so it differs from "
-                                   "the usual spelling; save the file as Unicode NFC");
-      }
-      std::string key = fold_case(trim(content));
-      if (key.ends_with('.')) key.pop_back();
-      const std::string& first = first_spelling.emplace(key, content).first->second;
-      if (first != content) {
-        return warnings_.push_back(fmt::format(
-            "{} beside {}, and they are two categories; spell them alike if they are one",
-            about(word.cell), shown(first)));
-      }
+  ColumnPtr as_verbatim_text() const {
+    return text_of_words([](std::string_view cell) {
+      return cell.starts_with('"') ? content_of(cell) : std::string(cell);
+    });
+  }
+
+  ColumnPtr as_text() const {
+    return text_of_words([&](std::string_view cell) {
+      const bool is_literal = conversion_.has_quoted_text && cell.starts_with('"');
+      const bool is_missing =
+          is_literal ? markers_.is_listed(inside_of(cell)) : is_missing_word(content_of(cell));
+      return is_missing ? "" : unprotected_content(cell, conversion_.has_quoted_text);
+    });
+  }
+
+  ColumnPtr as_text_because(const Objection& objection) {
+    if (column_.wanted) fail("{}{}", about(objection.cell), objection.reason);
+    if (!objection.reason.empty()) warn(objection.cell, objection.reason);
+    if (objection.is_error) source_.error = source_.warnings.back();
+    return as_text();
+  }
+
+  ColumnPtr as_diagnosed_text() {
+    ColumnPtr text = as_text();
+    if (column_.wanted) return text;
+    if (const auto objection = diagnose_text(column_, *text, conversion_.has_quoted_text)) {
+      warn(objection->cell, objection->reason);
+      if (objection->is_error) source_.error = source_.warnings.back();
     }
+    return text;
   }
 
   CsvColumn& column_;
   const Markers& markers_;
-  const CsvText& text_;
-  char decimal_;
-  std::vector<std::string>& warnings_;
+  const Evidence& evidence_;
+  const Conversion& conversion_;
+  char mark_;
+  ColumnSource source_;
 };
 
 }  // namespace
 
-void gather_evidence(CsvColumn& column) {
-  if (column.wanted == ColumnType::text) return;
-  DecimalEvidence evidence;
-  for (const Word& word : column.words) {
-    const std::string_view cell = inside_of(word.cell);
-    if (column.markers->among_numbers(cell)) continue;
-    const std::optional<Number> point = parse_number(cell, '.');
-    const std::optional<Number> comma = parse_number(cell, ',');
-    if (!point && !comma) return;
-    if (point == comma) continue;
-    std::string_view& first = !comma   ? evidence.point
-                              : !point ? evidence.comma
-                                       : evidence.ambiguous;
-    if (first.empty()) first = word.cell;
+Content examine_words(CsvColumn& column, bool has_quoted_text, std::string_view& stray) {
+  if (column.reading == Reading::verbatim_words || column.wanted == ColumnType::text) {
+    return Content::text;
   }
-  column.evidence = evidence;
+  const Markers& markers = column.given.markers();
+  const bool is_expected = column.wanted.has_value();
+  const auto all_words = [&](const auto& holds) {
+    return std::all_of(column.words.begin(), column.words.end(),
+                       [&](const Word& word) { return holds(word.cell); });
+  };
+  if (!is_expected) {
+    if (has_quoted_text && !all_words([](auto cell) { return !cell.starts_with('"'); })) {
+      return Content::text;
+    }
+    // A marker such as "?" means missing only among values.
+    if (all_words([&](auto cell) { return markers.among_values(inside_of(cell)); })) {
+      const bool is_blank =
+          all_words([&](auto cell) { return markers.among_words(inside_of(cell)); });
+      return is_blank ? Content::numbers : Content::text;
+    }
+  }
+  std::string_view first_stray;
+  const auto is = [&](ColumnType type, const auto& read) {
+    const bool is_wanted =
+        column.wanted == type || (type == ColumnType::real && column.wanted == ColumnType::integer);
+    return (is_wanted || !is_expected) && reads_all(column, first_stray, read);
+  };
+  const auto boolean = [&](Evidence&, std::string_view cell) {
+    return boolean_of(inside_of(cell), is_expected).has_value();
+  };
+  const auto formatted_date = [&](Evidence&, std::string_view cell) {
+    return parse_date_as(inside_of(cell), column.given.date_format).has_value();
+  };
+  const auto number = [&](Evidence& evidence, std::string_view cell) {
+    return evidence.read_amount(cell, '.', is_expected, markers) ||
+           evidence.read_amount(cell, ',', is_expected, markers);
+  };
+  const auto date = [&](Evidence& evidence, std::string_view cell) {
+    return evidence.read_date(cell, false, is_expected).has_value();
+  };
+  if (is(ColumnType::boolean, boolean)) return Content::booleans;
+  if (!column.given.date_format.empty() && is(ColumnType::datetime, formatted_date)) {
+    return Content::formatted_dates;
+  }
+  if (is(ColumnType::real, number)) return Content::numbers;
+  if (is(ColumnType::datetime, date)) return Content::dates;
+  if (is_expected) stray = first_stray;
+  return Content::text;
 }
 
-DecimalMarks::DecimalMarks(std::span<const CsvColumn> columns, char delimiter,
-                           std::optional<char> given)
-    : delimiter_(delimiter), given_(given) {
-  for (const CsvColumn& column : columns) {
-    has_points_ |= !column.evidence.point.empty();
-    has_commas_ |= !column.evidence.comma.empty();
-  }
+bool was_read_rightly(const CsvColumn& column, DecimalMarks::Choice decimal) {
+  if (column.reading == Reading::dates) return !objection_to_dates(column);
+  if (objection_to_numbers(column, decimal)) return false;
+  if (column.wanted == ColumnType::integer && column.data->type == ColumnType::real) return false;
+  if (!column.evidence.has(Trait::either_mark)) return true;
+  // The fast path keeps neither the typed cells nor all that decides a doubtful mark.
+  const bool needs_cells = column.reading == Reading::plain_numbers &&
+                           decimal.certainty != Certainty::certain &&
+                           !column.evidence.has(trait_of_mark(column.decimal));
+  return decimal.mark == column.decimal && !needs_cells;
 }
 
-DecimalMarks::Choice DecimalMarks::of(const CsvColumn& column) const {
-  const auto& [point, comma, ambiguous] = column.evidence;
-  if (given_) return {*given_};
-  if (!point.empty() && !comma.empty()) return {point.data() < comma.data() ? '.' : ','};
-  if (!point.empty()) return {'.'};
-  if (!comma.empty()) return {',', has_points_ ? comma : ""};
-  if (ambiguous.empty()) return {has_commas_ && !has_points_ ? ',' : '.'};
-
-  const bool is_with_point = ambiguous.find('.') != std::string_view::npos;
-  if (has_points_ && !has_commas_) return {'.'};
-  if (has_commas_ && !has_points_)
-    return {',', is_with_point && delimiter_ == ',' ? ambiguous : ""};
-  // Only the delimiter is left: semicolons are usual where the comma is the decimal mark.
-  if (is_with_point) return {'.', has_commas_ || delimiter_ == ';' ? ambiguous : ""};
-  return {delimiter_ == ';' ? ',' : '.', ambiguous};
-}
-
-ColumnPtr convert_column(CsvColumn& column, const CsvText& text, DecimalMarks::Choice decimal,
-                         std::vector<std::string>& warnings) {
-  ColumnConverter converter(column, text, decimal.mark, warnings);
-  ColumnPtr data = column.decimal ? converter.from_numbers() : converter.from_words();
-  if (data->type != ColumnType::text && !decimal.ambiguous_cell.empty()) {
-    warnings.push_back(
-        fmt::format("{}, read as {}; set the `decimal` option to say which is meant",
-                    converter.about(decimal.ambiguous_cell),
-                    parse_number(inside_of(decimal.ambiguous_cell), decimal.mark)->value));
-  }
-  if (data->type == ColumnType::integer && !column.wanted && !column.leading_zero.empty()) {
-    warnings.push_back(converter.about(column.leading_zero) +
-                       ", read as a number without its leading zero; make the column text in the "
-                       "`types` option to keep it");
-  }
+ColumnPtr convert_column(CsvColumn& column, const Conversion& conversion) {
+  ColumnPtr data = ColumnConverter(column, conversion).convert();
   column.data.reset();
   column.words = {};
   return data;

@@ -1,38 +1,30 @@
 #pragma once
 
-// Infers a column's type from all its cells, and converts them.
+// Gives a column its type, and converts its cells.
 
-#include <spool/io/csv/cells.h>
-
-#include <string>
-#include <vector>
+#include <spool/io/csv/decisions.h>
 
 namespace spool::detail::io {
 
-/// Fills in the evidence of a column that was read as words, if they are all numbers.
-void gather_evidence(CsvColumn& column);
+/// What all the words of a column are, apart from the missing ones.
+enum class Content : uint8_t { text, booleans, numbers, dates, formatted_dates };
 
-/// Decides each column's decimal mark, from the options, the column, and then the rest of the file.
-class DecimalMarks {
- public:
-  DecimalMarks(std::span<const CsvColumn> columns, char delimiter, std::optional<char> given);
+/// Also fills in the evidence of a column of words. `stray` becomes the first word that is not of
+/// the wanted type.
+Content examine_words(CsvColumn& column, bool has_quoted_text, std::string_view& stray);
 
-  struct Choice {
-    char mark;
-    /// A cell that might have been meant the other way, if any.
-    std::string_view ambiguous_cell = {};
-  };
-  Choice of(const CsvColumn& column) const;
+/// Whether a column that was read straight into its array needs no second reading.
+bool was_read_rightly(const CsvColumn& column, DecimalMarks::Choice decimal);
 
- private:
-  char delimiter_;
-  std::optional<char> given_;
-  bool has_points_ = false;
-  bool has_commas_ = false;
+struct Conversion {
+  const CsvText& text;
+  bool has_quoted_text;
+  Content content;
+  std::string_view stray;
+  DecimalMarks::Choice decimal;
 };
 
 /// The column with its final type. It refuses a value that a wanted type cannot hold.
-ColumnPtr convert_column(CsvColumn& column, const CsvText& text, DecimalMarks::Choice decimal,
-                         std::vector<std::string>& warnings);
+ColumnPtr convert_column(CsvColumn& column, const Conversion& conversion);
 
 }  // namespace spool::detail::io

@@ -1,12 +1,20 @@
+// Text such as "5%" must reach other programs unchanged, and yet come back as text. Quotes alone
+// cannot say so, since many programs quote every cell. So a table that needs it is written with
+// all names and text in quotes, and with CR LF after the header alone, which other readers ignore
+// and `read_csv` takes for its `quoted_text` option.
+
 #include <spool/io/csv/csv.h>
+#include <spool/io/csv/layout/rows.h>
+#include <spool/io/csv/protection.h>
 #include <spool/io/csv/scanner.h>
 #include <spool/io/fs/extensions.h>
 #include <spool/io/fs/paths.h>
-#include <spool/io/table/cell_values.h>
+#include <spool/io/table/amounts.h>
 #include <spool/io/table/column_data.h>
 
 #include <functional>
 #include <ostream>
+#include <sstream>
 
 namespace spool {
 
@@ -22,40 +30,52 @@ std::string quoted(std::string_view text) {
   return cell + '"';
 }
 
-std::string text_cell(const std::string& text, const WriteCsvOptions& options) {
-  if (options.protect_text && needs_protection(text)) return quoted("'" + text);
+/// How text is kept from being taken for something else.
+enum class Protection : uint8_t { none, formulas, quoted_text, apostrophes };
+
+using Write = std::function<void(std::string_view)>;
+
+std::string text_cell(const std::string& text, char delimiter, Protection protection) {
+  const bool needs_apostrophe = protection == Protection::apostrophes
+                                    ? may_be_protected(text)
+                                    : protection != Protection::none && is_formula(text);
+  if (needs_apostrophe) return quoted("'" + text);
   // Every usual delimiter calls for quotes, so that no reader guesses the wrong one.
-  const bool is_plain = text.find_first_of("\",;\t|\r\n") == std::string::npos &&
-                        text.find(options.delimiter) == std::string::npos && trim(text) == text &&
+  const bool is_plain = protection != Protection::quoted_text &&
+                        text.find_first_of("\",;\t|\r\n") == std::string::npos &&
+                        text.find(delimiter) == std::string::npos && trim(text) == text &&
                         !text.starts_with('#') && !text.starts_with("\uFEFF");
   return is_plain ? text : quoted(text);
 }
 
-void write_rows(const Table& table, const WriteCsvOptions& options,
-                const std::function<void(std::string_view)>& write) {
-  check_delimiter("write_csv", options.delimiter);
+std::string value_cell(const Column& column, int64_t row, char delimiter) {
+  std::string text = column.text(row);
+  if (delimiter == ' ') std::replace(text.begin(), text.end(), ' ', 'T');
+  return text.find(delimiter) == std::string::npos ? text : quoted(text);
+}
+
+void write_rows(const Table& table, char delimiter, Protection protection, const Write& write) {
   const std::vector<Column> columns = table.columns();
-  if (columns.empty()) fail("write_csv: the table has no columns");
   std::string text;
   std::vector<std::vector<std::string>> level_cells(columns.size());
   for (std::size_t i = 0; i < columns.size(); ++i) {
-    text += text_cell(columns[i].name(), options) + options.delimiter;
+    text += text_cell(columns[i].name(), delimiter, protection) + delimiter;
     for (const std::string& level : data_of(columns[i]).levels) {
-      level_cells[i].push_back(text_cell(level, options));
+      level_cells[i].push_back(text_cell(level, delimiter, protection));
     }
   }
-  text.back() = '\n';
+  text.pop_back();
+  text += protection == Protection::quoted_text ? "\r\n" : "\n";
 
-  for (int64_t row = 0; row < table.num_rows(); ++row) {
+  for (int64_t row = 0; row < columns[0].size(); ++row) {
     const std::size_t start = text.size();
     for (std::size_t i = 0; i < columns.size(); ++i) {
-      if (columns[i].is_numeric() || columns[i].is_missing(row)) {
-        const std::string number = columns[i].text(row);
-        text += number.find(options.delimiter) == std::string::npos ? number : quoted(number);
+      if (columns[i].type() != ColumnType::text || columns[i].is_missing(row)) {
+        text += value_cell(columns[i], row, delimiter);
       } else {
         text += level_cells[i][data_of(columns[i]).codes()[row]];
       }
-      text += options.delimiter;
+      text += delimiter;
     }
     // A row of empty cells would be skipped as blank.
     if (text.size() - start == columns.size()) text.insert(start, "NA");
@@ -65,18 +85,61 @@ void write_rows(const Table& table, const WriteCsvOptions& options,
   write(text);
 }
 
+bool could_be_misread(const std::string& text) {
+  const std::optional<Amount> amount = split_amount(text);
+  return kind_of(text) != CellKind::word || (amount && amount->is_number()) ||
+         (text.starts_with('\'') && may_be_protected(text));
+}
+
+/// Whether the reader would guess at a title, a footer or the like. Only the ends bear on that.
+bool has_misleading_layout(const Table& table, char delimiter) {
+  const auto count = static_cast<int64_t>(sampled_rows);
+  const Table ends = table.num_rows() <= 2 * count
+                         ? table
+                         : concat({table.head(count), table.slice(-count, table.num_rows())});
+  std::stringstream stream;
+  write_rows(ends, delimiter, Protection::formulas, [&](std::string_view text) { stream << text; });
+  CsvOptions options;
+  if (std::strchr(",;\t|", delimiter) == nullptr) options.delimiter = delimiter;
+  try {
+    const Table again = read_csv(stream, options);
+    return !again.warnings().empty() || again.column_names() != ends.column_names() ||
+           again.num_rows() != ends.num_rows();
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+Protection protection_for(const Table& table, const WriteCsvOptions& options) {
+  if (!options.protect_text) return Protection::none;
+  // Numbers and dates would need quotes too.
+  if (occurs_in_values(options.delimiter)) return Protection::apostrophes;
+  for (const Column& column : table.columns()) {
+    const std::vector<std::string>& levels = data_of(column).levels;
+    if (std::any_of(levels.begin(), levels.end(), could_be_misread)) return Protection::quoted_text;
+  }
+  return has_misleading_layout(table, options.delimiter) ? Protection::quoted_text
+                                                         : Protection::formulas;
+}
+
+void write_table(const Table& table, const WriteCsvOptions& options, const Write& write) {
+  check_delimiter("write_csv", options.delimiter);
+  if (table.num_columns() == 0) fail("write_csv: the table has no columns");
+  write_rows(table, options.delimiter, protection_for(table, options), write);
+}
+
 }  // namespace
 
 void write_csv(const std::string& path, const Table& table, const WriteCsvOptions& options) {
   check_extension(path, {".csv", ".tsv", ".txt"},
                   "write_csv does not compress or convert, so write a .csv");
   const auto file = open_sink(path);
-  write_rows(table, options, [&](std::string_view text) { file->write(text); });
+  write_table(table, options, [&](std::string_view text) { file->write(text); });
   file->commit();
 }
 
 void write_csv(std::ostream& stream, const Table& table, const WriteCsvOptions& options) {
-  write_rows(table, options, [&](std::string_view text) {
+  write_table(table, options, [&](std::string_view text) {
     if (!(stream << text << std::flush))
       fail("write_csv: the stream failed before all was written");
   });

@@ -1,12 +1,13 @@
 #include <spool/backends/cpu/threads/parallel.h>
-#include <spool/io/preprocess/fitted.h>
+#include <spool/io/preprocess/identifiers.h>
+#include <spool/io/preprocess/inputs.h>
 #include <spool/io/table/column_data.h>
 #include <spool/io/text.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
-#include <ostream>
 
 namespace spool {
 
@@ -41,12 +42,12 @@ double most_frequent_number(const ColumnData& data) {
   return best;
 }
 
-int32_t most_frequent_level(const ColumnData& data) {
+std::vector<int64_t> count_levels(const ColumnData& data) {
   std::vector<int64_t> counts(data.levels.size());
   for (const int32_t code : data.codes()) {
     if (code != detail::missing_code) ++counts[code];
   }
-  return static_cast<int32_t>(std::max_element(counts.begin(), counts.end()) - counts.begin());
+  return counts;
 }
 
 void refuse_infinity(const Column& column, double statistic) {
@@ -65,7 +66,7 @@ void fit_numbers(FittedColumn& fitted, const Column& column, const ColumnImpute&
   refuse_infinity(column, mean);
   if (rule.impute == Impute::constant) {
     if (rule.fill_value.text || !std::isfinite(rule.fill_value.number)) {
-      fail("{}: column {} is {}, so its fill_value must be a finite number", op,
+      fail("{}: column {} is {}, so its `fill_value` must be a finite number", op,
            shown(column.name()), column.type());
     }
     fitted.fill = rule.fill_value.number;
@@ -94,26 +95,75 @@ void fit_numbers(FittedColumn& fitted, const Column& column, const ColumnImpute&
   fitted.scale = scale > 0 ? scale : 1;
 }
 
-void check_level_count(const Column& column, std::size_t count, int64_t max_levels) {
+void fit_dates(FittedColumn& fitted, const Column& column, const ColumnImpute& rule,
+               const PreprocessorOptions& options) {
+  if (rule.impute == Impute::constant) {
+    fail("{}: column {} is datetime, so it takes no `fill_value`; impute it another way", op,
+         shown(column.name()));
+  }
+  const ColumnData& data = data_of(column);
+  const ColumnPtr instants = make_reals(data.size, [&](int64_t row) { return data.number(row); });
+  fit_numbers(fitted, detail::column_of(column.name(), instants), rule, true);
+  // With one date to fit on, later ones are counted in days.
+  if (fitted.scale == 1) fitted.scale = 86'400e6;
+  fitted.date_features =
+      options.date_features.empty() ? choose_date_features(data) : options.date_features;
+}
+
+void check_class_count(const Column& column, std::size_t count, int64_t max_levels) {
   if (static_cast<int64_t>(count) <= max_levels) return;
   fail(
-      "{}: column {} has {} levels, more than the {} of the `max_levels` option; drop it if it "
-      "holds identifiers or free text, or raise the option",
+      "{}: the target {} has {} levels, more than the {} of the `max_levels` option; choose "
+      "another "
+      "`target`, or raise the option",
       op, shown(column.name()), count, max_levels);
+}
+
+/// Refuses text that looks like numbers or dates which could not be read.
+void check_is_meant_as_text(const Column& column) {
+  if (const std::string error = data_of(column).error(); !error.empty()) fail("{}: {}", op, error);
+}
+
+/// Keeps the levels that are frequent enough, and returns their counts.
+std::vector<int64_t> pool_rare_levels(FittedColumn& fitted, const ColumnData& data,
+                                      const PreprocessorOptions& options) {
+  const std::vector<int64_t> counts = count_levels(data);
+  // Levels with more than `least` rows are kept, and the first `ties` of those with just as many.
+  int64_t least = options.min_frequency;
+  int64_t ties = std::ssize(counts);
+  if (std::ssize(counts) > options.max_levels) {
+    std::vector<int64_t> sorted = counts;
+    std::sort(sorted.begin(), sorted.end(), std::greater());
+    if (const int64_t cut = sorted[options.max_levels]; cut >= least) {
+      least = cut;
+      // Which of many levels with a row or two come first is chance, so none of them is kept.
+      const auto above = std::find(sorted.begin(), sorted.end(), cut) - sorted.begin();
+      ties = cut < 5 ? 0 : options.max_levels - above;
+    }
+  }
+  std::vector<int64_t> kept;
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    if (counts[i] < least || (counts[i] == least && ties-- <= 0)) continue;
+    fitted.levels.push_back(data.levels[i]);
+    kept.push_back(counts[i]);
+  }
+  fitted.pooled = std::ssize(counts) - std::ssize(kept);
+  return kept;
 }
 
 void fit_levels(FittedColumn& fitted, const Column& column, const ColumnImpute& rule,
                 const PreprocessorOptions& options) {
-  check_not_malformed_numbers(op, column);
-  check_level_count(column, data_of(column).levels.size(), options.max_levels);
+  check_is_meant_as_text(column);
   fitted.categorical = options.categorical;
-  std::vector<std::string>& levels = fitted.levels = data_of(column).levels;
+  const std::vector<int64_t> counts = pool_rare_levels(fitted, data_of(column), options);
+  std::vector<std::string>& levels = fitted.levels;
   if (rule.impute == Impute::most_frequent && !levels.empty()) {
-    fitted.fill_level = most_frequent_level(data_of(column));
+    fitted.fill_level =
+        static_cast<int32_t>(std::max_element(counts.begin(), counts.end()) - counts.begin());
   } else if (rule.impute == Impute::constant) {
     const std::string fill = rule.fill_value.text.value_or("");
     if (fill.empty() || !is_valid_text(fill)) {
-      fail("{}: column {} is text, so its fill_value must be a text", op, shown(column.name()));
+      fail("{}: column {} is text, so its `fill_value` must be a text", op, shown(column.name()));
     }
     auto level = std::lower_bound(levels.begin(), levels.end(), fill);
     if (level == levels.end() || *level != fill) level = levels.insert(level, fill);
@@ -131,10 +181,17 @@ std::vector<std::string> levels_of_numbers(const Column& column, int64_t max_lev
     const int64_t exact = data.type == ColumnType::real ? 0 : data.integers()[row];
     first_rows.try_emplace({data.number(row), exact}, row);
   }
-  check_level_count(column, first_rows.size(), max_levels);
+  check_class_count(column, first_rows.size(), max_levels);
   std::vector<std::string> levels;
   for (const auto& [value, row] : first_rows) levels.push_back(column.text(row));
   return levels;
+}
+
+FittedColumn unfitted(const Column& column) {
+  FittedColumn fitted{column.name(), column.type(), column.missing_count()};
+  const auto& source = data_of(column).source;
+  fitted.format = source ? source->format : CellFormat{};
+  return fitted;
 }
 
 FittedColumn fit_feature(const Column& column, const ColumnImpute* own_rule,
@@ -143,12 +200,15 @@ FittedColumn fit_feature(const Column& column, const ColumnImpute* own_rule,
       own_rule != nullptr ? *own_rule : ColumnImpute{options.impute, options.fill_value};
   // The constant for all columns applies to those of its kind.
   if (own_rule == nullptr && rule.impute == Impute::constant &&
-      rule.fill_value.text.has_value() == column.is_numeric()) {
+      (rule.fill_value.text.has_value() == column.is_numeric() ||
+       column.type() == ColumnType::datetime)) {
     rule = {};
   }
-  FittedColumn fitted{column.name(), column.type(), column.missing_count()};
+  FittedColumn fitted = unfitted(column);
   const bool keeps_missing = rule.impute == Impute::mean || rule.impute == Impute::median;
-  if (!column.is_numeric()) {
+  if (column.type() == ColumnType::datetime) {
+    fit_dates(fitted, column, rule, options);
+  } else if (column.type() == ColumnType::text) {
     fit_levels(fitted, column, rule, options);
   } else if (column.type() == ColumnType::boolean && fitted.missing > 0 && keeps_missing &&
              own_rule == nullptr) {
@@ -157,6 +217,9 @@ FittedColumn fit_feature(const Column& column, const ColumnImpute* own_rule,
     fitted.levels = levels_of_numbers(column, 2);
   } else {
     fit_numbers(fitted, column, rule, options.standardize);
+    fitted.has_offset = options.remove_offsets && !options.standardize &&
+                        options.dtype == float32 && loses_spread_in_float32(data_of(column));
+    if (fitted.has_offset) fitted.center = column.min();
   }
   const bool is_imputed = !fitted.categorical || fitted.fill_level;
   fitted.has_indicator = options.missing_indicators && is_imputed && fitted.missing > 0;
@@ -164,13 +227,21 @@ FittedColumn fit_feature(const Column& column, const ColumnImpute* own_rule,
 }
 
 FittedColumn fit_target(const Column& column, const PreprocessorOptions& options) {
-  FittedColumn fitted{column.name(), column.type()};
+  FittedColumn fitted = unfitted(column);
   if (!column.is_numeric()) {
-    fit_levels(fitted, column, {}, options);
+    check_is_meant_as_text(column);
+    fitted.type = ColumnType::text;
+    fitted.levels = column.categories();
+    check_class_count(column, fitted.levels.size(), options.max_levels);
   } else if (column.type() == ColumnType::boolean) {
     fitted.levels = {"False", "True"};
   } else if (options.classify) {
     fitted.levels = levels_of_numbers(column, options.max_levels);
+  } else if (options.dtype == float32 && loses_spread_in_float32(data_of(column))) {
+    fail(
+        "{}: the target {} runs from {} to {}, which float32 cannot tell apart well; set the "
+        "`dtype` option to float64, or subtract an offset",
+        op, shown(column.name()), column.min(), column.max());
   }
   if (!fitted.levels.empty()) fitted.categorical = Categorical::codes;
   return fitted;
@@ -194,10 +265,33 @@ Table labelled_rows(Table table, const std::string& target) {
   return Table(std::move(columns), std::move(warnings));
 }
 
+std::optional<std::string> warning_about(const FittedColumn& column, int64_t rows) {
+  const std::string name = shown(column.name);
+  if (column.is_identifier) {
+    return fmt::format(
+        "column {} only tells the rows apart, so it was left out as an identifier; name it in the "
+        "`keep` option to use it",
+        name);
+  }
+  if (column.pooled > 0) {
+    return fmt::format(
+        "column {} has {} rare levels, which were pooled into one; the `max_levels` and "
+        "`min_frequency` options set the limit",
+        name, column.pooled);
+  }
+  if (column.missing < rows) return {};
+  const bool is_number = !column.categorical && column.type != ColumnType::datetime;
+  return fmt::format("column {} has no values to fit on{}", name,
+                     is_number ? fmt::format(", so it is filled with {}", column.fill) : "");
+}
+
 Preprocessor fit_labelled(const Table& table, int64_t dropped_rows,
                           const PreprocessorOptions& options) {
   if (options.dtype != float32 && options.dtype != float64) {
     fail("{}: `dtype` must be float32 or float64, not {}", op, options.dtype);
+  }
+  if (options.max_levels < 0) {
+    fail("{}: `max_levels` cannot be negative, and is {}", op, options.max_levels);
   }
   if (table.num_rows() == 0) {
     fail("{}: there are no rows to fit on{}", op,
@@ -220,21 +314,33 @@ Preprocessor fit_labelled(const Table& table, int64_t dropped_rows,
   for (const auto& [name, rule] : options.column_impute) {
     rules[index.at("Preprocessor: `column_impute`", name)] = &rule;
   }
+  std::vector<bool> is_kept(columns.size(), !options.drop_identifiers);
+  for (const std::string& name : options.keep)
+    is_kept[index.at("Preprocessor: `keep`", name)] = true;
+  const std::optional<Column> target =
+      fitted->target ? std::optional(table[options.target]) : std::nullopt;
+  const auto fit_column = [&](int64_t i) {
+    const bool leads = i == 0 && columns.size() > 1;
+    if (is_kept[i] || !is_identifier(columns[i], target ? &*target : nullptr, leads)) {
+      return fit_feature(columns[i], rules[i], options);
+    }
+    FittedColumn identifier = unfitted(columns[i]);
+    identifier.is_identifier = true;
+    return identifier;
+  };
   fitted->columns.resize(columns.size());
   detail::cpu::parallel_for(std::ssize(columns), detail::cpu::grain_for(table.num_rows()),
                             [&](int64_t begin, int64_t end) {
                               for (int64_t i = begin; i < end; ++i) {
-                                fitted->columns[i] = fit_feature(columns[i], rules[i], options);
+                                fitted->columns[i] = fit_column(i);
                               }
                             });
   std::stable_partition(fitted->columns.begin(), fitted->columns.end(), [](const auto& column) {
     return column.categorical != Categorical::one_hot;
   });
   for (const FittedColumn& column : fitted->columns) {
-    if (column.missing < table.num_rows()) continue;
-    fitted->warnings.push_back(fmt::format(
-        "column {} has no values to fit on{}", shown(column.name),
-        column.categorical ? "" : fmt::format(", so it is filled with {}", column.fill)));
+    if (auto warning = warning_about(column, table.num_rows()))
+      fitted->warnings.push_back(*warning);
   }
   return detail::preprocessor_of(std::move(fitted));
 }
@@ -253,74 +359,22 @@ LoadedCsv load_table(Table table, const LoadCsvOptions& options) {
 
 }  // namespace
 
-void detail::io::check_not_malformed_numbers(const char* op, const Column& column) {
-  if (!data_of(column).number_error.empty()) fail("{}: {}", op, data_of(column).number_error);
-}
-
 Preprocessor detail::preprocessor_of(std::shared_ptr<Fitted> fitted) {
+  const auto index_levels = [](FittedColumn& column) {
+    for (int32_t i = 0; i < std::ssize(column.levels); ++i) {
+      column.level_of_text.emplace(column.levels[i], i);
+      column.level_of_value.emplace(canonical(column.levels[i]), i);
+    }
+    column.level_of_value.erase("");
+  };
+  std::for_each(fitted->columns.begin(), fitted->columns.end(), index_levels);
+  if (fitted->target) index_levels(*fitted->target);
   return Preprocessor(std::move(fitted));
 }
 
 Preprocessor Preprocessor::fit(const Table& table, const PreprocessorOptions& options) {
   const Table labelled = labelled_rows(table, options.target);
   return fit_labelled(labelled, table.num_rows() - labelled.num_rows(), options);
-}
-
-std::vector<std::string> Preprocessor::feature_names() const {
-  std::vector<std::string> names;
-  for (const FittedColumn& column : fitted_->columns) {
-    if (column.categorical != Categorical::one_hot) {
-      names.push_back(column.name);
-      continue;
-    }
-    for (const std::string& level : column.levels) names.push_back(column.name + '_' + level);
-    if (!column.fill_level) names.push_back(column.name + "_nan");
-  }
-  for (const FittedColumn& column : fitted_->columns) {
-    if (column.has_indicator) names.push_back(column.name + "_missing");
-  }
-  return names;
-}
-
-std::vector<std::string> Preprocessor::class_names() const {
-  return fitted_->target ? fitted_->target->levels : std::vector<std::string>();
-}
-
-int64_t Preprocessor::dropped_rows() const { return fitted_->dropped_rows; }
-
-Table Preprocessor::describe() const {
-  const std::vector<FittedColumn>& columns = fitted_->columns;
-  std::vector<std::string> names;
-  std::vector<std::string> types;
-  std::vector<std::string> fills;
-  for (const FittedColumn& column : columns) {
-    names.push_back(column.name);
-    types.push_back(to_string(column.type));
-    fills.push_back(!column.categorical ? fmt::format("{:.7g}", column.fill)
-                    : column.fill_level ? column.levels[*column.fill_level]
-                                        : "a level of its own");
-  }
-  const auto missing = [&](int64_t i) { return columns[i].missing; };
-  const auto features = [&](int64_t i) { return columns[i].width() + columns[i].has_indicator; };
-  const auto counts = [&](const char* name, const auto& count) {
-    return detail::column_of(name, make_integers(ColumnType::integer, std::ssize(columns), count));
-  };
-  return Table({{"column", names},
-                {"type", types},
-                counts("missing", missing),
-                {"fill", fills},
-                counts("features", features)});
-}
-
-std::vector<std::string> Preprocessor::warnings() const {
-  std::vector<std::string> all = fitted_->warnings;
-  const std::lock_guard lock(fitted_->mutex);
-  all.insert(all.end(), fitted_->transform_warnings.begin(), fitted_->transform_warnings.end());
-  return all;
-}
-
-std::ostream& operator<<(std::ostream& stream, const Preprocessor& preprocessor) {
-  return stream << to_string(preprocessor.describe(), INT64_MAX);
 }
 
 LoadedCsv load_csv(const std::string& path, const LoadCsvOptions& options) {

@@ -27,6 +27,20 @@ enum class Impute : uint8_t { mean, median, most_frequent, constant };
 /// How a text column becomes numbers: a feature for each level, or one feature of level numbers.
 enum class Categorical : uint8_t { one_hot, codes };
 
+/// What a datetime column becomes.
+enum class DateFeature : uint8_t {
+  /// The time, with a mean of 0 and a deviation of 1 on the fitted rows.
+  trend,
+  /// The sine and cosine of the day of the year.
+  year_cycle,
+  /// One-hot, as `weekday` and `hour` are.
+  month,
+  weekday,
+  /// The sine and cosine of the time of day.
+  day_cycle,
+  hour
+};
+
 /// The imputation of one column.
 struct ColumnImpute {
   Impute impute = Impute::mean;
@@ -34,7 +48,8 @@ struct ColumnImpute {
   FillValue fill_value = 0;
 };
 
-/// The defaults give what pandas' `get_dummies(dummy_na=True)` and then `fillna(mean)` give.
+/// For plain numbers and categories, the defaults give what pandas' `get_dummies(dummy_na=True)`
+/// and then `fillna(mean)` give.
 struct PreprocessorOptions {
   /// The column to predict, which is not a feature. Rows that lack it are left out of the fit.
   std::string target = {};
@@ -48,16 +63,29 @@ struct PreprocessorOptions {
   /// Gives each numeric feature a mean of 0 and a deviation of 1 on the fitted rows.
   bool standardize = false;
   Categorical categorical = Categorical::one_hot;
-  /// A text column with more levels is refused.
+  /// Past this many levels, the rarest are pooled into one. A target with more classes is refused.
   int64_t max_levels = 1000;
   /// Makes classes of a numeric target too, in ascending order.
   bool classify = false;
   /// Of the features and of a numeric target: float32 or float64.
   DType dtype = float32;
+  /// Levels with fewer rows are pooled.
+  int64_t min_frequency = 1;
+  /// Leaves out the columns that only tell the rows apart, other than those in `keep`.
+  bool drop_identifiers = true;
+  std::vector<std::string> keep = {};
+  /// For each datetime column. If this is empty, the trend and the cycles that its dates span.
+  std::vector<DateFeature> date_features = {};
+  /// Subtracts its least value from a feature that would lose its spread in float32.
+  bool remove_offsets = true;
 };
 
 /// Turns tables into tensors, with the statistics and levels of the table that it was fitted on.
 /// Columns are found by name; others are ignored. The tensors are on the default device.
+///
+/// It also remembers how each column was spelled: its decimal mark, unit, order of day and month,
+/// and markers. So a later file, however short, gives the same features for the same cells, and
+/// most surely when it is read with `CsvOptions::verbatim`.
 class Preprocessor {
  public:
   static Preprocessor fit(const Table& table, const PreprocessorOptions& options = {});
@@ -72,7 +100,8 @@ class Preprocessor {
   std::vector<std::string> class_names() const;
   /// How many rows the fit left out because they had no target.
   int64_t dropped_rows() const;
-  /// A row for each fitted column: column, type, missing, fill (the imputed value), features.
+  /// A row for each fitted column: column, type, missing, fill (the imputed value), features,
+  /// encoding.
   Table describe() const;
   /// Those of the fitted table, of the fit and of the latest `transform`.
   std::vector<std::string> warnings() const;

@@ -1,11 +1,14 @@
 #pragma once
 
-// Parses the text of one cell. Nothing here depends on the process's locale.
+// Parses a cell as a bare number, a boolean or a missing value, whatever the process's locale.
 
+#include <algorithm>
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace spool::detail::io {
 
@@ -22,9 +25,28 @@ struct Number {
 };
 
 inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
+inline bool is_ascii_letter(char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'; }
+inline bool has_digit(std::string_view text) {
+  return std::any_of(text.begin(), text.end(), is_digit);
+}
+inline bool consists_of(std::string_view text, std::string_view characters) {
+  return text.find_first_not_of(characters) == std::string_view::npos;
+}
+inline bool is_among(std::string_view text, std::initializer_list<std::string_view> choices) {
+  return std::find(choices.begin(), choices.end(), text) != choices.end();
+}
+inline bool remove_prefix(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+inline char other_mark(char decimal) { return decimal == '.' ? ',' : '.'; }
 
 /// `decimal` is '.' or ','. The other one, a space or an apostrophe may group the thousands.
 std::optional<Number> parse_number(std::string_view text, char decimal);
+/// The same for text without a sign or spaces around it. The result is scaled by 10^`exponent`.
+std::optional<Number> parse_digits(std::string_view text, char decimal, bool is_negative,
+                                   int exponent);
 /// With a decimal point if that works, and else with a decimal comma.
 std::optional<Number> parse_any_number(std::string_view text);
 /// True or false in any case.
@@ -34,14 +56,25 @@ std::optional<bool> parse_boolean(std::string_view text);
 bool is_default_marker(std::string_view text);
 /// One that means missing among numbers, such as "?" or "None". The default markers do too.
 bool is_marker_among_numbers(std::string_view text);
+/// What a statistics office or a spreadsheet puts in place of a value, such as ":" or "#DIV/0!".
+bool is_missing_mark(std::string_view text);
 
-/// A number with a currency sign, a per cent sign, brackets or a minus sign after it.
-bool is_decorated_number(std::string_view text);
-/// The "kg" of "2.5 kg", or else "".
-std::string_view unit_of(std::string_view text);
+/// The texts that mean a missing value in one column. An empty cell always does.
+struct Markers {
+  Markers() = default;
+  Markers(const std::vector<std::string>& given, bool with_defaults);
 
-/// Whether a spreadsheet or `read_csv` would take the text for something else, so that `write_csv`
-/// puts an apostrophe before it. Leading apostrophes are ignored, which makes that reversible.
-bool needs_protection(std::string_view text);
+  bool has_defaults = true;
+  std::vector<std::string> texts;
+  /// The texts that are numbers.
+  std::vector<Number> numbers;
+
+  bool is_listed(std::string_view text) const;
+  bool among_words(std::string_view text) const;
+  bool among_numbers(std::string_view text) const;
+  /// Those among numbers, and the missing marks.
+  bool among_values(std::string_view text) const;
+  bool matches(const Number& number) const;
+};
 
 }  // namespace spool::detail::io

@@ -4,6 +4,7 @@
 
 #include <spool/io/buffer.h>
 #include <spool/io/table/column.h>
+#include <spool/io/table/column_source.h>
 
 #include <cmath>
 #include <cstdint>
@@ -27,13 +28,20 @@ struct ColumnData {
   int64_t size;
   int64_t missing = 0;
   io::Buffer values;
-  /// In an integer or boolean column, a value that it does not otherwise hold.
+  /// In an integer, boolean or datetime column, a value that it does not otherwise hold.
   int64_t missing_integer = INT64_MIN;
   /// Of a text column: sorted, distinct and all in use.
   std::vector<std::string> levels;
-  /// Why a text column looks like numbers that could not be read, or else empty.
-  std::string number_error;
+  /// Of a datetime column, whose integers are instants (dates.h).
+  bool has_time = false;
+  bool is_utc = false;
+  /// Null unless the column was read from a file.
+  std::shared_ptr<const io::ColumnSource> source;
+  /// Kept where the values do not show how they were typed, as with dates and money. A Preprocessor
+  /// that was fitted on another reading of the column starts from these.
+  std::optional<io::TypedCells> typed;
 
+  std::string error() const { return source ? source->error : ""; }
   int64_t value_size() const { return type == ColumnType::text ? 4 : 8; }
   /// NaN is missing.
   std::span<double> reals() const { return span<double>(); }
@@ -63,7 +71,7 @@ namespace io {
 using ColumnPtr = std::shared_ptr<ColumnData>;
 
 ColumnPtr make_reals(int64_t size, const std::function<double(int64_t)>& value_at);
-/// `type` is integer or boolean.
+/// `type` is integer, boolean or datetime.
 ColumnPtr make_integers(ColumnType type, int64_t size,
                         const std::function<std::optional<int64_t>(int64_t)>& value_at);
 /// `code_at` gives positions in `levels`, which may be in any order, repeated or unused.
@@ -71,6 +79,12 @@ ColumnPtr make_text(const std::vector<std::string>& levels, int64_t size,
                     const std::function<int32_t(int64_t)>& code_at);
 /// `rows` must be in range.
 Column take_rows(const Column& column, std::span<const int64_t> rows);
+
+/// The column as text: as it was typed if that is known, and else as `Column::text` gives it.
+Column as_text(const Column& column);
+
+/// Whether a numeric column lies so far from zero that float32 would merge much of its spread.
+bool loses_spread_in_float32(const ColumnData& data);
 
 /// The shortest text that reads back as the same real.
 std::string real_to_text(double value);

@@ -9,7 +9,7 @@
 namespace spool {
 namespace {
 
-constexpr std::size_t longest_cell = 32;
+constexpr std::size_t longest_cell = 52;
 constexpr int64_t max_printed_columns = 20;
 /// Stands for the rows or columns that are left out.
 constexpr int64_t gap = -1;

@@ -1,14 +1,12 @@
-#include <spool/backends/cpu/threads/parallel.h>
 #include <spool/io/table/column_data.h>
+#include <spool/io/table/column_list.h>
+#include <spool/io/table/dates.h>
 #include <spool/io/table/table.h>
 #include <spool/io/text.h>
-#include <spool/runtime/launch.h>
-#include <spool/tensor/dispatch.h>
 #include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 #include <unordered_set>
 
@@ -19,108 +17,96 @@ using namespace detail::io;
 
 namespace {
 
-/// Empty if T cannot hold the value.
-template <class T>
-std::optional<T> element_at(const ColumnData& data, int64_t row) {
-  const double x = data.number(row);
-  if constexpr (std::is_integral_v<T>) {
-    if (!(x == std::floor(x)) || (data.type == ColumnType::real && (x < -0x1p63 || x >= 0x1p63))) {
-      return {};
-    }
-    const int64_t whole =
-        data.type == ColumnType::real ? static_cast<int64_t>(x) : data.integers()[row];
-    const auto element = static_cast<T>(whole);
-    return static_cast<int64_t>(element) == whole ? std::optional(element) : std::nullopt;
-  } else {
-    const auto element = T(static_cast<std::conditional_t<sizeof(T) == 8, double, float>>(x));
-    if (std::isinf(static_cast<double>(element)) && !std::isinf(x)) return {};
-    return element;
+void check_column(const Column& column, const Column& first) {
+  if (column.size() != first.size()) {
+    fail("Table: column {} has {} rows, but {} has {}", shown(column.name()), column.size(),
+         shown(first.name()), first.size());
   }
-}
-
-template <class T>
-void fill_rows(const std::vector<Column>& columns, T* matrix, int64_t begin, int64_t end) {
-  constexpr int64_t block = 128;  // of rows, so that the strided writes stay in the cache
-  for (; begin < end; begin += block) {
-    for (std::size_t i = 0; i < columns.size(); ++i) {
-      for (int64_t row = begin; row < std::min(begin + block, end); ++row) {
-        const std::optional<T> element = element_at<T>(data_of(columns[i]), row);
-        if (!element) {
-          fail("to_tensor: {} cannot hold row {} of column {}, which is {}", dtype_of<T>, row,
-               shown(columns[i].name()),
-               columns[i].is_missing(row) ? "missing; use fillna or dropna first"
-                                          : columns[i].text(row) + "; ask for float64");
-        }
-        matrix[row * columns.size() + i] = *element;
-      }
-    }
+  if (!is_valid_text(column.name())) {
+    fail("Table: the name {} is not UTF-8 text; rename the column", shown(column.name()));
   }
 }
 
 }  // namespace
 
 Table::Table(std::vector<Column> columns, std::vector<std::string> warnings)
-    : columns_(std::move(columns)), warnings_(std::move(warnings)) {
-  std::unordered_set<std::string_view> names;
-  for (const Column& column : columns_) {
-    if (column.size() != num_rows()) {
-      fail("Table: column {} has {} rows, but {} has {}", shown(column.name()), column.size(),
-           shown(columns_.front().name()), num_rows());
-    }
-    if (!is_valid_text(column.name())) {
-      fail("Table: the name {} is not UTF-8 text; rename the column", shown(column.name()));
-    }
-    if (!names.insert(column.name()).second) {
-      fail("Table: two columns are named {}; rename or drop one", shown(column.name()));
-    }
-  }
+    : columns_(std::make_shared<ColumnList>(columns)),
+      warnings_(std::make_shared<std::vector<std::string>>(std::move(warnings))) {
+  for (const Column& column : columns) check_column(column, columns.front());
 }
+
+const ColumnList& Table::list() const {
+  static const ColumnList none{std::vector<Column>()};
+  return columns_ ? *columns_ : none;
+}
+
+std::size_t Table::position_of(const char* op, const std::string& name) const {
+  const std::optional<std::size_t> position = list().find(name);
+  return position ? *position : NameIndex(column_names()).at(op, name);
+}
+
+Table Table::with_list(ColumnList columns) const {
+  Table table;
+  table.columns_ = std::make_shared<ColumnList>(std::move(columns));
+  table.warnings_ = warnings_;
+  return table;
+}
+
+int64_t Table::num_rows() const { return list().size() == 0 ? 0 : list()[0].size(); }
+int64_t Table::num_columns() const { return static_cast<int64_t>(list().size()); }
+std::vector<Column> Table::columns() const { return list().to_vector(); }
 
 std::vector<std::string> Table::column_names() const {
   std::vector<std::string> names;
-  for (const Column& column : columns_) names.push_back(column.name());
+  for (std::size_t i = 0; i < list().size(); ++i) names.push_back(list()[i].name());
   return names;
 }
 
-bool Table::contains(const std::string& name) const {
-  return NameIndex(column_names()).find(name).has_value();
+std::vector<std::string> Table::warnings() const {
+  std::vector<std::string> all;
+  std::unordered_set<std::string_view> seen;
+  const auto add = [&](const std::vector<std::string>& warnings) {
+    for (const std::string& warning : warnings) {
+      if (seen.insert(warning).second) all.push_back(warning);
+    }
+  };
+  if (warnings_) add(*warnings_);
+  for (std::size_t i = 0; i < list().size(); ++i) {
+    if (const auto& source = data_of(list()[i]).source) add(source->warnings);
+  }
+  return all;
 }
 
+bool Table::contains(const std::string& name) const { return list().find(name).has_value(); }
+
 Column Table::operator[](const std::string& name) const {
-  for (const Column& column : columns_) {
-    if (column.name() == name) return column;
-  }
-  return columns_[NameIndex(column_names()).at("Table", name)];
+  return list()[position_of("Table", name)];
 }
 
 Table Table::select(const std::vector<std::string>& names) const {
-  const NameIndex index(column_names());
   std::vector<Column> selected;
-  for (const std::string& name : names) selected.push_back(columns_[index.at("select", name)]);
-  return Table(std::move(selected), warnings_);
+  for (const std::string& name : names) selected.push_back(list()[position_of("select", name)]);
+  return with_list(ColumnList(selected));
 }
 
 Table Table::drop(const std::vector<std::string>& names) const {
-  const NameIndex index(column_names());
-  std::vector<bool> is_dropped(columns_.size());
-  for (const std::string& name : names) is_dropped[index.at("drop", name)] = true;
+  std::vector<bool> is_dropped(list().size());
+  for (const std::string& name : names) is_dropped[position_of("drop", name)] = true;
   std::vector<Column> kept;
-  for (std::size_t i = 0; i < columns_.size(); ++i) {
-    if (!is_dropped[i]) kept.push_back(columns_[i]);
+  for (std::size_t i = 0; i < list().size(); ++i) {
+    if (!is_dropped[i]) kept.push_back(list()[i]);
   }
-  return Table(std::move(kept), warnings_);
+  return with_list(ColumnList(kept));
 }
 
 Table Table::with_column(const Column& column) const {
-  std::vector<Column> columns = columns_;
-  const auto old = std::find_if(columns.begin(), columns.end(),
-                                [&](const Column& each) { return each.name() == column.name(); });
-  if (old != columns.end()) {
-    *old = column;
-  } else {
-    columns.push_back(column);
+  if (num_columns() == 0) {
+    check_column(column, column);
+    return with_list(ColumnList({column}));
   }
-  return Table(std::move(columns), warnings_);
+  const bool replaces_all = num_columns() == 1 && list()[0].name() == column.name();
+  check_column(column, replaces_all ? column : list()[0]);
+  return with_list(list().with(column));
 }
 
 Table Table::slice(int64_t start, int64_t stop) const {
@@ -134,15 +120,16 @@ Table Table::slice(int64_t start, int64_t stop) const {
 
 Table Table::take(const std::vector<int64_t>& rows) const {
   std::vector<int64_t> wrapped = rows;
+  const int64_t count = num_rows();
   for (int64_t& row : wrapped) {
-    if (row < -num_rows() || row >= num_rows()) {
-      fail("take: the table has {} rows, so there is no row {}", num_rows(), row);
+    if (row < -count || row >= count) {
+      fail("take: the table has {} rows, so there is no row {}", count, row);
     }
-    if (row < 0) row += num_rows();
+    if (row < 0) row += count;
   }
-  Table taken = *this;
-  for (Column& column : taken.columns_) column = take_rows(column, wrapped);
-  return taken;
+  std::vector<Column> taken = columns();
+  for (Column& column : taken) column = take_rows(column, wrapped);
+  return with_list(list().with_values(taken));
 }
 
 Table Table::take(const Tensor& rows) const {
@@ -162,7 +149,7 @@ Table Table::filter(const Tensor& mask) const {
   }
   const std::vector<uint8_t> is_kept = mask.to_vector<uint8_t>();
   std::vector<int64_t> rows;
-  for (int64_t row = 0; row < num_rows(); ++row) {
+  for (int64_t row = 0; row < std::ssize(is_kept); ++row) {
     if (is_kept[row] != 0) rows.push_back(row);
   }
   return take(rows);
@@ -172,7 +159,7 @@ Table Table::dropna(const DropnaOptions& options) const {
   const Table looked_at = options.subset.empty() ? *this : select(options.subset);
   if (options.axis == 1) {
     std::vector<std::string> sparse;
-    for (const Column& column : looked_at.columns_) {
+    for (const Column& column : looked_at.columns()) {
       if (num_rows() - column.missing_count() < options.thresh.value_or(num_rows())) {
         sparse.push_back(column.name());
       }
@@ -181,7 +168,7 @@ Table Table::dropna(const DropnaOptions& options) const {
   }
   if (options.axis != 0) fail("dropna: axis must be 0 (rows) or 1 (columns), not {}", options.axis);
   std::vector<int64_t> present(num_rows(), looked_at.num_columns());
-  for (const Column& column : looked_at.columns_) {
+  for (const Column& column : looked_at.columns()) {
     if (column.missing_count() == 0) continue;
     for (int64_t row = 0; row < column.size(); ++row)
       present[row] -= data_of(column).is_missing(row);
@@ -194,11 +181,13 @@ Table Table::dropna(const DropnaOptions& options) const {
 }
 
 Table Table::fillna(const FillValue& value) const {
-  Table filled = *this;
-  for (Column& column : filled.columns_) {
+  const bool is_date = value.text && parse_date(*value.text);
+  std::vector<Column> filled = columns();
+  for (Column& column : filled) {
+    if (column.type() == ColumnType::datetime && !is_date) continue;
     if (value.text.has_value() != column.is_numeric()) column = column.fillna(value);
   }
-  return filled;
+  return with_list(list().with_values(filled));
 }
 
 Table Table::fillna(const std::string& name, const FillValue& value) const {
@@ -207,20 +196,21 @@ Table Table::fillna(const std::string& name, const FillValue& value) const {
 
 Table Table::describe() const {
   std::vector<std::string> types;
-  for (const Column& column : columns_) types.push_back(to_string(column.type()));
+  for (const Column& column : columns()) types.push_back(to_string(column.type()));
   std::vector<Column> summary{{"column", column_names()}, {"type", types}};
   const auto add_count = [&](const char* name, std::optional<int64_t> (*count)(const Column&)) {
-    const auto count_at = [&](int64_t i) { return count(columns_[i]); };
+    const auto count_at = [&](int64_t i) { return count(list()[i]); };
     summary.push_back(column_of(name, make_integers(ColumnType::integer, num_columns(), count_at)));
   };
   add_count("count", [](const Column& c) { return std::optional(c.size() - c.missing_count()); });
   add_count("missing", [](const Column& c) { return std::optional(c.missing_count()); });
   add_count("levels", [](const Column& c) {
-    return c.is_numeric() ? std::nullopt : std::optional<int64_t>(data_of(c).levels.size());
+    return c.type() != ColumnType::text ? std::nullopt
+                                        : std::optional<int64_t>(data_of(c).levels.size());
   });
   const auto add_statistic = [&](const char* name, double (Column::*statistic)() const) {
     const auto value_at = [&](int64_t i) {
-      return columns_[i].is_numeric() ? (columns_[i].*statistic)() : NAN;
+      return list()[i].is_numeric() ? (list()[i].*statistic)() : NAN;
     };
     summary.push_back(column_of(name, make_reals(num_columns(), value_at)));
   };
@@ -230,25 +220,6 @@ Table Table::describe() const {
   add_statistic("median", &Column::median);
   add_statistic("max", &Column::max);
   return Table(std::move(summary));
-}
-
-Tensor Table::to_tensor(const TensorOptions& options) const {
-  const detail::CalledOp called("to_tensor");
-  for (const Column& column : columns_) {
-    if (column.is_numeric()) continue;
-    const std::string& number_error = data_of(column).number_error;
-    fail("to_tensor: column {} is text; {}", shown(column.name()),
-         number_error.empty() ? "drop it, or encode the table with a Preprocessor" : number_error);
-  }
-  const DType dtype = options.dtype.value_or(float32);
-  Tensor matrix = detail::allocate("to_tensor", {num_rows(), num_columns()}, dtype, Device::cpu());
-  const detail::View& view = detail::wait_for(matrix);
-  detail::cpu::parallel_for(
-      num_rows(), detail::cpu::grain_for(num_columns()), [&](int64_t begin, int64_t end) {
-        detail::dispatch(dtype, [&]<class T>() { fill_rows(columns_, view.as<T>(), begin, end); });
-      });
-  matrix = matrix.to(options.device.value_or(default_device()));
-  return options.requires_grad ? matrix.requires_grad_() : matrix;
 }
 
 }  // namespace spool

@@ -5,10 +5,15 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
+#include <memory>
 #include <string>
 #include <vector>
 
 namespace spool {
+
+namespace detail {
+class ColumnList;
+}
 
 struct DropnaOptions {
   /// 0 drops rows, and 1 drops columns.
@@ -28,14 +33,15 @@ class Table {
   Table() = default;
   explicit Table(std::vector<Column> columns, std::vector<std::string> warnings = {});
 
-  int64_t num_rows() const { return columns_.empty() ? 0 : columns_.front().size(); }
-  int64_t num_columns() const { return static_cast<int64_t>(columns_.size()); }
+  int64_t num_rows() const;
+  int64_t num_columns() const;
   std::vector<std::string> column_names() const;
-  std::vector<Column> columns() const { return columns_; }
+  std::vector<Column> columns() const;
   bool contains(const std::string& name) const;
   Column operator[](const std::string& name) const;
-  /// What the reader found ambiguous or skipped, each with its line, value and remedy.
-  std::vector<std::string> warnings() const { return warnings_; }
+  /// What the reader found ambiguous or skipped, each with its line, value and remedy. A
+  /// warning about a column goes when the column is dropped or replaced.
+  std::vector<std::string> warnings() const;
 
   /// These columns, in this order.
   Table select(const std::vector<std::string>& names) const;
@@ -58,19 +64,30 @@ class Table {
 
   /// Without the rows, or the columns, that lack values.
   Table dropna(const DropnaOptions& options = {}) const;
-  /// With `value` for what is missing: a number in each numeric column, a text in each text one.
+  /// With `value` for what is missing: a number in each numeric column, a text in each text one,
+  /// and a text that is a date in each datetime one too.
   Table fillna(const FillValue& value) const;
   /// The same in one column.
   Table fillna(const std::string& name, const FillValue& value) const;
 
   /// A row for each column: column, type, count, missing, levels, mean, std, min, median, max.
   Table describe() const;
-  /// Rows by columns, all numeric: float32 unless `options` says otherwise, with NaN for missing.
+  /// Rows by columns, all numeric, with NaN for missing. With no dtype given it is float32, or
+  /// float64 or int64 where float32 would alter integers or lose a column's spread.
   Tensor to_tensor(const TensorOptions& options = {}) const;
 
  private:
-  std::vector<Column> columns_;
-  std::vector<std::string> warnings_;
+  friend Table concat(const std::vector<Table>& tables, int64_t axis);
+
+  const detail::ColumnList& list() const;
+  /// A miss is an error that starts with `op`.
+  std::size_t position_of(const char* op, const std::string& name) const;
+  /// With the same warnings about the file.
+  Table with_list(detail::ColumnList columns) const;
+
+  // Either may be null, which means empty.
+  std::shared_ptr<const detail::ColumnList> columns_;
+  std::shared_ptr<const std::vector<std::string>> warnings_;
 };
 
 /// On axis 0 the rows of each table in turn, with columns matched by name; on axis 1 the columns.

@@ -1,4 +1,4 @@
-spool_add_tests(io)
+spool_add_tests(io csv table preprocess)
 target_link_libraries(test_io PRIVATE ZLIB::ZLIB)
 target_compile_definitions(test_io PRIVATE
   TORCH_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures/torch_files.safetensors")

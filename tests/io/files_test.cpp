@@ -17,9 +17,6 @@ using namespace std::string_literals;
 
 namespace {
 
-using Numbers = std::vector<double>;
-
-Numbers values(const sp::Tensor& x) { return x.to_vector<double>(); }
 sp::Tensor only_tensor(const std::string& bytes) { return sp::deserialize(bytes).at("0"); }
 
 void check_same(const sp::Tensor& a, const sp::Tensor& b) {

@@ -40,6 +40,23 @@ sp::Table read(const std::string& text, const sp::CsvOptions& options) {
   return sp::read_csv(stream, options);
 }
 
+namespace {
+
+std::string column_text(const Texts& cells) {
+  std::string text = "v,k\n";
+  for (const std::string& cell : cells) text += '"' + cell + "\",a\n";
+  return text;
+}
+
+}  // namespace
+
+sp::Table read_column_table(const Texts& cells) { return read(column_text(cells)); }
+
+sp::LoadedCsv load(const std::string& text, const sp::LoadCsvOptions& options) {
+  std::istringstream stream(text);
+  return sp::load_csv(stream, options);
+}
+
 std::string cells(const sp::Column& column) {
   std::string joined;
   for (int64_t row = 0; row < column.size(); ++row) {
@@ -55,6 +72,24 @@ std::string summary(const sp::Table& table) {
               cells(column);
   }
   return joined;
+}
+
+void check_read(const std::string& text, const std::string& expected,
+                std::initializer_list<const char*> warning, const sp::CsvOptions& options) {
+  CAPTURE(text);
+  sp::Table table;
+  CHECK(error_of([&] { table = read(text, options); }) == "no error");
+  CHECK(summary(table) == expected);
+  if (warning.size() == 0) {
+    CHECK(only(table.warnings()) == "0 warnings");
+  } else {
+    check_mentions(only(table.warnings()), warning);
+  }
+}
+
+void check_column(const Texts& cells, const std::string& expected,
+                  std::initializer_list<const char*> warning) {
+  check_read(column_text(cells), "v " + expected, warning, {.columns = {"v"}});
 }
 
 void check_mentions(const std::string& message, std::initializer_list<const char*> parts) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <doctest/doctest.h>
-#include <spool/io/csv/csv.h>
+#include <spool/io/preprocess/preprocessor.h>
 
 #include <functional>
 #include <initializer_list>
@@ -11,6 +11,7 @@
 namespace sp = spool;
 
 using Texts = std::vector<std::string>;
+using Numbers = std::vector<double>;
 
 /// A new folder that is removed with all in it.
 class Folder {
@@ -33,10 +34,26 @@ class Folder {
 std::string gzip(const std::string& bytes);
 
 sp::Table read(const std::string& text, const sp::CsvOptions& options = {});
+/// The column "v" with these cells in quotes, beside another.
+sp::Table read_column_table(const Texts& cells);
+inline sp::Column read_column(const Texts& cells) { return read_column_table(cells)["v"]; }
+sp::LoadedCsv load(const std::string& text, const sp::LoadCsvOptions& options);
+inline constexpr const char* houses =
+    "NumRooms,RoofType,Price\nNA,NA,127500\n2,NA,106000\n4,Slate,178100\nNA,NA,140000\n";
+
+inline Numbers values(const sp::Tensor& x) { return x.to_vector<double>(); }
 /// A column's values, joined by bars.
 std::string cells(const sp::Column& column);
 /// Such as "a integer 1|2; b text x|y".
 std::string summary(const sp::Table& table);
+
+/// Checks the summary, and that there is one warning with the parts of `warning`, or else none.
+void check_read(const std::string& text, const std::string& expected,
+                std::initializer_list<const char*> warning = {},
+                const sp::CsvOptions& options = {});
+/// The same for `read_column`. `expected` is such as "integer 1|2".
+void check_column(const Texts& cells, const std::string& expected,
+                  std::initializer_list<const char*> warning = {});
 
 void check_mentions(const std::string& message, std::initializer_list<const char*> parts);
 /// The message of the spool::Error that `action` throws, or "no error".

@@ -14,8 +14,6 @@ using namespace std::string_literals;
 
 namespace {
 
-using Numbers = std::vector<double>;
-
 const sp::TensorMap& fixtures() {
   static const sp::TensorMap all = sp::load(TORCH_FIXTURES);
   return all;
@@ -27,7 +25,6 @@ std::string file(const std::string& name) {
 }
 
 sp::TensorMap loaded(const std::string& name) { return sp::deserialize(file(name)); }
-Numbers values(const sp::Tensor& x) { return x.to_vector<double>(); }
 
 /// Tells -0 from 0, and takes every NaN as equal.
 bool same_number(double a, double b) {

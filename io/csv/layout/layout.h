@@ -10,19 +10,22 @@ namespace spool::detail::io {
 
 inline constexpr std::size_t max_columns = 1'000'000;
 
-/// Where a table is in its text, as the options and the first rows show it.
+/// Where a table is in its text, as the options and the rows at its ends show it.
 struct CsvLayout {
   char delimiter = ',';
   /// Distinct, and one for each cell that a row must have.
   std::vector<std::string> names;
-  /// The start of the line after the header.
+  /// The start of the line after the header, and of the line after the last row.
   const char* body = nullptr;
+  const char* end = nullptr;
+  bool has_quoted_text = false;
   /// The cells of the first rows of the body. They select fast paths, and never change a result.
   std::vector<std::vector<std::string_view>> sample;
   std::vector<std::string> warnings;
 };
 
-CsvLayout find_layout(const CsvText& text, const CsvOptions& options);
+/// It blanks the comments in `text`, and turns runs of spaces between columns into tabs.
+CsvLayout find_layout(CsvText& text, const CsvOptions& options);
 
 /// The error for a cell at `at` that CsvScanner could not scan.
 [[noreturn]] void refuse_quote(const CsvText& text, const char* at);
