@@ -1,4 +1,5 @@
 #include <spool/autograd/exposure.h>
+#include <spool/runtime/fusion/fusion.h>
 #include <spool/runtime/launch.h>
 
 #include <algorithm>
@@ -93,11 +94,12 @@ uint64_t checksum_of(const Storage& storage) {
 
 }  // namespace
 
-const View& expose(const Tensor& x) {
-  const View& view = wait_for(x);
+View expose(const Tensor& x) {
+  View view = wait_for(x);
   Storage& storage = *impl_of(x).storage;
   if (!storage.is_exposed()) {
     storage.expose(storage.was_saved() && view.device.is_cpu() ? checksum_of(storage) : 0);
+    fusion::finish_reads(storage);
   }
   return view;
 }

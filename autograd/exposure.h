@@ -18,7 +18,7 @@
 namespace spool::detail {
 
 /// `wait_for`, for an address that is about to leave spool.
-const View& expose(const Tensor& x);
+View expose(const Tensor& x);
 
 /// Of the elements of `x`, once they are ready. It is 0 only on a GPU.
 uint64_t checksum_of(const Tensor& x);

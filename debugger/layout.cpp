@@ -2,6 +2,7 @@
 // describe a polymorphic class only beside its vtable, and a Release library has no debug info.
 // This file is compiled with -fno-access-control.
 
+#include <spool/tensor/memory/storage.h>
 #include <spool/tensor/tensor_impl.h>
 
 #include <cstddef>
@@ -33,10 +34,17 @@ extern "C" constexpr LayoutField spool_debug_layout[] = {
     SPOOL_FIELD("tensor.base", TensorImpl, base),
     SPOOL_FIELD("tensor.epoch", TensorImpl, epoch),
     SPOOL_FIELD("tensor.viewed_without_grad", TensorImpl, viewed_without_grad),
+    SPOOL_FIELD("tensor.is_unread", TensorImpl, is_unread),
+    SPOOL_FIELD("tensor.storage", TensorImpl, storage),
+    SPOOL_FIELD("storage.flags", Storage, flags_),
+    SPOOL_FIELD("storage.data", Storage, data_),
     SPOOL_FIELD("shape.size", Shape, size_),
     SPOOL_FIELD("shape.spilled", Shape, spilled_),
     SPOOL_FIELD("shape.inline", Shape, inline_),
     // These are values and not offsets.
+    {"lazy", Storage::lazy, 0},
+    {"lazy_origin", Storage::lazy_origin, 0},
+    {"pending", Storage::pending, 0},
     {"max_ndim", max_ndim, 0},
     {"cpu", static_cast<int64_t>(DeviceType::cpu), 0},
     {"cuda", static_cast<int64_t>(DeviceType::cuda), 0},

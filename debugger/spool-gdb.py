@@ -89,6 +89,19 @@ class SpoolTensorPrinter:
         self.summary = f"Tensor {self.dtype} {self.shape} {self.device}"
         if self.requires_grad():
             self.summary += " requires_grad"
+        self.data = self.find_data()
+        if self.data is None:
+            self.summary += " (not computed yet)"
+
+    def find_data(self) -> int | None:
+        """The first element's address, or None if the values are pending: Note [Fusion]."""
+        storage, offsets = self.field("storage"), self.memory.offsets
+        flags = self.memory.field(storage, "storage.flags")
+        if flags & offsets["pending"]:
+            return None
+        if not flags & offsets["lazy"]:
+            return self.field("data")
+        return self.memory.field(storage, "storage.data") + self.field("data") - offsets["lazy_origin"]
 
     def field(self, name: str) -> int:
         return self.memory.field(self.impl, "tensor." + name)
@@ -101,16 +114,14 @@ class SpoolTensorPrinter:
             return self.memory.field(base, "tensor.entry") != 0
         return self.field("entry") != 0
 
-    def element(self, position: int) -> gdb.Value:
+    def element(self, data: int, position: int) -> gdb.Value:
         offset = 0
         for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
             position, index = divmod(position, size)
             offset += index * stride
         code, shown_as = SPOOL_DTYPES[self.dtype]
         width = struct.calcsize(code)
-        (number,) = struct.unpack(
-            code, self.memory.read(self.field("data") + offset * width, width)
-        )
+        (number,) = struct.unpack(code, self.memory.read(data + offset * width, width))
         if self.dtype == "bfloat16":
             (number,) = struct.unpack("f", struct.pack("I", number << 16))
         return gdb.Value(number).cast(gdb.lookup_type(shown_as))
@@ -119,11 +130,11 @@ class SpoolTensorPrinter:
         return self.summary
 
     def children(self) -> Iterator[tuple[str, gdb.Value | str]]:
-        if self.device != "cpu":
+        if self.device != "cpu" or self.data is None:
             return
         try:
             for position in range(min(self.numel, SPOOL_MOST_ELEMENTS)):
-                yield f"[{position}]", self.element(position)
+                yield f"[{position}]", self.element(self.data, position)
         except ValueError as error:
             yield "error", f"<{error}>"
             return
@@ -155,7 +166,11 @@ class SpoolPrinters(gdb.printing.PrettyPrinter):
                     return None
                 return SpoolText(str(memory.shape(int(value.address))))
             impl = int(value["impl_"]["object_"])
-            return SpoolTensorPrinter(memory, impl) if impl else SpoolText("Tensor (undefined)")
+            if not impl:
+                return SpoolText("Tensor (undefined)")
+            if memory.field(impl, "tensor.is_unread") == 1:
+                return SpoolText("Tensor (a selection that has not been read)")
+            return SpoolTensorPrinter(memory, impl)
         except ValueError as error:
             return SpoolText(f"<invalid {name}: {error}>")
         except gdb.error:

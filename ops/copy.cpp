@@ -4,6 +4,7 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/support.h>
+#include <spool/runtime/fusion/fusion.h>
 #include <spool/tensor/errors/called_op.h>
 
 namespace spool {
@@ -22,18 +23,33 @@ Tensor copied_into(const char* op, Tensor result, const Tensor& x) {
   return result;
 }
 
+bool would_defer(const Tensor& x, DType dtype) {
+  return x.numel() >= fusion::fewest_elements &&
+         fusion::would_defer(nullptr, {x}, x.numel(), dtype);
+}
+
+Tensor result_like(const Tensor& x, DType dtype) {
+  if (!would_defer(x, dtype)) return allocate_like(x, dtype);
+  return allocate_lazily(shape_of(x), strides_like(impl_of(x)), dtype, x.device());
+}
+
 }  // namespace
 
 Tensor clone(const Tensor& x) {
   const CalledOp called("clone");
-  return copied_into("clone", allocate_like(x, x.dtype()), x);
+  return copied_into("clone", result_like(x, x.dtype()), x);
 }
 
 Tensor contiguous(const Tensor& x) {
   const CalledOp called("contiguous");
   if (x.is_contiguous()) return x;
   constexpr const char* op = "contiguous";
-  return copied_into(op, allocate(op, impl_of(x).shape, x.dtype(), x.device()), x);
+  const Shape& shape = shape_of(x);
+  return copied_into(op,
+                     would_defer(x, x.dtype())
+                         ? allocate_lazily(shape, contiguous_strides(shape), x.dtype(), x.device())
+                         : allocate(op, shape, x.dtype(), x.device()),
+                     x);
 }
 
 Tensor to(const Tensor& x, DType dtype) {
@@ -49,7 +65,8 @@ Tensor to(const Tensor& x, Device device) {
 Tensor to(const Tensor& x, Device device, DType dtype) {
   const CalledOp called("to");
   if (x.device() == device && x.dtype() == dtype) return x;
-  return copied_into("to", empty_like(x, {dtype, device}), x);
+  return copied_into(
+      "to", x.device() == device ? result_like(x, dtype) : empty_like(x, {dtype, device}), x);
 }
 
 Tensor detach(const Tensor& x) {

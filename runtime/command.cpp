@@ -36,8 +36,8 @@ void Command::run() const {
   for (size_t i = 0; i < arguments_.size(); ++i) {
     views[i] = arguments_[i].storage != nullptr ? &arguments_[i].view : nullptr;
   }
-  backend_for(device_).run(
-      *family_, kernel_,
+  run_profiled(
+      label, op_, device_, *family_, kernel_,
       {origin_.op, views, output_count_, views + output_count_, arguments_.size() - output_count_});
 }
 

@@ -56,7 +56,7 @@ class Command {
   Cost cost() const { return cost_; }
   NanSource nan_source() const { return family_->nan_source(kernel_); }
 
-  /// Runs the kernel on this thread.
+  /// Runs the kernel on this thread, and times it if it has a label.
   void run() const;
 
   /// Set by the profiler's stage.

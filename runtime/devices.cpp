@@ -4,6 +4,7 @@
 #include <spool/backends/cpu/backend.h>
 #include <spool/backends/gpu_plugin.h>
 #include <spool/runtime/async/engine.h>
+#include <spool/runtime/fusion/fusion.h>
 #include <spool/runtime/launch.h>
 #include <spool/runtime/runtime.h>
 #include <spool/tensor/fail.h>
@@ -113,14 +114,19 @@ int device_count(DeviceType type) {
 }
 
 void wait_all() {
+  detail::fusion::force_all();
   detail::engine::drain();
   detail::for_each_open_backend([](detail::Backend& backend) { backend.wait(); });
   detail::engine::throw_unreported();
 }
 
-MemoryStats memory_stats(Device device) { return detail::backend_for(device).allocator().stats(); }
+MemoryStats memory_stats(Device device) {
+  detail::fusion::release_extra_memory();
+  return detail::backend_for(device).allocator().stats();
+}
 
 void detail::empty_allocator_caches() {
+  fusion::release_extra_memory();
   detail::for_each_open_backend(
       [](detail::Backend& backend) { backend.allocator().empty_cache(); });
 }

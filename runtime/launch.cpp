@@ -1,6 +1,7 @@
 #include <spool/backends/cpu/backend.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/runtime/async/engine.h>
+#include <spool/runtime/fusion/fusion.h>
 #include <spool/runtime/launch.h>
 #include <spool/runtime/stages.h>
 #include <spool/tensor/dispatch.h>
@@ -13,6 +14,8 @@ namespace spool::detail {
 namespace {
 
 Ref<Storage> storage_for(int64_t bytes, Device device) {
+  constexpr int64_t negligible = 4096;
+  if (bytes > negligible) fusion::release_extra_memory();
   if (device.is_cpu()) return Storage::on_host(bytes);
   return Storage::from(backend_for(device).allocator(), bytes);
 }
@@ -76,22 +79,61 @@ const TensorImpl& impl_behind(const View* view) { return static_cast<const Tenso
   }
 }
 
-void transfer(const char* op, const Tensor& target, const Tensor& source) {
-  if (target.numel() == 0) return;
-  const View* output = &impl_of(target);
-  const View* input = &impl_of(source);
-  const Device gpu = target.device().is_cpu() ? source.device() : target.device();
-  const kernel::Transfer kernel;
-  start_kernel(family_of<kernel::Transfer>, &kernel, gpu, {op, &output, 1, &input, 1});
+/// Runs the pending work that must come before a launch, and points `views` to the real addresses,
+/// which are in `handles` where they differ. The outputs come first.
+void prepare_operands(const char* op, UpdatedOutputs updated, const View** views,
+                      size_t output_count, size_t count, std::vector<Tensor>& handles) {
+  // The inputs go first, so that an output which is also one is not taken for replaced.
+  for (size_t i = count; i-- > 0;) {
+    if (views[i] == nullptr) continue;
+    const TensorImpl& impl = impl_behind(views[i]);
+    Storage& storage = *impl.storage;
+    if (storage.is_plain()) continue;
+    if (i >= output_count) {
+      fusion::prepare_to_read(op, storage);
+    } else {
+      const bool is_whole = impl.numel * element_size(impl.dtype) == storage.size();
+      fusion::prepare_to_write(op, storage, is_whole && !updated.contains(i));
+    }
+    if (!storage.has(Storage::lazy)) continue;
+    TensorImpl& handle = known_impl(handles.emplace_back(blank_tensor()));
+    static_cast<View&>(handle) = located(impl);
+    handle.storage = impl.storage;
+    views[i] = &handle;
+  }
 }
 
-const View& wait_on_host(const Tensor& x, Access access) {
-  if (any_stage_is_active()) engine::wait_for_access(impl_of(x), *impl_of(x).storage, access);
-  if (!x.device().is_cpu()) backend_for(x.device()).wait();
-  return impl_of(x);
+void transfer(const char* op, const Tensor& target, const Tensor& source) {
+  if (target.numel() == 0) return;
+  const View* views[] = {&impl_of(target), &impl_of(source)};
+  std::vector<Tensor> handles;
+  prepare_operands(op, no_outputs, views, 1, 2, handles);
+  const Device gpu = target.device().is_cpu() ? source.device() : target.device();
+  const kernel::Transfer kernel;
+  start_kernel(family_of<kernel::Transfer>, &kernel, gpu, {op, views, 1, views + 1, 1});
+}
+
+View wait_on_host(const Tensor& x, Access access) {
+  const TensorImpl& impl = impl_of(x);
+  Storage& storage = *impl.storage;
+  if (!storage.is_plain()) {
+    const char* op = called_op_or("read");
+    access == Access::read ? fusion::prepare_to_read(op, storage)
+                           : fusion::prepare_to_write(op, storage, false);
+  }
+  View view = located(impl);
+  if (any_stage_is_active()) engine::wait_for_access(view, storage, access);
+  if (!view.device.is_cpu()) backend_for(view.device).wait();
+  return view;
 }
 
 }  // namespace
+
+View located(const TensorImpl& x) {
+  View view = x;
+  if (x.storage->has(Storage::lazy)) view.data = x.storage->data() + (x.data - x.storage->origin());
+  return view;
+}
 
 std::pair<intptr_t, intptr_t> addresses_of(const View& view) {
   const OffsetRange reach = offset_range_of(view.shape, view.strides);
@@ -103,7 +145,7 @@ std::pair<intptr_t, intptr_t> addresses_of(const View& view) {
 Tensor allocate(const char* op, const Shape& shape, DType dtype, Device device) {
   const int64_t numel = checked_numel(op, shape);
   Tensor result = blank_tensor();
-  TensorImpl& impl = impl_of(result);
+  TensorImpl& impl = known_impl(result);
   impl.storage = storage_for(numel * element_size(dtype), device);
   impl.data = impl.storage->data();
   impl.shape = shape;
@@ -126,7 +168,7 @@ Tensor allocate_strided(const char* op, const Shape& shape, const Shape& strides
 Tensor allocate_like(const Tensor& like, DType dtype) {
   const TensorImpl& model = impl_of(like);
   Tensor result = blank_tensor();
-  TensorImpl& impl = impl_of(result);
+  TensorImpl& impl = known_impl(result);
   static_cast<View&>(impl) = model;
   if (!model.contiguous) {
     impl.strides = dense_strides_like(model.shape, model.strides);
@@ -136,6 +178,12 @@ Tensor allocate_like(const Tensor& like, DType dtype) {
   impl.data = impl.storage->data();
   impl.dtype = dtype;
   return result;
+}
+
+Tensor allocate_lazily(const Shape& shape, const Shape& strides, DType dtype, Device device) {
+  const int64_t bytes = checked_numel("allocate", shape) * element_size(dtype);
+  return tensor_over(Storage::make_lazy(backend_for(device).allocator(), bytes), {shape, strides},
+                     dtype, device);
 }
 
 namespace {
@@ -169,7 +217,11 @@ namespace {
   }
   if (!has_work) return;
 
+  const Operands operands = {op, views, output_count, views + output_count, inputs.size()};
+  if (fusion::try_fuse(family, kernel, operands)) return;
+  const Device device = first->device;
   std::vector<Tensor> copies;
+  prepare_operands(op, family.updates(kernel), views, output_count, count, copies);
   for (size_t i = output_count; i < count; ++i) {
     for (size_t k = 0; k < output_count && views[i] != nullptr; ++k) {
       if (views[k] == nullptr ||
@@ -178,21 +230,22 @@ namespace {
       views[i] = &impl_of(copies.emplace_back(dense_copy(op, inputs[i - output_count])));
     }
   }
-  start_kernel(family, kernel, first->device,
-               {op, views, output_count, views + output_count, inputs.size()});
+  start_kernel(family, kernel, device, operands);
 }
 
 }  // namespace
 
 void launch_erased(const char* op, const Family& family, const void* kernel,
                    const TensorList& outputs, const TensorList& inputs) {
-  // Most launches have one contiguous output of spool's own, which only an input of the same
-  // storage can overlap.
+  // Most launches have one small contiguous output in plain storage, which only an input of the
+  // same storage can overlap.
   const auto in_full = [&] { launch_checked(op, family, kernel, outputs, inputs); };
   const size_t input_count = inputs.size();
   if (outputs.size() != 1 || input_count >= max_operands || !outputs[0].defined()) return in_full();
   const TensorImpl& out = impl_of(outputs[0]);
-  if (!out.contiguous || out.numel == 0 || out.storage->is_borrowed()) return in_full();
+  if (!out.contiguous || out.numel == 0 || out.numel >= fusion::fewest_elements ||
+      !out.storage->is_plain())
+    return in_full();
   const View* views[max_operands];
   views[0] = &out;
   for (size_t i = 0; i < input_count; ++i) {
@@ -201,7 +254,7 @@ void launch_erased(const char* op, const Family& family, const void* kernel,
     views[i + 1] = in;
     if (in == nullptr || (in == &out && family.aliasing == Aliasing::exact)) continue;
     if (in->device != out.device || in->storage.get() == out.storage.get() ||
-        in->storage->is_borrowed())
+        !in->storage->is_plain())
       return in_full();
   }
   start_kernel(family, kernel, out.device, {op, views, 1, views + 1, input_count});
@@ -227,7 +280,7 @@ void launch_fill(const char* op, const Tensor& target, const Scalar& value) {
   launch(op, kernel::Copy{value}, {target});
 }
 
-const View& wait_for(const Tensor& x) { return wait_on_host(x, Access::update); }
-const View& wait_for_values(const Tensor& x) { return wait_on_host(x, Access::read); }
+View wait_for(const Tensor& x) { return wait_on_host(x, Access::update); }
+View wait_for_values(const Tensor& x) { return wait_on_host(x, Access::read); }
 
 }  // namespace spool::detail

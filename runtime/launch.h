@@ -3,6 +3,7 @@
 // The one place where kernels start, and where the host waits for them.
 
 #include <spool/backends/backend.h>
+#include <spool/tensor/layout.h>
 #include <spool/tensor/tensor_impl.h>
 
 #include <cstddef>
@@ -24,6 +25,16 @@ Tensor allocate_strided(const char* op, const Shape& shape, const Shape& strides
                         Device device);
 /// Uninitialised and dense, with the shape, device and axis order of `like`.
 Tensor allocate_like(const Tensor& like, DType dtype);
+/// The strides that it gives.
+inline Shape strides_like(const View& like) {
+  return like.contiguous ? like.strides : dense_strides_like(like.shape, like.strides);
+}
+/// Dense, and without memory until it is computed: see Note [Fusion]. It must go straight to a
+/// launch.
+Tensor allocate_lazily(const Shape& shape, const Shape& strides, DType dtype, Device device);
+
+/// The view of `x` with its real address. Its storage must have memory.
+View located(const TensorImpl& x);
 
 /// The first address of a view that has elements, and the one past its last.
 std::pair<intptr_t, intptr_t> addresses_of(const View& view);
@@ -54,8 +65,8 @@ void launch_fill(const char* op, const Tensor& target, const Scalar& value);
 
 /// Waits until the host may read and write the elements of `x`, and throws if work that was to make
 /// them failed. Every host access to elements goes through here or through `wait_for_values`.
-const View& wait_for(const Tensor& x);
+View wait_for(const Tensor& x);
 /// The same for reading alone, so that queued work which only reads `x` is not waited for.
-const View& wait_for_values(const Tensor& x);
+View wait_for_values(const Tensor& x);
 
 }  // namespace spool::detail

@@ -21,7 +21,7 @@ void note_writes(const Command& command) {
 }
 
 void execute(const Command& command) {
-  run_profiled(command);
+  command.run();
   // A GPU reports bad values at a wait, and only this one still knows the op's line.
   if (command.origin().stack) backend_for(command.device()).wait();
 }

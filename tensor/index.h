@@ -56,7 +56,7 @@ class Index {
   Tensor tensor_;
 };
 
-/// What `X[...]` returns: the selected tensor, together with its source and indices.
+/// What `X[...]` returns: the selected tensor.
 ///
 /// While it is a temporary, `=`, `+=` and the like write through to X. Once it has a name it acts
 /// as a plain Tensor, and `=` rebinds it.
@@ -103,15 +103,14 @@ class Indexed : public Tensor {
 
   Indexed(const Tensor& source, const Index* indices, std::size_t count);
   Indexed chain(Indexed next) const {
-    next.inside_copy_ = inside_copy_ || source_.defined();
+    next.inside_copy_ = inside_copy_ || is_copy_;
     return next;
   }
   void write(const Operand& value) const;
   void update(Tensor (Tensor::*op)(const Operand&) const, const Operand& value) const;
 
-  // Set only when the selection is a copy; a view can be written as it is.
-  Tensor source_;
-  std::vector<Index> indices_;
+  // A view can be written as it is. A copy knows its source until it is read.
+  bool is_copy_ = false;
   bool inside_copy_ = false;
 };
 

@@ -35,6 +35,11 @@ Tensor alias(const Tensor& x, const Window& window);
 /// A contiguous `x` in another shape of as many elements.
 Tensor alias_as(const Tensor& x, const Shape& shape);
 
+/// How many elements into its storage `x` starts.
+inline int64_t storage_offset(const TensorImpl& x) {
+  return (x.data - x.storage->origin()) / element_size(x.dtype);
+}
+
 inline bool same_storage(const Tensor& a, const Tensor& b) {
   return impl_of(a).storage.get() == impl_of(b).storage.get();
 }

@@ -17,13 +17,18 @@ void Tensor::refuse_undefined() {
       "default-constructed or moved from, and grad() is until a backward pass reaches its tensor");
 }
 
+void Tensor::read_or_refuse(detail::TensorBase* base) {
+  if (base == nullptr) refuse_undefined();
+  base->read();
+}
+
 namespace detail {
 namespace {
 
 /// A handle to the storage of `x`, with no layout yet.
 Tensor share_storage(const TensorImpl& x, int64_t offset) {
   Tensor result = blank_tensor();
-  TensorImpl& impl = impl_of(result);
+  TensorImpl& impl = known_impl(result);
   impl.storage = x.storage;
   impl.data = x.data + offset * element_size(x.dtype);
   impl.dtype = x.dtype;
@@ -40,8 +45,8 @@ void TensorImpl::destroy() noexcept {
 
 Tensor tensor_over(Ref<Storage> storage, const Window& window, DType dtype, Device device) {
   Tensor result = blank_tensor();
-  TensorImpl& impl = impl_of(result);
-  impl.data = storage->data() + window.offset * element_size(dtype);
+  TensorImpl& impl = known_impl(result);
+  impl.data = storage->origin() + window.offset * element_size(dtype);
   impl.storage = std::move(storage);
   impl.shape = window.shape;
   impl.strides = window.strides;
@@ -54,23 +59,23 @@ Tensor tensor_over(Ref<Storage> storage, const Window& window, DType dtype, Devi
 Tensor alias(const Tensor& x) {
   const TensorImpl& source = impl_of(x);
   Tensor result = blank_tensor();
-  static_cast<View&>(impl_of(result)) = source;
-  impl_of(result).storage = source.storage;
+  static_cast<View&>(known_impl(result)) = source;
+  known_impl(result).storage = source.storage;
   return result;
 }
 
 Tensor alias(const Tensor& x, const Window& window) {
   // An empty tensor may have no memory for an offset to point into.
   Tensor result = share_storage(impl_of(x), x.numel() == 0 ? 0 : window.offset);
-  impl_of(result).shape = window.shape;
-  impl_of(result).strides = window.strides;
-  finish_layout(impl_of(result));
+  known_impl(result).shape = window.shape;
+  known_impl(result).strides = window.strides;
+  finish_layout(known_impl(result));
   return result;
 }
 
 Tensor alias_as(const Tensor& x, const Shape& shape) {
   Tensor result = share_storage(impl_of(x), 0);
-  TensorImpl& impl = impl_of(result);
+  TensorImpl& impl = known_impl(result);
   impl.shape = shape;
   impl.strides = contiguous_strides(shape);
   impl.numel = x.numel();

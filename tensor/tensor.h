@@ -28,6 +28,8 @@ struct TensorImpl;
 
 /// Throws if `x` is undefined.
 inline TensorImpl& impl_of(const Tensor& x);
+/// The same with no check, for a hot path on which `x` has been through `impl_of` already.
+inline TensorImpl& known_impl(const Tensor& x);
 inline Tensor handle_to(Ref<TensorImpl> impl);
 /// Moves a temporary tensor out of `operand`.
 inline Tensor take_tensor(Operand& operand);
@@ -303,14 +305,17 @@ class Tensor {
  private:
   friend class Operand;
   friend detail::TensorImpl& detail::impl_of(const Tensor& x);
+  friend detail::TensorImpl& detail::known_impl(const Tensor& x);
   friend Tensor detail::handle_to(detail::Ref<detail::TensorImpl> impl);
 
   explicit Tensor(detail::Ref<detail::TensorImpl> impl) : impl_(std::move(impl)) {}
   detail::TensorBase& base() const {
-    if (!impl_) [[unlikely]]
-      refuse_undefined();
-    return *impl_.get_as<detail::TensorBase>();
+    auto* base = impl_.get_as<detail::TensorBase>();
+    if (base == nullptr || base->is_unread.load(std::memory_order_acquire)) [[unlikely]]
+      read_or_refuse(base);
+    return *base;
   }
+  [[gnu::cold]] static void read_or_refuse(detail::TensorBase* base);
   [[noreturn]] static void refuse_undefined();
   Scalar item_for(DType wanted) const;
   uint64_t unsigned_item(uint64_t largest) const;

@@ -12,7 +12,7 @@ class Entry;
 class GradOwner;
 
 /// What a Tensor points to. The autograd fields are explained in autograd/history.h.
-struct TensorImpl final : TensorBase {
+struct TensorImpl : TensorBase {
   Ref<Storage> storage;
 
   /// The tape entry that made these values, and which of its outputs they are.
@@ -31,5 +31,6 @@ struct TensorImpl final : TensorBase {
 };
 
 inline TensorImpl& impl_of(const Tensor& x) { return static_cast<TensorImpl&>(x.base()); }
+inline TensorImpl& known_impl(const Tensor& x) { return *x.impl_; }
 
 }  // namespace spool::detail

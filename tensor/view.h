@@ -11,7 +11,8 @@ namespace spool::detail {
 
 /// Strided memory: all that a backend sees of a tensor.
 struct View {
-  /// The element at index 0 on every axis. With negative strides, others have lower addresses.
+  /// The element at index 0 on every axis. With negative strides, others have lower addresses. In
+  /// a tensor it counts from its storage's `origin`; `launch` and `wait_for` give the real address.
   std::byte* data = nullptr;
   Shape shape;
   /// In elements, and signed. The stride of an axis of size 1 means nothing.

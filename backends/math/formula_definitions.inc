@@ -110,13 +110,6 @@ SPOOL_FORMULA_FUNCTION V gated_slope(V x, V u, V slope) {
   return gate * mul_add(x * (1 - gate), slope, number<V>(1));
 }
 
-/// x^2 + y^2 as a divisor: 1 at the origin.
-template <class V>
-SPOOL_FORMULA_FUNCTION V squared_length(V x, V y) {
-  const V sum = square(x) + square(y);
-  return sum == 0 ? number<V>(1) : sum;
-}
-
 template <class V>
 SPOOL_FORMULA_FUNCTION V huber(V error, V delta) {
   const V held = min(max(error, -delta), delta);

@@ -105,27 +105,13 @@ SPOOL_FORMULA(AbsoluteError, floats | costly, (V x, V y), abs(x - y))
 SPOOL_FORMULA(Huber, floats | costly, (V x, V y, V delta), huber(x - y, delta))
 SPOOL_FORMULA(LogisticLoss, floats | costly, (V x, V y, V weight), logistic_loss(x, y, weight))
 
-// Derivatives in one pass. After the gradient g come the op's operands, and then its result.
+// Derivatives in one kernel, for the ops that train networks: on tensors too small to be fused, a
+// rule would take a launch for each of its steps. After the gradient g come the op's operands, and
+// then its result.
 SPOOL_FORMULA(AbsGrad, floats, (V g, V x), g * sign(x))
 SPOOL_FORMULA(SquareGrad, floats, (V g, V x), g * x * 2)
 SPOOL_FORMULA(SqrtGrad, floats, (V g, V result), g / (2 * result))
 SPOOL_FORMULA(RsqrtGrad, floats, (V g, V result), g * T{-0.5} * (square(result) * result))
-SPOOL_FORMULA(ReciprocalGrad, floats, (V g, V result), -g * square(result))
-SPOOL_FORMULA(Expm1Grad, floats | costly, (V g, V result), g * (result + 1))
-SPOOL_FORMULA(Log1pGrad, floats | costly, (V g, V x), g / (x + 1))
-SPOOL_FORMULA(Log2Grad, floats | costly, (V g, V x), g / (x * std::numbers::ln2_v<T>))
-SPOOL_FORMULA(Log10Grad, floats | costly, (V g, V x), g / (x * std::numbers::ln10_v<T>))
-SPOOL_FORMULA(ErfGrad, floats | costly, (V g, V x),
-              g * (2 * std::numbers::inv_sqrtpi_v<T> * exp(-square(x))))
-SPOOL_FORMULA(SinGrad, floats | costly, (V g, V x), g * cos(x))
-SPOOL_FORMULA(CosGrad, floats | costly, (V g, V x), g * -sin(x))
-SPOOL_FORMULA(TanGrad, floats | costly, (V g, V result), g * (1 + square(result)))
-SPOOL_FORMULA(AsinGrad, floats | costly, (V g, V x), g / sqrt(1 - square(x)))
-SPOOL_FORMULA(AcosGrad, floats | costly, (V g, V x), -g / sqrt(1 - square(x)))
-SPOOL_FORMULA(AtanGrad, floats | costly, (V g, V x), g / (1 + square(x)))
-SPOOL_FORMULA(AsinhGrad, floats | costly, (V g, V x), g / sqrt(square(x) + 1))
-SPOOL_FORMULA(AcoshGrad, floats | costly, (V g, V x), g / sqrt(square(x) - 1))
-SPOOL_FORMULA(AtanhGrad, floats | costly, (V g, V x), g / (1 - square(x)))
 SPOOL_FORMULA(ReluGrad, floats, (V g, V result), result <= 0 ? V{} : g)
 SPOOL_FORMULA(SigmoidGrad, floats, (V g, V result), g * (1 - result) * result)
 SPOOL_FORMULA(TanhGrad, floats, (V g, V result), g * mul_add(-result, result, number<V>(1)))
@@ -139,12 +125,6 @@ SPOOL_FORMULA(SoftplusGrad, floats | costly, (V g, V x, V beta, V limit),
               x * beta > limit ? g : g * sigmoid(x * beta))
 SPOOL_FORMULA(DivisorGrad, floats, (V g, V x, V y), -g * (x / y / y))
 SPOOL_FORMULA(FmodDivisorGrad, floats | costly, (V g, V x, V y), -g * fmod_quotient(x, y))
-SPOOL_FORMULA(RemainderDivisorGrad, floats | costly, (V g, V x, V y), -g * floor_divide(x, y))
-SPOOL_FORMULA(LogAddExpGrad, floats | costly, (V g, V x, V y), g * sigmoid(x - y))
-SPOOL_FORMULA(Atan2RiseGrad, floats | costly, (V g, V y, V x), g * x / squared_length(x, y))
-SPOOL_FORMULA(Atan2RunGrad, floats | costly, (V g, V y, V x), -(g * y / squared_length(x, y)))
-SPOOL_FORMULA(HypotGrad, floats | costly, (V g, V x, V result),
-              g * (x / (result == 0 ? number<V>(1) : result)))
 SPOOL_FORMULA(MaximumGrad, floats, (V g, V x, V y), x < y ? V{} : x == y ? g * T{0.5} : g)
 SPOOL_FORMULA(MinimumGrad, floats, (V g, V x, V y), x > y ? V{} : x == y ? g * T{0.5} : g)
 SPOOL_FORMULA(ClampMinGrad, floats, (V g, V x, V low), x > low ? g : V{})
@@ -156,13 +136,4 @@ SPOOL_FORMULA(HuberGrad, floats | costly, (V g, V x, V y, V delta),
               g * smaller(larger(x - y, -delta), delta))
 SPOOL_FORMULA(LogisticLossGrad, floats | costly, (V g, V x, V y, V weight),
               g * logistic_loss_slope(x, y, weight))
-// Of x to the power of a number.
-SPOOL_FORMULA(PowGrad, floats | costly, (V g, V x, V y), g * (y * pow(x, y - 1)))
-SPOOL_FORMULA(CubeGrad, floats, (V g, V x), g * (3 * square(x)))
-SPOOL_FORMULA(FourthPowerGrad, floats | costly, (V g, V x), g * (4 * (square(x) * x)))
-SPOOL_FORMULA(InverseGrad, floats, (V g, V x), g * -square(1 / x))
-SPOOL_FORMULA(InverseSquareGrad, floats | costly, (V g, V x), g * (-2 * (square(1 / x) / x)))
-SPOOL_FORMULA(RootGrad, floats, (V g, V x), g * (T{0.5} / sqrt(x)))
-SPOOL_FORMULA(InverseRootGrad, floats | costly, (V g, V x),
-              g * (x == -math::infinity<T> ? -V{} : T{-0.5} / sqrt(x) / x))
 // clang-format on

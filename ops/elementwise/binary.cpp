@@ -18,6 +18,7 @@ namespace f = formula;
 
 constexpr unsigned uses_both = uses_a | uses_b;
 constexpr unsigned wide_both = uses_both | uses_float32;
+constexpr unsigned wide_result = uses_result | uses_float32;
 constexpr unsigned compares = uses_both | uses_comparison;
 
 Tensor pow_base_rule(Tensor grad, V v) {
@@ -88,9 +89,9 @@ constexpr Pointwise div_op = pointwise<f::Div>("div", floating,
     SPOOL_FUSED(DivisorGrad, wide_both, -std::move(g) * (v.a / v.b / v.b)));
 constexpr Pointwise pow_op = pointwise<f::Pow>("pow", same,
     {wide_both, pow_base_rule},
-    {wide_both | uses_result, pow_exponent_rule});
+    {wide_both | wide_result, pow_exponent_rule});
 constexpr Pointwise remainder_op = pointwise<f::Remainder>("remainder", numeric, passes,
-    SPOOL_FUSED(RemainderDivisorGrad, wide_both, -std::move(g) * floor_divide(v.a, v.b)));
+    SPOOL_RULE(wide_both, -std::move(g) * floor_divide(v.a, v.b)));
 constexpr Pointwise fmod_op = pointwise<f::Fmod>("fmod", numeric, passes,
     {wide_both, fmod_divisor_rule, &fused_op<f::FmodDivisorGrad>});
 constexpr Pointwise floor_divide_op = pointwise<f::FloorDivide>("floor_divide", numeric, is_flat, is_flat);
@@ -101,14 +102,14 @@ constexpr Pointwise minimum_op = pointwise<f::Minimum>("minimum", same,
     SPOOL_FUSED(MinimumGrad, compares, share(g, v.a > v.b, v.a == v.b)),
     SPOOL_FUSED(MinimumGrad, compares | uses_swapped, share(g, v.b > v.a, v.a == v.b)));
 constexpr Pointwise atan2_op = pointwise<f::Atan2>("atan2", floating,
-    SPOOL_FUSED(Atan2RiseGrad, wide_both, over_squared_length(g, v.b, v)),
-    SPOOL_FUSED(Atan2RunGrad, wide_both, -over_squared_length(g, v.a, v)));
+    SPOOL_RULE(wide_both, over_squared_length(g, v.b, v)),
+    SPOOL_RULE(wide_both, -over_squared_length(g, v.a, v)));
 constexpr Pointwise hypot_op = pointwise<f::Hypot>("hypot", floating,
-    SPOOL_FUSED(HypotGrad, uses_a | uses_result, std::move(g) * (v.a / where(v.result == 0, 1, v.result))),
-    SPOOL_FUSED(HypotGrad, uses_b | uses_result, std::move(g) * (v.b / where(v.result == 0, 1, v.result))));
+    SPOOL_RULE(uses_a | wide_result, std::move(g) * (v.a / where(v.result == 0, 1, v.result))),
+    SPOOL_RULE(uses_b | wide_result, std::move(g) * (v.b / where(v.result == 0, 1, v.result))));
 constexpr Pointwise logaddexp_op = pointwise<f::LogAddExp>("logaddexp", floating,
-    SPOOL_FUSED(LogAddExpGrad, wide_both, std::move(g) * sigmoid(v.a - v.b)),
-    SPOOL_FUSED(LogAddExpGrad, wide_both | uses_swapped, std::move(g) * sigmoid(v.b - v.a)));
+    SPOOL_RULE(wide_both, std::move(g) * sigmoid(v.a - v.b)),
+    SPOOL_RULE(wide_both, std::move(g) * sigmoid(v.b - v.a)));
 constexpr Pointwise copysign_op = pointwise<f::CopySign>("copysign", floating,
     {uses_a | uses_result, copysign_rule}, is_flat);
 // clang-format on
@@ -137,8 +138,10 @@ constexpr Pointwise direct_or_op = pointwise<f::LogicalOr>("logical_or", compari
 constexpr Pointwise direct_xor_op = pointwise<f::LogicalXor>("logical_xor", comparison);
 
 /// pow with a number as its exponent.
-template <class F, class Grad>
-constexpr Pointwise pow_as = pointwise<F>("pow", same, {wide_both, pow_base_rule, &fused_op<Grad>});
+template <class F>
+constexpr Pointwise pow_as = pointwise<F>("pow", same, {wide_both, pow_base_rule});
+constexpr Pointwise second_power_op =
+    pointwise<f::Square>("pow", same, {wide_both, pow_base_rule, &fused_op<f::SquareGrad>});
 constexpr Pointwise zeroth_power_op = pointwise<f::One>("pow", same, is_flat);
 
 const Pointwise& choose_pow(const Tensor& base, const Scalar& number) {
@@ -147,15 +150,15 @@ const Pointwise& choose_pow(const Tensor& base, const Scalar& number) {
     fail("pow: {} to the power {} is no integer; use a floating base or exponent", base.dtype(),
          exponent);
   }
-  if (exponent == 2) return pow_as<f::Square, f::SquareGrad>;
-  if (exponent == 3) return pow_as<f::Cube, f::CubeGrad>;
-  if (exponent == 4) return pow_as<f::FourthPower, f::FourthPowerGrad>;
-  if (exponent == 0.5) return pow_as<f::Sqrt, f::RootGrad>;
-  if (exponent == -0.5) return pow_as<f::Rsqrt, f::InverseRootGrad>;
-  if (exponent == -1) return pow_as<f::Reciprocal, f::InverseGrad>;
-  if (exponent == -2) return pow_as<f::InverseSquare, f::InverseSquareGrad>;
-  if (exponent == 1) return pow_as<f::Identity, f::Identity>;
-  return exponent == 0 ? zeroth_power_op : pow_as<f::Pow, f::PowGrad>;
+  if (exponent == 2) return second_power_op;
+  if (exponent == 3) return pow_as<f::Cube>;
+  if (exponent == 4) return pow_as<f::FourthPower>;
+  if (exponent == 0.5) return pow_as<f::Sqrt>;
+  if (exponent == -0.5) return pow_as<f::Rsqrt>;
+  if (exponent == -1) return pow_as<f::Reciprocal>;
+  if (exponent == -2) return pow_as<f::InverseSquare>;
+  if (exponent == 1) return pow_as<f::Identity>;
+  return exponent == 0 ? zeroth_power_op : pow_as<f::Pow>;
 }
 
 /// The op to run for these operands, which may be a cheaper one.

@@ -6,6 +6,7 @@
 #include <spool/ops/half_precision.h>
 #include <spool/ops/overwrite.h>
 #include <spool/ops/support.h>
+#include <spool/runtime/fusion/fusion.h>
 
 #include <cstdlib>
 #include <string_view>
@@ -120,6 +121,7 @@ class Call {
   [[gnu::always_inline]] Call(const Pointwise& op, OperandList operands)
       : op_(op), operands_(operands) {
     kernel_.formula = op.formula;
+    // Either of these has seen the dtype of each tensor but a mask, which its op has checked.
     if (!choose_usual_types()) choose_types();
     const size_t count = operands_.size();
 #pragma GCC unroll 2
@@ -147,9 +149,13 @@ class Call {
 
   Tensor run() {
     const Tensor* model = layout_model();
-    if (Operand* donor = find_donor(model)) {
+    Operand* donor = find_donor(model);
+    if (model == nullptr || known_impl(*model).numel >= fusion::fewest_elements) [[unlikely]] {
+      if (Tensor result = try_defer(model, donor); result.defined()) return result;
+    }
+    if (donor != nullptr) {
       unlink_view(donor->tensor());
-      if (!is_recorded_) impl_of(donor->tensor()).entry = {};
+      if (!is_recorded_) known_impl(donor->tensor()).entry = {};
       run_into(donor->tensor());
       if (is_recorded_) record(donor->tensor());
       return take_tensor(*donor);
@@ -170,6 +176,23 @@ class Call {
   }
 
  private:
+  /// The result, if it can be pending. It has the layout that it would have had otherwise.
+  [[gnu::noinline]] Tensor try_defer(const Tensor* model, const Operand* donor) const {
+    const int64_t numel = checked_numel(op_.name, shape());
+    if (!fusion::would_defer(&kernel_, inputs(), numel, dtype_)) return {};
+    const Shape strides = donor != nullptr   ? donor->tensor().strides()
+                          : model != nullptr ? strides_like(impl_of(*model))
+                                             : contiguous_strides(shape());
+    Tensor result = allocate_lazily(shape(), strides, dtype_, first_->device());
+    run_into(result);
+    if (is_recorded_) record(result);
+    // A temporary would otherwise last as long as the whole expression, and so be stored.
+    for (Operand* operand : operands_) {
+      if (operand->is_temporary()) take_tensor(*operand);
+    }
+    return result;
+  }
+
   /// Most calls are arithmetic on float32 alone, which needs no promotion and no checks.
   bool choose_usual_types() {
     if (op_.typing >= Typing::comparison || (op_.types & formula::floats) == 0) return false;
@@ -223,7 +246,7 @@ class Call {
   }
 
   [[gnu::always_inline]] void widen_shape(const Tensor& tensor) {
-    const Shape& next = shape_of(tensor);
+    const Shape& next = known_impl(tensor).shape;
     if (first_ == nullptr) {
       shape_ = &next;
       first_ = &tensor;
@@ -237,7 +260,7 @@ class Call {
     for (size_t i = 0; i < operands_.size(); ++i) {
       const Tensor& input = *inputs_[i].tensor;
       if (!input.defined()) continue;
-      const TensorImpl& impl = impl_of(input);
+      const TensorImpl& impl = known_impl(input);
       if (&impl.shape != shape_ && impl.shape != *shape_) continue;
       if (impl.contiguous || !overlaps_itself(impl.shape, impl.strides)) return &input;
     }
@@ -251,8 +274,9 @@ class Call {
     for (size_t i = 0; i < count; ++i) {
       if (!operands_[i]->is_temporary() || saves(i)) continue;
       const Tensor& candidate = operands_[i]->tensor();
-      if (candidate.dtype() == dtype_ && is_sole_owner(candidate) && appears_once(candidate) &&
-          (&candidate == model || same_layout(impl_of(candidate), impl_of(*model))) &&
+      if (known_impl(candidate).dtype == dtype_ && is_sole_owner(candidate) &&
+          appears_once(candidate) &&
+          (&candidate == model || same_layout(known_impl(candidate), known_impl(*model))) &&
           donation_is_enabled()) {
         return operands_[i];
       }
@@ -264,7 +288,7 @@ class Call {
   bool appears_once(const Tensor& candidate) const {
     int count = 0;
     for (const Tensor& input : inputs())
-      count += input.defined() && &impl_of(input) == &impl_of(candidate);
+      count += input.defined() && &known_impl(input) == &known_impl(candidate);
     return count == 1;
   }
 

@@ -5,8 +5,10 @@
 #include <spool/ops/index/indexing.h>
 #include <spool/ops/index/subscript.h>
 #include <spool/ops/index/take_put.h>
+#include <spool/ops/index/unread_selection.h>
 #include <spool/ops/shape/subview.h>
 #include <spool/ops/support.h>
+#include <spool/runtime/async/engine.h>
 #include <spool/runtime/nan_guard.h>
 #include <spool/tensor/errors/called_op.h>
 
@@ -197,16 +199,89 @@ Tensor read(const Tensor& x, Indices indices) {
     return subview(op, x, [&](Window& row) { select_in(op, row, 0, indices[0].position(), 0); });
   }
   if (!has_tensor(indices)) return basic_view(x, indices);
-  // This is a copy, and `x[isnan(x)] = 0` makes it before it writes.
+  // This is a copy, and under DetectNan `x[isnan(x)] = 0` makes it before it writes.
   const NanGuardPause pause;
   if (is_whole_mask(x, indices)) return masked_select(x, indices[0].tensor().to(x.device()));
   return Selection(x, indices).read();
+}
+
+/// Whether the ids from `first` on, along the axes from `axis` on, lie in an axis of `size`.
+template <class T>
+bool are_in_range(const View& ids, const T* first, int64_t axis, int64_t size) {
+  if (axis == ids.ndim()) return *first >= -size && *first < size;
+  bool all = true;
+  for (int64_t i = 0; i < ids.shape[axis]; ++i) {
+    const T* next = first + i * ids.strides[axis];
+    all &= axis + 1 == ids.ndim() ? *next >= -size && *next < size
+                                  : are_in_range(ids, next, axis + 1, size);
+  }
+  return all;
+}
+
+bool are_valid_ids(const Tensor& ids, int64_t size) {
+  if (ids.is_floating_point() || ids.dtype() == uint8 || size == 0) return false;
+  // On a GPU and in the queue, a bad id is reported by a later wait in any case.
+  if (!ids.device().is_cpu() || engine::is_in_scope()) return true;
+  const View view = wait_for_values(ids);
+  return dispatch<IntegerTypes>(
+      op, view.dtype, [&]<class T>() { return are_in_range(view, view.as<T>(), 0, size); });
+}
+
+/// Whether reading is sure not to throw, as far as can be told with no launch. If it is not, the
+/// read is done at once, so that its error comes from the `[]`.
+bool is_valid_read(const Tensor& x, Indices indices) {
+  Window window{x.shape(), x.strides()};
+  Shape ids_shape;
+  int tensors = 0;
+  bool has_mask = false;
+  bool is_valid = true;
+  apply_basic(window, indices, ellipsis_axes(x, indices), [&](const Index& index, int64_t axis) {
+    if (index.kind() != Kind::tensor || !is_valid) return;
+    const Tensor& tensor = index.tensor();
+    ++tensors;
+    if (is_mask(index)) {
+      has_mask = true;
+      is_valid =
+          std::equal(shape_of(tensor).begin(), shape_of(tensor).end(), window.shape.begin() + axis);
+    } else {
+      is_valid = (tensor.device().is_cpu() || tensor.device() == x.device()) &&
+                 are_valid_ids(tensor, window.shape[axis]);
+      if (is_valid) ids_shape = broadcast_shapes(op, ids_shape, shape_of(tensor));
+    }
+  });
+  // Whether a mask broadcasts with other indices depends on how many of its elements are true.
+  return is_valid && (!has_mask || tensors == 1) &&
+         window.shape.size() + ids_shape.size() < max_ndim;
+}
+
+Tensor view_or_selection(const Tensor& x, Indices indices) {
+  if (!has_tensor(indices)) return read(x, indices);
+  const CalledOp called(op);
+  return unread_selection(x, indices, read, is_valid_read(x, indices));
+}
+
+/// The mask, shaped to broadcast against `x`, if it is the only index and covers the leading axes.
+Tensor as_leading_mask(const Tensor& x, Indices indices) {
+  if (indices.size() != 1 || !is_mask(indices[0])) return {};
+  const Tensor& mask = indices[0].tensor();
+  Shape shape = mask.shape();
+  if (shape.size() > x.ndim() || !std::equal(shape.begin(), shape.end(), shape_of(x).begin()))
+    return {};
+  while (shape.size() < x.ndim()) shape.push_back(1);
+  return mask.to(x.device()).reshape(shape);
 }
 
 /// A value may have more axes than its target, if the extra ones are leading and of size 1.
 Tensor without_leading_ones(Tensor value) {
   while (value.ndim() > 0 && shape_of(value)[0] == 1) value = value.squeeze(0);
   return value;
+}
+
+void refuse_lost_write(bool is_inside_copy) {
+  if (!is_inside_copy) return;
+  fail(
+      "index_put_: this write would be lost, since indexing by a mask or a tensor makes a copy "
+      "and the next [] selects from that; put all the indices in one [{{...}}]");
 }
 
 void write_view(const Tensor& view, const Operand& value) {
@@ -226,8 +301,12 @@ Tensor index_put_(const Tensor& x, const std::vector<Index>& indices, const Oper
     } else {
       write_view(view, values);
     }
-  } else if (is_whole_mask(x, indices) && !values.is_tensor() && !accumulate) {
-    masked_fill_(x, indices[0].tensor().to(x.device()), values);
+    return x;
+  }
+  // Filling needs no count of the mask, which would wait for a GPU.
+  const bool fills = !accumulate && (!values.is_tensor() || values.tensor().ndim() == 0);
+  if (const Tensor mask = fills ? as_leading_mask(x, indices) : Tensor(); mask.defined()) {
+    masked_fill_(x, mask, values.is_tensor() ? Operand(values.tensor().to(x.device())) : values);
   } else {
     const Tensor source = values.is_tensor()
                               ? without_leading_ones(values.tensor()).to(x.device(), x.dtype())
@@ -261,29 +340,21 @@ Tensor Tensor::operator[](std::initializer_list<Index> indices) const {
 Tensor Tensor::operator[](const std::vector<Index>& indices) const { return read(*this, indices); }
 
 Indexed::Indexed(const Tensor& source, const Index* indices, size_t count)
-    : Tensor(read(source, {indices, count})) {
-  if (!has_tensor({indices, count})) return;
-  source_ = source;
-  indices_.assign(indices, indices + count);
-}
+    : Tensor(view_or_selection(source, {indices, count})), is_copy_(has_tensor({indices, count})) {}
 
 void Indexed::write(const Operand& value) const {
   const CalledOp called("index_put_");
-  if (inside_copy_) {
-    fail(
-        "index_put_: this write would be lost, since indexing by a mask or a tensor makes a copy "
-        "and the next [] selects from that; put all the indices in one [{{...}}]");
-  }
-  if (source_.defined()) {
-    spool::index_put_(source_, indices_, value);
-  } else {
-    write_view(*this, value);
-  }
+  refuse_lost_write(inside_copy_);
+  if (!is_copy_) return write_view(*this, value);
+  const SelectionSource source = source_of(*this, true);
+  spool::index_put_(source.tensor, source.indices, value);
 }
 
 void Indexed::update(Tensor (Tensor::*op)(const Operand&) const, const Operand& value) const {
+  refuse_lost_write(inside_copy_);
+  const SelectionSource source = is_copy_ ? source_of(*this, false) : SelectionSource();
   (this->*op)(value);
-  if (source_.defined() || inside_copy_) write(static_cast<const Tensor&>(*this));
+  if (is_copy_) spool::index_put_(source.tensor, source.indices, static_cast<const Tensor&>(*this));
 }
 
 void Indexed::operator=(const Operand& value) && { write(value); }
@@ -292,8 +363,7 @@ void Indexed::operator=(const Indexed& value) && { write(static_cast<const Tenso
 
 Indexed& Indexed::operator=(const Tensor& other) & {
   Tensor::operator=(other);
-  source_ = {};
-  indices_.clear();
+  is_copy_ = false;
   inside_copy_ = false;
   return *this;
 }

@@ -363,7 +363,7 @@ class Engine {
   int program_core_ = -1;
 };
 
-SPOOL_THREAD_LOCAL bool is_in_scope = false;
+SPOOL_THREAD_LOCAL bool queues_work = false;
 SPOOL_THREAD_LOCAL bool has_ended = false;
 
 /// A thread finishes what it queued before it ends. For the one that calls `exit` this comes before
@@ -385,16 +385,16 @@ bool QueueLink::defer_release(Storage& storage) noexcept {
 
 void issue(Command& command, Executor execute) {
   bool is_borrowed = false;
-  bool is_in_use = false;
+  bool must_wait = false;
   for (const Command::Argument& argument : command.arguments()) {
     if (!argument.has_elements()) continue;
     is_borrowed |= argument.storage->is_borrowed();
-    is_in_use |= state_of(*argument.storage) != nullptr;
+    must_wait |= is_in_use(*argument.storage);
   }
-  if (is_in_scope && !is_borrowed && !has_ended) {
+  if (queues_work && !is_borrowed && !has_ended) {
     thread_local const Issuer issuer;
     Engine::get().queue(command, execute, &issuer);
-  } else if (is_borrowed || is_in_use) {
+  } else if (is_borrowed || must_wait) {
     Engine::get().run_in_order(command, execute);
   } else {
     execute(command);
@@ -406,18 +406,20 @@ void wait_for_access(const View& view, Storage& storage, Access access) {
   Engine::get().wait_for_access(view, storage, access);
 }
 
+bool is_in_scope() { return queues_work; }
+bool is_in_use(const Storage& storage) { return state_of(storage) != nullptr; }
 int blocked_threads() { return Engine::get().blocked_threads(); }
 void drain() { Engine::get().drain(nullptr); }
 void throw_unreported() { Engine::get().throw_unreported(); }
 
 }  // namespace detail::engine
 
-AsyncScope::AsyncScope() : previous_(std::exchange(detail::engine::is_in_scope, true)) {
+AsyncScope::AsyncScope() : previous_(std::exchange(detail::engine::queues_work, true)) {
   ++detail::active_stages;
 }
 
 AsyncScope::~AsyncScope() {
-  detail::engine::is_in_scope = previous_;
+  detail::engine::queues_work = previous_;
   --detail::active_stages;
 }
 

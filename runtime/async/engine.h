@@ -18,6 +18,11 @@ void issue(Command& command, Executor execute);
 /// of any that failed to compute its values.
 void wait_for_access(const View& view, Storage& storage, Access access);
 
+/// Whether this thread is in an AsyncScope.
+bool is_in_scope();
+/// Whether queued work uses the storage, or has failed to write it.
+bool is_in_use(const Storage& storage);
+
 /// Waits for all that has been queued so far, and leaves its errors to be thrown later.
 void drain();
 /// Throws the earliest error that no wait has thrown, and counts the others as thrown too.

@@ -7,6 +7,9 @@
 #include <atomic>
 #include <chrono>
 #include <mutex>
+#include <set>
+#include <span>
+#include <string>
 
 namespace spool::detail {
 namespace {
@@ -15,6 +18,7 @@ struct Collectors {
   std::mutex mutex;
   std::vector<Profile*> running;
   int threads_seen = 0;
+  std::set<std::string> joined_names;
 };
 
 Collectors& collectors() {
@@ -26,16 +30,15 @@ std::atomic<bool> is_collecting{false};
 SPOOL_THREAD_LOCAL int thread_number = 0;
 
 /// An element that a view broadcasts counts once.
-int64_t bytes_touched(const Command& command) {
+int64_t bytes_touched(std::span<const View* const> views, const Cost& cost) {
   int64_t bytes = 0;
-  for (const Command::Argument& argument : command.arguments()) {
-    if (!argument.has_elements()) continue;
-    const View& view = argument.view;
+  for (const View* view : views) {
+    if (view == nullptr || view->numel == 0) continue;
     int64_t count = 1;
-    for (int64_t axis = 0; axis < view.ndim(); ++axis) {
-      if (view.strides[axis] != 0) count *= view.shape[axis];
+    for (int64_t axis = 0; axis < view->ndim(); ++axis) {
+      if (view->strides[axis] != 0) count *= view->shape[axis];
     }
-    bytes += std::min(count, command.cost().elements) * element_size(view.dtype);
+    bytes += std::min(count, cost.elements) * element_size(view->dtype);
   }
   return bytes;
 }
@@ -88,27 +91,39 @@ Profile snapshot_of(const Profile& profile, bool with_runs) {
           with_runs ? profile.runs : std::vector<KernelRun>(), profile.dropped_runs};
 }
 
+bool is_profiling() { return is_collecting.load(std::memory_order_relaxed); }
+
 ProfileLabel take_label(const char* op) {
-  if (!is_collecting.load(std::memory_order_relaxed)) return {};
+  if (!is_profiling()) return {};
   if (backward_label.op == nullptr) return {.op = op, .issued = profile_clock()};
   return {backward_label.op, true, std::exchange(backward_label.begins_call, false),
           profile_clock()};
 }
 
-void run_profiled(const Command& command) {
-  if (command.label.op == nullptr) return command.run();
+const char* joined_name(const std::vector<std::string_view>& ops) {
+  std::string name;
+  for (const std::string_view op : ops) name.append(name.empty() ? "" : "+").append(op);
+  const std::lock_guard lock(collectors().mutex);
+  return collectors().joined_names.insert(std::move(name)).first->c_str();
+}
+
+void run_profiled(const ProfileLabel& label, const char* launcher, Device device,
+                  const Family& family, const void* kernel, const Operands& operands) {
+  Backend& backend = backend_for(device);
+  if (label.op == nullptr) return backend.run(family, kernel, operands);
   // A GPU only queues a kernel, so its time shows only between two waits.
-  Backend& backend = backend_for(command.device());
   backend.wait();
   const int64_t begin = profile_clock();
-  command.run();
+  backend.run(family, kernel, operands);
   backend.wait();
   const int64_t end = profile_clock();
-  const auto is_present = [](const Command::Argument& each) { return each.storage != nullptr; };
+  const std::span outputs(operands.outputs, operands.output_count);
   const View& output =
-      std::find_if(command.arguments().begin(), command.arguments().end(), is_present)->view;
-  add_run({command.label, command.op(), begin, end, bytes_touched(command), output.shape,
-           output.dtype, output.device});
+      **std::ranges::find_if(outputs, [](const View* view) { return view != nullptr; });
+  const Cost cost = family.cost(kernel, operands);
+  const int64_t bytes =
+      bytes_touched(outputs, cost) + bytes_touched({operands.inputs, operands.input_count}, cost);
+  add_run({label, launcher, begin, end, bytes, output.shape, output.dtype, output.device});
 }
 
 }  // namespace spool::detail

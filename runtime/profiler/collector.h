@@ -2,7 +2,7 @@
 
 // The profiler's stage (see Note [Stages]), and what it collects. profiler.h presents it.
 
-#include <spool/tensor/view.h>
+#include <spool/backends/family.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -12,8 +12,6 @@
 #include <vector>
 
 namespace spool::detail {
-
-class Command;
 
 /// The row of the profile that a kernel counts towards.
 struct ProfileLabel {
@@ -86,9 +84,13 @@ void stop_collecting(Profile& profile);
 /// What a profile holds so far, while other threads may still add to it.
 Profile snapshot_of(const Profile& profile, bool with_runs);
 
+bool is_profiling();
 /// The label for a kernel that `op` launches now on this thread.
 ProfileLabel take_label(const char* op);
-/// Runs the command. If it has a label, adds its time to each profile that was then under way.
-void run_profiled(const Command& command);
+/// The name of a fused pass, such as "mul+add". It is never freed.
+const char* joined_name(const std::vector<std::string_view>& ops);
+/// Runs a kernel. If it has a label, adds its time to each profile that was then under way.
+void run_profiled(const ProfileLabel& label, const char* launcher, Device device,
+                  const Family& family, const void* kernel, const Operands& operands);
 
 }  // namespace spool::detail

@@ -1,4 +1,5 @@
 #include <spool/runtime/async/engine.h>
+#include <spool/runtime/fusion/fusion.h>
 #include <spool/runtime/profiler/collector.h>
 #include <spool/runtime/profiler/profiler.h>
 #include <spool/tensor/fail.h>
@@ -15,8 +16,14 @@ using Json = nlohmann::json;
 
 constexpr double nanosecond = 1e-9;
 
+void finish_work(const Profile& profile) {
+  if (profile.end != 0) return;
+  detail::fusion::force_all();
+  detail::engine::drain();
+}
+
 Profile drained_snapshot(const Profile& profile, bool with_runs) {
-  if (profile.end == 0) detail::engine::drain();
+  finish_work(profile);
   return snapshot_of(profile, with_runs);
 }
 
@@ -50,12 +57,16 @@ Json event_for(const KernelRun& run, int64_t origin) {
 
 }  // namespace
 
-Profiler::Profiler() : profile_(std::make_unique<Profile>()) { start_collecting(*profile_); }
+Profiler::Profiler() : profile_(std::make_unique<Profile>()) {
+  // Earlier ops would otherwise join the passes of later ones.
+  detail::fusion::force_all();
+  start_collecting(*profile_);
+}
 
 Profiler::~Profiler() { stop_collecting(*profile_); }
 
 void Profiler::stop() {
-  if (profile_->end == 0) detail::engine::drain();
+  finish_work(*profile_);
   stop_collecting(*profile_);
 }
 

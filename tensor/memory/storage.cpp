@@ -28,29 +28,12 @@ class alignas(pool::granule) SmallStorage final : public Storage {
   }
 };
 
-class AllocatedStorage final : public Storage {
- public:
-  AllocatedStorage(Allocator& allocator, std::byte* block, int64_t bytes) : allocator_(allocator) {
-    data_ = block;
-    size_ = bytes;
-  }
-
- private:
-  void destroy() noexcept override {
-    if (!release_annotations()) return;
-    if (data_ != nullptr) allocator_.release(data_, size_);
-    pool::release(this, sizeof(AllocatedStorage));
-  }
-
-  Allocator& allocator_;
-};
-
 class BorrowedStorage final : public Storage {
  public:
   BorrowedStorage(std::byte* data, std::function<void()> release, bool read_only)
       : release_(std::move(release)) {
     data_ = data;
-    borrowed_ = true;
+    flags_ = borrowed;
     read_only_ = read_only;
   }
 
@@ -87,8 +70,10 @@ Annotation& Storage::attach(Annotation* fresh, const void* type) {
 
 bool Storage::release_each_annotation() noexcept {
   Annotation* list = annotations_.load(std::memory_order_acquire);
-  for (Annotation* each = list; each != nullptr; each = each->next_) {
-    if (each->defer_release(*this)) return false;
+  for (const bool keeps_values : {true, false}) {
+    for (Annotation* each = list; each != nullptr; each = each->next_) {
+      if (each->keeps_values() == keeps_values && each->defer_release(*this)) return false;
+    }
   }
   while (list != nullptr) delete std::exchange(list, list->next_);
   return true;
@@ -100,13 +85,37 @@ Ref<Storage> Storage::on_host(int64_t bytes) {
 }
 
 Ref<Storage> Storage::from(Allocator& allocator, int64_t bytes) {
-  std::byte* block = bytes > 0 ? allocator.allocate(bytes) : nullptr;
-  void* header = pool::allocate(sizeof(AllocatedStorage));
-  return Ref<Storage>::adopt(new (header) AllocatedStorage(allocator, block, bytes));
+  auto* storage = new (pool::allocate(sizeof(AllocatedStorage))) AllocatedStorage(allocator, bytes);
+  Ref<Storage> owner = Ref<Storage>::adopt(storage);
+  if (bytes > 0) storage->allocate_block();
+  return owner;
+}
+
+Ref<Storage> Storage::make_lazy(Allocator& allocator, int64_t bytes) {
+  auto* storage = new (pool::allocate(sizeof(AllocatedStorage))) AllocatedStorage(allocator, bytes);
+  storage->flags_.store(lazy, std::memory_order_relaxed);
+  return Ref<Storage>::adopt(storage);
 }
 
 Ref<Storage> Storage::borrow(std::byte* data, std::function<void()> release, bool read_only) {
   return Ref<Storage>::adopt(new BorrowedStorage(data, std::move(release), read_only));
+}
+
+void AllocatedStorage::allocate_block() {
+  data_ = allocator_.allocate(size_);
+  has_block_ = true;
+}
+
+void AllocatedStorage::take_block(AllocatedStorage& other) {
+  // Threads may be reading the address of a storage that gets its own block back.
+  if (data_ != other.data_) data_ = other.data_;
+  has_block_ = std::exchange(other.has_block_, false);
+}
+
+void AllocatedStorage::destroy() noexcept {
+  if (!release_annotations()) return;
+  if (has_block_) allocator_.release(data_, size_);
+  pool::release(this, sizeof(AllocatedStorage));
 }
 
 }  // namespace spool::detail

@@ -61,7 +61,7 @@ std::string replay_command(std::string test_case, uint64_t call) {
   std::string command;
   for (const char* name :
        {"SPOOL_CPU_ISA", "ONEDNN_MAX_CPU_ISA", "SPOOL_GUARD_MEMORY", "SPOOL_BUFFER_LENDING",
-        "SPOOL_TEST_ASYNC", "SPOOL_TEST_DEVICE", "SPOOL_CUDA_LIBRARY"}) {
+        "SPOOL_FUSION", "SPOOL_TEST_ASYNC", "SPOOL_TEST_DEVICE", "SPOOL_CUDA_LIBRARY"}) {
     if (const char* value = std::getenv(name)) command += format_message("{}={} ", name, value);
   }
   command += arguments.program;

@@ -1,18 +1,16 @@
-// The Map kernel: brings operands of any dtype and layout to a RowKernel, which knows only packed
+// The Map kernel: brings operands of any dtype and layout to a RowOp, which knows only packed
 // rows of one type.
 
-#include <spool/backends/cpu/elementwise/row_kernel.h>
+#include <spool/backends/cpu/elementwise/row_op.h>
 #include <spool/backends/cpu/elementwise/tiles.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/backends/math/fault.h>
-#include <spool/backends/math/formulas.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/rounding.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <optional>
 #include <utility>
 
@@ -22,21 +20,6 @@ namespace {
 constexpr int max_arity = kernel::Map::max_arity;
 constexpr int64_t staged_row = 2048;
 
-struct Traits {
-  int arity;
-  bool is_predicate;
-  bool takes_mask;
-  bool divides;
-  bool reads_integers;
-};
-
-template <class... F>
-const Traits& traits_of(int id, formula::List<F...>) {
-  static constexpr Traits traits[] = {
-      {F::arity, F::is_predicate, F::takes_mask, F::divides, F::reads_integers}...};
-  return traits[id];
-}
-
 /// On AMD's processors a large add is then 1.5 times as fast. Others have not been measured.
 bool bypassing_is_faster() {
 #ifdef __x86_64__
@@ -44,24 +27,6 @@ bool bypassing_is_faster() {
 #else
   return false;
 #endif
-}
-
-template <class T>
-T read(const std::byte* element) {
-  T value;
-  std::memcpy(&value, element, sizeof value);
-  return value;
-}
-
-Scalar read_scalar(DType dtype, const std::byte* element) {
-  return dispatch(dtype, [&]<class T>() { return Scalar(Widened<T>{read<T>(element)}); });
-}
-
-/// Whether `number` is one of the values of an integer dtype or bool.
-bool is_value_of(DType dtype, const Scalar& number) {
-  if (number.is_floating_point()) return false;
-  const int64_t above = number.to<int64_t>() >> dtype_traits(dtype).digits;
-  return above == 0 || (above == -1 && !is_unsigned(dtype));
 }
 
 template <class T>
@@ -96,46 +61,18 @@ void for_each_row(const LoopPlan<N>& plan, int64_t first, int64_t last, const Bo
   }
 }
 
-/// One value in every lane.
-struct alignas(vector_bytes) Splat {
-  template <class T>
-  void fill(T value) {
-    static_assert(sizeof(T) <= sizeof(uint64_t));
-    // Whole words, so that this is a few wide stores.
-    uint64_t word = 0;
-    std::memcpy(&word, &value, sizeof(T));
-    word *= UINT64_MAX / (UINT64_MAX >> (64 - 8 * sizeof(T)));  // a 1 at the start of each lane
-    const uint64_t words[] = {word, word, word, word, word, word, word, word};
-    std::memcpy(bytes, words, vector_bytes);
-  }
-  void fill(DType dtype, const Scalar& value) {
-    dispatch(dtype, [&]<class T>() { fill(value.to<T>()); });
-  }
-  void fill_from(DType dtype, const std::byte* element) {
-    dispatch_size(dtype, [&]<class T>() { fill(read<T>(element)); });
-  }
-
-  std::byte bytes[vector_bytes];
-};
-
-/// A formula, ready to run. Slot 0 is the output and slot k + 1 is input k.
+/// Slot 0 is the output and slot k + 1 is input k.
 class MapLoop {
  public:
   MapLoop(const kernel::Map& map, const Operands& operands)
-      : traits_(traits_of(map.formula, formula::All())), arity_(traits_.arity) {
+      : op_(map, operands), arity_(op_.arity()) {
     views_[0] = &operands.out();
     for (int k = 0; k < arity_; ++k) {
-      if (!operands.has_in(k) || (!traits_.reads_integers && !is_floating_point(map.compute))) {
-        constants_[k] = map.constants[k];
-      } else if (const View& in = operands.in(k); in.numel == 1) {
-        constants_[k] = read_scalar(in.dtype, in.data);
-      } else {
-        views_[k + 1] = &in;
-      }
+      if (!op_.is_constant(k)) views_[k + 1] = &operands.in(k);
     }
-    choose_kernel(map);
     traffic_ = choose_traffic();
-    if (traits_.divides && !is_floating_point(map.compute) && divides_by_zero(operands.op)) {
+    if (formula::traits_of(map.formula).divides && !is_floating_point(map.compute) &&
+        divides_by_zero(operands.op)) {
       throw_fault({Fault::Kind::division, operands.op});
     }
   }
@@ -154,94 +91,35 @@ class MapLoop {
   /// Threads' ranges start on cache lines.
   static constexpr int64_t thread_unit = 64;
 
-  void choose_kernel(const kernel::Map& map) {
-    DType type = element_size(map.compute) == 1 ? map.compute : narrowest_type(map.compute);
-    row_ = vector_kernel(map.formula, type);
-    if (row_.run == nullptr) {
-      type = map.compute;
-      row_ = row_kernel(map.formula, type);
-    }
-    std::fill_n(types_, arity_ + 1, type);
-    if (traits_.is_predicate) types_[0] = bool_;
-    if (traits_.takes_mask) types_[1] = bool_;
-    widens_ = is_half(type) && !traits_.takes_mask;
-  }
-
-  /// The narrowest dtype that gives the same results as `compute`. Integers wrap alike in any
-  /// width, so that is the output's dtype if it holds every input.
-  DType narrowest_type(DType compute) const {
-    const int first = traits_.takes_mask ? 1 : 0;
-    DType type = traits_.is_predicate ? uint8 : views_[0]->dtype;
-    bool is_known = !traits_.is_predicate;
-    for (int k = first; k < arity_; ++k) {
-      if (views_[k + 1] == nullptr) continue;
-      const DType dtype = views_[k + 1]->dtype;
-      if (!std::exchange(is_known, true)) type = dtype == bool_ ? uint8 : dtype;
-      const bool fits =
-          is_floating_point(type) ? dtype == type : promote_types(dtype, type) == type;
-      if (!fits) return compute;
-    }
-    if (is_floating_point(compute)) {
-      // A kernel of one half may skip the rounding, which a float32 constant needs.
-      const bool is_lone_constant = arity_ == 1 && views_[1] == nullptr;
-      return is_half(type) && compute == float32 && !is_lone_constant ? type : compute;
-    }
-    if (is_floating_point(type) || element_size(type) >= element_size(compute)) return compute;
-    for (int k = first; k < arity_; ++k) {
-      if (views_[k + 1] == nullptr && !is_value_of(type, constants_[k])) return compute;
-    }
-    return type;
-  }
-
-  /// Whether the kernel can use elements of `dtype` in this slot. A bool is a byte of 0 or 1.
-  bool takes(int slot, DType dtype) const {
-    return dtype == types_[slot] || (slot > 0 && dtype == bool_ && element_size(types_[slot]) == 1);
-  }
-
-  RowInput constant(int k, Splat& splat) const {
-    splat.fill(widens_ ? float32 : types_[k + 1], constants_[k]);
-    return {splat.bytes, 0};
-  }
-
-  /// An input that is broadcast along the row.
-  RowInput repeated(int k, const std::byte* element, Splat& splat) const {
-    if (widens_) {
-      splat.fill(read_scalar(types_[k + 1], element).to<float>());
-    } else {
-      splat.fill_from(types_[k + 1], element);
-    }
-    return {splat.bytes, 0};
-  }
-
   /// Runs long rows in place, wherever they lie. False if some operand needs staging.
   [[gnu::noinline]] bool run_strided() const {
     const View& out = *views_[0];
     const Plan plan(out.shape, views_);
     constexpr int64_t fewest_vectors = 8;
-    if (plan.ndim > 1 && plan.sizes[0] < std::max<int64_t>(fewest_vectors * row_.lanes, 64)) {
+    if (plan.ndim > 1 && plan.sizes[0] < std::max<int64_t>(fewest_vectors * op_.lanes(), 64)) {
       return false;
     }
     int64_t sizes[max_arity + 1] = {};
     for (int slot = 0; slot <= arity_; ++slot) {
       if (views_[slot] == nullptr) continue;
       const int64_t stride = plan.strides[0][slot];
-      if (!takes(slot, views_[slot]->dtype) || (stride != 1 && (stride != 0 || slot == 0))) {
+      if (!op_.takes(slot, views_[slot]->dtype) || (stride != 1 && (stride != 0 || slot == 0))) {
         return false;
       }
-      sizes[slot] = element_size(types_[slot]);
+      sizes[slot] = element_size(op_.type(slot));
     }
     share_elements([&](int64_t first, int64_t last) {
       Splat splats[max_arity];
       RowInput inputs[max_arity];
       for (int k = 0; k < arity_; ++k) {
-        if (views_[k + 1] == nullptr) inputs[k] = constant(k, splats[k]);
+        if (views_[k + 1] == nullptr) inputs[k] = op_.constant(k, splats[k]);
       }
       for_each_row(plan, first, last, [&](const int64_t* offsets, int64_t count) {
         for (int k = 0; k < arity_; ++k) {
           if (views_[k + 1] == nullptr) continue;
           const std::byte* start = views_[k + 1]->data + offsets[k + 1] * sizes[k + 1];
           inputs[k] =
-              plan.strides[0][k + 1] == 0 ? repeated(k, start, splats[k]) : RowInput{start, -1};
+              plan.strides[0][k + 1] == 0 ? op_.repeated(k, start, splats[k]) : RowInput{start, -1};
         }
         run_row(out.data + offsets[0] * sizes[0], inputs, count);
       });
@@ -254,7 +132,7 @@ class MapLoop {
   void share_elements(const Work& work) const {
     const int64_t count = views_[0]->numel;
     // An element costs less the more of them a vector holds.
-    const int64_t grain = parallel_grain * std::max<int64_t>(row_.lanes / 16, 1);
+    const int64_t grain = parallel_grain * std::max<int64_t>(op_.lanes() / 16, 1);
     parallel_for(ceil_div(count, thread_unit), grain / thread_unit,
                  [&](int64_t first, int64_t last) {
                    work(first * thread_unit, std::min(last * thread_unit, count));
@@ -263,7 +141,7 @@ class MapLoop {
 
   /// A strip that reads whole cache lines of a transposed operand, and long rows of the others.
   TileShape transposed_tile() const {
-    return {std::max<int64_t>(cache_line / element_size(types_[arity_]), 16), 1024};
+    return {std::max<int64_t>(cache_line / element_size(op_.type(arity_)), 16), 1024};
   }
 
   [[gnu::noinline]] void run_tiled() const {
@@ -282,7 +160,7 @@ class MapLoop {
     Worker(const MapLoop& loop, int64_t largest_tile, bool packs_rows)
         : loop_(loop), largest_tile_(largest_tile), packs_rows_(packs_rows) {
       for (int k = 0; k < loop.arity_; ++k) {
-        if (loop.views_[k + 1] == nullptr) loop.constant(k, splats_[k]);
+        if (loop.views_[k + 1] == nullptr) loop.op_.constant(k, splats_[k]);
       }
     }
 
@@ -309,12 +187,12 @@ class MapLoop {
     /// Whether the kernel can use the block in place.
     bool is_usable(int slot, const Block& block, int64_t rows, int64_t columns) const {
       const bool is_constant = slot > 0 && block.column_stride == 0;
-      return loop_.takes(slot, block.dtype) && (block.column_stride == 1 || is_constant) &&
+      return loop_.op_.takes(slot, block.dtype) && (block.column_stride == 1 || is_constant) &&
              (!packs_rows_ || rows == 1 || block.row_stride == columns * block.column_stride);
     }
 
     Block buffer(int slot, int64_t columns) {
-      const DType dtype = loop_.types_[slot];
+      const DType dtype = loop_.op_.type(slot);
       if (!buffers_[slot]) buffers_[slot].emplace(largest_tile_ * element_size(dtype));
       return {buffers_[slot]->data(), dtype, columns, 1};
     }
@@ -333,7 +211,7 @@ class MapLoop {
     RowInput row_input(int k, const Block& block, int64_t row) {
       if (loop_.views_[k + 1] == nullptr) return {splats_[k].bytes, 0};
       if (block.column_stride != 0) return {start_of(block, row), -1};
-      return loop_.repeated(k, start_of(block, row), splats_[k]);
+      return loop_.op_.repeated(k, start_of(block, row), splats_[k]);
     }
 
     struct Staged {
@@ -356,7 +234,7 @@ class MapLoop {
     for (int slot = 0; slot <= arity_; ++slot) {
       const View* view = views_[slot];
       if (view == nullptr) continue;
-      if (!takes(slot, view->dtype) || !view->contiguous) return false;
+      if (!op_.takes(slot, view->dtype) || !view->contiguous) return false;
       if (view->numel != views_[0]->numel) return false;
     }
     return true;
@@ -367,21 +245,16 @@ class MapLoop {
     RowInput inputs[max_arity];
     for (int k = 0; k < arity_; ++k) {
       const View* view = views_[k + 1];
-      inputs[k] = view == nullptr ? constant(k, splats[k]) : RowInput{view->data, -1};
+      inputs[k] = view == nullptr ? op_.constant(k, splats[k]) : RowInput{view->data, -1};
     }
     const View& out = *views_[0];
     if (out.numel < 2 * parallel_grain) return run_row(out.data, inputs, out.numel);
 
     share_elements([&](int64_t first, int64_t last) {
       RowInput mine[max_arity];
-      for (int k = 0; k < arity_; ++k) mine[k] = advanced(inputs, k, first);
+      for (int k = 0; k < arity_; ++k) mine[k] = op_.advanced(inputs, k, first);
       run_row(out.data + first * element_size(out.dtype), mine, last - first);
     });
-  }
-
-  RowInput advanced(const RowInput* inputs, int k, int64_t count) const {
-    return {inputs[k].data + (count & inputs[k].mask) * element_size(types_[k + 1]),
-            inputs[k].mask};
   }
 
   /// The memory that the operands cover, with an in-place operand counted once.
@@ -399,14 +272,14 @@ class MapLoop {
     return bytes;
   }
 
-  /// Prefetching from the last cache only takes time from the loads. Once flat operands would push
-  /// the output from that cache before it is read again, its stores had better bypass it.
+  /// Once flat operands would push the output from the last cache before it is read again, its
+  /// stores had better bypass that.
   Traffic choose_traffic() const {
     const View& out = *views_[0];
     if (out.numel < streamed_elements) return Traffic::cached;
     constexpr int64_t cache_of_eight_cores = int64_t{32} << 20;
     const int64_t bytes = footprint();
-    if (bytes <= cache_of_eight_cores * 5 / 8) return Traffic::cached;
+    if (bytes <= prefetched_bytes) return Traffic::cached;
     // In place, the output's lines are read anyway.
     const bool is_in_place = std::any_of(views_ + 1, views_ + 1 + arity_, [&](const View* view) {
       return view != nullptr && view->data == out.data;
@@ -418,50 +291,13 @@ class MapLoop {
   }
 
   void run_row(std::byte* out, const RowInput* inputs, int64_t count) const {
-    const int64_t whole = count & -row_.lanes;
-    const Traffic traffic = count >= prefetch_distance ? traffic_ : Traffic::cached;
-    if (whole == count) return row_.run(out, inputs, count, traffic);
-    if (whole == 0) return run_padded(out, inputs, count);
-
-    // The last vector overlaps the one before it, so in place it must read its inputs first.
-    RowInput rest[max_arity];
-    bool is_in_place = false;
-    for (int k = 0; k < arity_; ++k) {
-      rest[k] = advanced(inputs, k, count - row_.lanes);
-      is_in_place |= inputs[k].data == out;
-    }
-    const int64_t size = element_size(types_[0]);
-    std::byte* end = out + (count - row_.lanes) * size;
-    Splat last;
-    if (is_in_place) row_.run(last.bytes, rest, row_.lanes, Traffic::cached);
-    row_.run(out, inputs, whole, traffic);
-    if (is_in_place) {
-      std::memcpy(end, last.bytes, row_.lanes * size);
-    } else {
-      row_.run(end, rest, row_.lanes, Traffic::cached);
-    }
-  }
-
-  /// A row that is shorter than a vector.
-  void run_padded(std::byte* out, const RowInput* inputs, int64_t count) const {
-    Splat padded[max_arity + 1];
-    RowInput rest[max_arity];
-    for (int k = 0; k < arity_; ++k) {
-      rest[k] = inputs[k];
-      if (rest[k].mask == 0) continue;
-      // Padding with a real element keeps the unused lanes off the slow path for special values.
-      padded[k].fill_from(types_[k + 1], rest[k].data);
-      std::memcpy(padded[k].bytes, rest[k].data, count * element_size(types_[k + 1]));
-      rest[k].data = padded[k].bytes;
-    }
-    row_.run(padded[max_arity].bytes, rest, row_.lanes, Traffic::cached);
-    std::memcpy(out, padded[max_arity].bytes, count * element_size(types_[0]));
+    op_.run(out, inputs, count, count >= prefetch_distance ? traffic_ : Traffic::cached);
   }
 
   /// A pass of its own, so that an in-place op fails before it has written anything.
   bool divides_by_zero(const char* op) const {
     const View* divisor = views_[2];
-    if (divisor == nullptr) return constants_[1].to<int64_t>() == 0;
+    if (divisor == nullptr) return op_.value(1).to<int64_t>() == 0;
     const LoopPlan<1> plan(divisor->shape, &divisor);
     std::atomic<bool> found = false;
     dispatch<UnionOf<IntegerTypes, TypeSet<bool>>>(op, divisor->dtype, [&]<class T>() {
@@ -474,16 +310,11 @@ class MapLoop {
     return found;
   }
 
-  const Traits& traits_;
+  RowOp op_;
   int arity_;
-  RowKernel row_;
   Traffic traffic_;
-  /// The elements are halves, but the constants are float32.
-  bool widens_ = false;
   /// Null for an input that is a constant.
   const View* views_[max_arity + 1] = {};
-  DType types_[max_arity + 1] = {};
-  Scalar constants_[max_arity];
 };
 
 [[gnu::noinline]] void run_loop(const kernel::Map& map, const Operands& operands) {
@@ -494,7 +325,7 @@ class MapLoop {
 /// one.
 bool run_small_floats(const kernel::Map& map, const Operands& operands) {
   const View& out = operands.out();
-  const Traits& traits = traits_of(map.formula, formula::All());
+  const formula::Traits& traits = formula::traits_of(map.formula);
   if (map.compute != float32 || out.dtype != float32 || !out.contiguous ||
       out.numel >= 2 * parallel_grain || traits.is_predicate || traits.takes_mask) {
     return false;

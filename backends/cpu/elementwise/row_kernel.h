@@ -37,6 +37,9 @@ struct RowKernel {
 inline constexpr int64_t streamed_elements = 1 << 18;
 inline constexpr int64_t prefetch_distance = 768;
 inline constexpr int64_t prefetch_bytes = 4 * prefetch_distance;
+/// Operands that cover less than this are expected to be in the last cache, from which prefetching
+/// only takes time from the loads.
+inline constexpr int64_t prefetched_bytes = int64_t{20} << 20;
 
 /// No vector of a RowKernel is longer.
 inline constexpr int64_t vector_bytes = 64;

@@ -2,6 +2,7 @@
 // of reduce_loops.h. The cuts depend on the layout alone, so any thread count gives the same bits.
 
 #include <spool/backends/cpu/elementwise/convert.h>
+#include <spool/backends/cpu/fused/computed_terms.h>
 #include <spool/backends/cpu/reduce/reduce_loops.h>
 #include <spool/backends/cpu/scratch.h>
 #include <spool/backends/cpu/threads/parallel.h>
@@ -80,6 +81,12 @@ struct Plan {
   int64_t output_stride() const { return kept.strides[0][0]; }
   int64_t out_stride() const { return kept.strides[0][1]; }
   int64_t term_stride() const { return reduced.strides[0][0]; }
+
+  /// Whether the two innermost axes of a dense input are those that a block spans.
+  bool has_innermost_blocks() const {
+    return term_stride() == 1 ? kept.sizes[0] == 1 || output_stride() == reduced.sizes[0]
+                              : output_stride() == 1 && term_stride() == kept.sizes[0];
+  }
 
   Tile tile(int64_t number) const {
     const int64_t row = number < tiles_per_row ? 0 : number / tiles_per_row;
@@ -240,21 +247,27 @@ void multiply_block(const Reader<double>& reader, const TermBlock& block,
 template <class A>
 class Reduction {
  public:
-  Reduction(const kernel::Reduce& kernel, const Plan& plan, const Reader<A>& reader)
-      : kernel_(kernel), plan_(plan), reader_(reader), folding_(*reader.folding) {}
+  /// With a `program`, the input is what that computes.
+  Reduction(const kernel::Reduce& kernel, const Plan& plan, const Reader<A>& reader,
+            const Program* program)
+      : kernel_(kernel),
+        plan_(plan),
+        reader_(reader),
+        folding_(*reader.folding),
+        program_(program) {}
 
   void run() const {
     if (plan_.chunks > 1) return run_in_chunks();
     const int64_t grain =
         plan_.tiles == 1 ? 1 : divide_up(task_elements, plan_.tile_width * plan_.terms);
-    parallel_for(plan_.tiles, grain, [&](int64_t begin, int64_t end) {
+    share(plan_.tiles, grain, [&](int64_t begin, int64_t end, ComputedTerms* computed) {
       alignas(64) A values[max_tile], extras[max_tile], centers[max_tile];
       const States<A> states = {values, extras, centers};
       for (int64_t number = begin; number < end; ++number) {
         const Tile tile = plan_.tile(number);
         for (int pass = 0; pass < passes(); ++pass) {
-          choose_centers(tile, pass, values, centers);
-          fold_terms(tile, 0, plan_.terms, states);
+          choose_centers(tile, pass, values, centers, computed);
+          fold_terms(tile, 0, plan_.terms, states, computed);
         }
         finish(tile, states);
       }
@@ -262,6 +275,26 @@ class Reduction {
   }
 
  private:
+  /// `parallel_for`, with each thread's computed terms, or null.
+  template <class Body>
+  void share(int64_t count, int64_t grain, const Body& body) const {
+    if (program_ == nullptr) {
+      return parallel_for(count, grain,
+                          [&](int64_t begin, int64_t end) { body(begin, end, nullptr); });
+    }
+    parallel_for(count, grain, [&](int64_t begin, int64_t end) {
+      ComputedTerms computed(*program_);
+      body(begin, end, &computed);
+    });
+  }
+
+  /// The `block` that starts `offset` elements into the input.
+  TermBlock locate(TermBlock block, int64_t offset, ComputedTerms* computed) const {
+    if (computed != nullptr) return computed->compute(block, offset);
+    block.data = plan_.in.data + offset * element_size(block.dtype);
+    return block;
+  }
+
   bool reverses_order() const { return kernel_.kind == Kind::min || kernel_.kind == Kind::argmin; }
 
   // Rounding errors grow with the length of a block, fastest in the moments. Integers have none.
@@ -271,12 +304,16 @@ class Reduction {
     return folding_.has_centers ? max_staged / 2 : max_staged;
   }
 
+  static int64_t most_terms_for(int64_t outputs) {
+    return max_block_elements / static_cast<int64_t>(std::bit_ceil<uint64_t>(outputs));
+  }
+
   /// Sets `states` to the fold of the tile's terms from `begin` to `end`.
-  void fold_terms(const Tile& tile, int64_t begin, int64_t end, const States<A>& states) const {
+  void fold_terms(const Tile& tile, int64_t begin, int64_t end, const States<A>& states,
+                  ComputedTerms* computed) const {
     fill(states.values, tile.outputs, folding_.start.value);
     if (folding_.has_extra) fill(states.extras, tile.outputs, folding_.start.extra);
-    const View& in = plan_.in;
-    const int64_t longest = longest_block();
+    const int64_t longest = std::min(longest_block(), most_terms_for(tile.outputs));
     const int64_t length = plan_.reduced.sizes[0];
     int64_t line = begin < length ? 0 : begin / length;
     for (int64_t position = begin; position < end;) {
@@ -285,9 +322,10 @@ class Reduction {
       int64_t line_offset[1];
       plan_.reduced.locate(1, line, line_offset);
       const int64_t offset = tile.in_offset + line_offset[0] + done * plan_.term_stride();
-      fold({in.data + offset * element_size(in.dtype), tile.outputs, plan_.output_stride(), count,
-            plan_.term_stride(), position, in.dtype, reverses_order()},
-           states);
+      const TermBlock block = {nullptr,        tile.outputs,        plan_.output_stride(),
+                               count,          plan_.term_stride(), position,
+                               plan_.in.dtype, reverses_order()};
+      fold(locate(block, offset, computed), states);
       position += count;
       if (done + count == length) ++line;
     }
@@ -329,15 +367,18 @@ class Reduction {
     };
 
     for (int pass = 0; pass < passes(); ++pass) {
-      for (int64_t number = 0; number < plan_.tiles; ++number) {
-        choose_centers(plan_.tile(number), pass, states_of(0, number).values, centers_of(number));
-      }
-      parallel_for(tasks, 1, [&](int64_t begin, int64_t end) {
+      share(plan_.tiles, plan_.tiles, [&](int64_t begin, int64_t end, ComputedTerms* computed) {
+        for (int64_t number = begin; number < end; ++number) {
+          choose_centers(plan_.tile(number), pass, states_of(0, number).values, centers_of(number),
+                         computed);
+        }
+      });
+      share(tasks, 1, [&](int64_t begin, int64_t end, ComputedTerms* computed) {
         for (int64_t task = begin; task < end; ++task) {
           const int64_t chunk = task / plan_.tiles;
           const int64_t number = task % plan_.tiles;
           fold_terms(plan_.tile(number), start_of(chunk), start_of(chunk + 1),
-                     states_of(chunk, number));
+                     states_of(chunk, number), computed);
         }
       });
       for (int64_t number = 0; number < plan_.tiles; ++number) {
@@ -359,11 +400,15 @@ class Reduction {
     return kernel_.kind == Kind::sum_of_squared_deviations && plan_.in.dtype == float64 ? 2 : 1;
   }
 
-  void choose_centers(const Tile& tile, int pass, const A* distances, A* centers) const {
+  void choose_centers(const Tile& tile, int pass, const A* distances, A* centers,
+                      ComputedTerms* computed) const {
     if (kernel_.kind != Kind::sum_of_squared_deviations) return;
     if (pass == 0) {
-      const std::byte* first_terms = plan_.in.data + tile.in_offset * element_size(plan_.in.dtype);
-      convert(float64, centers, 1, plan_.in.dtype, first_terms, plan_.output_stride(),
+      const DType dtype = plan_.in.dtype;
+      const TermBlock first_terms = locate(
+          {nullptr, tile.outputs, plan_.output_stride(), 1, plan_.term_stride(), 0, dtype, false},
+          tile.in_offset, computed);
+      convert(float64, centers, 1, dtype, first_terms.data, first_terms.output_stride,
               tile.outputs);
     } else {
       for (int64_t i = 0; i < tile.outputs; ++i) centers[i] += distances[i] / plan_.terms;
@@ -395,15 +440,24 @@ class Reduction {
   const Plan& plan_;
   Reader<A> reader_;
   const Folding<A>& folding_;
+  const Program* program_;
 };
 
-[[gnu::noinline]] void run_planned(const kernel::Reduce& kernel, const View& in, const View& out) {
-  const Plan plan({&in, &out}, kernel.kind == Kind::argmax || kernel.kind == Kind::argmin);
-  if (kernel.kind == Kind::count_nonzero || !is_floating_point(in.dtype)) {
-    Reduction(kernel, plan, integer_reader(kernel.kind, in.dtype)).run();
+Plan plan_for(const kernel::Reduce& kernel, const View& in, const View& out) {
+  return {{&in, &out}, kernel.kind == Kind::argmax || kernel.kind == Kind::argmin};
+}
+
+void run_plan(const kernel::Reduce& kernel, const Plan& plan, const Program* program) {
+  const DType dtype = plan.in.dtype;
+  if (kernel.kind == Kind::count_nonzero || !is_floating_point(dtype)) {
+    Reduction(kernel, plan, integer_reader(kernel.kind, dtype), program).run();
   } else {
-    Reduction(kernel, plan, floating_reader(kernel.kind, in.dtype)).run();
+    Reduction(kernel, plan, floating_reader(kernel.kind, dtype), program).run();
   }
+}
+
+[[gnu::noinline]] void run_planned(const kernel::Reduce& kernel, const View& in, const View& out) {
+  run_plan(kernel, plan_for(kernel, in, out), nullptr);
 }
 
 }  // namespace
@@ -424,6 +478,25 @@ void run(const kernel::Reduce& kernel, const Operands& operands) {
   dispatch<FloatAndDouble>(operands.op, in.dtype, [&]<class T>() {
     *out.as<T>() = static_cast<T>(sum * kernel.repeats / kernel.divisor);
   });
+}
+
+void run(const kernel::FusedReduce& kernel, const Operands& operands) {
+  View values = *kernel.values;
+  const View* const stored = &values;
+  const Operands of_values = {operands.op, &stored, 1, operands.inputs, operands.input_count};
+  const Plan plan = plan_for(kernel.reduce, values, operands.out());
+  // Each output's center is computed alone, which only a long row repays.
+  const bool has_many_centers = kernel.reduce.kind == Kind::sum_of_squared_deviations &&
+                                plan.output_stride() != 1 && plan.terms < 512;
+  if (values.numel > max_staged && plan.has_innermost_blocks() && !has_many_centers) {
+    const Program program(kernel.program, of_values);
+    if (!program.transposes()) return run_plan(kernel.reduce, plan, &program);
+  }
+  // Blocks would be computed in short pieces, so storing all the values takes less time.
+  const Scratch<std::byte> memory(values.numel * element_size(values.dtype));
+  values.data = memory.data();
+  run(kernel.program, of_values);
+  run(kernel.reduce, {operands.op, operands.outputs, 1, &stored, 1});
 }
 
 }  // namespace spool::detail::cpu

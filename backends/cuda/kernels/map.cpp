@@ -1,62 +1,13 @@
-// kernel::Map. Formulas are chosen inside a kernel, by a branch that all threads take alike, since
-// a kernel for each formula and dtype would take many minutes to build.
+// kernel::Map.
 
+#include <spool/backends/cuda/kernels/evaluate.h>
 #include <spool/backends/cuda/kernels/indexer.h>
 #include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/elementwise.h>
-#include <spool/backends/math/formulas.h>
-
-#include <tuple>
+#include <spool/backends/math/formula_traits.h>
 
 namespace spool::detail::gpu {
 namespace {
-
-/// Formulas of one or two inputs have kernels of their own, which use fewer registers.
-constexpr int slots_for(int arity) { return arity <= 2 ? 2 : kernel::Map::max_arity; }
-
-struct FormulaTraits {
-  int slots;
-  bool divides;
-};
-
-template <class... F>
-FormulaTraits traits_of(int id, formula::List<F...> /*all*/) {
-  static constexpr FormulaTraits table[] = {{slots_for(F::arity), F::divides}...};
-  return table[id];
-}
-
-/// Overwrites the first pack with the results. A bool, taken or given, is held as a T.
-template <class F, class T, int Width, int Slots>
-SPOOL_DEVICE void apply_formula([[maybe_unused]] Pack<T, Width> (&x)[Slots]) {
-  if constexpr (formula::accepts<F, T> && slots_for(F::arity) == Slots) {
-    SPOOL_UNROLL
-    for (int i = 0; i < Width; ++i) {
-      if constexpr (F::arity == 1) {
-        x[0][i] = F::apply(x[0][i]);
-      } else if constexpr (F::arity == 2) {
-        x[0][i] = F::apply(x[0][i], x[1][i]);
-      } else if constexpr (F::arity == 3) {
-        x[0][i] = F::apply(x[0][i], x[1][i], x[2][i]);
-      } else {
-        x[0][i] = F::apply(x[0][i], x[1][i], x[2][i], x[3][i]);
-      }
-    }
-  }
-}
-
-/// Finds the formula among those from `Low` up to `High` by bisection. nvcc would try them in turn.
-template <int Low, int High, class T, int Width, int Slots, class... F>
-SPOOL_DEVICE void evaluate([[maybe_unused]] int id, Pack<T, Width> (&x)[Slots],
-                           [[maybe_unused]] formula::List<F...> all) {
-  constexpr int middle = (Low + High) / 2;
-  if constexpr (Low == middle) {
-    apply_formula<std::tuple_element_t<Low, std::tuple<F...>>>(x);
-  } else if (id < middle) {
-    evaluate<Low, middle>(id, x, all);
-  } else {
-    evaluate<middle, High>(id, x, all);
-  }
-}
 
 template <class Stored, class T, int Width>
 SPOOL_DEVICE Pack<T, Width> load_as(const AnyArray& array, int64_t at, int64_t step, int count) {
@@ -173,11 +124,11 @@ bool try_map(OpContext& context, const kernel::Map& map, const Operands& operand
 /// Uses the first kind of access that reaches every operand.
 template <class... Accesses>
 void map_with(OpContext& context, const kernel::Map& map, const Operands& operands) {
-  const FormulaTraits traits = traits_of(map.formula, formula::All{});
-  static_cast<void>(
-      ((traits.slots == 2 ? try_map<Accesses, 2>(context, map, operands, traits.divides)
+  const formula::Traits& traits = formula::traits_of(map.formula);
+  static_cast<void>(((slots_for(traits.arity) == 2
+                          ? try_map<Accesses, 2>(context, map, operands, traits.divides)
                           : try_map<Accesses, 4>(context, map, operands, traits.divides)) ||
-       ...));
+                     ...));
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
-// kernel::Reduce. Floating values are accumulated in double, which costs nothing beside the wait
-// for memory.
+// kernel::Reduce and kernel::FusedReduce. Floating values are accumulated in double, which costs
+// nothing beside the wait for memory.
 
 #include <spool/backends/cuda/kernels/indexer.h>
 #include <spool/backends/cuda/kernels/lines.h>
+#include <spool/backends/cuda/kernels/program.h>
 #include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/reduce.h>
 
@@ -38,13 +39,23 @@ struct ReducedLines {
   }
 };
 
-/// Applies a Fold, which says what is kept of the elements, to strided lines of T.
-template <class T, class Fold>
+/// Stands for a pointer to the values of a Program, each widened exactly to W.
+template <class W>
+struct ComputedValues {
+  Program program;
+  int64_t offset = 0;
+
+  SPOOL_DEVICE ComputedValues operator+(int64_t count) const { return {program, offset + count}; }
+  SPOOL_DEVICE W operator[](int64_t i) const { return run_program<W>(program, offset + i); }
+};
+
+/// Applies a Fold, which says what is kept of the elements, to strided lines at a Pointer.
+template <class Pointer, class Fold>
 struct StridedReducer {
   using State = typename Fold::State;
 
   ReducedLines source;
-  const T* in;
+  Pointer in;
   AnyArray out;
   Fold fold;
 
@@ -52,7 +63,7 @@ struct StridedReducer {
 
   SPOOL_DEVICE void absorb(State& state, int64_t line, Stride stride) const {
     const Offsets<2> start = source.starts(line);
-    const T* first = in + start[0];
+    const Pointer first = in + start[0];
     const auto add = fold.adder(state, first, start[1]);
     if (source.along.is_linear()) {
       const int64_t step = source.along.stride(0);
@@ -96,10 +107,11 @@ struct TotalFold {
     return kind == ReduceKind::sum_of_numbers && x != x ? 0 : x;
   }
   SPOOL_DEVICE static State merge(State a, State b) { return {Merge{}(a.value, b.value)}; }
-  template <class T>
-  SPOOL_DEVICE auto adder(State& state, const T* /*first*/, int64_t /*at*/) const {
-    return
-        [&state, this](int64_t, T x) { state.value = Merge{}(state.value, term(convert<W>(x))); };
+  template <class Pointer>
+  SPOOL_DEVICE auto adder(State& state, const Pointer& /*first*/, int64_t /*at*/) const {
+    return [&state, this](int64_t, auto x) {
+      state.value = Merge{}(state.value, term(convert<W>(x)));
+    };
   }
   SPOOL_DEVICE void write(const AnyArray& out, int64_t at, State state) const {
     if (std::is_integral_v<W> || kind == ReduceKind::count_nonzero) {
@@ -120,10 +132,10 @@ struct SquaresFold {
   double count;
 
   SPOOL_DEVICE static State merge(const State& a, const State& b) { return State::merge(a, b); }
-  template <class T>
-  SPOOL_DEVICE auto adder(State& state, const T* first, int64_t at) const {
-    const double centre = means != nullptr ? means[at] : deviations ? convert<double>(*first) : 0;
-    return [&state, centre](int64_t, T x) {
+  template <class Pointer>
+  SPOOL_DEVICE auto adder(State& state, const Pointer& first, int64_t at) const {
+    const double centre = means != nullptr ? means[at] : deviations ? convert<double>(first[0]) : 0;
+    return [&state, centre](int64_t, auto x) {
       const double distance = convert<double>(x) - centre;
       state.add(distance, distance * distance);
     };
@@ -153,9 +165,9 @@ struct ExtremeFold {
     const bool take_b = a.position < 0 || (b.position >= 0 && b_is_better);
     return {take_b ? b.value : a.value, take_b ? b.position : a.position};
   }
-  template <class T>
-  SPOOL_DEVICE auto adder(State& state, const T* /*first*/, int64_t /*at*/) const {
-    return [&state, this](int64_t i, T x) {
+  template <class Pointer>
+  SPOOL_DEVICE auto adder(State& state, const Pointer& /*first*/, int64_t /*at*/) const {
+    return [&state, this](int64_t i, auto x) {
       const V value = convert<V>(x);
       if (state.position < 0 || beats(value, state.value)) state = {value, i};
     };
@@ -169,9 +181,10 @@ struct ExtremeFold {
   }
 };
 
-template <class T>
+/// The `elements` are of type T, and have the layout of `in`.
+template <class T, class Pointer>
 void reduce_typed(OpContext& context, const kernel::Reduce& reduce, const View& in,
-                  const View& out) {
+                  Pointer elements, const View& out) {
   using W = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
   using Sum = TotalFold<W, Plus, 0>;
   const ReduceKind kind = reduce.kind;
@@ -180,7 +193,7 @@ void reduce_typed(OpContext& context, const kernel::Reduce& reduce, const View& 
   const Scaling scaling = {reduce.divisor, reduce.root, reduce.repeats};
   const auto apply = [&]<class Fold>(const Fold& fold) {
     reduce_lines(context, source.lines,
-                 StridedReducer<T, Fold>{source, in.as<T>(), AnyArray(out), fold});
+                 StridedReducer<Pointer, Fold>{source, elements, AnyArray(out), fold});
   };
 
   if (kind == ReduceKind::sum || kind == ReduceKind::count_nonzero ||
@@ -195,7 +208,7 @@ void reduce_typed(OpContext& context, const kernel::Reduce& reduce, const View& 
     const bool deviations = kind == ReduceKind::sum_of_squared_deviations;
     const auto count = static_cast<double>(source.lines.length);
     // Each mean is read before the same line's result is written over it.
-    const bool needs_means = deviations && std::is_same_v<T, double>;
+    const bool needs_means = deviations && in.dtype == float64;
     if (needs_means) apply(Sum{{count, false}});
     apply(SquaresFold{scaling, deviations, needs_means ? out.as<double>() : nullptr, count});
   }
@@ -207,10 +220,25 @@ void run(OpContext& context, const kernel::Reduce& reduce, const Operands& opera
   const View& in = operands.in();
   dispatch<RealTypes>(operands.op, in.dtype, [&]<class T>() {
     using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
-    reduce_typed<Stored>(context, reduce, in, operands.out());
+    reduce_typed<Stored>(context, reduce, in, in.as<const Stored>(), operands.out());
   });
 }
 
+void run(OpContext& context, const kernel::FusedReduce& kernel, const Operands& operands) {
+  const View& values = *kernel.values;
+  const Program program =
+      upload_program(context, kernel.program, values,
+                     {operands.op, nullptr, 0, operands.inputs, operands.input_count});
+  if (is_floating_point(values.dtype)) {
+    reduce_typed<double>(context, kernel.reduce, values, ComputedValues<double>{program},
+                         operands.out());
+  } else {
+    reduce_typed<int64_t>(context, kernel.reduce, values, ComputedValues<int64_t>{program},
+                          operands.out());
+  }
+}
+
 const Registration<kernel::Reduce, run> reduce_registration;
+const Registration<kernel::FusedReduce, run> fused_reduce_registration;
 
 }  // namespace spool::detail::gpu

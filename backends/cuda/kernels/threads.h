@@ -3,6 +3,7 @@
 // What every kernel asks of CUDA. The header chosen below defines:
 //
 //   SPOOL_DEVICE, SPOOL_UNROLL, SPOOL_ROLLED    marks for kernel code
+//   SPOOL_DEVICE_CALL                           SPOOL_DEVICE, for a function too large to inline
 //   launch_threads(context, count, kernel)      calls kernel(index)
 //   compare_and_swap, atomic_add
 

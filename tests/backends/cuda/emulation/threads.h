@@ -10,6 +10,7 @@
 #include <utility>
 
 #define SPOOL_DEVICE inline
+#define SPOOL_DEVICE_CALL inline
 #define SPOOL_UNROLL
 #define SPOOL_ROLLED
 

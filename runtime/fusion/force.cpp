@@ -1,0 +1,145 @@
+// When pending work has to run.
+
+#include <spool/runtime/fusion/execute.h>
+#include <spool/runtime/unset.h>
+#include <spool/tensor/fail.h>
+#include <spool/tensor/tensor_impl.h>
+
+#include <algorithm>
+
+namespace spool::detail {
+namespace fusion {
+namespace {
+
+/// Runs one of the node's watchers. It may launch kernels, so the graph is unlocked first.
+void run_watcher(std::optional<Graph>& graph, Node& node) {
+  const std::shared_ptr<DeferredRead> read = node.watchers.begin()->second.lock();
+  if (!read) {
+    node.watchers.erase(node.watchers.begin());
+    return graph->update(node);
+  }
+  graph.reset();
+  read->run();
+}
+
+/// Works on a storage until it is not pending, and neither is any of its readers if those count.
+void force(const char* op, Storage& storage, bool readers_too) {
+  while (storage.has(readers_too ? Storage::pending | Storage::awaited : Storage::pending)) {
+    std::optional<Graph> graph(std::in_place);
+    Node& node = *storage.find_annotation<Node>();
+    if (node.op) {
+      advance(*graph, node);
+    } else if (!node.unset_message.empty()) {
+      fail("{}: {}", op, node.unset_message);
+    } else if (readers_too && !node.watchers.empty()) {
+      run_watcher(graph, node);
+    } else if (readers_too && !node.readers.empty()) {
+      advance_reader(*graph, node);
+    }
+  }
+  if (holds_extra_memory.load(std::memory_order_relaxed)) release_extra_memory();
+}
+
+/// Calls `work(graph, node)` on each node, the newest first, for as long as it returns true. A node
+/// that leaves the list is replaced by one that has been seen, so none is missed.
+template <class Work>
+void for_each_node(const Work& work) {
+  for (size_t end = SIZE_MAX; end > 0;) {
+    std::optional<Graph> graph(std::in_place);
+    end = std::min(end, graph->nodes().size());
+    while (end > 0 && !work(graph, *graph->nodes()[end - 1])) --end;
+  }
+}
+
+}  // namespace
+
+void prepare_to_read(const char* op, Storage& storage) {
+  if (storage.has(Storage::pending)) force(op, storage, false);
+}
+
+void prepare_to_write(const char* op, Storage& storage, bool replaces_all) {
+  if (replaces_all && storage.has(Storage::pending)) {
+    Graph graph;
+    Node& node = *storage.find_annotation<Node>();
+    node.unset_message.clear();
+    graph.update(node);
+  }
+  if (storage.has(Storage::pending | Storage::awaited)) force(op, storage, true);
+  if (storage.has(Storage::lazy) && !storage.as_allocated()->has_block()) {
+    storage.as_allocated()->allocate_block();
+  }
+}
+
+void finish_reads(Storage& storage) {
+  // An op that is deferred after this lock sees that the storage is exposed.
+  { const Graph graph; }
+  force("data_ptr", storage, true);
+}
+
+void force_all() {
+  for_each_node([](std::optional<Graph>& graph, Node& node) {
+    if (!node.watchers.empty()) {
+      run_watcher(graph, node);
+      return true;
+    }
+    // A value that was computed, and that the tape will recompute, is no work left undone.
+    if (!node.op || node.is_unowned || (node.op->runs > 0 && node.storage->was_saved()))
+      return false;
+    advance(*graph, node);
+    return true;
+  });
+}
+
+void release_extra_memory() {
+  if (!holds_extra_memory.load(std::memory_order_relaxed)) return;
+  for_each_node([](std::optional<Graph>& graph, Node& node) {
+    if (node.extra_bytes <= 0 || node.readers.empty() ||
+        !graph->holds_extra_memory_on(node.device)) {
+      return false;
+    }
+    advance_reader(*graph, node);
+    return true;
+  });
+}
+
+bool watch(const std::shared_ptr<DeferredRead>& read, TensorList tensors) {
+  Graph graph;
+  for (const Tensor& x : tensors) {
+    if (known_impl(x).storage->is_exposed()) return false;
+  }
+  for (const Tensor& x : tensors) {
+    Node& node = graph.node_of(*known_impl(x).storage, known_impl(x).device);
+    node.watchers.emplace(read.get(), read);
+    graph.update(node);
+  }
+  return true;
+}
+
+void unwatch(const DeferredRead& read, TensorList tensors) {
+  Graph graph;
+  for (const Tensor& x : tensors) {
+    Node* node = known_impl(x).storage->find_annotation<Node>();
+    if (node != nullptr && node->watchers.erase(&read) != 0) graph.update(*node);
+  }
+}
+
+}  // namespace fusion
+
+void mark_unset(const Tensor& x, std::string message) {
+  if (x.numel() == 0) return;
+  Storage& storage = *impl_of(x).storage;
+  fusion::prepare_to_write("mark_unset", storage, true);
+  fusion::Graph graph;
+  fusion::Node& node = graph.node_of(storage, known_impl(x).device);
+  node.unset_message = std::move(message);
+  graph.update(node);
+}
+
+bool is_unset(const Tensor& x) {
+  const Storage& storage = *impl_of(x).storage;
+  if (!storage.has(Storage::pending)) return false;
+  const fusion::Graph graph;
+  return !storage.find_annotation<fusion::Node>()->unset_message.empty();
+}
+
+}  // namespace spool::detail
