@@ -1,4 +1,4 @@
-"""Times the benchmark's cases on spool, on Eigen, and on libtorch if given one.
+"""Times the benchmark's cases on spool, on Eigen, on JAX, and on libtorch if given one.
 
 The programs take turns at each case. A turn gives the median of its samples, and a side's time is
 its best turn. Every result is checked against libtorch's. bench/README.md has the method.
@@ -20,8 +20,9 @@ from timing import Crashed, Outcome, Program, Refused, difference, difference_fr
 
 RECORDED = Path(__file__).with_name("results_of_libtorch.json")
 RECORDED_GROUPS = ("small", "large", "gemm", "train", "deep")
-SIDES = ("spool", "libtorch", "Eigen")
-PARTS = ["eigen", "ceilings", "memory", "engine"]
+SIDES = ("spool", "libtorch", "Eigen", "JAX")
+SLOW_PARTS = ["eigen", "ceilings", "memory", "engine"]
+PARTS = [*SLOW_PARTS, "jax"]
 # The forms of a row of the op table that --quick keeps.
 QUICK_FORMS = re.compile(
     r"^ops/.*(/float32/\w+/\w+|/dense/forward|/bfloat16/dense/backward)$|^views/.*/float32/"
@@ -46,7 +47,7 @@ def parse_options() -> argparse.Namespace:
     add("--libtorch", metavar="DIR", help="a folder with libtorch's include/ and lib/")
     add("--filter", metavar="REGEX", help="such as 'ops/pow 3/float32/transposed/backward'")
     add("--list", action="store_true", help="name the cases, and time none")
-    add("--quick", action="store_true", help="fewer forms of each op, shorter turns, no PART")
+    add("--quick", action="store_true", help="fewer forms of each op, shorter turns, only jax")
     add("--rounds", type=int, help="turns of each side at a case: 3, or 2 with --quick")
     add("--seconds", type=float, help="of each turn: 0.01, or 0.002 with --quick")
     add("--threads", type=int, help="for all sides; all cores by default")
@@ -55,6 +56,7 @@ def parse_options() -> argparse.Namespace:
     add("--skip", nargs="+", action="extend", default=[], choices=PARTS, help="parts to leave out")
     add("--programs", type=Path, metavar="DIR", help="take the bench_* programs from here")
     add("--library", type=Path, metavar="DIR", help="time the libspool.so here, of the same ABI")
+    add("--python", type=Path, metavar="FILE", help="an interpreter that has JAX")
     add("--save", type=Path, metavar="FILE", help="write the run as JSON, for ./run bench publish")
     add("--load", type=Path, metavar="FILE", help="report a saved run's cases, and time none")
     add("--top", type=int, default=60, metavar="N", help="rows of each list to print; 0 for all")
@@ -78,7 +80,10 @@ def parse_options() -> argparse.Namespace:
     except re.error as error:
         parser.error(f"--filter: {error}")
     if options.quick:
-        options.skip = PARTS
+        options.skip += SLOW_PARTS
+    # XLA cannot be held to an instruction set in the same way.
+    if options.avx2:
+        options.skip.append("jax")
     return options
 
 
@@ -89,6 +94,8 @@ def paths_for(options: argparse.Namespace) -> dict[str, Path]:
     if options.libtorch or options.programs:
         paths["libtorch"] = folder / "bench_libtorch"
     paths["Eigen"] = folder / ("bench_eigen_avx2" if options.avx2 else "bench_eigen")
+    if options.python:
+        paths["JAX"] = options.python
     if not options.filter:
         paths["engine"] = folder / "engine/bench_engine"
     return {part: path for part, path in paths.items() if part.lower() not in options.skip}
@@ -220,7 +227,12 @@ def add_memory(run: Run, paths: dict[str, Path], options: argparse.Namespace) ->
 
 
 def measure(paths: dict[str, Path], options: argparse.Namespace) -> Run:
-    programs = {side: Program(paths[side], case_flags(options)) for side in SIDES if side in paths}
+    scripts = {"JAX": [str(Path(__file__).with_name("jax_peer.py"))]}
+    programs = {
+        side: Program(paths[side], scripts.get(side, []) + case_flags(options))
+        for side in SIDES
+        if side in paths
+    }
     comparison = Comparison(programs, options)
     run = comparison.run
     for side, setting in run.settings.items():
@@ -260,7 +272,7 @@ def main() -> None:
     options = parse_options()
     paths = paths_for(options)
     if options.list_targets:
-        print(*(path.name for path in paths.values()))
+        print(*(path.name for part, path in paths.items() if part != "JAX"))
         return
     if options.load:
         if not isinstance(saved := load(options.load), Run):

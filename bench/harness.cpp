@@ -157,6 +157,7 @@ int main(int argc, char** argv) {
   const spool::DeviceScope scope(flags.uses_gpu ? spool::Device::cuda() : spool::Device::cpu());
 #endif
   bench::add_table_cases();
+  bench::add_formula_cases();
   bench::add_layer_cases();
   bench::add_optimizer_cases();
   return bench::run_cases(flags, bench::setting);

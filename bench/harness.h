@@ -27,6 +27,7 @@ void add_case_of_many(const std::string& name, std::function<StepOfMany()> make,
 
 /// Each of these adds its groups, after the flags have set the sizes.
 void add_table_cases();
+void add_formula_cases();
 void add_layer_cases();
 void add_optimizer_cases();
 

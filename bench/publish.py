@@ -91,6 +91,7 @@ def page_text(run: Run, weight: Weight | None) -> str:
         no_peer=len(run.no_peer),
         slowest=markdown(report.case_table(run, SLOWEST)),
         causes=section("Known causes", cause_table(run)),
+        formulas=section("Formulas", report.formula_table(run, with_targets=False)),
         decode=section("Decoding", report.decode_table(run)),
         ceilings=section("Ceilings", report.ceiling_table(run)),
         memory=section("Memory", report.memory_table(run)),

@@ -1,6 +1,6 @@
 """Turns results into tables of text, for the terminal or for Markdown."""
 
-from results import GROUPS, Run, Summary, Weight, title_of
+from results import GROUPS, JAX_TARGETS, Run, Summary, Weight, title_of
 
 # The first row is the heading.
 Table = list[list[str]]
@@ -65,6 +65,31 @@ def target_table(run: Run) -> Table:
         pairs = zip((each.mean, each.worst), GROUPS[group].targets or (), strict=False)
         row += [f"{target:g}: {verdict(figure >= target)}" for figure, target in pairs] or ["", ""]
     return table
+
+
+def formula_table(run: Run, with_targets: bool = True) -> Table:
+    sides = (run.peer, "JAX")
+    table = [["formula", "spool", *(cell for side in sides for cell in (side, "ratio"))]]
+    for name, times in run.seconds.items():
+        if name.startswith("formulas/"):
+            table.append([title_of(name), duration(times["spool"])])
+            for side in sides:
+                seconds = times.get(side)
+                ratio = f"{seconds / times['spool']:.2f}" if seconds else ""
+                table[-1] += [duration(seconds) if seconds else "", ratio]
+    if len(table) == 1:
+        return table
+    ratios = [run.ratios("formulas", side) for side in sides]
+    for label, figure, target in zip(
+        ("geometric mean", "worst"), ("mean", "worst"), JAX_TARGETS, strict=True
+    ):
+        row = [label, ""]
+        for each in ratios:
+            row += ["", f"{getattr(Summary(each), figure):.2f}" if each else ""]
+        if with_targets and ratios[1]:
+            row[-2] = f"{target:g}: {verdict(float(row[-1]) >= target)}"
+        table.append(row)
+    return without_empty_columns(table)
 
 
 def decode_table(run: Run) -> Table:
@@ -144,6 +169,7 @@ def print_run(run: Run, most: int) -> None:
         case_table(run, most),
         summary_table("op", run.by_part("ops", "op"))[:end],
         *(summary_table(part, run.by_part("ops", part)) for part in ("dtype", "layout", "pass")),
+        formula_table(run),
         decode_table(run),
         ceiling_table(run),
         memory_table(run),

@@ -25,12 +25,15 @@ GROUPS = {
     "layers": Group("layers of real models, at batch 1 and in training", (2.2, 0.95)),
     "optim": Group("one step of an optimiser"),
     "decode": Group("one token through 134 million weights"),
+    "formulas": Group("models and formulas written out in elementwise ops", (4, 1.8)),
     "small": Group("ops on 16 elements, and tiny training steps", (12, 6)),
     "large": Group("one op or expression, mostly on 2048 x 2048", (3.5, 0.9)),
     "gemm": Group("matrix products", (1.1, 0.85)),
     "train": Group("a training step at batch 256", (3, 1.2)),
     "deep": Group("a step of a convolutional network or a transformer", (2.4, 1.5)),
 }
+# The same two figures for the formulas against jax.jit.
+JAX_TARGETS = (1, 0.6)
 # The groups that come from the op table, and the parts of their cases' names.
 TABLE_GROUPS = ("ops", "views")
 NAME_PARTS = ("group", "op", "dtype", "layout", "pass")

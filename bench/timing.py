@@ -46,8 +46,8 @@ class Crashed(Exception):
 class Program:
     """A process that is stopped between commands, so that its idle threads cannot spin."""
 
-    def __init__(self, path: Path, flags: list[str]) -> None:
-        self.command = [str(path), *flags]
+    def __init__(self, path: Path, arguments: list[str]) -> None:
+        self.command = [str(path), *arguments]
         self.process: subprocess.Popen[str] | None = None
 
     def ask(self, command: str) -> str:

@@ -34,6 +34,9 @@ run_bench() {
   if [[ $script == csv/compare.py ]]; then
     python_tools "$build/peers" numpy pandas polars
     "$build/peers/bin/python" "$root/bench/$script" "$build/bench/csv/csv_bench" "$@"
+  elif [[ $script == compare.py && ! " $* " =~ \ (jax|--avx2|--list|--python)[\ =] ]]; then
+    python_tools "$build/peers" jax
+    python3 "$root/bench/$script" --build "$build" --python "$build/peers/bin/python" "$@"
   else
     python3 "$root/bench/$script" --build "$build" "$@"
   fi
