@@ -1,3 +1,4 @@
+#include <spool/backends/kernels/col2im.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/nn/convolution.h>
 #include <spool/ops/nn/sliding.h>
@@ -49,19 +50,36 @@ Tensor to_columns(const Plan& plan, const Tensor& images) {
                 [plan](const Tensor& grad) { return to_images(plan, grad); });
 }
 
-Tensor to_images(const Plan& plan, const Tensor& columns) {
-  const int64_t channels = columns.size(1) / (plan.slides[0].size * plan.slides[1].size);
-  const DType sum_type = is_half(columns.dtype()) ? float32 : columns.dtype();
-  const Tensor padded = padded_zeros(plan, columns.size(0), channels, {sum_type, columns.device()});
+/// The images that `sources`, shaped like `taps`, add up to.
+Tensor sum_of_taps(const Plan& plan, const Tensor& sources) {
+  const DType dtype = sources.dtype();
+  const Device device = sources.device();
+  if (plan.slides[1].stride == 1 && has_kernel<kernel::Col2im>(device, dtype)) {
+    const Shape shape = {sources.size(0), sources.size(1), plan.size[0], plan.size[1]};
+    Tensor images = allocate(plan.op, shape, dtype, device);
+    launch(plan.op, kernel::Col2im{plan.slides[0], plan.slides[1]}, {images},
+           {sources.contiguous()});
+    return images;
+  }
+  const DType sum_type = is_half(dtype) ? float32 : dtype;
+  const Tensor padded = padded_zeros(plan, sources.size(0), sources.size(1), {sum_type, device});
   const Tensor targets = taps(plan, padded);
-  const Tensor sources = columns.detach().reshape(targets.shape());
   // Windows overlap, but one tap of all the windows does not.
   for (int64_t kh = 0; kh < plan.slides[0].size; ++kh) {
     for (int64_t kw = 0; kw < plan.slides[1].size; ++kw) {
       targets.select(3, kw).select(2, kh).add_(sources.select(3, kw).select(2, kh));
     }
   }
-  return record(plan.op, inside(plan, padded).to(columns.dtype()).contiguous(), {columns}, saved(),
+  return inside(plan, padded).to(dtype).contiguous();
+}
+
+Tensor to_images(const Plan& plan, const Tensor& columns) {
+  const int64_t height = plan.slides[0].size;
+  const int64_t width = plan.slides[1].size;
+  const Tensor sources =
+      columns.detach().reshape({columns.size(0), columns.size(1) / (height * width), height, width,
+                                plan.windows[0], plan.windows[1]});
+  return record(plan.op, sum_of_taps(plan, sources), {columns}, saved(),
                 [plan](const Tensor& grad) { return to_columns(plan, grad); });
 }
 
