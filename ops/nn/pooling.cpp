@@ -59,13 +59,27 @@ Tensor backward(const Plan& plan, const Tensor& grad_y, const Tensor& positions)
                 });
 }
 
+/// An image or a channel that is broadcast is pooled once.
+void launch_forward(const Plan& plan, const Tensor& y, const Tensor& positions, const Tensor& x) {
+  for (const int64_t axis : {0, 1}) {
+    if (x.size(axis) <= 1 || x.stride(axis) != 0) continue;
+    Plan once = plan;
+    once.with_indices = positions.defined();
+    const ValuesAndIndices few = forward(once, x.detach().narrow(axis, 0, 1));
+    launch_copy(plan.op, y, few.values);
+    if (positions.defined()) launch_copy(plan.op, positions, few.indices);
+    return;
+  }
+  launch(plan.op, plan.kernel, {as_nhwc(plan, y), as_nhwc(plan, positions)},
+         {as_nhwc(plan, in_layout(plan, x))});
+}
+
 ValuesAndIndices forward(const Plan& plan, const Tensor& x) {
   const Tensor y = allocate_images(plan, x, plan.y_size, x.dtype());
   const Tensor positions = plan.kernel.kind == Kind::max && (plan.with_indices || is_recording({x}))
                                ? allocate_images(plan, x, plan.y_size, int32)
                                : Tensor();
-  launch(plan.op, plan.kernel, {as_nhwc(plan, y), as_nhwc(plan, positions)},
-         {as_nhwc(plan, in_layout(plan, x))});
+  launch_forward(plan, y, positions, x);
   const auto rule = [plan](const Tensor& grad, const Tensor& positions) {
     return backward(plan, grad, positions);
   };
