@@ -81,8 +81,8 @@ inline constexpr Descriptor<kernel::Reduce> descriptor<kernel::Reduce> = {.name 
                                                                           .on_cpu = cpu::run};
 
 template <>
-inline constexpr Descriptor<kernel::Scan> descriptor<kernel::Scan> = {.name = "Scan",
-                                                                      .on_cpu = cpu::run};
+inline constexpr Descriptor<kernel::Scan> descriptor<kernel::Scan> = {
+    .name = "Scan", .on_cpu = cpu::run, .aliasing = Aliasing::exact};
 
 template <>
 inline constexpr Descriptor<kernel::CumprodGradient> descriptor<kernel::CumprodGradient> = {

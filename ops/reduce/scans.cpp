@@ -22,7 +22,9 @@ namespace {
 Tensor scan(const char* op, const kernel::Scan& kernel, const Tensor& x) {
   const DType dtype = x.is_floating_point() ? x.dtype() : int64;
   Tensor y = allocate(op, shape_of(x), dtype, x.device());
-  launch(op, kernel, {y}, {contiguous(to(detach(x), dtype))});
+  const bool is_readable = x.dtype() == dtype && x.is_contiguous();
+  if (!is_readable) launch_copy(op, y, x);
+  launch(op, kernel, {y}, {is_readable ? x : y});
   return y;
 }
 
