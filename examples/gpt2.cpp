@@ -97,8 +97,9 @@ GPT2 load_model(const std::string& folder) {
   sp::TensorMap state = sp::load(folder + "/model.safetensors");
   // The file also holds a causal mask for each block.
   for (int64_t i = 0; i < depth; ++i) state.erase("h." + std::to_string(i) + ".attn.bias");
+  const nn::NoInit no_init;
   GPT2 model;
-  nn::load_state_dict(model, state);
+  nn::load_state_dict(model, state, {.assign = true});
   return model;
 }
 

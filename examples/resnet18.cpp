@@ -74,6 +74,14 @@ struct ResNet18 {
   nn::Linear fc{512, 1000};
 };
 
+ResNet18 load_model(const std::string& folder) {
+  const nn::NoInit no_init;
+  ResNet18 net;
+  nn::load_state_dict(net, sp::load(folder + "/model.safetensors"), {.assign = true});
+  nn::eval(net);
+  return net;
+}
+
 /// From pixels to [N, 3, H, W], scaled by ImageNet's statistics as the training images were.
 Tensor prepare(const Tensor& pixels) {
   if (pixels.dtype() != sp::uint8 || pixels.ndim() < 3 || pixels.ndim() > 4 ||
@@ -105,10 +113,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   try {
-    ResNet18 net;
-    nn::load_state_dict(net, sp::load(std::string(argv[1]) + "/model.safetensors"));
-    nn::eval(net);
-
+    const ResNet18 net = load_model(argv[1]);
     const sp::NoGrad no_grad;
     const Tensor logits = net(prepare(sp::load_tensor(argv[2])));
     print_best_classes(logits);

@@ -2,6 +2,8 @@
 #include <spool/io/fs/extensions.h>
 #include <spool/nn/checkpoint.h>
 #include <spool/ops/creation.h>
+#include <spool/ops/no_init.h>
+#include <spool/runtime/unset.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/moved_from.h>
 
@@ -34,12 +36,30 @@ std::vector<CheckpointPart> with_default_generator(const char* op,
   return parts;
 }
 
-/// A deep copy of the part's state, for rollback.
-TensorMap snapshot(const CheckpointPart& part) {
-  TensorMap state = part.get();
-  for (auto& entry : state) entry.second = entry.second.detach().clone();
-  return state;
-}
+/// A deep copy of a part's state, for rollback.
+class Snapshot {
+ public:
+  explicit Snapshot(const CheckpointPart& part) : part_(&part), state_(part.get()) {
+    for (auto& [key, tensor] : state_) {
+      if (detail::is_unset(tensor)) {
+        unset_.push_back(tensor);
+      } else {
+        tensor = tensor.detach().clone();
+      }
+    }
+  }
+
+  void restore() const {
+    part_->set(state_);
+    for (const Tensor& tensor : unset_) detail::leave_unset(tensor);
+  }
+
+ private:
+  const CheckpointPart* part_;
+  TensorMap state_;
+  /// Those that were made under NoInit, and had no values to copy.
+  std::vector<Tensor> unset_;
+};
 
 }  // namespace
 
@@ -104,16 +124,16 @@ IncompatibleKeys load_checkpoint(const std::string& path, ModuleRef model,
   }
 
   // Each load is atomic by itself, so only those before a failure need undoing.
-  std::vector<TensorMap> before;
+  std::vector<Snapshot> before;
   try {
     for (const CheckpointPart& part : all) {
-      TensorMap old = snapshot(part);
+      Snapshot old(part);
       part.set(file.under(prefix_of(part)));
       before.push_back(std::move(old));
     }
     return load_state_dict(model, weights, options);
   } catch (...) {
-    for (size_t i = before.size(); i-- > 0;) all[i].set(before[i]);
+    for (size_t i = before.size(); i-- > 0;) before[i].restore();
     throw;
   }
 }

@@ -1,10 +1,20 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/nn/init.h>
+#include <spool/ops/no_init.h>
 #include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
+
+namespace spool::nn {
+
+NoInit::NoInit() : previous_(std::exchange(detail::skips_init, true)) {}
+
+NoInit::~NoInit() { detail::skips_init = previous_; }
+
+}  // namespace spool::nn
 
 namespace spool::nn::init {
 namespace {
@@ -48,7 +58,7 @@ Tensor normal_(const Tensor& weight, double mean, double std) {
 Tensor constant_(const Tensor& weight, double value) {
   const detail::CalledOp called("constant_");
   const NoGrad no_grad;
-  return weight.fill_(value);
+  return detail::skip_init(weight) ? weight : weight.fill_(value);
 }
 
 Tensor zeros_(const Tensor& weight) {

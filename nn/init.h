@@ -5,6 +5,27 @@
 
 #include <spool/tensor/tensor.h>
 
+namespace spool::nn {
+
+/// For building a module that is about to be loaded. Until the end of the scope, weights made on
+/// this thread get no values: none is drawn, and their memory is not touched. Reading one before it
+/// is loaded is an error.
+///
+/// That covers the layers, the initialisers below, `empty`, uniform and normal draws, and `zeros`,
+/// `ones` and `full` with `.requires_grad`. Other tensors, such as masks, are computed as usual.
+class NoInit {
+ public:
+  [[nodiscard]] NoInit();
+  ~NoInit();
+  NoInit(const NoInit&) = delete;
+  NoInit& operator=(const NoInit&) = delete;
+
+ private:
+  bool previous_;
+};
+
+}  // namespace spool::nn
+
 namespace spool::nn::init {
 
 Tensor uniform_(const Tensor& weight, double from = 0, double to = 1);

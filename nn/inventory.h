@@ -25,6 +25,15 @@ std::vector<Member> members_of(nn::ModuleRef module);
 /// Equal for tied weights, and different for weights that only have equal values.
 inline const void* identity(const Tensor& tensor) { return &impl_of(tensor); }
 
+/// A leaf of a module, and the memory, dtype and device that it is to have.
+struct Replacement {
+  Tensor leaf;
+  Tensor data;
+};
+
+/// Changes every leaf or, if memory runs out, none. Each keeps its identity and its gradient.
+void replace_leaves(const std::vector<Replacement>& replacements);
+
 /// As written in the source, without namespaces.
 std::string type_name(const std::type_info& type);
 

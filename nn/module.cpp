@@ -1,6 +1,9 @@
 #include <spool/autograd/write.h>
 #include <spool/nn/inventory.h>
 #include <spool/nn/module.h>
+#include <spool/ops/creation.h>
+#include <spool/ops/no_init.h>
+#include <spool/runtime/unset.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 
@@ -10,6 +13,12 @@
 #include <utility>
 
 namespace spool::detail {
+namespace {
+
+/// A constructor may convert or clone its modules, and under NoInit there is nothing to copy.
+bool stays_unset(const Tensor& tensor) { return skips_init && is_unset(tensor); }
+
+}  // namespace
 
 std::vector<Member> members_of(nn::ModuleRef module) {
   struct Collector final : nn::Visitor {
@@ -25,6 +34,21 @@ std::vector<Member> members_of(nn::ModuleRef module) {
   } collector;
   collector.descend("", module);
   return std::move(collector.members);
+}
+
+void replace_leaves(const std::vector<Replacement>& replacements) {
+  std::vector<Tensor> grads;
+  for (const auto& [leaf, data] : replacements) {
+    const Tensor grad = leaf.grad();
+    const bool keeps_grad = grad.defined() && data.is_floating_point();
+    grads.push_back(keeps_grad ? grad.detach().to(data.device(), data.dtype()) : Tensor());
+  }
+  for (size_t i = 0; i < replacements.size(); ++i) {
+    const auto& [leaf, data] = replacements[i];
+    leaf.set_grad({});
+    replace_data(leaf, data);
+    leaf.set_grad(grads[i]);
+  }
 }
 
 void set_mode(nn::ModuleRef module, bool training) {
@@ -53,7 +77,8 @@ void unshare(nn::ModuleRef copy, nn::ModuleRef original) {
       }
       Tensor& copied = copies[identity(tensor)];
       if (!copied.defined()) {
-        copied = tensor.detach().clone().requires_grad_(tensor.requires_grad());
+        copied = stays_unset(tensor) ? empty_like(tensor) : tensor.detach().clone();
+        copied.requires_grad_(tensor.requires_grad());
         copies[identity(copied)] = copied;  // a member may be visited twice
       }
       tensor = copied;
@@ -94,13 +119,8 @@ void convert(ModuleRef module, std::optional<Device> device, std::optional<DType
   if (dtype && !is_floating_point(*dtype)) {
     fail("to: a module converts only to a floating dtype, and not to {}", *dtype);
   }
-  struct Move {
-    Tensor tensor;
-    Tensor data;
-    Tensor grad;
-  };
   // Everything is converted first, so that running out of memory leaves the module unchanged.
-  std::vector<Move> moves;
+  std::vector<Replacement> replacements;
   for (const Member& member : members_of(module)) {
     const Tensor& tensor = member.tensor;
     const Device new_device = device.value_or(tensor.device());
@@ -113,15 +133,11 @@ void convert(ModuleRef module, std::optional<Device> device, std::optional<DType
     if (!tensor.is_leaf()) {
       fail("to: \"{}\" was made by a recorded op; store a detach() of it", member.key);
     }
-    const Tensor grad = tensor.grad();
-    moves.push_back({tensor, tensor.detach().to(new_device, new_dtype),
-                     grad.defined() ? grad.detach().to(new_device, new_dtype) : grad});
+    replacements.push_back({tensor, stays_unset(tensor)
+                                        ? empty_like(tensor, {new_dtype, new_device})
+                                        : tensor.detach().to(new_device, new_dtype)});
   }
-  for (const Move& move : moves) {
-    move.tensor.set_grad({});
-    replace_data(move.tensor, move.data);
-    move.tensor.set_grad(move.grad);
-  }
+  replace_leaves(replacements);
 }
 
 }  // namespace

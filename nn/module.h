@@ -31,6 +31,9 @@ struct LoadOptions {
   bool strict = true;
   /// From a key in the state to the module's key. One that ends in a dot renames a prefix.
   std::map<std::string, std::string> rename = {};
+  /// Whether the module's tensors take the state's memory and dtype, in place of a copy of its
+  /// values. Later writes to either then show in both.
+  bool assign = false;
 };
 
 struct IncompatibleKeys {
@@ -38,9 +41,9 @@ struct IncompatibleKeys {
   std::vector<std::string> unexpected_keys;
 };
 
-/// Copies `state` into the module's tensors, which keep their identity, dtype and device. A tied
-/// weight needs only one of its keys, and several must agree. An error lists every fault, and
-/// leaves the module unchanged.
+/// Puts `state` in the module's tensors, which keep their identity, device and `requires_grad`, and
+/// unless `assign` is set their dtype. A tied weight needs only one of its keys, and several must
+/// agree. An error lists every fault, and leaves the module unchanged.
 IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
                                  const LoadOptions& options = {});
 

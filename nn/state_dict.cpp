@@ -2,11 +2,15 @@
 #include <spool/nn/inventory.h>
 #include <spool/nn/module.h>
 #include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/no_init.h>
+#include <spool/runtime/launch.h>
+#include <spool/runtime/unset.h>
+#include <spool/tensor/dispatch.h>
 #include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
-#include <spool/tensor/memory/storage.h>
-#include <spool/tensor/tensor_impl.h>
+#include <spool/tensor/make.h>
 
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -47,11 +51,102 @@ std::string listing(const char* title, const std::vector<std::string>& items) {
   return text;
 }
 
-/// Whether either source would leave the same values in `target`.
-bool load_same_values(const Tensor& target, const Tensor& first, const Tensor& second) {
-  const Tensor a = first.detach().type_as(target);
-  const Tensor b = second.detach().type_as(target);
-  return ((a == b) | (isnan(a) & isnan(b))).all().item<bool>();
+const void* storage_of(const Tensor& tensor) { return impl_of(tensor).storage.get(); }
+
+/// Whether two tensors of one shape are equal once they are `dtype`.
+bool have_same_values(const Tensor& first, const Tensor& second, DType dtype) {
+  const View& one = impl_of(first);
+  const View& other = impl_of(second);
+  if (one.numel == 0 || (same_storage(first, second) && one.data == other.data &&
+                         one.dtype == other.dtype && same_layout(one, other))) {
+    return true;
+  }
+  // A few rows at a time, since a tied embedding may be a large part of the model.
+  const auto parts = [](const Tensor& x) {
+    constexpr int64_t part_size = 1 << 18;
+    if (x.numel() <= part_size) return std::vector{x.detach()};
+    return x.detach().split(std::max<int64_t>(part_size / (x.numel() / x.size(0)), 1));
+  };
+  return std::ranges::equal(parts(first), parts(second), [&](Tensor a, Tensor b) {
+    a = a.to(first.device(), dtype);
+    b = b.to(first.device(), dtype);
+    return ((a == b) | (isnan(a) & isnan(b))).all().item<bool>();
+  });
+}
+
+/// A tensor of the module, and its value in the state.
+struct Load {
+  const Member* member;
+  Tensor source;
+};
+
+/// Why a source of the right shape cannot be loaded, or null.
+const char* obstacle(const Tensor& target, const Tensor& source, bool assign) {
+  if (is_unset(source)) return "was made under NoInit, and has no values in the state";
+  if (!assign) {
+    return is_unset(target) && target.numel() != 0 && !spans_storage(target)
+               ? "is a part of a tensor made under NoInit (set .assign)"
+               : nullptr;
+  }
+  if (!target.is_leaf()) return "was made by a recorded op (store a detach() of it)";
+  if (target.requires_grad() && !source.is_floating_point()) {
+    return "requires grad, and is not floating in the state (convert it)";
+  }
+  return nullptr;
+}
+
+void copy_values(std::vector<Load> loads) {
+  // The state may be the module's own under other keys, which the first copies would overwrite.
+  std::unordered_set<const void*> targets;
+  for (const Load& load : loads) targets.insert(storage_of(load.member->tensor));
+  for (Load& load : loads) {
+    if (targets.contains(storage_of(load.source))) load.source = load.source.clone();
+  }
+  for (const Load& load : loads) load.member->tensor.copy_(load.source);
+}
+
+/// The bytes that a module's tensors hold, in ranges that do not overlap.
+class ClaimedMemory {
+ public:
+  /// False if some of the memory of `dense` is claimed already.
+  bool claim(const Tensor& dense) {
+    if (dense.numel() == 0) return true;
+    // Borrowed storages may overlap each other.
+    auto& ranges = ends_[impl_of(dense).storage->is_borrowed() ? nullptr : storage_of(dense)];
+    const auto [begin, end] = addresses_of(impl_of(dense));
+    const auto after = ranges.lower_bound(end);
+    if (after != ranges.begin() && std::prev(after)->second > begin) return false;
+    ranges.emplace(begin, end);
+    return true;
+  }
+
+ private:
+  std::unordered_map<const void*, std::map<intptr_t, intptr_t>> ends_;
+};
+
+void assign_values(const std::vector<Load>& loads, const std::vector<Member>& members) {
+  std::unordered_set<const void*> replaced;
+  for (const Load& load : loads) replaced.insert(identity(load.member->tensor));
+  std::unordered_set<const void*> kept_storages;
+  for (const Member& member : members) {
+    if (!replaced.contains(identity(member.tensor)))
+      kept_storages.insert(storage_of(member.tensor));
+  }
+
+  ClaimedMemory claimed;
+  std::vector<Replacement> replacements;
+  for (const auto& [member, source] : loads) {
+    const bool widens = member->is_running_statistic && source.is_floating_point();
+    const Tensor data = source.detach().to(member->tensor.device(),
+                                           widens ? compute_type(source.dtype()) : source.dtype());
+    // Weights that the module does not tie must not share elements, or a step on one would move the
+    // other. A buffer shares no storage either, since a write to it counts as a write to all of
+    // that.
+    const bool is_own = (member->is_parameter ? is_dense(impl_of(data)) : spans_storage(data)) &&
+                        !kept_storages.contains(storage_of(data)) && claimed.claim(data);
+    replacements.push_back({member->tensor, is_own ? data : data.clone()});
+  }
+  replace_leaves(replacements);
 }
 
 }  // namespace
@@ -70,10 +165,11 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
   // Only now, since `visit` is the user's code.
   const CalledOp called("load_state_dict");
   TensorMap unused = renamed(state, options.rename);
-  std::vector<std::pair<Tensor, Tensor>> copies;
+  std::vector<Load> loads;
   std::unordered_map<const void*, TensorMap::value_type> found;
   std::vector<std::string> wrong_shapes;
   std::vector<std::string> differing;
+  std::vector<std::string> obstacles;
   for (const Member& member : members) {
     if (!member.is_saved || !unused.contains(member.key)) continue;
     const Tensor source = unused.at(member.key);
@@ -83,10 +179,15 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
     if (source.shape() != member.tensor.shape()) {
       wrong_shapes.push_back(format_message("{} is {} in the state and {} in the module",
                                             member.key, source.shape(), member.tensor.shape()));
+    } else if (const char* reason = obstacle(member.tensor, source, options.assign)) {
+      obstacles.push_back(fmt::format("{} {}", member.key, reason));
     } else if (is_new) {
-      copies.emplace_back(member.tensor, source);
-    } else if (first_source.shape() == source.shape() &&
-               !load_same_values(member.tensor, first_source, source)) {
+      loads.push_back({&member, source});
+    } else if (first_source.shape() == source.shape() && !is_unset(first_source) &&
+               !have_same_values(first_source, source,
+                                 options.assign
+                                     ? promote_types(first_source.dtype(), source.dtype())
+                                     : member.tensor.dtype())) {
       differing.push_back(
           fmt::format("{} and {} (erase one, or untie them)", first_key, member.key));
     }
@@ -100,21 +201,23 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
   }
   const std::string key_errors =
       listing("missing", keys.missing_keys) + listing("unexpected", keys.unexpected_keys);
-  if (!wrong_shapes.empty() || !differing.empty() || (options.strict && !key_errors.empty())) {
-    fail("load_state_dict: the state does not fit the module, which is unchanged{}{}{}{}",
+  if (!wrong_shapes.empty() || !differing.empty() || !obstacles.empty() ||
+      (options.strict && !key_errors.empty())) {
+    fail("load_state_dict: the state does not fit the module, which is unchanged{}{}{}{}{}",
          key_errors, listing("misshapen", wrong_shapes),
-         listing("tied, but with different values", differing),
+         listing("tied, but with different values", differing), listing("not loadable", obstacles),
          key_errors.empty() ? "" : "\nSet .rename for keys that moved, or .strict = false");
   }
 
-  // The state may be the module's own under other keys, which the first copies would overwrite.
   const NoGrad no_grad;
-  std::unordered_set<const void*> targets;
-  for (const auto& [target, source] : copies) targets.insert(impl_of(target).storage.get());
-  for (auto& [target, source] : copies) {
-    if (targets.contains(impl_of(source).storage.get())) source = source.clone();
+  options.assign ? assign_values(loads, members) : copy_values(std::move(loads));
+  for (const Member& member : members) {
+    if (!is_unset(member.tensor)) continue;
+    mark_unset(member.tensor,
+               fmt::format("\"{}\" was made under NoInit, and load_state_dict had no value for it; "
+                           "load it, or initialise it outside that scope",
+                           member.key));
   }
-  for (const auto& [target, source] : copies) target.copy_(source);
   return keys;
 }
 

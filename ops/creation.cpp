@@ -1,10 +1,12 @@
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/ops/creation.h>
+#include <spool/ops/no_init.h>
 #include <spool/ops/support.h>
 #include <spool/runtime/nan_guard.h>
 #include <spool/tensor/errors/called_op.h>
 
 #include <cmath>
+#include <string_view>
 
 namespace spool {
 namespace detail {
@@ -26,11 +28,17 @@ Tensor allocate_like_for(const Tensor& x, const TensorOptions& options) {
 }
 
 Tensor filled(const char* op, Tensor x, const Scalar& value, const TensorOptions& options) {
+  // Other constants, such as a mask, may be in no file.
+  if (options.requires_grad && skips_init) return finish_creation(leave_unset(x), options);
   launch_fill(op, x, value);
   return finish_creation(std::move(x), options);
 }
 
-Tensor uninitialised(Tensor x, const TensorOptions& options) {
+Tensor uninitialised(const char* op, Tensor x, const TensorOptions& options) {
+  // An op that makes one for itself goes on to write it.
+  if (skips_init && std::string_view(called_op) == op) {
+    return finish_creation(leave_unset(x), options);
+  }
   // DetectNan would otherwise report a NaN that an earlier tensor left in this memory.
   if (launches_refuse_nan) launch_fill("empty", x, 0);
   return finish_creation(std::move(x), options);
@@ -141,7 +149,7 @@ Tensor tensor(const Literal& values, const TensorOptions& options) {
 
 Tensor empty(const Shape& shape, const TensorOptions& options) {
   const CalledOp called("empty");
-  return uninitialised(allocate_for("empty", shape, options), options);
+  return uninitialised("empty", allocate_for("empty", shape, options), options);
 }
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) {
@@ -161,7 +169,7 @@ Tensor full(const Shape& shape, const Scalar& value, const TensorOptions& option
 
 Tensor empty_like(const Tensor& x, const TensorOptions& options) {
   const CalledOp called("empty_like");
-  return uninitialised(allocate_like_for(x, options), options);
+  return uninitialised("empty_like", allocate_like_for(x, options), options);
 }
 
 Tensor zeros_like(const Tensor& x, const TensorOptions& options) {

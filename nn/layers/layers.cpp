@@ -1,3 +1,4 @@
+#include <spool/nn/init.h>
 #include <spool/nn/layers/layers.h>
 #include <spool/nn/layers/new_parameter.h>
 #include <spool/ops/index/indexing.h>
@@ -21,8 +22,8 @@ BatchNormBase::BatchNormBase(int64_t num_features, const nn::BatchNormLayerOptio
     bias = constant_parameter("BatchNorm", num_features, 0);
   }
   if (options.track_running_stats) {
-    running_mean = zeros(num_features);
-    running_var = ones(num_features);
+    running_mean = nn::init::zeros_(empty(num_features));
+    running_var = nn::init::ones_(empty(num_features));
     num_batches_tracked = zeros({}, {.dtype = int64});
   }
 }
@@ -157,7 +158,7 @@ Embedding::Embedding(int64_t num_embeddings, int64_t embedding_dim,
     fail("Embedding: padding_idx {} is outside the {} rows", *padding_idx, num_embeddings);
   }
   weight = randn({num_embeddings, embedding_dim});
-  if (padding_idx) weight.select(0, *padding_idx).zero_();
+  if (padding_idx) init::zeros_(weight.select(0, *padding_idx));
   weight.requires_grad_();
 }
 

@@ -2,6 +2,7 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/no_init.h>
 #include <spool/ops/random/random.h>
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/reduce/sorting.h>
@@ -37,6 +38,14 @@ Tensor drawn(const char* op, const Random& draw, const Shape& shape, DType dtype
   return finish_creation(std::move(out), options);
 }
 
+/// For the draws that weights start from, which NoInit leaves out.
+Tensor drawn_weight(const char* op, const Random& draw, const Shape& shape, DType dtype,
+                    Generator& generator, const TensorOptions& options) {
+  if (!skips_init) return drawn(op, draw, shape, dtype, generator, options);
+  const Tensor out = allocate(op, shape, dtype, options.device.value_or(default_device()));
+  return finish_creation(leave_unset(out), options);
+}
+
 /// Element i of the draw goes to the i-th element in row-major order, whatever the layout of `x`.
 Tensor overwritten(const char* op, const Random& draw, const Tensor& x, Generator& generator) {
   if (x.is_contiguous() && !x.requires_grad() && !impl_of(x).base) {
@@ -66,6 +75,12 @@ Random uniform_draw(const char* op, DType dtype, double from, double to) {
   check_holds(op, dtype, from);
   check_holds(op, dtype, to);
   return {.distribution = Distribution::uniform, .a = from, .b = to};
+}
+
+/// From 0 to 1, for an op that samples with them.
+Tensor uniform_float64(const Shape& shape, Device device, Generator& generator) {
+  return drawn("rand", uniform_draw("rand", float64, 0, 1), shape, float64, generator,
+               {.device = device});
 }
 
 Random normal_draw(const char* op, DType dtype, double mean, double std) {
@@ -117,20 +132,21 @@ void check_weights(const Tensor& weights, int64_t needed) {
 Tensor rand(const Shape& shape, Generator& generator, const TensorOptions& options) {
   const CalledOp called("rand");
   const DType dtype = options.dtype.value_or(float32);
-  return drawn("rand", uniform_draw("rand", dtype, 0, 1), shape, dtype, generator, options);
+  return drawn_weight("rand", uniform_draw("rand", dtype, 0, 1), shape, dtype, generator, options);
 }
 
 Tensor randn(const Shape& shape, Generator& generator, const TensorOptions& options) {
   const CalledOp called("randn");
   const DType dtype = options.dtype.value_or(float32);
-  return drawn("randn", normal_draw("randn", dtype, 0, 1), shape, dtype, generator, options);
+  return drawn_weight("randn", normal_draw("randn", dtype, 0, 1), shape, dtype, generator, options);
 }
 
 Tensor normal(double mean, double std, const Shape& shape, Generator& generator,
               const TensorOptions& options) {
   const CalledOp called("normal");
   const DType dtype = options.dtype.value_or(float32);
-  return drawn("normal", normal_draw("normal", dtype, mean, std), shape, dtype, generator, options);
+  return drawn_weight("normal", normal_draw("normal", dtype, mean, std), shape, dtype, generator,
+                      options);
 }
 
 Tensor randint(int64_t low, int64_t high, const Shape& shape, Generator& generator,
@@ -205,7 +221,7 @@ Tensor bernoulli(const Tensor& probabilities, Generator& generator) {
   if (!is_true(all((p >= 0) & (p <= 1)))) {
     fail("bernoulli: a probability is NaN or lies outside 0 to 1");
   }
-  return to(rand(shape_of(p), generator, {float64, p.device()}) < p, p.dtype());
+  return to(uniform_float64(shape_of(p), p.device(), generator) < p, p.dtype());
 }
 
 Tensor multinomial(const Tensor& weights, int64_t num_samples, Flag replacement,
@@ -228,22 +244,24 @@ Tensor multinomial(const Tensor& weights, int64_t num_samples, Flag replacement,
     // The last bound is exactly 1, so a draw is below it, and never lands on a weight of 0.
     const Tensor totals = cumsum(wide / amax(wide, -1, true), -1);
     const Tensor bounds = totals / narrow(totals, -1, totals.size(-1) - 1, 1);
-    return searchsorted(bounds, rand(shape, generator, options_of(wide)), true);
+    return searchsorted(bounds, uniform_float64(shape, wide.device(), generator), true);
   }
   // Exponential keys: the k smallest of Exp(1) / weight are a sample without replacement.
-  const Tensor exponentials = -log1p(-rand(shape_of(wide), generator, options_of(wide)));
+  const Tensor exponentials = -log1p(-uniform_float64(shape_of(wide), wide.device(), generator));
   const Tensor keys = log(wide) - log(clamp_min(exponentials, 0x1p-54));
   return topk(keys, num_samples).indices;
 }
 
 Tensor uniform_(const Tensor& x, double from, double to, Generator& generator) {
   const CalledOp called("uniform_");
-  return overwritten("uniform_", uniform_draw("uniform_", x.dtype(), from, to), x, generator);
+  const Random draw = uniform_draw("uniform_", x.dtype(), from, to);
+  return skip_init(x) ? x : overwritten("uniform_", draw, x, generator);
 }
 
 Tensor normal_(const Tensor& x, double mean, double std, Generator& generator) {
   const CalledOp called("normal_");
-  return overwritten("normal_", normal_draw("normal_", x.dtype(), mean, std), x, generator);
+  const Random draw = normal_draw("normal_", x.dtype(), mean, std);
+  return skip_init(x) ? x : overwritten("normal_", draw, x, generator);
 }
 
 Tensor bernoulli_(const Tensor& x, double p, Generator& generator) {
