@@ -4,6 +4,7 @@
 // left empty. We clean one by hand, to see each decision, and then have it done in one call.
 
 #include <fstream>
+#include <sstream>
 
 #include "support/book.h"
 
@@ -15,6 +16,14 @@ NA,3,electric,720
 4,,gas,1150
 3,2,,890
 3,6,gas,980
+)";
+
+constexpr const char* sales_csv = R"(# From the till
+Day;Price;Discount
+12.01.2024;3,50 €;12,5%
+13.01.2024;1.200,00 €;0%
+15.01.2024;46,50 €;5%
+Total;1.250,00 €;
 )";
 
 sp::Table read_flats(const std::string& path) {
@@ -94,6 +103,30 @@ void in_one_call(const std::string& path) {
   SHOW(preprocessor.describe());
 }
 
+void as_people_save_them() {
+  section("Dates, money and notes");
+  say("Files from a spreadsheet are seldom so tidy. This one has a comment, dates with the day "
+      "first, euros, percentages and a row of totals.");
+  fmt::print("{}", sales_csv);
+  RUN(std::istringstream file(sales_csv));
+  RUN(const sp::Table sales = sp::read_csv(file));
+  SHOW(sales);
+  SHOW(sales["Price"].to_tensor()).is({3.5, 1200, 46.5});
+  SHOW(sales["Discount"].number(0)).is(0.125);
+  say("Whatever the reader leaves out or has to guess, it reports, with the option that overrules "
+      "it.");
+  SHOW(sales.warnings().at(1));
+
+  say("A date has parts, and map makes a new column from any other. Monday is 0.");
+  SHOW(sales["Day"].weekday().to_tensor()).is({4, 5, 0});
+  RUN(const sp::Column weekend = sales["Day"].weekday().map([](double day) { return day >= 5; }));
+  SHOW(weekend.to_tensor()).is({0, 1, 0});
+
+  say("A Preprocessor turns a date into a trend, and adds the weekday, the season and the hour "
+      "where the rows span them. Three days span none.");
+  SHOW(sp::Preprocessor::fit(sales).feature_names()).is("Day_trend, Price, Discount");
+}
+
 void chapter() {
   const std::string path = book::output_path("flats.csv");
   const sp::Table flats = read_flats(path);
@@ -101,6 +134,7 @@ void chapter() {
   drop_or_impute(flats);
   convert(inputs);
   in_one_call(path);
+  as_people_save_them();
 }
 
 }  // namespace

@@ -155,7 +155,7 @@ sp::Tensor predict_for_new_rows(const sp::Table& rows, const std::string& target
 
   const sp::Table answers = rows.with_column({"predicted " + target, predictions});
   const std::string path = book::output_path("predictions.csv");
-  sp::write_csv(path, answers);
+  sp::write_csv(path, answers, {.protect_text = false});
   fmt::print("{}\n\nThe predictions are in {}\n", to_string(answers, 6), path);
   return predictions;
 }
@@ -165,7 +165,10 @@ void chapter() {
   const TableArguments files = choose_files();
   const sp::Table table = read_examples(files);
   if (files.paths.size() == 1) say("No second file was named, so the first will stand in for it.");
-  const sp::Table new_rows = sp::read_csv(files.paths.back(), files.csv);
+  // The saved Preprocessor reads these cells as it read the first file's, however few they are.
+  sp::CsvOptions as_typed = files.csv;
+  as_typed.verbatim = true;
+  const sp::Table new_rows = sp::read_csv(files.paths.back(), as_typed);
   const std::string model_path = book::output_path("model.safetensors");
 
   const double decay = choose_decay(table, files.target);

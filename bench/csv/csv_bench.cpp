@@ -1,44 +1,85 @@
 // From a CSV file to an imputed one-hot matrix. compare.py runs this beside pandas and polars.
 //
-//   csv_bench write FILE ROWS   writes a synthetic table
+//   csv_bench CASE FILE ROWS    writes a synthetic table: `houses` or `sales`
 //   csv_bench load FILE         prints seconds, peak bytes above idle, rows, columns and a checksum
 
 #include <spool/io/preprocess/preprocessor.h>
 #include <sys/resource.h>
 
 #include <chrono>
-#include <cstdio>
+#include <fstream>
 #include <iostream>
 #include <random>
 #include <string>
 
 namespace {
 
-/// Eight reals and two integers that lack one value in twenty, two text columns, and a target.
-void write_table(const std::string& path, int64_t rows) {
+std::mt19937_64 generator(0);
+
+int below(int limit) { return static_cast<int>(generator() % limit); }
+
+/// With leading zeros.
+std::string digits(int value, int count) {
+  const std::string text = std::to_string(1'000'000 + value);
+  return text.substr(text.size() - count);
+}
+
+/// One value in twenty is missing.
+void add_cell(std::string& line, const std::string& cell) {
+  line.append(below(20) == 0 ? "NA" : cell).append(",");
+}
+
+void add_reals(std::string& line, int count) {
+  for (int i = 0; i < count; ++i) {
+    const std::string fraction = digits(below(10000), 4);
+    add_cell(line, std::to_string(below(400) - 130) + "." + fraction);
+  }
+}
+
+void add_text_and_target(std::string& line) {
   const char* const roofs[] = {"Slate", "Tile", "Metal", "Shingle", "Thatch", "NA"};
   const char* const areas[] = {"North", "South", "East", "West", "\"Old town, east\"", ""};
-  std::FILE* const file = std::fopen(path.c_str(), "w");
-  if (file == nullptr) throw spool::Error(path + ": cannot write it");
-  std::mt19937_64 random(0);
-  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
-  std::fputs("x0,x1,x2,x3,x4,x5,x6,x7,rooms,year,roof,area,price\n", file);
-  for (int64_t row = 0; row < rows; ++row) {
-    std::string line;
-    const auto add = [&](const std::string& cell) { line += below(20) == 0 ? "NA," : cell + ","; };
-    for (int i = 0; i < 8; ++i) {
-      const std::string fraction = std::to_string(10000 + below(10000)).substr(1);
-      add(std::to_string(below(400) - 130) + "." + fraction);
-    }
-    add(std::to_string(1 + below(12)));
-    add(std::to_string(1900 + below(125)));
-    line.append(roofs[below(6)]).append(",");
-    line.append(areas[below(6)]).append(",");
-    line.append(std::to_string(100'000 + below(900'000))).append("\n");
-    std::fputs(line.c_str(), file);
-  }
-  if (std::ferror(file) != 0 || std::fclose(file) != 0)
-    throw spool::Error(path + ": cannot write it");
+  line.append(roofs[below(6)]).append(",");
+  line.append(areas[below(6)]).append(",");
+  line.append(std::to_string(100'000 + below(900'000))).append("\n");
+}
+
+/// Eight reals, two integers, two text columns and a target.
+std::string house() {
+  std::string line;
+  add_reals(line, 8);
+  add_cell(line, std::to_string(1 + below(12)));
+  add_cell(line, std::to_string(1900 + below(125)));
+  add_text_and_target(line);
+  return line;
+}
+
+/// A time in ISO 8601, a day-first date, dollars, a percentage, two reals, two text columns and a
+/// target. The times and the dollars seldom repeat.
+std::string sale() {
+  std::string line = std::to_string(2020 + below(5));
+  for (const int limit : {12, 28}) line.append("-").append(digits(1 + below(limit), 2));
+  line.append(" ").append(digits(below(24), 2));
+  for (int i = 0; i < 2; ++i) line.append(":").append(digits(below(60), 2));
+  line.append(",");
+  for (const int limit : {28, 12}) line.append(digits(1 + below(limit), 2)).append("/");
+  line.append(std::to_string(2020 + below(5))).append(",");
+
+  std::string dollars = "\"$";
+  dollars.append(std::to_string(1 + below(99))).append(",").append(digits(below(1000), 3));
+  add_cell(line, dollars.append(".").append(digits(below(100), 2)).append("\""));
+  std::string share = std::to_string(below(100));
+  add_cell(line, share.append(".").append(digits(below(10), 1)).append("%"));
+  add_reals(line, 2);
+  add_text_and_target(line);
+  return line;
+}
+
+void write_table(const std::string& path, const char* header, std::string (*row)(), int64_t rows) {
+  std::ofstream file(path);
+  file << header << '\n';
+  for (int64_t i = 0; i < rows; ++i) file << row();
+  if (!file.flush()) throw spool::Error(path + ": cannot write it");
 }
 
 long long peak_bytes() {
@@ -71,12 +112,15 @@ void load_table(const std::string& path) {
 
 int main(int argc, char** argv) try {
   const std::string command = argc > 1 ? argv[1] : "";
-  if (command == "write" && argc == 4) {
-    write_table(argv[2], std::stoll(argv[3]));
+  if (command == "houses" && argc == 4) {
+    write_table(argv[2], "x0,x1,x2,x3,x4,x5,x6,x7,rooms,year,roof,area,price", house,
+                std::stoll(argv[3]));
+  } else if (command == "sales" && argc == 4) {
+    write_table(argv[2], "sold,paid,cost,share,x0,x1,roof,area,price", sale, std::stoll(argv[3]));
   } else if (command == "load" && argc == 3) {
     load_table(argv[2]);
   } else {
-    throw spool::Error("usage: csv_bench write FILE ROWS | csv_bench load FILE");
+    throw spool::Error("usage: csv_bench houses|sales FILE ROWS | csv_bench load FILE");
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -142,7 +142,7 @@ constexpr auto powers_of_ten = [] {
 }
 
 /// Reads a cell of a column of amounts or of dates. False if it is neither that nor missing.
-bool read_spelled_value(std::string_view cell, Part& part, int64_t row) {
+[[gnu::noinline]] bool read_spelled_value(std::string_view cell, Part& part, int64_t row) {
   const CsvColumn& column = *part.column;
   const Markers& markers = column.given.markers();
   const std::string_view text = inside_of(cell);
@@ -194,12 +194,21 @@ class ChunkReader {
         at = past_line_end(blank_end);
       } else {
         at = read_row(at, row++);
+        if (row == 1024) reserve_typed_cells(row * (chunk.end - chunk.begin) / (at - chunk.begin));
       }
     }
     rows = row;
   }
 
  private:
+  /// Growing by doubling would touch twice the memory.
+  void reserve_typed_cells(int64_t count) {
+    for (Part& part : parts) {
+      if (part.reading == Reading::amounts || part.reading == Reading::dates)
+        part.typed.reserve(count);
+    }
+  }
+
   const char* read_row(const char* const start, int64_t row) {
     const char* at = start;
     Part* const last = &parts.back();

@@ -7,6 +7,10 @@ using enum Trait;
 
 std::string shown_cell(std::string_view cell) { return shown(content_of(cell)); }
 
+char mark_in(std::string_view cell) {
+  return cell[cell.find_first_of(".,", cell.find_first_of("0123456789"))];
+}
+
 /// For two cells that cannot be read alike. It names the later one first.
 Objection conflict(const Evidence& evidence, Trait one, Trait other, std::string_view remedy) {
   if (evidence.first(one).data() < evidence.first(other).data()) std::swap(one, other);
@@ -61,9 +65,16 @@ std::optional<Objection> objection_to_decorations(const Evidence& evidence) {
 DecimalMarks::DecimalMarks(std::span<const CsvColumn> columns, char delimiter)
     : delimiter_(delimiter) {
   for (const CsvColumn& column : columns) {
+    has_bare_points_ |= column.evidence.has(point) && !column.evidence.has_decorations();
+    has_bare_commas_ |= column.evidence.has(comma) && !column.evidence.has_decorations();
     if (!column.wanted && objection_to_codes(column.evidence, column.reading)) continue;
     has_points_ |= column.evidence.has(point);
     has_commas_ |= column.evidence.has(comma);
+  }
+  // Dollars may keep their point in a file of decimal commas.
+  if (has_points_ && has_commas_ && has_bare_points_ != has_bare_commas_) {
+    has_points_ = has_bare_points_;
+    has_commas_ = has_bare_commas_;
   }
 }
 
@@ -74,7 +85,17 @@ DecimalMarks::Choice DecimalMarks::of(const CsvColumn& column) const {
   if (evidence.has(comma)) {
     return has_points_ ? Choice{',', Certainty::doubtful, evidence.first(comma)} : Choice{','};
   }
-  if (evidence.has(either_mark)) return of_ambiguous(evidence);
+  if (evidence.has(either_mark)) {
+    Choice choice = of_ambiguous(evidence);
+    if (evidence.has_decorations()) return choice;
+    const bool is_comma = has_bare_points_ != has_bare_commas_
+                              ? has_bare_commas_
+                              : delimiter_ == ';' && mark_in(evidence.first(either_mark)) == ',';
+    choice.bare_mark = is_comma ? ',' : '.';
+    if (choice.bare_mark != choice.mark)
+      choice.certainty = std::max(choice.certainty, Certainty::assumed);
+    return choice;
+  }
   if (has_points_ != has_commas_) return {has_commas_ ? ',' : '.'};
   return {'.', delimiter_ == ',' && !has_commas_ ? Certainty::certain : Certainty::assumed};
 }
@@ -82,8 +103,7 @@ DecimalMarks::Choice DecimalMarks::of(const CsvColumn& column) const {
 DecimalMarks::Choice DecimalMarks::of_ambiguous(const Evidence& evidence) const {
   const std::string_view cell = evidence.first(either_mark);
   const auto choice = [&](char mark, Certainty certainty) { return Choice{mark, certainty, cell}; };
-  const bool is_with_point = cell.substr(cell.find_first_of("0123456789")).find(',') == cell.npos;
-  const char typed = is_with_point ? '.' : ',';
+  const char typed = mark_in(cell);
   const bool is_money = evidence.unit_kind() == UnitKind::currency;
 
   if (has_points_ != has_commas_) {
@@ -98,7 +118,7 @@ DecimalMarks::Choice DecimalMarks::of_ambiguous(const Evidence& evidence) const 
   // Prices seldom have three decimals.
   if (is_money) return choice(other_mark(typed), Certainty::doubtful);
   // Only the delimiter is left: semicolons are usual where the comma is the decimal mark.
-  if (!is_with_point) return choice(delimiter_ == ';' ? ',' : '.', Certainty::doubtful);
+  if (typed == ',') return choice(delimiter_ == ';' ? ',' : '.', Certainty::doubtful);
   if (has_commas_ || delimiter_ == ';') return choice('.', Certainty::doubtful);
   return choice('.', delimiter_ == ',' ? Certainty::certain : Certainty::assumed);
 }

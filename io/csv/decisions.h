@@ -39,6 +39,8 @@ class DecimalMarks {
     Certainty certainty = Certainty::certain;
     /// One that might have been meant the other way.
     std::string_view cell = {};
+    /// See `ColumnSource::bare_decimal`.
+    std::optional<char> bare_mark = {};
   };
   Choice of(const CsvColumn& column) const;
 
@@ -48,6 +50,8 @@ class DecimalMarks {
   char delimiter_;
   bool has_points_ = false;
   bool has_commas_ = false;
+  bool has_bare_points_ = false;
+  bool has_bare_commas_ = false;
 };
 
 std::optional<Objection> objection_to_numbers(const CsvColumn& column,

@@ -16,6 +16,7 @@ struct Census {
   int64_t present = 0;
   int64_t numbers = 0;
   int64_t dates = 0;
+  int64_t versions = 0;
   /// Numbers with a unit such as "kg", and bounds such as "<0.5".
   int64_t near_numbers = 0;
   std::unordered_set<std::string_view> units;
@@ -27,6 +28,7 @@ struct Census {
   std::unordered_set<std::string_view> others;
   /// Whether every word that is no number occurs once.
   bool are_strays_single = true;
+  bool has_points = false;
 
   void add(const Word& word, const std::string& date_format) {
     const std::string_view text = inside_of(word.cell);
@@ -40,10 +42,13 @@ struct Census {
     const bool has_number = amount && amount->is_number();
     if (has_number && amount->unit_kind != UnitKind::other) {
       // Addresses and versions are text whether or not their groups happen to have three digits.
-      if (std::count(text.begin(), text.end(), '.') < 3) numbers += word.count;
+      const auto points = std::count(text.begin(), text.end(), '.');
+      if (points < 3) numbers += word.count;
+      has_points |= points > 0;
       return;
     }
     if (first_not_number.empty()) first_not_number = word.cell;
+    if (is_digit(text[0]) && consists_of(text, "0123456789.")) versions += word.count;
     are_strays_single &= word.count == 1;
     if (has_number) {
       if (units.size() < 2) units.insert(amount->unit);
@@ -52,7 +57,7 @@ struct Census {
     }
     if (has_number || text.starts_with('<') || text.starts_with('>')) {
       near_numbers += word.count;
-    } else if (others.size() <= 20) {
+    } else if (others.size() <= 10) {
       others.insert(text);
     }
   }
@@ -86,7 +91,8 @@ std::optional<Objection> diagnose_values(const CsvColumn& column, const ColumnDa
   const bool is_categorical =
       levels <= 10 && census.present >= 20 * levels && !census.are_strays_single;
   const int64_t others = census.present - census.numbers - census.near_numbers;
-  const bool are_codes = census.others.size() > 20 && 10 * others > census.present;
+  const bool are_codes =
+      census.others.size() > 10 && 20 * others > census.present && !census.has_points;
 
   // One unit for all, so that "1st" and "2nd" stay words.
   if (census.units.size() == 1 && census.with_unit > 1 &&
@@ -96,7 +102,9 @@ std::optional<Objection> diagnose_values(const CsvColumn& column, const ColumnDa
                      "unit, or text to keep it",
                      !is_categorical};
   }
-  if (2 * census.numbers < census.present) return {};
+  if (2 * census.numbers < census.present ||
+      (census.versions > 1 && 4 * census.versions >= census.present))
+    return {};
   return stray_among(census.first_not_number, "numbers", !is_categorical && !are_codes);
 }
 

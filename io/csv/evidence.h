@@ -75,6 +75,11 @@ class Evidence {
   std::optional<int64_t> read_date(std::string_view cell, bool dayfirst, bool is_expected);
   bool read_missing(std::string_view cell, const Markers& markers);
 
+  /// Whether a number has more than a sign and digits, or a mark stands in for one.
+  bool has_decorations() const {
+    return has(Trait::unit) || has(Trait::flag) || has(Trait::brackets) ||
+           has(Trait::trailing_minus) || has(Trait::missing_mark);
+  }
   /// Of the first cell that has one.
   std::string_view unit() const { return unit_; }
   UnitKind unit_kind() const { return unit_kind_; }

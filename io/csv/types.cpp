@@ -64,6 +64,7 @@ class ColumnConverter {
         return with_missing_marks(booleans_of_words());
       case Content::numbers:
         source_.format.decimal = mark_;
+        source_.bare_decimal = conversion_.decimal.bare_mark;
         source_.is_decimal_guessed = conversion_.decimal.certainty != Certainty::certain;
         if (const auto objection = objection_to_numbers(column_, conversion_.decimal)) {
           return as_text_because(*objection);
@@ -167,9 +168,7 @@ class ColumnConverter {
     const bool is_guessed = source_.is_decimal_guessed && evidence_.has(Trait::either_mark);
     // A column of plain integers says nothing about the mark.
     if (decimal.certainty == Certainty::assumed && !is_guessed) source_.format.decimal.reset();
-    const auto has = [&](auto... traits) { return (evidence_.has(traits) || ...); };
-    if (is_guessed || has(Trait::unit, Trait::flag, Trait::brackets, Trait::trailing_minus,
-                          Trait::missing_mark)) {
+    if (is_guessed || evidence_.has_decorations()) {
       keep_typed(*numbers);
     } else {
       numbers->typed.reset();

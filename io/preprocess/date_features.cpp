@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t min_rows_per_level = 10;
 
 int64_t width_of(DateFeature feature) {
-  constexpr int64_t widths[] = {1, 2, 12, 7, 2, 24};
+  static constexpr int64_t widths[] = {1, 2, 12, 7, 2, 24};
   return widths[static_cast<int>(feature)];
 }
 
@@ -78,19 +78,19 @@ std::vector<DateFeature> choose_date_features(const ColumnData& dates) {
   std::bitset<32> days;
   std::bitset<7> weekdays;
   std::bitset<24> hours;
+  bool has_seen_enough = false;
   for (const int64_t instant : dates.integers()) {
     if (instant == dates.missing_integer) continue;
     first = std::min(first, instant);
     last = std::max(last, instant);
-    if (months.count() > 1 && days.count() > 4 && weekdays.count() > 1 &&
-        (hours.count() > 1 || !dates.has_time)) {
-      continue;
-    }
+    if (has_seen_enough) continue;
     const CivilTime civil(instant);
     months.set(civil.month);
     days.set(civil.day);
     weekdays.set(civil.weekday);
     hours.set(civil.time / microseconds_per_hour);
+    has_seen_enough = months.count() > 1 && days.count() > 4 && weekdays.count() > 1 &&
+                      (hours.count() > 1 || !dates.has_time);
   }
   const int64_t rows = dates.size - dates.missing;
   const int64_t span = rows > 0 ? (last - first) / microseconds_per_day : 0;

@@ -102,7 +102,9 @@ void fit_dates(FittedColumn& fitted, const Column& column, const ColumnImpute& r
          shown(column.name()));
   }
   const ColumnData& data = data_of(column);
-  const ColumnPtr instants = make_reals(data.size, [&](int64_t row) { return data.number(row); });
+  const auto instants = std::make_shared<ColumnData>(ColumnType::real, data.size);
+  for (int64_t row = 0; row < data.size; ++row) instants->reals()[row] = data.number(row);
+  instants->missing = data.missing;
   fit_numbers(fitted, detail::column_of(column.name(), instants), rule, true);
   // With one date to fit on, later ones are counted in days.
   if (fitted.scale == 1) fitted.scale = 86'400e6;

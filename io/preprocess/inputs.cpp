@@ -104,10 +104,16 @@ class InputReader {
                      }));
   }
 
+  /// An option or the later file itself outweighs the fit, and the fit outweighs a guess.
+  std::optional<char> decimal() const {
+    if (source_.format.decimal && !source_.is_decimal_guessed) return source_.format.decimal;
+    if (fitted_.format) return format_.decimal;
+    return source_.bare_decimal ? source_.bare_decimal : source_.format.decimal;
+  }
+
   Column numbers() const {
     const ColumnData& data = data_of(given_);
-    const bool has_other_mark = data.typed && source_.is_decimal_guessed && format_.decimal &&
-                                format_.decimal != source_.format.decimal;
+    const bool has_other_mark = data.typed && decimal() && decimal() != source_.format.decimal;
     if (!given_.is_numeric() || has_other_mark) return numbers_of_text(as_text(given_));
     if (data.source) check_unit(given_, source_.format.unit);
     if (format_.markers().numbers.empty() || format_.own_markers == source_.format.own_markers) {
@@ -119,22 +125,18 @@ class InputReader {
   }
 
   Column numbers_of_text(const Column& text) const {
-    // An option or the later file itself outweighs the fit, and the fit outweighs a guess.
-    std::optional<char> decimal =
-        source_.is_decimal_guessed ? std::nullopt : source_.format.decimal;
-    if (!decimal) decimal = fitted_.format ? format_.decimal : source_.format.decimal;
     const auto read = [&](const std::string& level, int way, std::optional<double>& value) {
       if (const std::optional<bool> flag = parse_boolean(level)) return (value = *flag).has_value();
       const std::optional<Amount> amount = split_amount(level);
       if (!amount || (amount->unit_kind == UnitKind::other && amount->unit != format_.unit))
         return false;
-      const char mark = decimal.value_or('.');
+      const char mark = decimal().value_or('.');
       const std::optional<Number> number = amount->value(way == 0 ? mark : other_mark(mark));
       if (number && !is_missing(*number)) value = number->value;
       return number.has_value();
     };
     const auto values = read_levels<std::optional<double>>(
-        text, !decimal, "numbers", "whose mark could group thousands; set the `decimal` option",
+        text, !decimal(), "numbers", "whose mark could group thousands; set the `decimal` option",
         read);
 
     std::string_view unit;

@@ -33,9 +33,10 @@ bool take_unit(std::string_view& text, Amount& amount) {
     return true;
   }
   for (const std::string_view currency : currencies) {
-    if (!text.starts_with(currency)) continue;
-    if (text.size() > currency.size() && is_ascii_letter(text[currency.size()])) return false;
-    text.remove_prefix(currency.size());
+    std::string_view rest = text;
+    if (!remove_prefix(rest, currency)) continue;
+    if (!rest.empty() && is_ascii_letter(rest[0])) return false;
+    text = rest;
     amount.unit_kind = UnitKind::currency;
     amount.unit = currency;
     return true;

@@ -29,15 +29,15 @@ struct Digits {
 /// Takes the groups that follow the first. False if they are not thousands.
 bool take_groups(std::string_view& text, char decimal, Digits& digits) {
   if (text.empty() || text[0] == decimal) return true;
-  const std::string_view separators[] = {
-      decimal == '.' ? "," : ".", " ", "'", "\u00A0", "\u202F", "\u2009", "\u2019"};
+  static constexpr std::string_view separators[] = {",",      ".",      " ",      "'",
+                                                    "\u00A0", "\u202F", "\u2009", "\u2019"};
   for (const std::string_view separator : separators) {
-    if (!text.starts_with(separator)) continue;
-    while (remove_prefix(text, separator)) {
+    if (!remove_prefix(text, separator)) continue;
+    do {
       const int64_t size = digits.take(text);
       const bool is_lakh = size == 2 && separator == "," && text.starts_with(',');
       if (size != 3 && !is_lakh) return false;
-    }
+    } while (remove_prefix(text, separator));
     break;
   }
   return true;
@@ -91,7 +91,8 @@ std::optional<Number> parse_digits(std::string_view text, char decimal, bool is_
   }
   if (!text.empty()) return {};
 
-  constexpr double powers[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12};
+  static constexpr double powers[] = {1,   1e1, 1e2, 1e3,  1e4,  1e5, 1e6,
+                                      1e7, 1e8, 1e9, 1e10, 1e11, 1e12};
   if (digits.count > 15 || std::abs(power) >= std::ssize(powers)) {
     return parse_long(mantissa, is_negative, power, is_whole);
   }

@@ -36,7 +36,8 @@ inline bool is_among(std::string_view text, std::initializer_list<std::string_vi
   return std::find(choices.begin(), choices.end(), text) != choices.end();
 }
 inline bool remove_prefix(std::string_view& text, std::string_view prefix) {
-  if (!text.starts_with(prefix)) return false;
+  // The first byte usually decides, without a call to memcmp.
+  if (text.empty() || text[0] != prefix[0] || !text.starts_with(prefix)) return false;
   text.remove_prefix(prefix.size());
   return true;
 }

@@ -33,6 +33,9 @@ struct ColumnSource {
   CellFormat format = {};
   /// Neither the file nor an option settled `format.decimal`.
   bool is_decimal_guessed = false;
+  /// For numbers such as 1.234, the mark if money and the like in other columns are ignored. A
+  /// Preprocessor of version 1 was fitted on that reading, and does not store it.
+  std::optional<char> bare_decimal = {};
   /// Why a text column looks like numbers or dates that could not be read, or else empty.
   std::string error = {};
   std::vector<std::string> warnings = {};
@@ -41,23 +44,30 @@ struct ColumnSource {
 /// The cells of a column as they were typed, at little more than the cost of their bytes.
 class TypedCells {
  public:
-  int64_t size() const { return size_; }
-
   /// `text` holds no NUL, and is empty for a missing value.
   void push_back(std::string_view text) {
-    if (size_++ % stride == 0) starts_.push_back(bytes_.size());
-    bytes_.append(text).push_back('\0');
+    Block& block = blocks_.empty() ? blocks_.emplace_back() : blocks_.back();
+    if ((size_++ - block.first_row) % stride == 0) block.starts.push_back(block.bytes.size());
+    block.bytes.append(text).push_back('\0');
   }
-  void append(const TypedCells& other) {
-    bytes_.reserve(bytes_.size() + other.bytes_.size());
-    for (std::size_t at = 0; at < other.bytes_.size();) {
-      const std::string_view text = other.bytes_.data() + at;
-      push_back(text);
-      at += text.size() + 1;
+  /// After some cells, makes room for `rows` like them.
+  void reserve(int64_t rows) {
+    std::string& bytes = blocks_.back().bytes;
+    bytes.reserve((bytes.size() / size_ + 2) * rows);
+  }
+  /// It copies no cell.
+  void append(TypedCells other) {
+    for (Block& block : other.blocks_) {
+      block.first_row += size_;
+      blocks_.push_back(std::move(block));
     }
+    size_ += other.size_;
   }
   std::string_view operator[](int64_t row) const {
-    const char* at = bytes_.data() + starts_[row / stride];
+    auto block = blocks_.rbegin();
+    while (block->first_row > row) ++block;
+    row -= block->first_row;
+    const char* at = block->bytes.data() + block->starts[row / stride];
     for (int64_t i = row % stride; i > 0; --i) at += std::strlen(at) + 1;
     return at;
   }
@@ -65,10 +75,16 @@ class TypedCells {
  private:
   static constexpr int64_t stride = 8;
 
-  /// Each cell ends in a NUL.
-  std::string bytes_;
-  /// Of every `stride`th cell.
-  std::vector<std::size_t> starts_;
+  /// The rows that one thread read.
+  struct Block {
+    int64_t first_row = 0;
+    /// Each cell ends in a NUL.
+    std::string bytes;
+    /// Of every `stride`th cell.
+    std::vector<std::size_t> starts;
+  };
+
+  std::vector<Block> blocks_;
   int64_t size_ = 0;
 };
 

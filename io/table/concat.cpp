@@ -45,7 +45,12 @@ std::shared_ptr<const ColumnSource> join_sources(const std::vector<Column>& part
   for (const Column& part : parts) {
     const ColumnSource* const source = data_of(part).source.get();
     if (source == nullptr) continue;
-    if (!joined) joined = std::make_shared<ColumnSource>(ColumnSource{source->format});
+    if (!joined) {
+      joined = std::make_shared<ColumnSource>(*source);
+      joined->warnings.clear();
+    }
+    // Parts that were read with different marks must not be read again with one.
+    if (joined->format.decimal != source->format.decimal) joined->is_decimal_guessed = false;
     std::string& unit = joined->format.unit;
     if (!unit.empty() && !source->format.unit.empty() && unit != source->format.unit) {
       fail("concat: column {} is in {} in one table and in {} in another; convert one with map",

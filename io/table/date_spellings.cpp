@@ -81,17 +81,23 @@ class DateParser {
   };
 
   char peek() const { return rest_.empty() ? '\0' : rest_[0]; }
-  bool skip(char c) { return remove_prefix(rest_, {&c, 1}); }
+  bool skip(char c) {
+    if (!rest_.starts_with(c)) return false;
+    rest_.remove_prefix(1);
+    return true;
+  }
   void skip_any(std::string_view characters) {
-    rest_.remove_prefix(std::min(rest_.find_first_not_of(characters), rest_.size()));
+    while (std::any_of(characters.begin(), characters.end(), [&](char c) { return skip(c); })) {
+    }
   }
   /// At most 9 digits.
   Field number() {
     Field field;
-    for (; field.digits < 9 && is_digit(peek()); ++field.digits) {
-      field.value = 10 * field.value + (rest_[0] - '0');
-      rest_.remove_prefix(1);
+    const std::string_view text = rest_.substr(0, 9);
+    for (; field.digits < std::ssize(text) && is_digit(text[field.digits]); ++field.digits) {
+      field.value = 10 * field.value + (text[field.digits] - '0');
     }
+    rest_.remove_prefix(field.digits);
     return field;
   }
   std::string_view word() {

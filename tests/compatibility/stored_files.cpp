@@ -117,3 +117,31 @@ TEST_CASE("a Preprocessor of version 1 and the table that it was fitted on") {
                                    {.dtype = sp::float64})));
   CHECK(sp::equal(prep.transform_target(sold), sp::tensor({1, 0, 0, 1})));
 }
+
+TEST_CASE("a Preprocessor of version 1 gives its matrix, whatever its columns now read as") {
+  std::ifstream file(STORED "spellings_1.json");
+  const auto prep = sp::Preprocessor::from_json(
+      std::string(std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()));
+  // The features, and then the class.
+  const sp::Tensor expected = sp::read_csv(STORED "spellings_1_matrix.csv",
+                                           {.header = false, .default_type = sp::ColumnType::real})
+                                  .to_tensor({.dtype = sp::float64});
+  const sp::Table table = sp::read_csv(STORED "spellings_1.csv");
+  CHECK(table["day"].type() == sp::ColumnType::datetime);
+  CHECK(table["zip"].type() == sp::ColumnType::text);
+  CHECK(table["price"].type() == sp::ColumnType::real);
+  for (const sp::Table& rows : {table, sp::concat({table.head(1), table.slice(1, 4)})}) {
+    CHECK(sp::equal(prep.transform(rows), expected[{sp::Slice(), sp::Slice(0, -1)}]));
+    CHECK(sp::equal(prep.transform_target(rows), expected[{sp::Slice(), -1}].to(sp::int64)));
+  }
+}
+
+TEST_CASE("text that the first release wrote behind apostrophes") {
+  const sp::Table table = sp::read_csv(STORED "protected_1.csv");
+  Names last_row;
+  for (const sp::Column& column : table.columns()) last_row.push_back(column.text(1));
+  CHECK(last_row == Names{"03/04/2024", "$44.28", "5%", "02139", "192.168.100.200", "(40.10)", "-",
+                          "true", "'007", "1", "Total"});
+  CHECK(table["2024"].text(0) == "# a");
+  CHECK(table.warnings().empty());
+}

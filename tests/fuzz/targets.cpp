@@ -34,13 +34,13 @@ sp::Table read(const std::string& text, const sp::CsvOptions& options = {}) {
   return sp::read_csv(stream, options);
 }
 
-/// What write_csv makes of a table must read back as the same cells.
+/// What write_csv makes of a table must read back as the same cells, with no options.
 void check_round_trip(const sp::Table& table) {
   std::ostringstream written;
   sp::write_csv(written, table);
   sp::Table again;
   try {
-    again = read(written.str(), {.delimiter = ',', .header = true, .skip_rows = 0});
+    again = read(written.str());
   } catch (const sp::Error& error) {
     require(false, error.what());
   }
@@ -49,32 +49,69 @@ void check_round_trip(const sp::Table& table) {
   const std::vector<sp::Column> before = table.columns();
   const std::vector<sp::Column> after = again.columns();
   for (std::size_t i = 0; i < before.size(); ++i) {
+    require(before[i].type() == after[i].type() || before[i].missing_count() == table.num_rows(),
+            "a type changed");
     for (int64_t row = 0; row < table.num_rows(); ++row) {
       require(before[i].text(row) == after[i].text(row), "a cell changed");
     }
   }
 }
 
-/// The first byte chooses options.
-void fuzz_csv(std::string_view input) {
-  if (input.empty()) return;
-  const auto bit = [&](int position) { return (input[0] >> position & 1) != 0; };
+/// The first two bytes choose options.
+sp::CsvOptions options_from(std::string_view input) {
+  const auto bit = [&](int position) { return (input[position / 8] >> position % 8 & 1) != 0; };
   sp::CsvOptions options{.max_bytes = 1 << 16};
   if (bit(0)) options.header = bit(1);
   if (bit(2)) options.decimal = ',';
   if (bit(3)) options.na_values = {"-200", "x"};
-  if (bit(4)) options.default_type = static_cast<sp::ColumnType>(input[0] >> 5 & 3);
-  if (bit(7)) options.encoding = "latin1";
-  const sp::Table table = read(std::string(input.substr(1)), options);
-  check_round_trip(table);
-  sp::Preprocessor::fit(table, {.standardize = true, .max_levels = 50}).transform(table);
+  if (bit(4)) options.default_type = static_cast<sp::ColumnType>((input[0] >> 5 & 7) % 5);
+  if (!bit(4) && bit(7)) options.encoding = "latin1";
+  if (bit(8)) options.dayfirst = bit(9);
+  if (bit(10)) options.comment = '#';
+  if (bit(11)) options.skip_footer = bit(9) ? 2 : 0;
+  if (bit(12)) options.delim_whitespace = true;
+  if (bit(13)) options.date_format = bit(9) ? "%Y%m%d" : "%y %b %d %H:%M%z";
+  if (bit(14)) options.row_names = true;
+  if (bit(15)) options.quoted_text = true;
+  return options;
 }
 
-const char* const sample_table = "n,w,b,y\n1.5,a,true,u\nNA,\"b,\"\"c\",,v\n-2e3,,FALSE,u\n";
+void fuzz_csv(std::string_view input) {
+  if (input.size() < 2) return;
+  sp::CsvOptions options = options_from(input);
+  const std::string text(input.substr(2));
+  const sp::Table table = read(text, options);
+  check_round_trip(table);
+
+  options.verbatim = true;
+  const sp::Table typed = read(text, options);
+  require(typed.num_rows() == table.num_rows(), "verbatim gives other rows");
+  const auto fitted = sp::Preprocessor::fit(table, {.standardize = true, .max_levels = 5});
+  const auto stored = sp::Preprocessor::from_json(fitted.to_json());
+  require(stored.transform(table).size(1) == std::ssize(fitted.feature_names()),
+          "features and names differ");
+  stored.transform(typed);
+}
+
+const char* const sample_table =
+    "n,w,b,d,p,y\n1.5,a,true,31/01/2024,5%,u\nNA,\"b,\"\"c\",,,:,v\n-2e3,,FALSE,01/03/2025,0,u\n";
 
 Seeds csv_seeds() {
-  return {"\0"s + sample_table, "\0Title\r\n\r\na;b\r\n1.000,5;$2\r\n?;'007\r\nTotal;3"s,
-          "\0sep=|\na|a\n9223372036854775807|inf\n"s};
+  Seeds seeds = {
+      sample_table,
+      "Title\r\n\r\na;b\r\n1.000,5;$2\r\n?;'007\r\nTotal;3",
+      "sep=|\na|a\n9223372036854775807|inf\n",
+      "# a, b\nk,p,s\n[x],[m],s\n#f00,\"$1,250.00\",78115 b\n# "
+      "c\nq,(40.10),..\nTotal,1209.9,\n\nSource: x",
+      "Title\ncity       n  kind\n----\nNew York  12  big\nOslo          small\n\nNote: x",
+      "# x y\n1 2024-01-31 10:00\n3\t\t2024-02-01 11:00\n",
+      "len\twid\ns1\t4,5 €\t02139\ns2\t1.250 €\t192.168.100.200\n",
+      "a,b,c\n2024-01-31T23:30:00.5+05:30,\"Wed, 31 Jan 2024 2:05 PM\",2024 "
+      "Q1\n20240131T1405Z,1/2/24,Mai 2024\n",
+      "land,2019,2020\n0,1,2\n24 Jan 31 10:00+0100,20240131,+49 170 123\n",
+      "\"a\",\"b\"\r\n\"5%\",1\n\"'=x\",\n"};
+  for (std::string& seed : seeds) seed.insert(0, 2, '\0');
+  return seeds;
 }
 
 void fuzz_preprocessor(std::string_view input) {

@@ -51,8 +51,9 @@ class NoteGuess {
              (is_apart || is_prose);
     }
     if (has_keyword && (is_apart || is_misplaced || (row.filled == 1 && width > 1))) return true;
-    if (has_value) return false;
+    // Such as a closing balance below dates.
     if (is_misplaced) return is_apart || (is_prose && row.filled == 1);
+    if (has_value) return false;
     return is_apart && is_prose && row.filled == 1 && width > 1;
   }
 
@@ -183,7 +184,13 @@ const char* find_footer(const CsvText& text, const CsvScanner& scanner, const Cs
     }
   }
   if (rows.size() < tail.size()) leave_out(rows.size(), tail.size(), "notes");
-  return kept < tail.size() ? tail[kept].begin : scanner.end();
+  const char* const end = kept < tail.size() ? tail[kept].begin : scanner.end();
+  if (is_total_label(body[0].label()) && holds_sums(body[0], body[0].end, end, layout.delimiter)) {
+    warnings.push_back(fmt::format(
+        "{}: {} is the sum of the rows below, but was read as a row; remove it if it is no sample",
+        text.place(body[0].begin), text.shown_line(body[0].begin)));
+  }
+  return end;
 }
 
 }  // namespace spool::detail::io

@@ -306,6 +306,11 @@ class Trial {
       };
       return rows_.size() > 1 && std::all_of(rows_.begin(), rows_.end(), is_same);
     };
+    const auto has_value = [&](std::size_t i) {
+      return std::any_of(cells_[i].begin(), cells_[i].end(),
+                         [](std::string_view cell) { return kind_of(cell) != CellKind::word; });
+    };
+    if (!std::all_of(rows_.begin(), rows_.end(), has_value)) return false;
     spacing_.is_doubtful = true;
     return spacing_.value_columns == 1 && has_header_ && !has_titles && spacing_.score == extent &&
            !is_constant(0) && !is_constant(spacing_.width - 1);
@@ -363,7 +368,10 @@ bool is_better(char delimiter, Rows rows, const Spacing& spacing, Lines lines) {
   if (delimiter == '\t') {
     const bool has_runs = first->begin == spacing.first->begin &&
                           first->filled < first->cells.size() && first->filled == spacing.width;
-    return spacing.score + (has_runs ? 1 : 0) <= sampled;
+    const bool mixes_spaces =
+        spacing.width > common.width &&
+        std::any_of(first->cells.begin(), first->cells.end(), holds_several_numbers);
+    return spacing.score + (has_runs || mixes_spaces ? 1 : 0) <= sampled;
   }
   // The other delimiters may occur only inside cells, as in "1,5" or "Smith, John".
   std::size_t split_lines = 0;

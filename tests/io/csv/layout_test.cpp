@@ -121,6 +121,8 @@ TEST_CASE("columns split by runs of spaces and tabs") {
   check_read("time v\n2024-01-05 10:00 1.5\n2024-01-06 11:00 2",
              "time datetime 2024-01-05 10:00:00|2024-01-06 11:00:00; v real 1.5|2.0");
   check_read("1.5 2\n3 4\n", "0 real 1.5|3.0; 1 integer 2|4", {"no header"});
+  check_read("1.5  8\t\"a b\"\n2.5  4\t\"c\"", "0 real 1.5|2.5; 1 integer 8|4; 2 text a b|c",
+             {"no header"});
   check_read("My data\nx y\n1 2\n3 4", "x integer 1|3; y integer 2|4", {"My data", "`skip_rows`"});
   check_read("x y\n1 2\n3 4\n\nSource: me", "x integer 1|3; y integer 2|4",
              {"line 5", "`skip_footer`"});
@@ -137,6 +139,7 @@ TEST_CASE("columns split by runs of spaces and tabs") {
 TEST_CASE("spaces inside cells do not split them") {
   check_read("full name\nAnn Lee\nBob Wit", "full name text Ann Lee|Bob Wit");
   check_read("room name\nRoom 12\nRoom 15", "room name text Room 12|Room 15");
+  check_read("model name\nPix 12\nGal S9\nOne 7", "model name text Pix 12|Gal S9|One 7");
   check_read("address\n12 Main Street\n7 High Road", "address text 12 Main Street|7 High Road");
   check_read("price\n1 250\n3 400", "price integer 1250|3400");
   check_read("unit price\n3.50 €\n4 €", "unit price real 3.5|4.0");

@@ -66,5 +66,7 @@ TEST_CASE("totals") {
   check_read("firm,n\nShell,10\nBP,20\nTotal,25", "firm text Shell|BP|Total; n integer 10|20|25",
              {"not the sum"});
   check_read("k,n\na,1\nTotal,1", "k text a|Total; n integer 1|1", {}, {.skip_footer = 0});
+  check_read("k,n\nTotal,3\na,1\nb,2", "k text Total|a|b; n integer 3|1|2", {"line 2", "sum"});
+  check_read("d,n\n2024-01-31,5\n\nBalance,9", "d datetime 2024-01-31; n integer 5", {"line 4"});
   check_read("name,n\nAnn,1\nMax,1", "name text Ann|Max; n integer 1|1");
 }

@@ -145,6 +145,7 @@ TEST_CASE("what only looks like a number stays as it was typed") {
                                                {"1", "18446744073709551617"},
                                                {"(1)", "(2)"},
                                                {"CAD101", "CAD102"},
+                                               {"1.10", "1.2", "1.2.3", "2.0.1"},
                                                {"1st", "2nd"},
                                                {"12:30", "1:2"}}) {
     const sp::Column column = read_column(cells);
