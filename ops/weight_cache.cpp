@@ -1,6 +1,7 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/ops/weight_cache.h>
 #include <spool/runtime/async/task_graph.h>
+#include <spool/runtime/fusion/fusion.h>
 #include <spool/runtime/launch.h>
 #include <spool/runtime/runtime.h>
 #include <spool/tensor/fork.h>
@@ -138,6 +139,8 @@ Tensor cached_form(const Tensor& weight, const WeightForm& form,
 
   const NoGrad no_grad;
   Tensor values = make();
+  // A pending form would keep its own weight alive.
+  fusion::prepare_to_read("weight cache", *impl_of(values).storage);
   const std::lock_guard again(cache_mutex);
   request = forms.version == version ? find(forms, view, form) : nullptr;
   // A view of the weight would keep its own storage alive.

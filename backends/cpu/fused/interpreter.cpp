@@ -4,6 +4,7 @@
 #include <spool/tensor/rounding.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace spool::detail::cpu {
@@ -51,7 +52,7 @@ void Interpreter::run_range(int64_t first, int64_t last) {
   const bool packs = program_.packs_rows && program_.tile_width == width;
   int64_t most_rows = packs ? program_.tile_size / width : 1;
   // Then a tile is a whole number of vectors.
-  if (most_rows > vector_bytes) most_rows -= most_rows % vector_bytes;
+  if (most_rows > Program::tile_unit) most_rows -= most_rows % Program::tile_unit;
   int64_t column = first % width;
   int64_t row = first / width % height;
   int64_t sheet = first / width / height;
@@ -104,8 +105,17 @@ void Interpreter::run_tile(int64_t sheet, int64_t row, int64_t column, int64_t r
     }
   }
 
-  for (const Program::Instruction& instruction : program_.instructions) {
-    execute(instruction, rows * columns);
+  const int64_t count = rows * columns;
+  const Program::Instruction* const end = std::to_address(program_.instructions.end());
+  for (const Program::Instruction* next = program_.instructions.data(); next != end;) {
+    if (next->chain_length == 0) {
+      execute(*next++, 0, count);
+      continue;
+    }
+    const int64_t done = count >= next->chain.block ? execute_chain(next, count) : 0;
+    for (int i = 0; done < count && i < next->chain_length; ++i)
+      execute(next[i], done, count - done);
+    next += next->chain_length;
   }
 
   for (int k = 0; k < program_.output_count; ++k) {
@@ -115,31 +125,59 @@ void Interpreter::run_tile(int64_t sheet, int64_t row, int64_t column, int64_t r
   }
 }
 
-inline void Interpreter::execute(const Program::Instruction& instruction, int64_t count) {
-  auto* target = const_cast<std::byte*>(tiles_[instruction.target].data);
+[[gnu::always_inline]] inline RowInput Interpreter::input(const Program::Instruction& instruction,
+                                                          int k, int64_t first,
+                                                          Splat& splat) const {
+  const int slot = instruction.sources[k];
+  if (slot < 0) return {instruction.constants[k].bytes, 0};
+  const RowInput& tile = tiles_[slot];
+  if (tile.mask == 0) return instruction.op->repeated(k, tile.data, splat);
+  return first == 0 ? tile
+                    : RowInput{tile.data + first * element_size(program_.slots[slot].dtype), -1};
+}
+
+inline void Interpreter::execute(const Program::Instruction& instruction, int64_t first,
+                                 int64_t count) {
+  const DType dtype = program_.slots[instruction.target].dtype;
+  auto* target =
+      const_cast<std::byte*>(tiles_[instruction.target].data) + first * element_size(dtype);
   if (!instruction.op) {
     const int slot = instruction.sources[0];
     if (tiles_[slot].mask != 0) return instruction.convert(target, tiles_[slot].data, count);
-    return convert(program_.slots[instruction.target].dtype, target, 1, program_.slots[slot].dtype,
-                   tiles_[slot].data, 0, count);
+    return convert(dtype, target, 1, program_.slots[slot].dtype, tiles_[slot].data, 0, count);
   }
   const RowOp& op = *instruction.op;
   Splat splats[Program::max_arity];
   RowInput inputs[Program::max_arity];
-  for (int k = 0; k < op.arity(); ++k) {
-    const int slot = instruction.sources[k];
-    inputs[k] = slot < 0                 ? RowInput{instruction.constants[k].bytes, 0}
-                : tiles_[slot].mask != 0 ? tiles_[slot]
-                                         : op.repeated(k, tiles_[slot].data, splats[k]);
-  }
+  for (int k = 0; k < op.arity(); ++k) inputs[k] = input(instruction, k, first, splats[k]);
   op.run(target, inputs, count, instruction.touches_operands ? program_.traffic : Traffic::cached);
+}
+
+inline int64_t Interpreter::execute_chain(const Program::Instruction* chain, int64_t count) {
+  const int length = chain->chain_length;
+  Splat splats[Program::max_chain_length + 1];
+  Link links[Program::max_chain_length];
+  for (int i = 0; i < length; ++i) {
+    links[i] = chain[i].link;
+    if (chain[i].op->arity() == 1 || links[i].side == Link::Side::both) continue;
+    links[i].other = input(chain[i], links[i].side == Link::Side::left ? 1 : 0, 0, splats[i]);
+  }
+  const std::byte* streams[Program::max_operands];
+  size_t stream_count = 0;
+  for (uint32_t rest = chain->streams; rest != 0; rest &= rest - 1) {
+    const RowInput& tile = tiles_[std::countr_zero(rest)];
+    if (tile.mask != 0) streams[stream_count++] = tile.data;
+  }
+  return chain->chain.run(const_cast<std::byte*>(tiles_[chain[length - 1].target].data),
+                          input(*chain, 0, 0, splats[length]), {links, static_cast<size_t>(length)},
+                          count, {streams, stream_count});
 }
 
 void run(const kernel::Fused& kernel, const Operands& operands) {
   const Program program(kernel, operands);
   if (program.transposes()) return run_transposed(program);
   // Threads' ranges start on cache lines.
-  constexpr int64_t unit = 64;
+  constexpr int64_t unit = Program::tile_unit;
   const int64_t count = operands.out().numel;
   parallel_for(ceil_div(count, unit), parallel_grain / unit, [&](int64_t first, int64_t last) {
     Interpreter(program).run_range(first * unit, std::min(last * unit, count));

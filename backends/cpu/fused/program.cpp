@@ -59,6 +59,7 @@ class Lowering {
       if (!fits) add_conversion(instruction.sources[k], source);
     }
     instruction.target = op.type(0) == step.dtype ? result : add_slot(op.type(0));
+    instruction.link.operation = chained_operation(step.map.formula);
     program_.instructions.push_back(instruction);
     if (instruction.target != result) add_conversion(result, instruction.target);
   }
@@ -98,6 +99,29 @@ std::vector<int> find_last_reads(const Program& program) {
     }
   }
   return last;
+}
+
+/// Joins each run of instructions whose results only the next one reads.
+void find_chains(Program& program, const std::vector<int>& last_reads) {
+  auto& instructions = program.instructions;
+  for (int first = 0, end = 1; first < std::ssize(instructions); first = end++) {
+    if (instructions[first].link.operation < 0) continue;
+    const ChainKernel kernel = chain_kernel(instructions[first].op->type(0));
+    for (; kernel.run != nullptr && end < std::ssize(instructions); ++end) {
+      Instruction& next = instructions[end];
+      const int value = instructions[end - 1].target;
+      if (next.link.operation < 0 || value < program.operand_count || last_reads[value] != end ||
+          end - first == Program::max_chain_length) {
+        break;
+      }
+      next.link.side = next.sources[0] != value   ? Link::Side::right
+                       : next.sources[1] == value ? Link::Side::both
+                                                  : Link::Side::left;
+    }
+    if (kernel.run == nullptr || end - first < 2) continue;
+    instructions[first].chain_length = end - first;
+    instructions[first].chain = kernel;
+  }
 }
 
 /// An output that replaces an input must wait for that input's last read.
@@ -161,6 +185,24 @@ int64_t footprint_of(const Program& program, int k) {
   return bytes;
 }
 
+/// Has the first chain that uses a large operand prefetch it.
+void choose_streams(Program& program) {
+  constexpr int64_t second_level_cache = int64_t{1} << 20;
+  uint32_t unclaimed = 0;
+  for (int k = 0; k < program.operand_count; ++k) {
+    const bool is_in_memory = program.views[k]->data != nullptr;
+    if (is_in_memory && footprint_of(program, k) > second_level_cache) unclaimed |= 1U << k;
+  }
+  for (Instruction& first : program.instructions) {
+    for (const Instruction& link : std::span(&first, first.chain_length)) {
+      for (const int slot : {link.sources[0], link.sources[1], link.target}) {
+        if (slot >= 0 && slot < program.operand_count) first.streams |= unclaimed & (1U << slot);
+      }
+    }
+    unclaimed &= ~first.streams;
+  }
+}
+
 int find_transposed_axis(const Program& program) {
   const auto& loop = program.loop;
   for (int k = 1; k < program.operand_count; ++k) {
@@ -184,7 +226,8 @@ bool needs_buffer(const Program& program, int slot) {
 }
 
 void lay_out_tiles(Program& program) {
-  // Beside the buffers, the operands' own tiles pass through the first-level cache.
+  constexpr int64_t tile_unit = Program::tile_unit;
+  // A tile's slots should fit the first-level cache, but short tiles cost more than misses do.
   constexpr int64_t cache_bytes = int64_t{32} << 10;
   constexpr int64_t longest_packed_row = 256;
   constexpr int64_t transposed_rows = 16;
@@ -199,14 +242,14 @@ void lay_out_tiles(Program& program) {
     if (needs_buffer(program, slot)) buffered_bytes += size;
   }
   const int64_t wanted =
-      program.transposes() ? 4096 : std::clamp<int64_t>(cache_bytes / all_bytes, 1024, 2048);
+      program.transposes() ? 4096 : std::clamp<int64_t>(cache_bytes / all_bytes, 2048, 4096);
   const int64_t room = Program::buffer_bytes / std::max<int64_t>(buffered_bytes, 1);
   const int64_t size = std::min(wanted, room);
-  program.tile_size = size < vector_bytes ? size / 8 * 8 : size / vector_bytes * vector_bytes;
+  program.tile_size = size < tile_unit ? size / 8 * 8 : size / tile_unit * tile_unit;
 
   const int64_t widest =
       program.transposes() ? ceil_div(program.tile_size, transposed_rows) : program.tile_size;
-  const int64_t even = round_up(ceil_div(row, ceil_div(row, widest)), vector_bytes);
+  const int64_t even = round_up(ceil_div(row, ceil_div(row, widest)), tile_unit);
   program.tile_width = std::min({row, widest, even});
 
   int64_t used = 0;
@@ -237,8 +280,10 @@ Program::Program(const kernel::Fused& kernel, const Operands& operands)
     lowering.add(step, names_outputs || &step != &kernel.steps.back() ? step.output : 0);
   }
   const std::vector<int> last_reads = find_last_reads(*this);
+  find_chains(*this, last_reads);
   delay_overwrites(*this, last_reads);
   allocate_registers(*this, last_reads);
+  choose_streams(*this);
 
   if (transposed_axis > 1) loop.swap_axes(1, transposed_axis);
   lay_out_tiles(*this);

@@ -1,10 +1,11 @@
 #pragma once
 
 // A fused pass as the CPU runs it: row kernels and conversions over tiles that stay in the
-// first-level cache.
+// cache.
 
 #include <spool/backends/cpu/elementwise/convert.h>
 #include <spool/backends/cpu/elementwise/row_op.h>
+#include <spool/backends/cpu/fused/chain.h>
 #include <spool/backends/kernels/fused.h>
 #include <spool/backends/math/loop_plan.h>
 
@@ -18,6 +19,9 @@ namespace spool::detail::cpu {
 struct Program {
   static constexpr int max_operands = kernel::Fused::max_operands + 1;
   static constexpr int max_arity = RowOp::max_arity;
+  static constexpr int max_chain_length = 16;
+  /// So many elements are a whole number of any kernel's steps.
+  static constexpr int64_t tile_unit = 128;
   /// The room for one thread's tiles.
   static constexpr int64_t buffer_bytes = int64_t{64} << 10;
 
@@ -29,6 +33,13 @@ struct Program {
     /// Slots, or -1 for a constant.
     int sources[max_arity] = {-1, -1, -1, -1};
     bool touches_operands = false;
+    /// How it would be a link of a chain, if its `operation` is not -1.
+    Link link = {-1, Link::Side::left, {}};
+    /// If it starts a chain, the number of links, and their kernel.
+    int chain_length = 0;
+    ChainKernel chain;
+    /// A bit for each operand that the chain prefetches.
+    uint32_t streams = 0;
     Splat constants[max_arity];
   };
 
@@ -85,7 +96,11 @@ class Interpreter {
 
   static constexpr int max_slots = Program::max_operands + 2 * kernel::Fused::max_steps;
 
-  void execute(const Program::Instruction& instruction, int64_t count);
+  /// Input k of an instruction, from element `first` of the tile on.
+  RowInput input(const Program::Instruction& instruction, int k, int64_t first, Splat& splat) const;
+  void execute(const Program::Instruction& instruction, int64_t first, int64_t count);
+  /// Returns how many elements it has computed.
+  int64_t execute_chain(const Program::Instruction* chain, int64_t count);
 
   const Program& program_;
   int64_t sheet_ = -1;
