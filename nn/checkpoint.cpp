@@ -2,7 +2,7 @@
 #include <spool/io/fs/extensions.h>
 #include <spool/nn/checkpoint.h>
 #include <spool/ops/creation.h>
-#include <spool/ops/no_init.h>
+#include <spool/runtime/no_init.h>
 #include <spool/runtime/unset.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/moved_from.h>

@@ -1,6 +1,6 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/nn/init.h>
-#include <spool/ops/no_init.h>
+#include <spool/runtime/no_init.h>
 #include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
 

@@ -1,9 +1,6 @@
 #include <spool/autograd/write.h>
 #include <spool/nn/inventory.h>
 #include <spool/nn/module.h>
-#include <spool/ops/creation.h>
-#include <spool/ops/no_init.h>
-#include <spool/runtime/unset.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 
@@ -13,12 +10,6 @@
 #include <utility>
 
 namespace spool::detail {
-namespace {
-
-/// A constructor may convert or clone its modules, and under NoInit there is nothing to copy.
-bool stays_unset(const Tensor& tensor) { return skips_init && is_unset(tensor); }
-
-}  // namespace
 
 std::vector<Member> members_of(nn::ModuleRef module) {
   struct Collector final : nn::Visitor {
@@ -77,8 +68,7 @@ void unshare(nn::ModuleRef copy, nn::ModuleRef original) {
       }
       Tensor& copied = copies[identity(tensor)];
       if (!copied.defined()) {
-        copied = stays_unset(tensor) ? empty_like(tensor) : tensor.detach().clone();
-        copied.requires_grad_(tensor.requires_grad());
+        copied = tensor.detach().clone().requires_grad_(tensor.requires_grad());
         copies[identity(copied)] = copied;  // a member may be visited twice
       }
       tensor = copied;
@@ -133,9 +123,7 @@ void convert(ModuleRef module, std::optional<Device> device, std::optional<DType
     if (!tensor.is_leaf()) {
       fail("to: \"{}\" was made by a recorded op; store a detach() of it", member.key);
     }
-    replacements.push_back({tensor, stays_unset(tensor)
-                                        ? empty_like(tensor, {new_dtype, new_device})
-                                        : tensor.detach().to(new_device, new_dtype)});
+    replacements.push_back({tensor, tensor.detach().to(new_device, new_dtype)});
   }
   replace_leaves(replacements);
 }

@@ -2,8 +2,8 @@
 #include <spool/nn/inventory.h>
 #include <spool/nn/module.h>
 #include <spool/ops/elementwise/elementwise.h>
-#include <spool/ops/no_init.h>
 #include <spool/runtime/launch.h>
+#include <spool/runtime/no_init.h>
 #include <spool/runtime/unset.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/errors/called_op.h>

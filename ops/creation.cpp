@@ -1,8 +1,8 @@
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/ops/creation.h>
-#include <spool/ops/no_init.h>
 #include <spool/ops/support.h>
 #include <spool/runtime/nan_guard.h>
+#include <spool/runtime/no_init.h>
 #include <spool/tensor/errors/called_op.h>
 
 #include <cmath>

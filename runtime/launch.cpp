@@ -3,6 +3,7 @@
 #include <spool/runtime/async/engine.h>
 #include <spool/runtime/fusion/fusion.h>
 #include <spool/runtime/launch.h>
+#include <spool/runtime/no_init.h>
 #include <spool/runtime/stages.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
@@ -104,7 +105,7 @@ void prepare_operands(const char* op, UpdatedOutputs updated, const View** views
 }
 
 void transfer(const char* op, const Tensor& target, const Tensor& source) {
-  if (target.numel() == 0) return;
+  if (target.numel() == 0 || (skips_init && skip_init(target, {source}))) return;
   const View* views[] = {&impl_of(target), &impl_of(source)};
   std::vector<Tensor> handles;
   prepare_operands(op, no_outputs, views, 1, 2, handles);
@@ -216,6 +217,10 @@ namespace {
     }
   }
   if (!has_work) return;
+  if (skips_init && (&family == &family_of<kernel::Map> ||
+                     &family == &family_of<kernel::Copy>)&&skip_init(outputs[0], inputs)) {
+    return;
+  }
 
   const Operands operands = {op, views, output_count, views + output_count, inputs.size()};
   if (fusion::try_fuse(family, kernel, operands)) return;

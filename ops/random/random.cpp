@@ -2,12 +2,12 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
-#include <spool/ops/no_init.h>
 #include <spool/ops/random/random.h>
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/reduce/sorting.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
+#include <spool/runtime/no_init.h>
 #include <spool/tensor/errors/called_op.h>
 
 #include <cmath>

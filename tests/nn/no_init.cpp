@@ -49,10 +49,14 @@ struct Zoo {
            ones({3}, {.requires_grad = true}),
            zeros_like(mask, {.requires_grad = true}),
            zeros({3}).uniform_(),
+           (randn({2, 3}) * 0.02).requires_grad_(),
+           ((rand({300, 300}) - 0.5) / 3).to(bfloat16),
+           randn({3}).mul_(2),
            nn::init::kaiming_normal_(zeros({2, 3})),
            nn::init::constant_(empty({3}), 2)};
     nn::init::xavier_uniform_(linear.weight);
     nn::init::zeros_(linear.bias);
+    linear.weight.detach()[0].zero_();
     nn::to(linear, bfloat16);
     twin = nn::clone(linear);
   }
@@ -139,6 +143,7 @@ TEST_CASE("NoInit nests, holds for one thread, and leaves sampling and checks al
     const nn::NoInit outer;
     { const nn::NoInit inner; }
     CHECK(has_no_values(randn({2})));
+    CHECK_THROWS_WITH(randn({2}).sum(), Contains("NoInit"));
     std::thread([] { CHECK_FALSE(has_no_values(randn({2}))); }).join();
     CHECK(all_are(bernoulli(ones({3})), 1));
     CHECK(all_are(multinomial(tensor({0.0, 1.0}), 3, true), 1));

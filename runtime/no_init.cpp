@@ -1,6 +1,7 @@
-#include <spool/ops/no_init.h>
-#include <spool/ops/support.h>
+#include <spool/runtime/no_init.h>
 #include <spool/runtime/unset.h>
+#include <spool/tensor/fail.h>
+#include <spool/tensor/make.h>
 
 namespace spool::detail {
 
@@ -9,7 +10,7 @@ SPOOL_THREAD_LOCAL bool skips_init = false;
 Tensor leave_unset(Tensor x) {
   mark_unset(x, format_message("a tensor of shape {} was made under NoInit, and nothing has loaded "
                                "it; call load_state_dict first, or make it outside that scope",
-                               shape_of(x)));
+                               x.shape()));
   return x;
 }
 
@@ -17,6 +18,14 @@ bool skip_init(const Tensor& x) {
   if (!skips_init) return false;
   if (spans_storage(x)) leave_unset(x);
   return is_unset(x);
+}
+
+bool skip_init(const Tensor& out, TensorList inputs) {
+  if (!spans_storage(out)) return is_unset(out);
+  for (const Tensor& input : inputs) {
+    if (input.defined() && is_unset(input)) return skip_init(out);
+  }
+  return false;
 }
 
 bool spans_storage(const Tensor& x) {
