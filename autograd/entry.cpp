@@ -61,7 +61,8 @@ Ref<Entry> Entry::make(const char* name, TensorList outputs, size_t input_count,
   entry->saved_count_ = static_cast<uint32_t>(saved_count);
   Output* next = entry->outputs().data();
   for (const Tensor& output : outputs) {
-    new (next++) Output{impl_of(output).shape, output.device(), output.dtype()};
+    const View& view = impl_of(output);
+    new (next++) Output{view.shape, view.device, view.dtype};
   }
   std::uninitialized_default_construct_n(entry->edges().data(), input_count);
   std::uninitialized_default_construct_n(entry->saved().data(), saved_count);
@@ -92,7 +93,7 @@ void Entry::unpack(Tensor* values, bool retain, bool with_history, ExposureCheck
   }
   for (const SavedValue& value : saved()) {
     if (!value.values.defined()) continue;
-    const Storage& storage = *impl_of(value.values).storage;
+    const Storage& storage = *known_impl(value.values).storage;
     if (storage.version() != value.version) fail_overwritten(origin_, value.values);
     if (storage.is_exposed() && exposure.has_changed(value.values, value.checksum)) {
       fail(

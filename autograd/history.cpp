@@ -24,11 +24,12 @@ Edge edge_of(const Tensor& x) {
 }
 
 SavedValue save_value(const Tensor& x, TensorList outputs) {
-  Storage& storage = *impl_of(x).storage;
+  const TensorImpl& impl = impl_of(x);
+  Storage& storage = *impl.storage;
   storage.mark_saved();
   SavedValue value{alias(x), storage.version(), storage.is_exposed() ? checksum_of(x) : 0, {}};
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (&impl_of(outputs[i]) == &impl_of(x)) value.own_output = static_cast<int32_t>(i);
+    if (&known_impl(outputs[i]) == &impl) value.own_output = static_cast<int32_t>(i);
   }
   if (value.own_output < 0) value.edge = edge_of(x);
   return value;
@@ -60,7 +61,8 @@ void set_histories(TensorList outputs, Ref<Entry> entry) {
   for (size_t i = 1; i < outputs.size(); ++i) {
     if (outputs[i].is_floating_point()) set_history(impl_of(outputs[i]), entry, i);
   }
-  if (outputs[0].is_floating_point()) set_history(impl_of(outputs[0]), std::move(entry), 0);
+  TensorImpl& first = impl_of(outputs[0]);
+  if (is_floating_point(first.dtype)) set_history(first, std::move(entry), 0);
 }
 
 /// Undefined unless `x` is a view whose base still holds the same memory.
@@ -108,7 +110,7 @@ Tensor record_one(const char* name, const Tensor& result, TensorList inputs, Ten
   // An input that is passed through is saved as the input.
   bool is_input = false;
   for (const Tensor& input : inputs)
-    is_input |= input.defined() && &impl_of(input) == &impl_of(result);
+    is_input |= input.defined() && &known_impl(input) == &known_impl(result);
   set_histories({output}, make_entry(name, {is_input ? output : result}, inputs, saved, rule));
   return output;
 }

@@ -2,6 +2,7 @@
 
 #include <spool/autograd/exposure.h>
 #include <spool/ops/support.h>
+#include <spool/runtime/stages.h>
 #include <spool/tensor/errors/called_op.h>
 
 namespace spool {
@@ -95,6 +96,8 @@ void* Tensor::accessor_data(DType wanted, int64_t wanted_ndim) const {
 }
 
 void Tensor::wait_to_read() const {
+  const detail::TensorImpl& impl = detail::impl_of(*this);
+  if (impl.device.is_cpu() && impl.storage->is_plain() && !detail::any_stage_is_active()) return;
   const CalledOp called("wait_to_read");
   detail::wait_for_values(*this);
 }

@@ -66,10 +66,12 @@ Tensor alias(const Tensor& x) {
 
 Tensor alias(const Tensor& x, const Window& window) {
   // An empty tensor may have no memory for an offset to point into.
-  Tensor result = share_storage(impl_of(x), x.numel() == 0 ? 0 : window.offset);
-  known_impl(result).shape = window.shape;
-  known_impl(result).strides = window.strides;
-  finish_layout(known_impl(result));
+  const TensorImpl& source = impl_of(x);
+  Tensor result = share_storage(source, source.numel == 0 ? 0 : window.offset);
+  TensorImpl& impl = known_impl(result);
+  impl.shape = window.shape;
+  impl.strides = window.strides;
+  finish_layout(impl);
   return result;
 }
 

@@ -56,6 +56,12 @@ function(spool_add_variant folder variant settings)
     SKIP_RETURN_CODE 77)
 endfunction()
 
+# The same tests with no fusion, and with it at every size.
+function(spool_add_fusion_variants folder)
+  spool_add_variant(${folder} unfused SPOOL_FUSION=0 "--test-case-exclude=*2^31*")
+  spool_add_variant(${folder} fused SPOOL_FUSION=always "--test-case-exclude=*2^31*")
+endfunction()
+
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt backends/*/CMakeLists.txt)
 foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)

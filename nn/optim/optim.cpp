@@ -13,8 +13,9 @@ namespace {
 
 /// Whether `x` has `dtype`, and can be iterated as one flat array together with the dense `like`.
 bool has_layout_of(const Tensor& x, const Tensor& like, DType dtype) {
-  return x.dtype() == dtype && x.device() == like.device() &&
-         same_layout(impl_of(x), impl_of(like));
+  const View& view = impl_of(x);
+  const View& model = impl_of(like);
+  return view.dtype == dtype && view.device == model.device && same_layout(view, model);
 }
 
 /// Null if `parameter` never had or required a gradient.

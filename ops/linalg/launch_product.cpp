@@ -16,8 +16,9 @@ constexpr int64_t least_budget = 1 << 18;
 
 /// The last two axes of a factor.
 struct Grid {
+  /// The op has checked the shape of `x`.
   explicit Grid(const Factor& x) {
-    const View& view = impl_of(x.tensor);
+    const View& view = known_impl(x.tensor);
     const int64_t* sizes = view.shape.end() - 2;
     const int64_t* strides = view.strides.end() - 2;
     const int first = x.transposed ? 1 : 0;
@@ -216,10 +217,11 @@ kernel::Matmul kernel_for(const Factor& a, const Factor& b) {
 }
 
 bool is_plain(const Factor& x) {
-  return x.tensor.ndim() == 2 && x.tensor.numel() != 0 && Grid(x).is_usable();
+  const View& view = impl_of(x.tensor);
+  return view.ndim() == 2 && view.numel != 0 && Grid(x).is_usable();
 }
 
-bool has_blas_layout(const Tensor& x) { return Grid(Factor{x}).is_usable(); }
+bool has_blas_layout(const Tensor& x) { return x.ndim() >= 2 && Grid(Factor{x}).is_usable(); }
 
 Tensor unexpanded(const Tensor& x) {
   const View& view = impl_of(x);
@@ -236,7 +238,8 @@ Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Te
   const kernel::Matmul kernel = kernel_for(a, b);
   // Two plain matrices skip the work on batch shapes, which would outweigh a small product.
   if (!is_plain(a) || !is_plain(b)) return launch_batch(op, kernel, a, b, bias);
-  Tensor out = allocate(op, {kernel.m, kernel.n}, a.tensor.dtype(), a.tensor.device());
+  const View& left = known_impl(a.tensor);
+  Tensor out = allocate(op, {kernel.m, kernel.n}, left.dtype, left.device);
   launch(op, kernel, {out}, {a.tensor, b.tensor, bias});
   return out;
 }

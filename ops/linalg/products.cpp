@@ -166,14 +166,16 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
                     RuleRef(rule));
 }
 
-void check_alike(const char* op, const Tensor& a, const Tensor& b) {
-  if (a.dtype() != b.dtype()) {
-    fail("{}: dtypes {} and {} differ; convert one with to()", op, a.dtype(), b.dtype());
+void check_alike(const char* op, const Tensor& first, const Tensor& second) {
+  const View& a = impl_of(first);
+  const View& b = impl_of(second);
+  if (a.dtype != b.dtype) {
+    fail("{}: dtypes {} and {} differ; convert one with to()", op, a.dtype, b.dtype);
   }
-  if (a.device() != b.device()) {
-    fail("{}: operands are on {} and {}; move one with to()", op, a.device(), b.device());
+  if (a.device != b.device) {
+    fail("{}: operands are on {} and {}; move one with to()", op, a.device, b.device);
   }
-  if (a.dtype() == bool_) fail("{}: bool has no products; convert with to(int64)", op);
+  if (a.dtype == bool_) fail("{}: bool has no products; convert with to(int64)", op);
 }
 
 void check_ranks(const char* op, const Tensor& a, int64_t a_ndim, const Tensor& b, int64_t b_ndim) {
@@ -184,22 +186,23 @@ void check_ranks(const char* op, const Tensor& a, int64_t a_ndim, const Tensor& 
   }
 }
 
-void check_multipliable(const char* op, const Tensor& a, const Tensor& b) {
-  if (a.ndim() == 0 || b.ndim() == 0) {
-    fail("{}: shapes {} and {} must each have an axis; use * for a scalar", op, shape_of(a),
-         shape_of(b));
+void check_multipliable(const char* op, const Tensor& first, const Tensor& second) {
+  const Shape& a = shape_of(first);
+  const Shape& b = shape_of(second);
+  if (a.size() == 0 || b.size() == 0) {
+    fail("{}: shapes {} and {} must each have an axis; use * for a scalar", op, a, b);
   }
-  check_alike(op, a, b);
-  const int64_t columns = shape_of(a).back();
-  const int64_t rows = shape_of(b)[b.ndim() == 1 ? 0 : b.ndim() - 2];
+  check_alike(op, first, second);
+  const int64_t columns = a.back();
+  const int64_t rows = b[b.size() == 1 ? 0 : b.size() - 2];
   if (columns != rows) {
-    fail("{}: shapes {} and {} cannot be multiplied: the inner sizes are {} and {}", op,
-         shape_of(a), shape_of(b), columns, rows);
+    fail("{}: shapes {} and {} cannot be multiplied: the inner sizes are {} and {}", op, a, b,
+         columns, rows);
   }
-  for (int64_t back = 3; back <= a.ndim() && back <= b.ndim(); ++back) {
-    if (a.size(-back) != b.size(-back) && a.size(-back) != 1 && b.size(-back) != 1) {
-      fail("{}: shapes {} and {} do not broadcast: axis {} is {} and {}, and neither is 1", op,
-           shape_of(a), shape_of(b), -back, a.size(-back), b.size(-back));
+  for (int64_t back = 3; back <= a.size() && back <= b.size(); ++back) {
+    if (a.end()[-back] != b.end()[-back] && a.end()[-back] != 1 && b.end()[-back] != 1) {
+      fail("{}: shapes {} and {} do not broadcast: axis {} is {} and {}, and neither is 1", op, a,
+           b, -back, a.end()[-back], b.end()[-back]);
     }
   }
 }

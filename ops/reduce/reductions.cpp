@@ -79,14 +79,15 @@ Tensor reduce_without_repeats(const char* op, kernel::Reduce kernel, const Tenso
 
 Tensor reduce(const char* op, const kernel::Reduce& kernel, const Tensor& x, ReducedAxes axes) {
   const Kind kind = kernel.kind;
-  if (x.numel() >= worth_skipping_repeats) {
+  const View& in = impl_of(x);
+  if (in.numel >= worth_skipping_repeats) {
     if (Tensor y = reduce_without_repeats(op, kernel, x, axes); y.defined()) return y;
   }
   const bool counts = kind == Kind::argmax || kind == Kind::argmin || kind == Kind::count_nonzero;
-  const bool widens = (kind == Kind::sum || kind == Kind::prod) && !x.is_floating_point();
-  const DType dtype = counts || widens ? int64 : x.dtype();
-  Tensor y = allocate(op, axes.result_shape(shape_of(x)), dtype, x.device());
-  if (x.numel() == 0) {
+  const bool widens = (kind == Kind::sum || kind == Kind::prod) && !is_floating_point(in.dtype);
+  const DType dtype = counts || widens ? int64 : in.dtype;
+  Tensor y = allocate(op, axes.result_shape(in.shape), dtype, in.device);
+  if (in.numel == 0) {
     const bool is_undefined = kernel.divisor == 0 || kind == Kind::sum_of_squared_deviations;
     launch_fill(op, y,
                 is_undefined ? Scalar(std::numeric_limits<double>::quiet_NaN())
@@ -94,7 +95,7 @@ Tensor reduce(const char* op, const kernel::Reduce& kernel, const Tensor& x, Red
   } else if (axes.result_broadcasts()) {
     launch(op, kernel, {y}, {x});
   } else {
-    launch(op, kernel, {alias_as(y, axes.kept().result_shape(shape_of(x)))}, {x});
+    launch(op, kernel, {alias_as(y, axes.kept().result_shape(in.shape))}, {x});
   }
   return y;
 }

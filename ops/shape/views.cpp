@@ -260,10 +260,10 @@ Tensor unsqueeze(const Tensor& x, int64_t dim) {
 
 Tensor transpose(const Tensor& x, int64_t dim0, int64_t dim1) {
   const CalledOp called("transpose");
-  const int64_t a = wrap_axis("transpose", dim0, x.ndim());
-  const int64_t b = wrap_axis("transpose", dim1, x.ndim());
   Tensor view = alias(x);
-  TensorImpl& impl = impl_of(view);
+  TensorImpl& impl = known_impl(view);
+  const int64_t a = wrap_axis("transpose", dim0, impl.ndim());
+  const int64_t b = wrap_axis("transpose", dim1, impl.ndim());
   std::swap(impl.shape[a], impl.shape[b]);
   std::swap(impl.strides[a], impl.strides[b]);
   finish_layout(impl);

@@ -24,5 +24,7 @@ foreach(own onednn seed IN ZIP_LISTS own_sets onednn_sets seeds)
   spool_add_variant(ops differential_${own}
     "SPOOL_CPU_ISA=${own};ONEDNN_MAX_CPU_ISA=${onednn};SPOOL_GUARD_MEMORY=1" --differential=${seed})
 endforeach()
+spool_add_variant(ops differential_fused "SPOOL_FUSION=always;SPOOL_GUARD_MEMORY=1" --differential=5)
 spool_add_variant(ops differential_cuda SPOOL_TEST_DEVICE=cuda --differential=1)
 spool_add_variant(ops guards SPOOL_GUARD_MEMORY=1 --test-suite=guards)
+spool_add_fusion_variants(ops)

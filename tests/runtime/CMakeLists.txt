@@ -4,6 +4,9 @@ spool_add_variant(runtime cuda SPOOL_TEST_DEVICE=cuda "--test-case=on any device
 if(COMMAND spool_add_emulated)
   spool_add_emulated(runtime "--test-case=on any device*")
 endif()
+foreach(isa avx2 portable)
+  spool_add_variant(runtime ${isa} "SPOOL_CPU_ISA=${isa};SPOOL_GUARD_MEMORY=1" "--test-case=*fused programs*")
+endforeach()
 set_tests_properties(runtime PROPERTIES TIMEOUT 600)
 
 add_library(spool_cuda_stale MODULE stale/plugin.cpp)
@@ -12,3 +15,4 @@ target_compile_features(spool_cuda_stale PRIVATE cxx_std_20)
 add_dependencies(test_runtime spool_cuda_stale)
 spool_add_variant(runtime stale SPOOL_CUDA_LIBRARY=$<TARGET_FILE:spool_cuda_stale> --no-skip
   "--test-case=a CUDA library built from other*")
+spool_add_fusion_variants(runtime)
