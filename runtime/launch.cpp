@@ -14,11 +14,17 @@
 namespace spool::detail {
 namespace {
 
-Ref<Storage> storage_for(int64_t bytes, Device device) {
-  constexpr int64_t negligible = 4096;
-  if (bytes > negligible) fusion::release_extra_memory();
-  if (device.is_cpu()) return Storage::on_host(bytes);
+/// So little memory is no reason to run pending ops.
+constexpr int64_t negligible_bytes = 4096;
+
+[[gnu::noinline]] Ref<Storage> allocated_storage(int64_t bytes, Device device) {
+  if (bytes > negligible_bytes) fusion::release_extra_memory();
   return Storage::from(backend_for(device).allocator(), bytes);
+}
+
+[[gnu::always_inline]] inline Ref<Storage> storage_for(int64_t bytes, Device device) {
+  return device.is_cpu() && bytes <= negligible_bytes ? Storage::on_host(bytes)
+                                                      : allocated_storage(bytes, device);
 }
 
 void check_writable(const char* op, const TensorImpl& output) {

@@ -323,7 +323,8 @@ class MapLoop {
 
 /// A short row of float32 takes less time than setting up a MapLoop would. False if this is not
 /// one.
-bool run_small_floats(const kernel::Map& map, const Operands& operands) {
+[[gnu::always_inline]] inline bool run_small_floats(const kernel::Map& map,
+                                                    const Operands& operands) {
   const View& out = operands.out();
   const formula::Traits& traits = formula::traits_of(map.formula);
   if (map.compute != float32 || out.dtype != float32 || !out.contiguous ||
