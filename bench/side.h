@@ -4,6 +4,11 @@
 
 #include "tests/ops/table/library.h"
 
+#ifndef BENCH_LIBTORCH
+#include <spool/runtime/fusion/fusion.h>
+#include <spool/tensor/tensor_impl.h>
+#endif
+
 namespace bench {
 
 using table::bfloat16;
@@ -25,10 +30,15 @@ inline Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
   return EITHER(spool::cross_entropy, torch::cross_entropy_loss)(logits, target);
 }
 
-/// Makes sure that `x` has been computed. Work on a GPU is waited for after the last step.
+/// Makes sure that `x` has been computed. Work on a GPU is launched, and waited for after the last
+/// step.
 inline void force([[maybe_unused]] const Tensor& x) {
 #ifndef BENCH_LIBTORCH
-  if (!x.is_cuda()) x.wait_to_read();
+  if (x.is_cuda()) {
+    spool::detail::fusion::prepare_to_read("force", *spool::detail::impl_of(x).storage);
+  } else {
+    x.wait_to_read();
+  }
 #endif
 }
 

@@ -49,6 +49,7 @@ set(SPOOL_DETAIL_FOR_TOOLS
   alias
   cpu::OffThisCore
   cpu::cpu_instruction_set
+  fusion::prepare_to_read
 )
 
 # The patterns are for mangled names, since a demangled template starts with its return type. GNU ld

@@ -9,5 +9,5 @@ run_races() {
   compile "$folder" test_runtime test_ops test_autograd
   TSAN_OPTIONS="halt_on_error=1 suppressions='$root/scripts/races.supp'" \
     ctest --test-dir "$folder" --parallel "$(nproc)" \
-    --output-on-failure --no-tests=error --tests-regex '^(runtime|ops_async|autograd_async)$' "$@"
+    --output-on-failure --no-tests=error --tests-regex '^(runtime|ops_async|autograd_async|autograd_fused)$' "$@"
 }

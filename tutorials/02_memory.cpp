@@ -64,20 +64,24 @@ void new_memory_or_old() {
 
 /// How many blocks of memory `work` asks for.
 int64_t allocations(const std::function<void()>& work) {
+  sp::wait_all();
   const int64_t before = sp::memory_stats().allocations;
   work();
+  sp::wait_all();
   return sp::memory_stats().allocations - before;
 }
 
 void count_the_cost() {
   section("What an expression costs");
   say("sp::memory_stats counts the requests for memory. There is no need to contort a formula to "
-      "save them: the next result reuses the block of a temporary that nothing else refers to.");
+      "save them: a chain of elementwise ops is fused into one pass, which stores only its result. "
+      "That pass runs when its values are needed, so call sp::wait_all before you count or time.");
   RUN(const sp::Tensor X = sp::ones({1000, 1000}));
   RUN(sp::Tensor Y = X.clone());
+  RUN(sp::Tensor Z);
   SHOW(allocations([&] { Y += X; })).is(0);
-  SHOW(allocations([&] { Y = Y + X; })).is(1);
-  SHOW(allocations([&] { Y = sp::exp(Y * X - 3) / 2; })).is(1);
+  SHOW(allocations([&] { Z = Y + X; })).is(1);
+  SHOW(allocations([&] { Z = sp::exp(Y * X - 3) / 2; })).is(1);
 }
 
 void your_own_memory() {

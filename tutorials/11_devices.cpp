@@ -46,7 +46,7 @@ void threads() {
   RUN(sp::set_num_threads(1));
   SHOW(sp::equal(X.sum(), total)).is(true);
 
-  const auto work = [&] { sp::erf(X); };
+  const auto work = [&] { sp::erf(X).wait_to_read(); };
   const double alone = book::milliseconds(work);
   sp::set_num_threads(all_threads);
   say(fmt::format("The error function of X takes {:.1f} ms on one thread, and {:.1f} ms on {}.",

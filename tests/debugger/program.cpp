@@ -64,6 +64,15 @@ int main() {
   // (gdb) result -> Tensor float32 [2] cpu requires_grad = {2, 2}
   // (gdb) earlier_view -> Tensor float32 [1] cpu requires_grad = {1}
 
+  const sp::Tensor pending = sp::ones({1000, 1000}) * 2;
+  const sp::Tensor computed = (sp::arange(1000000) * 2).narrow(0, 5, 2);
+  computed.wait_to_read();
+  sp::Tensor source = sp::ones({3});
+  const sp::Tensor unread = source[sp::tensor({0})];
+  // (gdb) pending -> Tensor float32 [1000, 1000] cpu (not computed yet)
+  // (gdb) computed -> Tensor int64 [2] cpu = {10, 12}
+  // (gdb) unread -> Tensor (a selection that has not been read)
+
   // Only its label says GPU, so that the test needs none.
   const sp::Tensor on_gpu = sp::zeros({2});
   sp::detail::impl_of(on_gpu).device = sp::Device::cuda(1);
