@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(spool VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Eager tensors with tape-based autograd")
 
+option(SPOOL_BUILD_CLI "Build the spool command" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_BUILD_TUTORIALS "Build the tutorials" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_BUILD_EXAMPLES "Build the example models" ${PROJECT_IS_TOP_LEVEL})
@@ -84,6 +85,9 @@ foreach(library spool spool_cuda spool_distributed)
   endif()
 endforeach()
 
+if(SPOOL_BUILD_CLI)
+  add_subdirectory(cli)
+endif()
 if(SPOOL_OCTAVE)
   add_subdirectory(bindings/octave)
 endif()

@@ -3,7 +3,7 @@
 set(CPACK_GENERATOR TGZ)
 set(CPACK_PACKAGE_CONTACT "The spool maintainers")
 set(CPACK_PACKAGE_VENDOR spool)
-set(CPACK_PACKAGE_DESCRIPTION "The spool C++ library, with its headers and its CMake package.")
+set(CPACK_PACKAGE_DESCRIPTION "The spool C++ library, with its headers, CMake package and command.")
 set(CPACK_PACKAGE_FILE_NAME spool-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_SOURCE_GENERATOR TGZ)
 set(CPACK_SOURCE_IGNORE_FILES "/[.]git(/|$)" "^${PROJECT_SOURCE_DIR}/(build[^/]*|[.][a-z_]*cache)/")

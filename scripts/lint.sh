@@ -28,6 +28,11 @@ while ((${#later[@]} > 1)); do
   fi
 done
 
+if grep -rnE 'detail::|#include <spool/.*/' cli; then
+  echo "cli/ may use only the public API" >&2
+  exit 1
+fi
+
 python3 -B -m tests.docs.check_reference "$build"
 python3 bench/check_coverage.py "$build"
 

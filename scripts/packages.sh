@@ -3,7 +3,7 @@
 
 library_packages=(g++ cmake ninja-build libdnnl-dev libopenblas-openmp-dev libhwy-dev libfmt-dev
   libfast-float-dev libhowardhinnant-date-dev nlohmann-json3-dev zlib1g-dev libzip-dev
-  libcurl4-openssl-dev libpugixml-dev)
+  libcurl4-openssl-dev libpugixml-dev libcli11-dev)
 test_packages=(doctest-dev libdlpack-dev libopenmpi-dev openmpi-bin git gdb clang python3
   dataset-fashion-mnist)
 bench_packages=(libbenchmark-dev libeigen3-dev python3 python3-venv time)

@@ -1,4 +1,4 @@
-// Writes a synthetic table of house prices, with gaps, for train_table to learn from.
+// Writes a synthetic table of house prices, with gaps, for `spool train` to learn from.
 
 #include <fmt/format.h>
 #include <spool/spool.h>

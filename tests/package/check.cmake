@@ -11,6 +11,12 @@ file(REMOVE_RECURSE ${WORK})
 run(${CPACK} --config ${BUILD}/CPackConfig.cmake -G TGZ -B ${WORK} -D CPACK_PACKAGE_FILE_NAME=prefix)
 file(ARCHIVE_EXTRACT INPUT ${WORK}/prefix.tar.gz DESTINATION ${WORK})
 
+# The command finds its library in the unpacked folder.
+if(HAS_COMMAND)
+  file(WRITE ${WORK}/line.csv "x,y\n1,3\n2,5\n3,7\n4,9\n5,11\n6,13\n")
+  run(${WORK}/prefix/bin/spool train ${WORK}/line.csv --target y)
+endif()
+
 set(configure ${CMAKE_COMMAND} -S ${SOURCE}/tests/package/consumer -G ${GENERATOR}
   -DCMAKE_CXX_COMPILER=${COMPILER})
 run(${configure} -B ${WORK}/installed -DCMAKE_PREFIX_PATH=${WORK}/prefix)

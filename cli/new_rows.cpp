@@ -1,0 +1,81 @@
+#include "cli/new_rows.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/paths.h"
+#include "cli/preprocessing.h"
+
+namespace spool::cli {
+namespace {
+
+struct Reading {
+  CsvOptions options;
+  /// The stored options that it uses, as the library would name them.
+  std::string stored;
+};
+
+/// With the given flags alone, with the stored encoding too, and with the whole stored layout.
+std::vector<Reading> readings_to_try(const CsvOptions& flags, const Model& model) {
+  Reading reading{flags, ""};
+  reading.options.verbatim = true;
+  if (!flags.header && model.numbered_columns == 0) reading.options.header = true;
+  std::vector<Reading> readings = {reading};
+  if (flags.encoding.empty() && !model.layout.encoding.empty()) {
+    reading.options.encoding = model.layout.encoding;
+    reading.stored = " `encoding`";
+    readings.push_back(reading);
+  }
+  const auto take = [&](const char* name, auto& option, const auto& stored) {
+    if (option || !stored) return;
+    option = stored;
+    reading.stored += fmt::format(" `{}`", name);
+  };
+  for_each_layout_option(take, reading.options, model.layout);
+  if (reading.stored != readings.back().stored) readings.push_back(reading);
+  return readings;
+}
+
+/// In a file without names that lacks the target, the columns after it have moved up by one.
+Table renumbered(const Table& table, const Model& model) {
+  if (table.num_columns() + 1 != model.numbered_columns || !has_numbered_columns(table)) {
+    return table;
+  }
+  std::vector<Column> columns = table.columns();
+  for (std::size_t i = std::stoull(model.target); i < columns.size(); ++i) {
+    columns[i] = columns[i].rename(std::to_string(i + 1));
+  }
+  return Table(columns, table.warnings());
+}
+
+int64_t count_known_columns(const Table& table, const Model& model) {
+  return std::ranges::count_if(model.preprocessor.describe()["column"].categories(),
+                               [&](const std::string& name) { return table.contains(name); });
+}
+
+}  // namespace
+
+NewRows read_new_rows(const std::string& path, const CsvOptions& flags, const Model& model) {
+  const Input input(path);
+  // Of several failures, the reading that found the most columns is nearest to the truth.
+  std::string failure;
+  int64_t most_found = -2;
+  for (const Reading& reading : readings_to_try(flags, model)) {
+    int64_t found = -1;
+    try {
+      const Table table = renumbered(input.table(reading.options), model);
+      found = count_known_columns(table, model);
+      NewRows rows{table, model.preprocessor.transform(table), table.warnings()};
+      for (const std::string& note : model.preprocessor.warnings()) rows.notes.push_back(note);
+      if (!reading.stored.empty()) rows.notes.push_back("read with training's" + reading.stored);
+      return rows;
+    } catch (const Error& error) {
+      if (found > most_found) failure = error.message();
+      most_found = std::max(most_found, found);
+    }
+  }
+  throw Error(failure);
+}
+
+}  // namespace spool::cli

@@ -1,0 +1,11 @@
+if(NOT SPOOL_BUILD_CLI)
+  return()
+endif()
+
+spool_add_tests(cli)
+target_sources(test_cli PRIVATE ../io/support.cpp)
+add_dependencies(test_cli spool_cli)
+set_property(SOURCE command.cpp PROPERTY COMPILE_DEFINITIONS PROGRAM="$<TARGET_FILE:spool_cli>")
+if(SPOOL_SANITIZE)
+  set_property(SOURCE learning.cpp PROPERTY COMPILE_DEFINITIONS SANITIZED)
+endif()
