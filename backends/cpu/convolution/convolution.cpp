@@ -185,7 +185,7 @@ void convolve(ConvolutionCall call, const Operands& operands) {
     }
     run_algorithm(operands.op, wide, algorithm);
   };
-  is_half(call.x->dtype) ? HalfBlocks(call).run(convolve_wide) : convolve_wide(call);
+  is_half(call.x->dtype) ? HalfBlocks(call).run(algorithm, convolve_wide) : convolve_wide(call);
 }
 
 }  // namespace

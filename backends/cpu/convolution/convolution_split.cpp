@@ -15,6 +15,13 @@ constexpr double least_work = 1 << 20;
 /// oneDNN sums a weight's gradient pixel after pixel in float32, so its error grows with the block.
 constexpr int64_t most_summed_pixels = 1 << 13;
 
+/// The same as the padding before, except in a band of HalfBlocks, which may have it on one side.
+int64_t padding_after(const kernel::Slide& slide, int64_t x_size, int64_t y_size) {
+  const int64_t least =
+      (y_size - 1) * slide.stride + slide.dilation * (slide.size - 1) + 1 - slide.padding - x_size;
+  return std::clamp(slide.padding, least, least + slide.stride - 1);
+}
+
 /// Sees y as a sequence of lines, through all its images. A line is a row or, where an image has
 /// only one row, a pixel.
 class Lines {
@@ -25,7 +32,8 @@ class Lines {
                {call.x->shape[2], call.x->shape[3]},
                {call.y->shape[2], call.y->shape[3]},
                {call.kernel.height.padding, call.kernel.width.padding},
-               {call.kernel.height.padding, call.kernel.width.padding}},
+               {padding_after(call.kernel.height, call.x->shape[2], call.y->shape[2]),
+                padding_after(call.kernel.width, call.x->shape[3], call.y->shape[3])}},
         axis_(image_.x_size[0] == 1 && image_.y_size[0] == 1 ? 1 : 0),
         slide_(axis_ == 0 ? call.kernel.height : call.kernel.width),
         window_(slide_.dilation * (slide_.size - 1) + 1),

@@ -90,7 +90,7 @@ HalfBlocks::Block HalfBlocks::block_at(int64_t number) const {
   const Interval images = {image, std::min(image + images_each_, call_.x->shape[0])};
   const int64_t x_count = call_.x->shape[axis_];
   const int64_t y_count = call_.y->shape[axis_];
-  if (bands_ == 1) return {images, {0, x_count}, {0, y_count}, {0, x_count}};
+  if (bands_ == 1) return {images, {0, x_count}, {0, y_count}, {0, x_count}, slide_.padding};
 
   const int64_t begin = number % bands_ * lines_each_;
   const int64_t end = std::min(begin + lines_each_, y_count);
@@ -105,9 +105,16 @@ HalfBlocks::Block HalfBlocks::block_at(int64_t number) const {
           inside({start_of(begin), is_last ? x_count : start_of(end)}, x_count)};
 }
 
+HalfBlocks::Block HalfBlocks::without_padding(Block block) const {
+  const Interval lines = inside(block.x_lines, call_.x->shape[axis_]);
+  block.padding += std::max<int64_t>(lines.begin - block.x_lines.begin, 0);
+  block.x_lines = lines;
+  return block;
+}
+
 HalfBlocks::Part HalfBlocks::part_of(const Block& block) const {
   kernel::Convolution kernel = call_.kernel;
-  if (bands_ > 1) (axis_ == 2 ? kernel.height : kernel.width).padding = 0;
+  (axis_ == 2 ? kernel.height : kernel.width).padding = block.padding;
   return {kernel, wide_images(call_.x->shape, block.images.size(), axis_, block.x_lines.size()),
           wide_images(call_.y->shape, block.images.size(), axis_, block.y_lines.size())};
 }
@@ -126,7 +133,8 @@ void HalfBlocks::exchange(const View& narrow, const View& wide, const Block& blo
   std::fill(wide.as<float>() + before + count, wide.as<float>() + wide.numel, 0.0F);
 }
 
-void HalfBlocks::run(const std::function<void(const ConvolutionCall&)>& convolve) const {
+void HalfBlocks::run(Algorithm algorithm,
+                     const std::function<void(const ConvolutionCall&)>& convolve) const {
   const Pass pass = call_.kernel.pass;
   const int64_t blocks = ceil_div(call_.x->shape[0], images_each_) * bands_;
   const bool sums = pass == Pass::backward_weight;
@@ -139,8 +147,12 @@ void HalfBlocks::run(const std::function<void(const ConvolutionCall&)>& convolve
     weight.load();
     bias.load();
   }
+  // oneDNN cannot take a band that lies wholly in the padding.
+  const bool skips_padding =
+      pass != Pass::backward_data && (algorithm == Algorithm::narrow_groups ||
+                                      (algorithm == Algorithm::onednn && slide_.padding < extent_));
   for (int64_t number = 0; number < blocks; ++number) {
-    const Block block = block_at(number);
+    const Block block = skips_padding ? without_padding(block_at(number)) : block_at(number);
     Part part = part_of(block);
     const Scratch<std::byte> x(part.x.numel * element_size(float32));
     const Scratch<std::byte> y(part.y.numel * element_size(float32));

@@ -40,7 +40,7 @@ class HalfBlocks {
   Part first() const { return part_of(block_at(0)); }
 
   /// Does the whole pass, by calling `convolve` for each block.
-  void run(const std::function<void(const ConvolutionCall&)>& convolve) const;
+  void run(Algorithm algorithm, const std::function<void(const ConvolutionCall&)>& convolve) const;
 
  private:
   /// A line is a row of pixels, or one pixel if the images have a single row. Lines of x that lie
@@ -51,9 +51,14 @@ class HalfBlocks {
     Interval y_lines;
     /// The lines of x whose gradient this block completes.
     Interval complete;
+    /// The lines of padding before `x_lines` that are left to the algorithm.
+    int64_t padding = 0;
   };
 
   Block block_at(int64_t number) const;
+  /// Stores no lines of padding, for an algorithm that skips them: as zeros they would make a NaN
+  /// of an infinite weight or gradient.
+  Block without_padding(Block block) const;
   Part part_of(const Block& block) const;
   /// Converts these lines of `narrow` to or from `wide`, which holds the lines from `first`.
   void exchange(const View& narrow, const View& wide, const Block& block, int64_t first,

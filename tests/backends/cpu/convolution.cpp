@@ -273,6 +273,39 @@ TEST_CASE("depthwise windows of each width are right at both edges") {
               tensor({4.0 * 18 * 19, 4.0 * 18 * 19, double{INFINITY}}).to(float32)));
 }
 
+TEST_CASE("a depthwise convolution does not multiply its padding by an infinity") {
+  if (!packs_weights()) {
+    MESSAGE("skipped: this processor has no depthwise kernels");
+    return;
+  }
+  const auto check = [](DType dtype, int64_t height, int64_t size, int64_t stride) {
+    INFO(dtype, ", height ", height, ", size ", size, ", stride ", stride);
+    const ConvOptions options = {.stride = stride, .padding = size / 2, .groups = 32};
+    const Tensor x = ones({1, 32, height, 41}, {dtype});
+    const Tensor weight = ones({32, 1, size, size}, {dtype}).requires_grad_();
+    const Tensor y = conv2d(x, weight, {}, options);
+    const Tensor seed = zeros_like(y);
+    seed[0][3][0][0].fill_(INFINITY);
+    seed[0][4][-1][-1].fill_(INFINITY);
+    seed[0][5][8][8].fill_(2);
+    const Tensor expected = zeros_like(weight);
+    expected[3][0]
+        .narrow(0, size / 2, size / 2 + 1)
+        .narrow(1, size / 2, size / 2 + 1)
+        .fill_(INFINITY);
+    expected[4][0].narrow(0, 0, size / 2 + 1).narrow(1, 0, size / 2 + 1).fill_(INFINITY);
+    expected[5].fill_(2);
+    CHECK(equal(grad(y, {weight}, {.grad_outputs = {seed}})[0], expected));
+    CHECK(!conv2d(x, weight.detach() * INFINITY, {}, options).isnan().any().item<bool>());
+  };
+  for (const int64_t size : {3, 5, 7}) {
+    for (const int64_t stride : {1, 2}) check(float32, 41, size, stride);
+  }
+  // These are widened in bands.
+  check(float16, 701, 3, 1);
+  check(bfloat16, 701, 5, 2);
+}
+
 TEST_CASE("halves are right where the blocks that they are widened in meet") {
   manual_seed(0);
   struct Case {
@@ -284,6 +317,8 @@ TEST_CASE("halves are right where the blocks that they are widened in meet") {
        {Case{{5, 16, 90, 91}, {16, 16, 3, 3}, {.padding = 1}},
         Case{{2, 16, 201, 203}, {16, 16, 3, 3}, {.padding = 1}},
         Case{{1, 17, 302, 251}, {17, 1, 5, 3}, {.stride = 2, .padding = 2, .groups = 17}},
+        Case{{1, 16, 60, 901}, {16, 1, 3, 3}, {.padding = {59, 1}, .groups = 16}},
+        Case{{1, 6, 401, 400}, {6, 1, 5, 3}, {.stride = 2, .padding = {4, 1}, .groups = 6}},
         Case{{1, 3, 1001, 400}, {4, 3, 2, 1}, {.stride = 3, .padding = {7, 0}}},
         Case{{1, 8, 1, 150'001},
              {8, 8, 1, 3},
