@@ -186,6 +186,7 @@ void convolve(ConvolutionCall call, const Operands& operands) {
     run_algorithm(operands.op, wide, algorithm);
   };
   is_half(call.x->dtype) ? HalfBlocks(call).run(algorithm, convolve_wide) : convolve_wide(call);
+  if (call.kernel.pass == Pass::backward_weight) remove_padding_terms(call);
 }
 
 }  // namespace

@@ -37,6 +37,9 @@ void copy_runs(T* to, int64_t to_stride, const T* from, int64_t from_stride, int
   }
 }
 
+/// Follows backward_weight, and takes out each NaN that only the padding made.
+void remove_padding_terms(const ConvolutionCall& call);
+
 /// For float32 and float64. It has nothing to set up, and suits few channels.
 void convolve_directly(const char* op, const ConvolutionCall& call);
 

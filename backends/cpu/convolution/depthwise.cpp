@@ -120,27 +120,6 @@ class Columns {
   uint32_t inside_;
 };
 
-HWY_INLINE void add_to(float* total, V term) {
-  hn::Store(hn::Add(hn::Load(d, total), term), d, total);
-}
-
-/// Adds a tile's terms to a packed gradient one by one, and leaves out those of the padding.
-HWY_NOINLINE void add_products_inside(const Tile tile, int taps, int step, float* packed) {
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    for (int j = 0; j < taps; ++j) {
-      V sum = hn::Zero(d);
-      for (int64_t k = 0; k < tile.count; ++k) {
-        const int64_t column = k * step + j;
-        if ((tile.inside >> column & 1) == 0) continue;
-        const int64_t at = tile.corner + row * tile.source_row + column * tile.source_step;
-        sum = hn::MulAdd(hn::LoadU(d, tile.source + at),
-                         hn::LoadU(d, tile.target + k * tile.target_step), sum);
-      }
-      add_to(packed + tile.weights + (row * taps + j) * vector, sum);
-    }
-  }
-}
-
 template <int taps, int step>
 struct Kernels {
   static constexpr int span = (pixels - 1) * step + taps;
@@ -186,6 +165,8 @@ struct Kernels {
                                               const Correlation& correlation, const PixelRun& run,
                                               float* packed, float* bias_sums) {
     const bool has_bias = call.bias != nullptr;
+    const auto add_to = [](float* total, V term)
+                            HWY_ATTR { hn::Store(hn::Add(hn::Load(d, total), term), d, total); };
     for_each_tile<taps, step>(
         call, correlation, correlation.phases[0], run, [=](const Tile& tile) HWY_ATTR {
           V grads[pixels];
@@ -193,12 +174,10 @@ struct Kernels {
             grads[k] =
                 k < tile.count ? hn::LoadU(d, tile.target + k * tile.target_step) : hn::Zero(d);
           }
-          V total = grads[0];
-          SPOOL_UNROLL for (int k = 1; k < pixels; ++k) total = hn::Add(total, grads[k]);
-          if (has_bias) add_to(bias_sums + round_up(tile.channel, vector), total);
-          // Below, padding is read as 0, which would make a NaN of an infinite gradient.
-          if (HWY_UNLIKELY(!hn::AllTrue(d, hn::IsFinite(total)))) {
-            return add_products_inside(tile, taps, step, packed);
+          if (has_bias) {
+            V sum = grads[0];
+            SPOOL_UNROLL for (int k = 1; k < pixels; ++k) sum = hn::Add(sum, grads[k]);
+            add_to(bias_sums + round_up(tile.channel, vector), sum);
           }
           for (int64_t row = 0; row < tile.rows; ++row) {
             V sums[taps];

@@ -149,8 +149,8 @@ void HalfBlocks::run(Algorithm algorithm,
   }
   // oneDNN cannot take a band that lies wholly in the padding.
   const bool skips_padding =
-      pass != Pass::backward_data && (algorithm == Algorithm::narrow_groups ||
-                                      (algorithm == Algorithm::onednn && slide_.padding < extent_));
+      pass == Pass::forward && (algorithm == Algorithm::narrow_groups ||
+                                (algorithm == Algorithm::onednn && slide_.padding < extent_));
   for (int64_t number = 0; number < blocks; ++number) {
     const Block block = skips_padding ? without_padding(block_at(number)) : block_at(number);
     Part part = part_of(block);

@@ -57,7 +57,7 @@ class HalfBlocks {
 
   Block block_at(int64_t number) const;
   /// Stores no lines of padding, for an algorithm that skips them: as zeros they would make a NaN
-  /// of an infinite weight or gradient.
+  /// of an infinite weight.
   Block without_padding(Block block) const;
   Part part_of(const Block& block) const;
   /// Converts these lines of `narrow` to or from `wide`, which holds the lines from `first`.

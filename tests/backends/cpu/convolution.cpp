@@ -273,37 +273,47 @@ TEST_CASE("depthwise windows of each width are right at both edges") {
               tensor({4.0 * 18 * 19, 4.0 * 18 * 19, double{INFINITY}}).to(float32)));
 }
 
-TEST_CASE("a depthwise convolution does not multiply its padding by an infinity") {
+TEST_CASE("a gradient that is not finite reaches no tap that meets only padding there") {
+  const auto check = [](DType dtype, int64_t groups, int64_t height, int64_t size, int64_t stride) {
+    INFO(dtype, ", groups ", groups, ", height ", height, ", size ", size, ", stride ", stride);
+    const int64_t half = size / 2;
+    const Tensor channels = arange(1, 41).to(dtype);
+    const Tensor x = channels.view({40, 1, 1}).expand({2, 40, height, 21});
+    const Tensor weight = ones({40, 40 / groups, size, size}, {dtype}).requires_grad_();
+    const Tensor y = conv2d(x, weight, {}, {.stride = stride, .padding = half, .groups = groups});
+    const Tensor seed = zeros_like(y);
+    seed[1].select(2, 5).select(1, 6).fill_(2);
+    seed[0][3][0][0].fill_(INFINITY);
+    seed[1][34][-1][-1].fill_(NAN);
+    const Tensor expected = (2 * channels)
+                                .view({groups, 1, -1, 1, 1})
+                                .repeat({1, 40 / groups, 1, size, size})
+                                .reshape(weight.shape());
+    expected[3].narrow(1, half, half + 1).narrow(2, half, half + 1).fill_(INFINITY);
+    expected[34].narrow(1, 0, half + 1).narrow(2, 0, half + 1).fill_(NAN);
+    const Tensor got = grad(y, {weight}, {.grad_outputs = {seed}})[0];
+    CHECK(allclose(got, expected, {.rtol = 1e-4, .equal_nan = true}));
+  };
+  for (const int64_t groups : {1, 2, 40}) {
+    for (const DType dtype : {float32, float64, float16, bfloat16}) {
+      check(dtype, groups, 21, 3, 1);
+      check(dtype, groups, 21, 5, 2);
+    }
+  }
+  check(float32, 40, 21, 7, 1);
+  // It is widened in bands.
+  check(float16, 40, 701, 3, 1);
+}
+
+TEST_CASE("a band of halves does not multiply its padding by an infinite weight") {
   if (!packs_weights()) {
     MESSAGE("skipped: this processor has no depthwise kernels");
     return;
   }
-  const auto check = [](DType dtype, int64_t height, int64_t size, int64_t stride) {
-    INFO(dtype, ", height ", height, ", size ", size, ", stride ", stride);
-    const ConvOptions options = {.stride = stride, .padding = size / 2, .groups = 32};
-    const Tensor x = ones({1, 32, height, 41}, {dtype});
-    const Tensor weight = ones({32, 1, size, size}, {dtype}).requires_grad_();
-    const Tensor y = conv2d(x, weight, {}, options);
-    const Tensor seed = zeros_like(y);
-    seed[0][3][0][0].fill_(INFINITY);
-    seed[0][4][-1][-1].fill_(INFINITY);
-    seed[0][5][8][8].fill_(2);
-    const Tensor expected = zeros_like(weight);
-    expected[3][0]
-        .narrow(0, size / 2, size / 2 + 1)
-        .narrow(1, size / 2, size / 2 + 1)
-        .fill_(INFINITY);
-    expected[4][0].narrow(0, 0, size / 2 + 1).narrow(1, 0, size / 2 + 1).fill_(INFINITY);
-    expected[5].fill_(2);
-    CHECK(equal(grad(y, {weight}, {.grad_outputs = {seed}})[0], expected));
-    CHECK(!conv2d(x, weight.detach() * INFINITY, {}, options).isnan().any().item<bool>());
-  };
-  for (const int64_t size : {3, 5, 7}) {
-    for (const int64_t stride : {1, 2}) check(float32, 41, size, stride);
-  }
-  // These are widened in bands.
-  check(float16, 701, 3, 1);
-  check(bfloat16, 701, 5, 2);
+  const Tensor y =
+      conv2d(ones({1, 32, 701, 41}, {float16}), full({32, 1, 3, 3}, INFINITY, {float16}), {},
+             {.padding = 1, .groups = 32});
+  CHECK((y == INFINITY).all().item<bool>());
 }
 
 TEST_CASE("halves are right where the blocks that they are widened in meet") {
