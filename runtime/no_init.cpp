@@ -8,9 +8,11 @@ namespace spool::detail {
 SPOOL_THREAD_LOCAL bool skips_init = false;
 
 Tensor leave_unset(Tensor x) {
-  mark_unset(x, format_message("a tensor of shape {} was made under NoInit, and nothing has loaded "
-                               "it; call load_state_dict first, or make it outside that scope",
-                               x.shape()));
+  mark_unset(
+      x, format_message("a tensor of shape {} was made under NoInit, and nothing has loaded "
+                        "it; call load_state_dict first, or make it outside that scope. A table "
+                        "that is filled in parts must start from zeros, and not from empty",
+                        x.shape()));
   return x;
 }
 
@@ -21,11 +23,12 @@ bool skip_init(const Tensor& x) {
 }
 
 bool skip_init(const Tensor& out, TensorList inputs) {
-  if (!spans_storage(out)) return is_unset(out);
   for (const Tensor& input : inputs) {
-    if (input.defined() && is_unset(input)) return skip_init(out);
+    if (!input.defined() || !is_unset(input)) continue;
+    leave_unset(out);
+    return true;
   }
-  return false;
+  return !spans_storage(out) && is_unset(out);
 }
 
 bool spans_storage(const Tensor& x) {

@@ -17,7 +17,8 @@ Tensor leave_unset(Tensor x);
 bool skip_init(const Tensor& x);
 
 /// For an elementwise op or a copy under NoInit, such as the product in `randn(shape) * 0.02`. If
-/// it would read an unset tensor or write a part of one, it leaves `out` unset and returns true.
+/// it would read an unset tensor or write a part of one, it leaves the whole storage of `out` unset
+/// and returns true.
 bool skip_init(const Tensor& out, TensorList inputs);
 
 /// Whether a write to `x` replaces its whole storage.

@@ -69,8 +69,9 @@ Slot read_slot(StateReader& reader, size_t index, const Tensor& parameter, const
     const Tensor& saved =
         reader.take(state_key(index, plan.state_names[i]), shape_of(parameter), true);
     if (is_half(saved.dtype())) stored = saved.dtype();
-    slot.states[i] =
-        copied_like("load_state_dict", saved, parameter, compute_type(parameter.dtype()));
+    // Only a step narrows it, since a load with `assign` may yet widen the parameter.
+    const DType dtype = promote_types(compute_type(parameter.dtype()), compute_type(saved.dtype()));
+    slot.states[i] = copied_like("load_state_dict", saved, parameter, dtype);
   }
   if (is_half(stored)) repair_half_states(slot, plan.kernel, stored);
   return slot;

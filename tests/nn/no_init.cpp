@@ -52,8 +52,12 @@ struct Zoo {
            (randn({2, 3}) * 0.02).requires_grad_(),
            ((rand({300, 300}) - 0.5) / 3).to(bfloat16),
            randn({3}).mul_(2),
+           cat({zeros({2}), randn({3}), ones({2})}),
+           stack({randn({300, 300}), randn({300, 300})}, 1),
            nn::init::kaiming_normal_(zeros({2, 3})),
-           nn::init::constant_(empty({3}), 2)};
+           nn::init::constant_(empty({3}), 2),
+           eye(3)};
+    own.back()[1].add_(randn({3}));
     nn::init::xavier_uniform_(linear.weight);
     nn::init::zeros_(linear.bias);
     linear.weight.detach()[0].zero_();
@@ -151,6 +155,7 @@ TEST_CASE("NoInit nests, holds for one thread, and leaves sampling and checks al
     const Tensor x = zeros({2, 2});
     nn::init::uniform_(x[0], 3, 3);
     CHECK(x.to_vector<double>() == std::vector<double>{3, 3, 0, 0});
+    CHECK_THROWS_WITH(empty({2}).data_ptr(), Contains("start from zeros"));
     CHECK_THROWS_WITH(normal(0, -1, {2}), Contains("standard deviation"));
   }
   CHECK_FALSE(has_no_values(randn({2})));
@@ -296,6 +301,32 @@ TEST_CASE("a checkpoint's parts may be made under NoInit") {
   CHECK(has_no_values(part.weight));
   nn::load_checkpoint(path, without_init<nn::Linear>(2, 2), {{"average", part}}, {.assign = true});
   CHECK(equal(part.weight, average.weight));
+  std::filesystem::remove(path);
+}
+
+TEST_CASE("a run that is resumed with assign goes on bit for bit, in the checkpoint's dtype") {
+  const std::string path =
+      std::filesystem::temp_directory_path() / ("spool-assign-" + std::to_string(getpid()));
+  for (const DType dtype : {bfloat16, float32, float64}) {
+    CAPTURE(dtype);
+    const Tensor x = randn({8, 4}).to(dtype);
+    const auto step = [&](const nn::Linear& layer, optim::Adam& optimizer) {
+      optimizer.zero_grad();
+      layer(x).square().sum().backward();
+      optimizer.step();
+      return serialize(nn::state_dict(layer));
+    };
+    const nn::Linear layer(4, 3);
+    nn::to(layer, dtype);
+    optim::Adam optimizer(nn::parameters(layer));
+    step(layer, optimizer);
+    nn::save_checkpoint(path, layer, {{"optimizer", optimizer}});
+
+    const auto resumed = without_init<nn::Linear>(4, 3);
+    optim::Adam resumed_optimizer(nn::parameters(resumed));
+    nn::load_checkpoint(path, resumed, {{"optimizer", resumed_optimizer}}, {.assign = true});
+    CHECK((step(resumed, resumed_optimizer) == step(layer, optimizer)));
+  }
   std::filesystem::remove(path);
 }
 
