@@ -85,8 +85,8 @@ void check_links(const std::string& index, const std::string& shard) {
   if (is_within(target, folder) || target.parent_path() == real_index.parent_path()) return;
   for (Path above = folder; above.has_relative_path();) {
     above = above.parent_path();
-    const Path blobs = std::filesystem::canonical(above / "blobs", error);
-    if (!error && is_within(target, blobs)) return;
+    // Not resolved, since a link named blobs could lead anywhere.
+    if (is_within(target, above / "blobs")) return;
   }
   fail("{}: its shard {} is a link to {}, which is outside its folder; copy the shard there", index,
        shard, target.string());

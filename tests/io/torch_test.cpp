@@ -166,6 +166,12 @@ TEST_CASE("the forms of Python 2 and of PyTorch before 0.4 load") {
   CHECK(unpickled("I01\n").metadata().at("0") == "True");
 }
 
+TEST_CASE("torch.__version__, and a NaN of either sign, read as Python prints them") {
+  const std::string version = "ctorch.torch_version\nTorchVersion\n" + text("2.5.1") + "\x85\x81";
+  CHECK(unpickled(version).metadata().at("0") == "2.5.1");
+  CHECK(unpickled("G\xFF\xF8\0\0\0\0\0\0"s).metadata().at("0") == "nan");
+}
+
 TEST_CASE("a view must lie within its storage") {
   CHECK(values(unpickled(view(1, {2, 1}, {2, INT64_MAX})).at("0")) == Numbers{2, 4});
   CHECK(unpickled(view(INT64_MAX, {0, 5}, {INT64_MAX, 9})).at("0").shape() == sp::Shape{0, 5});
@@ -281,4 +287,6 @@ TEST_CASE("a shard may leave the index's folder only as a link into Hugging Face
   link("../main2", "folder");
   CHECK_REFUSED(load_from("escape"), "outside its folder");
   CHECK_REFUSED(load_from("folder/shard"), "outside its folder");
+  REQUIRE(symlink("/", cache.path("snapshots/blobs").c_str()) == 0);
+  CHECK_REFUSED(load_from("escape"), "outside its folder");
 }

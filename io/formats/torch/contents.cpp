@@ -62,11 +62,12 @@ enum class Makes : uint8_t {
   sequence,
   /// (bytes) or (text, "latin1")
   bytes,
+  /// (text, ...), for an object that its text describes
+  text,
   device,
   path,
   /// (dtype, bytes)
-  numpy_number,
-  numpy_dtype
+  numpy_number
 };
 
 constexpr std::pair<std::string_view, Makes> known_callees[] = {
@@ -96,6 +97,7 @@ constexpr std::pair<std::string_view, Makes> known_callees[] = {
     {"_codecs.encode", Makes::bytes},
     {"builtins.bytearray", Makes::bytes},
     {"builtins.bytes", Makes::bytes},
+    {"torch.torch_version.TorchVersion", Makes::text},
     {"torch.device", Makes::device},
     {"pathlib.PosixPath", Makes::path},
     {"pathlib.WindowsPath", Makes::path},
@@ -103,7 +105,7 @@ constexpr std::pair<std::string_view, Makes> known_callees[] = {
     {"pathlib._local.WindowsPath", Makes::path},
     {"numpy._core.multiarray.scalar", Makes::numpy_number},
     {"numpy.core.multiarray.scalar", Makes::numpy_number},
-    {"numpy.dtype", Makes::numpy_dtype}};
+    {"numpy.dtype", Makes::text}};
 
 /// Callees that have a better remedy than state_dict().
 constexpr std::pair<std::string_view, std::string_view> refusals[] = {
@@ -301,6 +303,8 @@ class ContentsReader {
     switch (made_by(*value.callee)) {
       case Makes::bytes:
         return hexadecimal(bytes_of(value, depth));
+      case Makes::text:
+        return text_of(item(*value.arguments, 0), deeper(depth));
       case Makes::device:
         return joined(*value.arguments, ":", depth);
       case Makes::path: {
@@ -309,8 +313,6 @@ class ContentsReader {
       }
       case Makes::numpy_number:
         return numpy_number(*value.arguments, depth);
-      case Makes::numpy_dtype:
-        return text_of(item(*value.arguments, 0), deeper(depth));
       default:
         return {};
     }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <cmath>
 #include <map>
 
 namespace spool::detail::io {
@@ -356,6 +357,7 @@ void PickleBudget::spend(uint64_t bytes) {
 Pickle read_pickle(Source& source, PickleBudget& budget) { return Unpickler(source, budget).run(); }
 
 std::string python_float(double value) {
+  if (std::isnan(value)) return "nan";  // whatever its sign
   const std::string text = fmt::format("{}", value);
   return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
 }
