@@ -22,8 +22,7 @@ TensorMap read_npz(const ZipReader& zip) {
     if (!path.ends_with(suffix)) {
       fail(
           "{}: it is a zip archive with {}, so neither NumPy nor torch.save wrote it; unpack it, "
-          "or "
-          "save its tensors as safetensors",
+          "or save its tensors as safetensors",
           file.name(), shown(path));
     }
     const auto source = zip.open(member);

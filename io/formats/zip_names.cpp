@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <string_view>
+#include <vector>
 
 namespace spool::detail::io {
 namespace {
@@ -66,18 +67,21 @@ uint64_t local_offset(const ZipFile& zip, uint64_t header, uint64_t extra) {
 
 void check_zip_names(const std::string& name, uint64_t size, const ReadAt& read_at) {
   const ZipFile zip{name, size, read_at};
+  // The whole directory first, since going back and forth costs a remote file many requests.
+  std::vector<std::pair<std::string, uint64_t>> members;
   for (uint64_t header = directory_offset(zip); zip.bytes(header, 4) == "PK\1\2";) {
-    const std::string listed =
-        zip.bytes(header + central_header_size, zip.number<uint16_t>(header + 28));
+    std::string listed = zip.bytes(header + central_header_size, zip.number<uint16_t>(header + 28));
     const uint64_t extra = header + central_header_size + listed.size();
-    const uint64_t local = local_offset(zip, header, extra);
+    members.emplace_back(std::move(listed), local_offset(zip, header, extra));
+    header = extra + zip.number<uint16_t>(header + 30) + zip.number<uint16_t>(header + 32);
+  }
+  for (const auto& [listed, local] : members) {
     const std::string own = zip.bytes(local + local_header_size, zip.number<uint16_t>(local + 26));
     if (own != listed) {
       fail(
           "{}: a member is named {} in the zip directory and {} in its header; the file is damaged",
           name, shown(listed), shown(own));
     }
-    header = extra + zip.number<uint16_t>(header + 30) + zip.number<uint16_t>(header + 32);
   }
 }
 

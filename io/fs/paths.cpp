@@ -13,6 +13,8 @@ void check_path(const std::string& path) {
   if (path.empty() || path.find('\0') != std::string::npos) {
     fail("{} is not the path of a file", shown(path));
   }
+  // Hadoop would replace the other bytes, so that two names could mean one file.
+  if (is_url(path) && !is_valid_text(path)) fail("{} is not UTF-8 text; convert it", shown(path));
 }
 
 std::unique_ptr<RandomAccessSource> open_source(const std::string& path) {

@@ -1,7 +1,7 @@
 spool_add_tests(io csv table preprocess)
 target_link_libraries(test_io PRIVATE ZLIB::ZLIB)
-target_compile_definitions(test_io PRIVATE
-  TORCH_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures/torch_files.safetensors")
+set(torch_fixtures "${PROJECT_SOURCE_DIR}/tests/fixtures/torch_files.safetensors")
+target_compile_definitions(test_io PRIVATE TORCH_FIXTURES="${torch_fixtures}")
 
 add_subdirectory(fs)
 add_subdirectory(servers)

@@ -66,6 +66,7 @@ class S3Sink final : public AtomicSink {
       }
     }
     upload_.clear();
+    if (name().ends_with('/') || name().ends_with('\\')) check_bytes_were_kept();
   }
 
  private:
@@ -132,6 +133,14 @@ class S3Sink final : public AtomicSink {
     return client_.send({.method = "POST", .body = &body}, upload_, [](const Reply& reply) {
       return reply.body.find("<CompleteMultipartUploadResult") != std::string::npos;
     });
+  }
+
+  /// Some servers take a key that ends in a slash for a folder, and drop its bytes in silence.
+  void check_bytes_were_kept() {
+    const Reply head = client_.send({.method = "HEAD"});
+    if (head.ok() && head.header("content-length") == std::to_string(size())) return;
+    fail("{}: the server took it for a folder, and may not have kept its bytes; add a file's name",
+         name());
   }
 
   [[noreturn]] void refuse(const Reply& reply) const {

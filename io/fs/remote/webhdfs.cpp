@@ -32,13 +32,11 @@ std::string exception_in(const Reply& reply) {
 std::string explain(const Reply& reply) {
   constexpr std::string_view check_address =
       "check that the URL has the NameNode's HTTP port, usually 9870, and that the DataNodes can "
-      "be "
-      "reached";
+      "be reached";
   if (reply.status == 401) {
     return reply.summary() +
            "; the cluster asks for authentication, and spool does not support Kerberos, so copy "
-           "the "
-           "file with `hdfs dfs`";
+           "the file with `hdfs dfs`";
   }
   const std::string exception = exception_in(reply);
   if (exception.empty()) return fmt::format("{}; {}", reply.summary(), check_address);

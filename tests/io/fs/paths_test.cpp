@@ -27,6 +27,7 @@ TEST_CASE("a malformed URL is refused, and a secret in it is not quoted") {
     // The extension is refused as well, and its message would quote the path.
     CHECK(error_of([&] { sp::save(path + std::string(".png"), sp::ones({1})); }) == message);
   }
+  CHECK_REFUSED(io::check_path("hdfs://nn.test/caf\xE9"), "not UTF-8");
   CHECK_REFUSED(io::check_path("s3://bucket"), "names no file");
   CHECK_REFUSED(io::check_path("hdfs://nn.test/a/"), "folder");
   CHECK_REFUSED(io::check_path("hdfs://nn.test/a/../b"), "..");

@@ -132,7 +132,7 @@ struct S3 {
 
 TEST_CASE_FIXTURE(S3, "S3: every function that takes a path takes a URL") {
   check_every_function("s3://bucket/run/");
-  CHECK(objects.size() == 7);
+  CHECK(objects.size() == 9);
 }
 
 TEST_CASE_FIXTURE(S3, "S3: requests are signed, and carry the token but not the secret") {
@@ -170,6 +170,15 @@ TEST_CASE_FIXTURE(S3, "S3: any key reaches the server as it is") {
   }
   CHECK(server.count("PUT /bucket/a%20b%2Bc") == 1);
   CHECK(server.count("PUT /bucket/date%3D1%26x") == 1);
+}
+
+TEST_CASE_FIXTURE(S3, "S3: a save that the server takes for a folder is an error") {
+  server.intercept("PUT", always, [&](HttpRequest request) {
+    request.body.clear();
+    return handle(request);
+  });
+  CHECK_REFUSED(write_file("s3://bucket/run/", "abc"), "folder", "add a file's name");
+  CHECK_REFUSED(write_file("s3://bucket/run\\", "abc"), "folder");
 }
 
 TEST_CASE_FIXTURE(S3, "S3: sizes around a block and a part") {
@@ -330,13 +339,13 @@ TEST_CASE_FIXTURE(S3, "S3: a change is not reported as damage, whichever reader 
 }
 
 TEST_CASE_FIXTURE(S3, "S3: many small tensors take few requests, each tied to the ETag") {
-  const std::vector<sp::Tensor> tensors(1000, sp::arange(1000));
+  const std::vector<sp::Tensor> tensors(20'000, sp::arange(30));
   for (const auto format : {sp::FileFormat::safetensors, sp::FileFormat::npz}) {
     put(sp::serialize(tensors, format));
     const std::size_t before = server.requests().size();
     CHECK((sp::serialize(sp::load(url), format) == objects["/bucket/key"].bytes));
     const std::vector<HttpRequest> requests = server.requests();
-    CHECK(requests.size() - before < 25);
+    CHECK(requests.size() - before < 40);
     for (std::size_t i = before + 1; i < requests.size(); ++i) {
       CHECK(requests[i].header("if-match") == objects["/bucket/key"].headers["ETag"]);
     }

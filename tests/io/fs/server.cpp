@@ -211,6 +211,15 @@ void check_every_function(const std::string& folder) {
   CHECK(sp::equal(sp::load_tensor(folder + "x.index.json"), x));
   sp::write_csv(folder + "x.csv", sp::Table({{"x", x}}));
   CHECK(sp::equal(sp::read_csv(folder + "x.csv").to_tensor().flatten().to(sp::int64), x));
+  write_file(folder + "x.csv.gz", gzip(read_file(folder + "x.csv")));
+  CHECK(sp::read_csv(folder + "x.csv.gz").num_rows() == x.numel());
+
+  const sp::TensorMap torch_files = sp::load(TORCH_FIXTURES);
+  for (const char* form : {"views:zip2", "views:stream2"}) {
+    const std::vector<uint8_t> bytes = torch_files.at(form).to_vector<uint8_t>();
+    write_file(folder + "x.pt", {bytes.begin(), bytes.end()});
+    CHECK(sp::equal(sp::load(folder + "x.pt").at("part"), torch_files.at("views/part")));
+  }
 
   sp::nn::Linear saved(3, 2), loaded(3, 2);
   sp::nn::save_checkpoint(folder + "run.safetensors", saved, {});

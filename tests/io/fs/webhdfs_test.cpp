@@ -74,7 +74,7 @@ struct Hdfs {
 TEST_CASE_FIXTURE(Hdfs, "HDFS: every function that takes a path takes a URL") {
   files.clear();
   check_every_function("web" + root + "run/");
-  CHECK(files.size() == 7);
+  CHECK(files.size() == 9);
 }
 
 TEST_CASE_FIXTURE(Hdfs, "HDFS: a draft replaces the file in one step, and keeps its permissions") {

@@ -144,6 +144,9 @@ class S3(Case):
         self.refused("it is empty", self.put("nothing", b""), local("y.npy"))
         self.refused("NoSuchKey", "s3://data.1/none", local("y.npy"))
 
+    def test_key_that_the_server_takes_for_a_folder(self) -> None:
+        self.refused("folder", local("x.npy", npy(MIB)), "s3://data.1/run/")
+
     def test_failed_save_leaves_the_old_object_and_no_upload(self) -> None:
         self.refused("bfloat16", local("half", half_saveable()), self.put("old.npz", b"old"))
         self.assertEqual(self.get("old.npz"), b"old")
