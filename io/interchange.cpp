@@ -62,15 +62,15 @@ DlpackView export_dlpack(const Tensor& x, bool can_mark_read_only) {
   const uint8_t code = code_of(x.dtype());
   // The other library knows nothing of our queues.
   if (!x.device().is_cpu()) wait_all();
-  const View& view = expose(x);
+  const View view = expose(x);
   return {.data = view.data,
           .device_type = view.device.is_cpu() ? cpu_memory : cuda_memory,
           .device_id = view.device.index(),
           .ndim = static_cast<int32_t>(view.ndim()),
           .code = code,
           .bits = static_cast<uint8_t>(8 * element_size(view.dtype)),
-          .shape = view.shape.data(),
-          .strides = view.strides.data(),
+          .shape = impl_of(x).shape.data(),
+          .strides = impl_of(x).strides.data(),
           .read_only = read_only};
 }
 
