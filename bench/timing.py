@@ -9,6 +9,8 @@ from pathlib import Path
 # glibc otherwise adjusts these as a process runs. libtorch then pays page faults for each result or
 # for none, depending on which cases came before.
 STEADY_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+# As in harness.cpp.
+FLOAT16_TOLERANCE = 1e-2
 
 
 @dataclass
@@ -105,6 +107,9 @@ def difference(outcome: Outcome, expected: list[Fingerprint], peer: Outcome | No
         return "the results have other sizes"
     for i, (got, wanted) in enumerate(zip(outcome.results, expected, strict=True)):
         allowed = outcome.tolerance * wanted.norm + 1e-9
+        if outcome.tolerance == FLOAT16_TOLERANCE:
+            # Its subnormals are 2**-24 apart, so the exact result rounded may be this far off.
+            allowed += 2**-25 * got.elements**0.5
         if peer and wanted.norm < 1e-3 * peer.results[i].norm:
             allowed = 4 * peer.results[i].norm
         if not (error := distance(got, wanted)) <= allowed:
