@@ -57,7 +57,7 @@ void add_character(CLI::App& verb, const std::string& flag, const std::string& h
   add(verb, flag, "C", help, [=, &character](const std::string& word) {
     const std::map<std::string, char> named = {
         {"tab", '\t'}, {"\\t", '\t'}, {"space", ' '}, {"none", '\0'}};
-    if (word.size() != 1 && !named.contains(word)) {
+    if ((word.size() != 1 && !named.contains(word)) || (word == "none" && flag != "--comment")) {
       throw UsageError(flag + " takes one character, not '" + word + "'");
     }
     if (word == "\"") throw UsageError(flag + " cannot be a quote");
@@ -164,14 +164,15 @@ void add_show(CLI::App& app, ShowArguments& arguments) {
   verb.callback([&] { show(arguments); });
 }
 
-int refuse(const std::string& problem, int code) {
-  std::fflush(stdout);
-  std::fprintf(stderr, "error: %s\n", printable(problem).c_str());
-  if (code == bad_usage) std::fputs("Run with --help for the flags.\n", stderr);
-  return code;
-}
-
 int run(int argc, char** argv) {
+  const auto refuse = [&](std::string problem, int code) {
+    for (int i = 1; i < argc; ++i) problem = without_secrets(problem, argv[i]);
+    std::fflush(stdout);
+    std::fprintf(stderr, "error: %s\n", printable(problem).c_str());
+    if (code == bad_usage) std::fputs("Run with --help for the flags.\n", stderr);
+    return code;
+  };
+
   CLI::App app("Trains a model on a table, and predicts with it.", "spool");
   app.footer(R"(Examples:
   spool train sales.csv --target units --save model.safetensors
@@ -198,7 +199,8 @@ The exit code is 0 on success, 1 for a fault in a file, and 2 for one in the com
   } catch (const UsageError& error) {
     return refuse(error.what(), bad_usage);
   } catch (const Error& error) {
-    return refuse(with_flags(error.message()), bad_data);
+    return refuse(with_flags(error.message()),
+                  blames_option(error.message()) ? bad_usage : bad_data);
   } catch (const std::bad_alloc&) {
     return refuse("there is not enough memory", bad_data);
   } catch (const std::exception& error) {

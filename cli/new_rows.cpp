@@ -16,24 +16,37 @@ struct Reading {
   std::string stored;
 };
 
-/// With the given flags alone, with the stored encoding too, and with the whole stored layout.
+/// The stored options that a file with the plainest layout does not mind.
+CsvOptions harmless_part(const CsvOptions& layout) {
+  CsvOptions part = {.comment = layout.comment};
+  if (layout.skip_footer == 0) part.skip_footer = 0;
+  if (layout.units_row == false) part.units_row = false;
+  return part;
+}
+
+/// With the harmless stored options, with the encoding too, with the whole stored layout, and with
+/// the given flags alone.
 std::vector<Reading> readings_to_try(const CsvOptions& flags, const Model& model) {
   Reading reading{flags, ""};
   reading.options.verbatim = true;
   if (!flags.header && model.numbered_columns == 0) reading.options.header = true;
-  std::vector<Reading> readings = {reading};
-  if (flags.encoding.empty() && !model.layout.encoding.empty()) {
-    reading.options.encoding = model.layout.encoding;
-    reading.stored = " `encoding`";
-    readings.push_back(reading);
-  }
+  const Reading guessed = reading;
   const auto take = [&](const char* name, auto& option, const auto& stored) {
     if (option || !stored) return;
     option = stored;
     reading.stored += fmt::format(" `{}`", name);
   };
+  const CsvOptions harmless = harmless_part(model.layout);
+  for_each_layout_option(take, reading.options, harmless);
+  std::vector<Reading> readings = {reading};
+  if (flags.encoding.empty() && !model.layout.encoding.empty()) {
+    reading.options.encoding = model.layout.encoding;
+    reading.stored += " `encoding`";
+    readings.push_back(reading);
+  }
   for_each_layout_option(take, reading.options, model.layout);
   if (reading.stored != readings.back().stored) readings.push_back(reading);
+  if (!readings.front().stored.empty()) readings.push_back(guessed);
   return readings;
 }
 

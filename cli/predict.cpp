@@ -17,8 +17,7 @@ Model load_model(const std::string& path) {
   try {
     file = Input(path).tensors();
   } catch (const Error& error) {
-    const std::string problem = error.message();
-    throw Error(problem.substr(0, problem.rfind(';')) +
+    throw Error(std::string(error.message()) +
                 "; the model comes before the table, and is a whole file from spool train --save");
   }
   return model_from(file, path);
@@ -76,6 +75,9 @@ void predict(const PredictArguments& arguments) {
   const std::string& output = arguments.output;
   const bool to_stdout = output == "-" || output == "/dev/stdout";
   if (output.empty()) throw UsageError("--output takes the name of a file");
+  if (arguments.model == "-" && arguments.file == "-") {
+    throw UsageError("standard input can hold the model or the table, but not both");
+  }
   if (!to_stdout) {
     check_distinct("--output", output, arguments.file);
     check_distinct("--output", output, arguments.model);

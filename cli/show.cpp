@@ -51,7 +51,8 @@ void show_model(const Model& model) {
 
 /// Such a file that cannot be loaded is damaged, and no table.
 bool is_named_as_tensors(const std::string& path) {
-  constexpr std::array endings = {".safetensors", ".npy", ".npz", ".pt", ".pth", ".index.json"};
+  constexpr std::array endings = {".safetensors", ".npy",  ".npz",    ".pt",        ".pth",
+                                  ".bin",         ".ckpt", ".params", ".index.json"};
   return std::ranges::any_of(endings, [&](const char* ending) { return path.ends_with(ending); });
 }
 

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
+#include <set>
 
 #include "cli/commands.h"
 
@@ -21,6 +23,21 @@ Target encoded(const Column& column, bool classify) {
   return target;
 }
 
+/// In lower case. A capital after a small letter starts a word.
+std::string last_word_of(const std::string& name) {
+  std::string word;
+  unsigned char last = ' ';
+  for (const unsigned char c : name) {
+    if (std::isalpha(c) != 0) {
+      if (std::isalpha(last) == 0 || (std::islower(last) != 0 && std::isupper(c) != 0))
+        word.clear();
+      word += static_cast<char>(std::tolower(c));
+    }
+    last = c;
+  }
+  return word;
+}
+
 }  // namespace
 
 TargetKind kind_of(const Column& column) {
@@ -31,12 +48,25 @@ TargetKind kind_of(const Column& column) {
                     column.name()));
   }
   if (!column.is_numeric()) return TargetKind::classes;
-  const UniqueResult distinct = unique_all(column.to_tensor({.dtype = float64}));
-  const int64_t count = distinct.values.size(0);
-  if (!equal(distinct.values, round(distinct.values))) return TargetKind::amounts;
+  const Tensor distinct = unique_all(column.to_tensor({.dtype = float64})).values;
+  const int64_t count = distinct.size(0);
+  if (!equal(distinct, round(distinct))) return TargetKind::amounts;
   if (count == 2) return TargetKind::classes;
-  const bool are_few = count <= 30 && distinct.counts.median().item<int64_t>() >= 10;
+  const bool are_few = count <= 100 && column.size() >= 10 * count;
   return are_few ? TargetKind::either : TargetKind::amounts;
+}
+
+std::optional<bool> is_named_as_classes(const std::string& name) {
+  const std::set<std::string> classes = {"category", "class",  "cluster", "code",  "digit",
+                                         "group",    "id",     "kind",    "label", "segment",
+                                         "species",  "status", "type"};
+  const std::set<std::string> amounts = {"age",  "amount",   "count",  "days",  "price",
+                                         "qty",  "quantity", "rating", "sales", "score",
+                                         "sold", "stars",    "total",  "units", "visits"};
+  const std::string word = last_word_of(name);
+  if (classes.contains(word)) return true;
+  if (amounts.contains(word)) return false;
+  return std::nullopt;
 }
 
 Target as_amounts(const Column& column) {

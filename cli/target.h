@@ -4,6 +4,7 @@
 
 #include <spool/spool.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,9 @@ enum class TargetKind : uint8_t {
 
 /// Text, booleans and two whole numbers are classes. The column lacks no value.
 TargetKind kind_of(const Column& column);
+
+/// What a name such as "digit" or "starRating" says by its last word: classes, or amounts.
+std::optional<bool> is_named_as_classes(const std::string& name);
 
 Target as_amounts(const Column& column);
 Target as_classes(const Column& column);

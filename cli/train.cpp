@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
+#include "cli/compact_dates.h"
 #include "cli/learn/search.h"
 #include "cli/messages.h"
 #include "cli/model.h"
@@ -41,6 +42,9 @@ Labelled labelled_rows(const Table& table, const TrainArguments& arguments) {
       throw UsageError("--drop names the target, '" + name + "'");
     }
   }
+  for (const std::string& word : arguments.preprocess.keep) {
+    column_named(table.drop(arguments.drop).drop({name}), word, "--keep");
+  }
   const Tensor rows = nonzero(~table[name].isna()).flatten();
   if (rows.numel() < fewest_rows) {
     throw Error(fmt::format("{}: it has {} with a value of '{}', and training takes {} or more",
@@ -50,11 +54,16 @@ Labelled labelled_rows(const Table& table, const TrainArguments& arguments) {
   return {kept, kept[name], rows};
 }
 
-/// A fifth of the rows, with its share of each class.
-Fold hold_out(const Tensor& strata) {
-  const std::vector<Fold> folds = make_folds(strata, 1);
+/// A fifth of the rows, with its share of each class. Copies of rows are in neither part.
+Fold hold_out(const Examples& all) {
+  const Tensor rows = original_rows(all);
+  if (rows.numel() < all.size()) {
+    fmt::print("note: left {} out of the choices and the score, for repeating another exactly\n",
+               count_of(all.size() - rows.numel(), "row"));
+  }
+  const std::vector<Fold> folds = make_folds(all.take(rows).strata(), 1);
   if (folds.empty()) throw Error("no class occurs twice, so no row can be held out; add rows");
-  return folds[0];
+  return {rows.index_select(0, folds[0].training), rows.index_select(0, folds[0].validation)};
 }
 
 double rmse(const Tensor& guess, const Tensor& truth) {
@@ -95,13 +104,16 @@ struct Problem {
   Examples known;
 };
 
-Problem pose(const Labelled& labelled, const TrainArguments& arguments) {
+/// `of_all_rows` serves only to find the copies of rows.
+Problem pose(const Labelled& labelled, const Preprocessor& of_all_rows,
+             const TrainArguments& arguments) {
   const Column& column = labelled.target;
   TargetKind kind = kind_of(column);
   if (arguments.classify) kind = *arguments.classify ? TargetKind::classes : TargetKind::amounts;
   Target target = kind == TargetKind::classes ? as_classes(column) : as_amounts(column);
 
-  const Fold split = hold_out(kind == TargetKind::amounts ? zeros_like(target.y) : target.y);
+  const Fold split =
+      hold_out(examples_of(of_all_rows, labelled.table, target.y, std::ssize(target.classes)));
   const Table rows = labelled.table.take(split.training);
   const Preprocessor preprocessor = fit_preprocessor(rows, column.name(), arguments.preprocess);
   const auto known = [&] {
@@ -109,9 +121,11 @@ Problem pose(const Labelled& labelled, const TrainArguments& arguments) {
                        std::ssize(target.classes));
   };
   if (kind == TargetKind::either) {
-    const bool are_labels = behave_as_labels(known());
+    const std::optional<bool> by_name = is_named_as_classes(column.name());
+    const bool are_labels = by_name ? *by_name : behave_as_labels(known());
     if (are_labels) target = as_classes(column);
-    fmt::print("note: the few values of {} behave as {}\n", printable(column.name()),
+    fmt::print("note: the few values of {} {} as {}\n", printable(column.name()),
+               by_name ? "are named" : "behave",
                are_labels ? "labels; --regress takes them as amounts"
                           : "amounts; --classify takes them as classes");
   }
@@ -149,7 +163,7 @@ void train(const TrainArguments& arguments) {
     check_can_save(*arguments.save);
   }
   const Input input(arguments.file);
-  const Table table = input.table(arguments.csv);
+  const Table table = read_with_compact_dates(input, arguments.csv, arguments.target);
   const Labelled labelled = labelled_rows(table, arguments);
   const std::string& name = labelled.target.name();
   const int64_t rows = labelled.table.num_rows();
@@ -164,7 +178,7 @@ void train(const TrainArguments& arguments) {
   }
 
   manual_seed(arguments.seed);
-  Problem problem = pose(labelled, arguments);
+  Problem problem = pose(labelled, preprocessor, arguments);
   const int64_t classes = problem.known.classes;
   if (classes > 0 && labelled.target.is_numeric()) {
     CsvOptions as_text = arguments.csv;

@@ -64,7 +64,7 @@ Tensor levels_for(const Tensor& column, bool is_category, const EncodingOptions&
   const UniqueResult distinct = unique_all(column);
   const int64_t count = distinct.values.size(0);
   const bool has_few_integers =
-      count > 2 && count <= std::min<int64_t>(rows / 5, 2000) && equal(column, round(column));
+      count > 2 && count * options.rows_per_integer <= rows && equal(column, round(column));
   if (!is_category && !has_few_integers) return column.new_zeros({0});
   const int64_t fewest = options.bounded ? std::max<int64_t>(10, rows / 300) : 1;
   return distinct.values.masked_select(distinct.counts >= fewest);
@@ -113,7 +113,7 @@ Encoding::Encoding(const Examples& examples, const EncodingOptions& options) {
       // A wider trend is penalised less, so that the year's cycle, which repeats, takes none of it.
       add(numbers_for(sorted, role, options), role == Role::trend && !options.bounded ? 0.1 : 1);
       if (options.curves && role != Role::season) add(pieces_of(sorted), 1);
-      if (!options.integer_levels) continue;
+      if (options.rows_per_integer == 0) continue;
     }
     const Tensor own = levels_for(sorted, role == Role::category, options);
     if (own.numel() == 0) continue;

@@ -37,8 +37,9 @@ enum class Seasons : uint8_t { none, smooth, monthly };
 struct EncodingOptions {
   Tails tails = Tails::raw;
   Seasons seasons = Seasons::monthly;
-  /// Also takes a column of a few whole numbers, such as a shop's, as a category.
-  bool integer_levels = false;
+  /// Also takes a column of whole numbers, such as a shop's, as a category if it has this many rows
+  /// for each of its values. 0 takes none.
+  int64_t rows_per_integer = 0;
   /// Also cuts each number into straight pieces at its quantiles, so that its effect can bend.
   bool curves = false;
   /// For a network: holds each number within the fitted range, and gives rare levels no weights.

@@ -31,10 +31,17 @@ struct Examples {
   int64_t classes = 0;
 
   int64_t size() const { return x.size(0); }
+  /// The classes, or for amounts one stratum.
+  Tensor strata() const { return classes > 0 ? y : zeros_like(y); }
   Examples take(const Tensor& rows) const;
   /// At most `count` rows, drawn at random.
   Examples sample(int64_t count) const;
 };
+
+/// The positions of the rows that are no copy of an earlier one. A model can learn a row by heart,
+/// so its copy must not test it. Rows count as copies only where measurements tell the others
+/// apart, since rows of a few levels or whole numbers repeat by chance.
+Tensor original_rows(const Examples& examples);
 
 /// Positions of rows.
 struct Fold {

@@ -40,7 +40,9 @@ class Search {
     try_lasso();
     try_encoding("tamed outliers", [](auto& options) { options.tails = Tails::raw_and_tamed; });
     try_logarithm();
-    try_encoding("integers as categories", [](auto& options) { options.integer_levels = true; });
+    try_encoding("integers as categories", [](auto& options) { options.rows_per_integer = 5; });
+    try_encoding("more integers as categories",
+                 [](auto& options) { options.rows_per_integer = 2; });
     try_fewer_seasons();
     try_level_factors();
     try_curves_and_network();
@@ -200,14 +202,24 @@ bool behave_as_labels(const Examples& amounts) {
   Examples classes = regression.examples().take(regression.rows());
   classes.y = labels.inverse_indices;
   classes.classes = labels.values.size(0);
-  const auto loss_from = [&](const Tensor& x, const std::vector<Role>& roles) {
-    return mean_of(Validation({x, roles, classes.y, classes.classes}).linear({}).losses);
-  };
+  // No line explains much of many labels in an arbitrary order.
+  const bool are_many = classes.classes > 30;
+  if (are_many && rms(line.errors) < 0.7 * regression.y().std().item<double>()) return false;
+
   const Tensor shares = labels.counts.to(float64) / classes.size();
   const double entropy = -(shares * log(shares)).sum().item<double>();
-  const double ordered = entropy - loss_from(line.scores, {Role::number});
-  const double unordered = entropy - loss_from(classes.x, classes.roles);
-  return unordered > 1.3 * ordered + 0.03 || unordered > 0.75 * entropy;
+  const auto gain_of = [&](const Trial& trial) { return entropy - mean_of(trial.losses); };
+  const double ordered =
+      gain_of(Validation({line.scores, {Role::number}, classes.y, classes.classes}).linear({}));
+  const Validation classification(classes);
+  const Trial logistic = classification.linear({});
+  const double unordered = gain_of(logistic);
+  // Amounts whose spread varies also gain a little as classes, and the more values, the more.
+  const double least_share = are_many ? 0.4 : classes.classes > 4 ? 0.15 : 0;
+  if (unordered > std::max(1.3 * ordered + 0.03, least_share * entropy)) return true;
+
+  const bool may_be_curved = classes.classes <= 10 && unordered < 0.5 * entropy;
+  return gain_of(may_be_curved ? classification.with_network(logistic) : logistic) > 0.75 * entropy;
 }
 
 std::string describe(const Recipe& recipe, bool classifies) {
@@ -217,7 +229,7 @@ std::string describe(const Recipe& recipe, bool classifies) {
   if (recipe.objective.logarithm) text += ", on the target's logarithm";
   if (std::isfinite(recipe.objective.delta)) text += ", by Huber's loss";
   if (recipe.encoding.tails != Tails::raw) text += ", with tamed tails";
-  if (recipe.encoding.integer_levels) text += ", with integers as categories";
+  if (recipe.encoding.rows_per_integer > 0) text += ", with integers as categories";
   if (recipe.encoding.seasons != Seasons::none) text += ", with the seasons";
   if (recipe.encoding.curves) text += ", with curves";
   if (recipe.network_steps == 0) return text + ", and no network";

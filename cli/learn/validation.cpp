@@ -15,7 +15,7 @@ constexpr int64_t max_network_steps = 3000;
 
 Validation::Validation(Examples examples) : examples_(std::move(examples)) {
   const int64_t count = std::min<int64_t>(1 + 5 * enough_validation_rows / examples_.size(), 5);
-  folds_ = make_folds(examples_.classes > 0 ? examples_.y : zeros_like(examples_.y), count);
+  folds_ = make_folds(examples_.strata(), count);
 }
 
 Tensor Validation::rows() const {

@@ -26,7 +26,8 @@ void Shell::check_fails(const std::string& line, int code,
   CHECK(outcome.code == code);
   check_mentions(outcome.err, {"error: "});
   check_mentions(outcome.err, parts);
-  for (const char* cpp : {"`", "read_csv", "write_csv", "Preprocessor", "transform", ".cpp"}) {
+  for (const char* cpp :
+       {"`", "read_csv", "write_csv", "Preprocessor", "transform", "serialize", ".cpp"}) {
     CHECK_MESSAGE(outcome.err.find(cpp) == std::string::npos, std::string(cpp));
   }
 }

@@ -133,6 +133,32 @@ TEST_CASE("an integer that names a shop is a category" * doctest::skip(is_saniti
   CHECK(learn(table, {"y", truth + normals({shop.size(0)})}).rmse(truth) < 0.4);
 }
 
+TEST_CASE("so is a postcode with few rows" * doctest::skip(is_sanitized)) {
+  sp::manual_seed(15);
+  const sp::Tensor code = sp::randint(130, {500 + new_rows});
+  const sp::Tensor truth = 5 * normals({130})[code];
+  const sp::Table table({sp::Column("postcode", 10'000 + 7 * code)});
+  // As a number it would be off by 5.
+  CHECK(learn(table, {"y", truth + normals({code.size(0)})}).rmse(truth) < 1.5);
+}
+
+TEST_CASE("copies of rows flatter neither the score nor a network" * doctest::skip(is_sanitized)) {
+  sp::manual_seed(16);
+  const sp::Tensor rows = sp::cat({sp::arange(900) % 300, sp::arange(300, 300 + new_rows)});
+  const sp::Tensor x = normals({300 + new_rows, 6})[rows];
+  const sp::Tensor truth = x.select(1, 0);
+  const Result result = learn(table_of(x), {"y", truth + normals({300 + new_rows})[rows]});
+  check_mentions(result.report, {"left 600 rows out", "all 900 rows"});
+  CHECK(number_after(result.report, "held-out RMSE") > 0.8);
+  CHECK(result.rmse(truth) < 0.3);
+}
+
+TEST_CASE("rows of a few levels repeat by chance, and all count") {
+  const sp::Tensor product = sp::arange(200 + new_rows) % 50;
+  const sp::Column department = names("y", product % 2);
+  CHECK(learn(sp::Table({names("product", product)}), department).accuracy(department) == 1);
+}
+
 TEST_CASE("typing errors in the target and in a column do not move the fit" *
           doctest::skip(is_sanitized)) {
   sp::manual_seed(6);
@@ -204,6 +230,32 @@ TEST_CASE("integers are classes if they behave as labels" * doctest::skip(is_san
   const Result regressed = learn(table_of(x), {"y", (rating + 0.7 * normals({x.size(0)})).round()});
   check_mentions(regressed.report, {"a regressor", "--classify"});
   CHECK(regressed.rmse(rating) < 0.15);
+}
+
+TEST_CASE("integer labels may be many, rare, or split by curves" * doctest::skip(is_sanitized)) {
+  sp::manual_seed(17);
+  const int64_t n = 500 + new_rows;
+  const sp::Tensor many = sp::randint(35, {n});
+  const sp::Tensor rare =
+      sp::where(sp::rand({n}) < 0.08, sp::randint(9, {n}), 4 * sp::randint(2, {n}));
+  for (const sp::Tensor& labels : {many, rare}) {
+    const sp::Column y("y", labels);
+    CHECK(learn(table_of(3 * normals({35, 6})[labels] + normals({n, 6})), y).accuracy(y) > 0.85);
+  }
+  const sp::Tensor x = normals({n, 2});
+  const sp::Column ring("y", (1.5 * x.square().sum(1).sqrt()).floor().clamp_max(2).to(sp::int64));
+  CHECK(learn(table_of(x), ring).accuracy(ring) > 0.9);
+}
+
+TEST_CASE("ratings whose spread varies are still amounts" * doctest::skip(is_sanitized)) {
+  sp::manual_seed(18);
+  const int64_t n = 1500 + new_rows;
+  const sp::Tensor x = normals({n, 1});
+  const sp::Tensor brand = sp::randint(6, {n});
+  const sp::Tensor y =
+      (3 + 0.4 * x.select(1, 0) + (0.5 + 0.4 * brand) * normals({n})).round().clamp(1, 5);
+  check_mentions(learn(table_of(x).with_column(names("brand", brand)), {"y", y}).report,
+                 {"a regressor"});
 }
 
 TEST_CASE("probabilities are calibrated, in a sorted file with a class of one row" *

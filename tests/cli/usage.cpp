@@ -64,7 +64,37 @@ TEST_CASE("help and version succeed, and a wrong command line has its own exit c
   shell.check_fails("spool train a.csv --target y --header maybe", bad_usage, {"yes|no"});
   shell.check_fails("spool train a.csv --target wood --regress", bad_usage, {"--regress"});
   shell.check_fails("spool show a.csv --delimiter '\"'", bad_usage, {"--delimiter"});
+  for (const std::string flags :
+       {"--keep z", "--keep x --drop x", "--text z", "--column-decimal z=,", "--delimiter none",
+        "--delimiter , --comment ,"}) {
+    shell.check_fails("spool train a.csv --target y " + flags, bad_usage, {"--"});
+  }
+  shell.check_fails("spool predict - -", bad_usage, {"standard input"});
+  shell.check_fails("spool show a.csv --number wood", bad_data, {"not a number"});
   shell.check_fails("spool train none.csv --target y", bad_data, {"none.csv"});
+}
+
+TEST_CASE("no message quotes a secret in a URL") {
+  const Trained shell;
+  for (const std::string url :
+       {"s3://id:hunter2@bucket/x", "hdfs://id:hunter2@127.0.0.1:9/x",
+        "s3://id:hunter2/and+so/much/more/that/a/message/would/cut/it/short/"
+        "if/it/were/a/cell@bucket/x",
+        "https://127.0.0.1:9/x?signature=hunter2"}) {
+    for (const char* line :
+         {"train $U --target y --save $U", "predict m.safetensors $U --output=$U",
+          "predict $U a.csv", "show a.csv $U", "show $U", "train a.csv --target $U"}) {
+      const Outcome outcome =
+          shell.run(fmt::format("export AWS_ENDPOINT_URL=http://127.0.0.1:9 "
+                                "AWS_ENDPOINT_URL_S3=http://127.0.0.1:9; U='{}'; spool {}",
+                                url, line));
+      INFO(std::string(line), "\n", outcome.err);
+      CHECK(outcome.code != 0);
+      check_mentions(outcome.err, {"://"});
+      CHECK((outcome.out + outcome.err).find("hunter2") == std::string::npos);
+    }
+  }
+  shell.check_fails("spool show https://127.0.0.1:9/x", bad_data, {"copy the file"});
 }
 
 TEST_CASE("a table that cannot be learned from says why, in flags") {
@@ -239,6 +269,44 @@ TEST_CASE("the reader's flags are saved with the model") {
   const sp::Table plain = read(shell.output("spool predict m.safetensors plain.csv"));
   CHECK(plain["y"].number(0) == about(132));
   CHECK(plain["y"].number(1) == about(30 + 46.0 / 24));
+}
+
+TEST_CASE("training's comment mark and lack of a footer outweigh a guess") {
+  const Shell shell;
+  shell.write("a.csv", line_table());
+  shell.output("spool train a.csv --target y --comment ';' --skip-footer 0 --save m.safetensors");
+  shell.write("b.csv", "wood,x\noak,1\nash,2\noak,5\nTotal,8\n");
+  CHECK(number_after(shell.output("spool predict m.safetensors b.csv"), "Total,8,") > 16);
+  for (const char* text : {"x,wood\n4,oak;checked\n", "x;wood\n4;oak\n"}) {
+    shell.write("b.csv", text);
+    CHECK(read(shell.output("spool predict m.safetensors b.csv"))["y"].number(0) == about(19));
+  }
+}
+
+TEST_CASE("dates of eight digits are dates") {
+  const Shell shell;
+  shell.write("a.csv", "day,serial,y\n" + rows(28, [](int i) {
+                         return fmt::format("{},{},{}.5", 20240201 + i, 20240230 + i % 3, i);
+                       }));
+  const std::string train = "spool train a.csv --target y --save m.safetensors";
+  CHECK(shell.output(train + " --number day").find("datetime") == std::string::npos);
+  const std::string report = shell.output(train);
+  check_mentions(report, {"\"day\" was read as dates", "--number"});
+  CHECK(report.find("\"serial\" was read") == std::string::npos);
+  shell.write("b.csv", "serial,day\n20240230,20240302\n");
+  CHECK(number_after(shell.output("spool predict m.safetensors b.csv"), ",20240302,") ==
+        about(30.5));
+}
+
+TEST_CASE("a few whole numbers are what their name says") {
+  const Shell shell;
+  const std::string body = rows(45, [](int i) { return fmt::format("{}.5,{}", i, i / 15); });
+  shell.write("a.csv", "x,starRating\n" + body);
+  check_mentions(shell.output("spool train a.csv --target starRating"),
+                 {"named as amounts", "a regressor"});
+  shell.write("a.csv", "x,Cover_Type\n" + body);
+  check_mentions(shell.output("spool train a.csv --target Cover_Type"),
+                 {"named as labels", "3 classes"});
 }
 
 TEST_CASE("a file without names may leave out the target's column") {
