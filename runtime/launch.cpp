@@ -2,6 +2,7 @@
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/runtime/async/engine.h>
 #include <spool/runtime/fusion/fusion.h>
+#include <spool/runtime/fusion/latest_read.h>
 #include <spool/runtime/launch.h>
 #include <spool/runtime/no_init.h>
 #include <spool/runtime/stages.h>
@@ -188,6 +189,7 @@ Tensor allocate_like(const Tensor& like, DType dtype) {
 }
 
 Tensor allocate_lazily(const Shape& shape, const Shape& strides, DType dtype, Device device) {
+  fusion::run_latest_read();
   const int64_t bytes = checked_numel("allocate", shape) * element_size(dtype);
   return tensor_over(Storage::make_lazy(backend_for(device).allocator(), bytes), {shape, strides},
                      dtype, device);

@@ -260,13 +260,16 @@ Tensor view_or_selection(const Tensor& x, Indices indices) {
   return unread_selection(x, indices, read, is_valid_read(x, indices));
 }
 
-/// The mask, shaped to broadcast against `x`, if it is the only index and covers the leading axes.
+/// The mask for a fill, shaped to broadcast against `x`, if it is the only index and covers the
+/// leading axes.
 Tensor as_leading_mask(const Tensor& x, Indices indices) {
   if (indices.size() != 1 || !is_mask(indices[0])) return {};
   const Tensor& mask = indices[0].tensor();
   Shape shape = mask.shape();
   if (shape.size() > x.ndim() || !std::equal(shape.begin(), shape.end(), shape_of(x).begin()))
     return {};
+  // A fill passes over all of x. Where a count waits for nothing, long rows are found sooner.
+  if (x.device().is_cpu() && x.numel() >= 1 << 16 && x.numel() >= 64 * mask.numel()) return {};
   while (shape.size() < x.ndim()) shape.push_back(1);
   return mask.to(x.device()).reshape(shape);
 }

@@ -4,6 +4,10 @@
 // `X[mask]` and `X[ids]` cannot know whether an `=` follows, so they give a tensor that has no
 // shape or values yet. Its first use reads the selection, and lets go of X. An assignment takes X
 // and the indices instead. If X or an index is written first, the values are read then and kept.
+//
+// The thread's next large allocation or selection counts as a use, since X may be garbage by then.
+// Neither comes before an `=`, whose right side is evaluated first. A recorded selection is left
+// out, since its place on the tape must not depend on allocations.
 
 #include <spool/tensor/index.h>
 

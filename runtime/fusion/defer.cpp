@@ -18,10 +18,6 @@ constinit int64_t fewest_elements = INT64_MAX;
 
 namespace {
 
-/// These bound the length of a program, and the memory of the graph itself.
-constexpr int max_depth = 48;
-constexpr int64_t max_intermediates = 4096;
-
 int64_t choose_fewest_elements() {
   const char* setting = std::getenv("SPOOL_FUSION");
   const std::string_view choice = setting != nullptr ? setting : "";
@@ -90,11 +86,34 @@ bool fills_storage(const View& view) {
          storage.as_allocated() != nullptr && is_dense(view);
 }
 
+/// Whether a pass through `use` would compute an element of its pending source more than once.
+bool repeats_elements(const Op& op, const Use& use) {
+  const Node& source = *use.source;
+  const auto is_other_view = [&](const Use& other) {
+    return other.source == &source && other.mapping != use.mapping;
+  };
+  return std::ranges::any_of(op.inputs, is_other_view) ||
+         (!source.readers.empty() && is_other_view(*source.readers.back())) ||
+         (use.mapping != source.op->result && overlaps_itself(op.shape, use.mapping.strides));
+}
+
+/// A pending input that no one pass could compute together with `op` and all that is joined to it.
+/// Storing it now, in the program's order, takes the memory that the op alone would have. Later,
+/// many such values would have to be stored at once.
+Node* input_to_store(Graph& graph, const Op& op) {
+  Node* deepest = nullptr;
+  for (const Use& use : op.inputs) {
+    if (use.source == nullptr || !use.source->op) continue;
+    if (repeats_elements(op, use)) return use.source;
+    if (deepest == nullptr || use.source->op->depth > deepest->op->depth) deepest = use.source;
+  }
+  return graph.count_joined(op) >= size_t{kernel::Fused::max_steps} ? deepest : nullptr;
+}
+
 bool try_defer(const kernel::Map& map, const Operands& operands) {
   const View& out = operands.out();
   Storage& target = storage_of(out);
-  bool is_too_long = false;
-  {
+  for (;; release_extra_memory()) {
     Graph graph;
     const auto is_exposed = [](const View& view) { return storage_of(view).is_exposed(); };
     if (is_exposed(out) || any_input(operands, is_exposed)) return false;
@@ -102,12 +121,15 @@ bool try_defer(const kernel::Map& map, const Operands& operands) {
     if (node.is_busy || !node.watchers.empty() || !node.unset_message.empty()) return false;
     std::unique_ptr<Op> op = make_op(graph, map, operands);
     if (!op) return false;
+    if (Node* input = input_to_store(graph, *op)) {
+      advance(graph, *input);
+      continue;
+    }
     op->label = take_label(operands.op);
-    is_too_long = op->depth >= max_depth || graph.intermediate_count() >= max_intermediates;
     graph.set_op(node, std::move(op));
+    break;
   }
   target.bump_version(called_op_or(operands.op));
-  if (is_too_long) prepare_to_read(operands.op, target);
   return true;
 }
 
@@ -143,8 +165,10 @@ bool try_fuse_map(const kernel::Map& map, const Operands& operands) {
     const bool is_in_place =
         any_input(operands, [&](const View& in) { return &storage_of(in) == &target; });
     if ((continues_chain || is_new || is_in_place) && try_defer(map, operands)) return true;
+    // It may be unset, which only a plain launch undoes.
+    if (is_pending(out)) return false;
   }
-  return continues_chain && !is_pending(out) && try_run_at_once(map, operands);
+  return continues_chain && try_run_at_once(map, operands);
 }
 
 bool try_fuse_reduction(const kernel::Reduce& reduce, const Operands& operands) {

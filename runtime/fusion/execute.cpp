@@ -131,65 +131,95 @@ void store_values(Graph& graph, Pass& pass) {
   launch.run(graph);
 }
 
-/// Copies a node's old values to another block, since something reads them later or out of step.
-void vacate_home(Graph& graph, Node& node) {
-  Node& old = *node.home.source;
-  if (std::ranges::any_of(old.readers, [](const Use* use) { return use->reader->is_busy; })) {
-    return graph.wait();
-  }
-  const int64_t size = old.storage->size();
-  const Ref<Storage> spare = Storage::from(old.allocated->allocator(), size);
-  const View source = view_of(old, size, {1}, uint8);
+bool has_busy_reader(const Node& node) {
+  return std::ranges::any_of(node.readers, [](const Use* use) { return use->reader->is_busy; });
+}
+
+/// The bytes of `node` in a new storage. The `busy` nodes include it.
+Ref<Storage> copy_of(Graph& graph, const Node& node, const std::vector<Node*>& busy, const char* op,
+                     ProfileLabel label) {
+  const int64_t size = node.storage->size();
+  Ref<Storage> copy = Storage::from(backend_for(node.device).allocator(), size);
+  const View source = view_of(node, size, {1}, uint8);
   View target = source;
-  target.data = spare->data();
+  target.data = copy->data();
   const View* const views[] = {&target, &source};
-  const kernel::Copy copy;
-  ProfileLabel label = node.op->label;
+  const kernel::Copy kernel;
   label.begins_call = false;
-  const char* op = node.op->name;
-  graph.run_unlocked({&node, &old}, [&] {
-    run_profiled(label, op, source.device, family_of<kernel::Copy>, &copy,
+  graph.run_unlocked(busy, [&] {
+    run_profiled(label, op, source.device, family_of<kernel::Copy>, &kernel,
                  {op, views, 1, views + 1, 1});
   });
+  return copy;
+}
+
+int64_t count_of(const Node& node) { return node.storage->size() / element_size(node.op->dtype); }
+
+/// The result that a pending op is part of, or the last step to it before a broadcast.
+Node& result_of(Node& node) {
+  Node* result = &node;
+  while (result->is_unowned && !result->readers.empty()) {
+    Node* next = result->readers.back()->reader;
+    if (count_of(*next) > count_of(*result)) break;
+    result = next;
+  }
+  return *result;
+}
+
+/// Something reads a node's old values later or out of step. This computes it if that takes no more
+/// memory than a copy of them, and otherwise copies them to another block.
+void vacate_home(Graph& graph, Node& node, Node* reader) {
+  Node& old = *node.home.source;
+  if (old.is_busy || has_busy_reader(old)) return graph.wait();
+  if (reader != nullptr && result_of(*reader).storage->size() <= old.storage->size()) {
+    Pass pass(result_of(*reader), false);
+    if (pass.obstacle.kind == Obstacle::Kind::none) return store_values(graph, pass);
+  }
+  const Ref<Storage> spare = copy_of(graph, old, {&node, &old}, node.op->name, node.op->label);
   node.allocated->take_block(*old.allocated);
   old.allocated->take_block(*spare->as_allocated());
   graph.drop_home(node);
   graph.update(node);
 }
 
-void remove(Graph& graph, Obstacle obstacle) {
-  while (obstacle.kind == Obstacle::Kind::uncomputed) {
-    Pass pass(*obstacle.node, false);
-    if (pass.obstacle.kind == Obstacle::Kind::none) return store_values(graph, pass);
-    obstacle = pass.obstacle;
+/// Runs a pass that stores values, or works on its obstacle. Memory that would have to be freed
+/// right after it is freed before it instead, if it `frees_first`.
+void work_on(Graph& graph, Pass pass, bool frees_first) {
+  using enum Obstacle::Kind;
+  while (pass.obstacle.kind == uncomputed) pass = Pass(*pass.obstacle.node, false);
+  if (pass.obstacle.kind == busy) return graph.wait();
+  if (pass.obstacle.kind == occupied) {
+    return vacate_home(graph, *pass.obstacle.node, pass.obstacle.reader);
   }
-  if (obstacle.kind == Obstacle::Kind::busy) return graph.wait();
-  vacate_home(graph, *obstacle.node);
+  const Device device = pass.values.back().node->device;
+  if (frees_first && pass.growth > 0 && graph.extra_bytes_on(device) + pass.growth > 0) {
+    Node* held = find_held(
+        graph, [&](const Node& node) { return node.device == device && !pass.touches(node); });
+    if (held != nullptr) return advance_reader(graph, *held);
+  }
+  store_values(graph, pass);
 }
 
 }  // namespace
 
-void advance(Graph& graph, Node& node) {
-  Pass pass(node, true);
-  if (pass.obstacle.kind != Obstacle::Kind::none) return remove(graph, pass.obstacle);
-  store_values(graph, pass);
-}
+void advance(Graph& graph, Node& node) { work_on(graph, Pass(node, true), true); }
 
 void advance_reader(Graph& graph, Node& node) {
-  Node* reader = node.readers.back()->reader;
-  while (reader->is_unowned && !reader->readers.empty()) {
-    Node* next = reader->readers.back()->reader;
-    const bool is_larger = next->storage->size() / element_size(next->op->dtype) >
-                           reader->storage->size() / element_size(reader->op->dtype);
-    if (is_larger) break;
-    reader = next;
-  }
-  advance(graph, *reader);
+  work_on(graph, Pass(result_of(*node.readers.back()->reader), true), false);
+}
+
+void advance_reader_or_copy(Graph& graph, Node& node) {
+  const Node& reader = *node.readers.back()->reader;
+  // Such a reader is a broadcast, which is often dropped without ever being stored.
+  if (reader.storage->size() < 8 * node.storage->size()) return advance_reader(graph, node);
+  if (node.is_busy || has_busy_reader(node)) return graph.wait();
+  graph.update(graph.move_readers(node, copy_of(graph, node, {&node}, reader.op->name, {})));
+  graph.update(node);
 }
 
 bool try_run_into(Graph& graph, Pass& pass, const View& target) {
   if (pass.obstacle.kind != Obstacle::Kind::none) {
-    remove(graph, pass.obstacle);
+    work_on(graph, pass, true);
     return false;
   }
   Launch launch(pass);
@@ -201,7 +231,7 @@ bool try_run_into(Graph& graph, Pass& pass, const View& target) {
 bool try_reduce_into(Graph& graph, Pass& pass, const char* op, const kernel::Reduce& reduce,
                      const View& values, const View& target) {
   if (pass.obstacle.kind != Obstacle::Kind::none) {
-    remove(graph, pass.obstacle);
+    work_on(graph, pass, true);
     return false;
   }
   Launch(pass).reduce(graph, op, {{pass.steps}, &values, reduce}, target);

@@ -1,15 +1,26 @@
 // When pending work has to run.
 
 #include <spool/runtime/fusion/execute.h>
+#include <spool/runtime/fusion/latest_read.h>
 #include <spool/runtime/unset.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/tensor_impl.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace spool::detail {
 namespace fusion {
 namespace {
+
+thread_local bool has_thread_ended = false;
+
+/// A static destructor may use tensors after this is gone.
+thread_local struct LatestRead {
+  ~LatestRead() { has_thread_ended = true; }
+
+  std::weak_ptr<DeferredRead> read;
+} latest;
 
 /// Runs one of the node's watchers. It may launch kernels, so the graph is unlocked first.
 void run_watcher(std::optional<Graph>& graph, Node& node) {
@@ -34,21 +45,16 @@ void force(const char* op, Storage& storage, bool readers_too) {
     } else if (readers_too && !node.watchers.empty()) {
       run_watcher(graph, node);
     } else if (readers_too && !node.readers.empty()) {
-      advance_reader(*graph, node);
+      advance_reader_or_copy(*graph, node);
     }
   }
   if (holds_extra_memory.load(std::memory_order_relaxed)) release_extra_memory();
 }
 
-/// Calls `work(graph, node)` on each node, the newest first, for as long as it returns true. A node
-/// that leaves the list is replaced by one that has been seen, so none is missed.
-template <class Work>
-void for_each_node(const Work& work) {
-  for (size_t end = SIZE_MAX; end > 0;) {
-    std::optional<Graph> graph(std::in_place);
-    end = std::min(end, graph->nodes().size());
-    while (end > 0 && !work(graph, *graph->nodes()[end - 1])) --end;
-  }
+/// Whether `force_all` computes it. A value that was computed, and that the tape will recompute, is
+/// no work left undone.
+bool is_undone(const Node& node) {
+  return node.op && !node.is_unowned && (node.op->runs == 0 || !node.storage->was_saved());
 }
 
 }  // namespace
@@ -76,30 +82,39 @@ void finish_reads(Storage& storage) {
   force("data_ptr", storage, true);
 }
 
+// The newest node goes first. One that leaves the list is replaced by one that has been seen, so
+// none is missed.
 void force_all() {
-  for_each_node([](std::optional<Graph>& graph, Node& node) {
-    if (!node.watchers.empty()) {
-      run_watcher(graph, node);
-      return true;
-    }
-    // A value that was computed, and that the tape will recompute, is no work left undone.
-    if (!node.op || node.is_unowned || (node.op->runs > 0 && node.storage->was_saved()))
-      return false;
-    advance(*graph, node);
-    return true;
-  });
+  for (size_t end = SIZE_MAX;;) {
+    std::optional<Graph> graph(std::in_place);
+    const std::vector<Node*>& nodes = graph->nodes();
+    end = std::min(end, nodes.size());
+    while (end > 0 && nodes[end - 1]->watchers.empty() && !is_undone(*nodes[end - 1])) --end;
+    if (end == 0) return;
+    Node& node = *nodes[end - 1];
+    node.watchers.empty() ? advance(*graph, node) : run_watcher(graph, node);
+  }
 }
 
 void release_extra_memory() {
-  if (!holds_extra_memory.load(std::memory_order_relaxed)) return;
-  for_each_node([](std::optional<Graph>& graph, Node& node) {
-    if (node.extra_bytes <= 0 || node.readers.empty() ||
-        !graph->holds_extra_memory_on(node.device)) {
-      return false;
-    }
-    advance_reader(*graph, node);
-    return true;
-  });
+  run_latest_read();
+  while (holds_extra_memory.load(std::memory_order_relaxed)) {
+    Graph graph;
+    Node* held =
+        find_held(graph, [&](const Node& node) { return graph.extra_bytes_on(node.device) > 0; });
+    if (held == nullptr) return;
+    advance_reader(graph, *held);
+  }
+}
+
+void set_latest_read(const std::shared_ptr<DeferredRead>& read) {
+  run_latest_read();
+  if (!has_thread_ended) latest.read = read;
+}
+
+void run_latest_read() {
+  if (has_thread_ended) return;
+  if (const auto read = std::exchange(latest.read, {}).lock()) read->run();
 }
 
 bool watch(const std::shared_ptr<DeferredRead>& read, TensorList tensors) {

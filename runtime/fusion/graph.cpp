@@ -37,8 +37,8 @@ struct State {
   std::condition_variable changed;
   int running = 0;
   std::vector<Node*> nodes;
-  int64_t intermediates = 0;
-  /// On the CPU, and on the GPUs: what only pending ops keep alive, less what they have not taken.
+  uint64_t searches = 0;
+  /// On the CPU, and on the GPUs.
   int64_t extra_bytes[2] = {};
 };
 
@@ -89,11 +89,20 @@ Node& Graph::node_of(Storage& storage, Device device) {
 
 const std::vector<Node*>& Graph::nodes() const { return State::get().nodes; }
 
-int64_t Graph::intermediate_count() const { return State::get().intermediates; }
-
-bool Graph::holds_extra_memory_on(Device device) const {
-  return State::get().extra_bytes_on(device) > 0;
+size_t Graph::count_joined(const Op& op) {
+  const uint64_t search = ++State::get().searches;
+  size_t count = 0;
+  const auto visit = [&](const auto& self, Node* node) -> void {
+    if (node == nullptr || !node->op || std::exchange(node->search, search) == search) return;
+    ++count;
+    for (const Use& use : node->op->inputs) self(self, use.source);
+    for (const Use* use : node->readers) self(self, use->reader);
+  };
+  for (const Use& use : op.inputs) visit(visit, use.source);
+  return count;
 }
+
+int64_t Graph::extra_bytes_on(Device device) const { return State::get().extra_bytes_on(device); }
 
 void Graph::set_op(Node& node, std::unique_ptr<Op> op) {
   for (Use& use : op->inputs) {
@@ -107,14 +116,19 @@ void Graph::set_op(Node& node, std::unique_ptr<Op> op) {
   update(node);
 }
 
-// The old values get a storage of their own, which no tensor refers to.
-void Graph::move_values_out(Node& node) {
-  Ref<Storage> storage = Storage::make_lazy(node.allocated->allocator(), node.storage->size());
-  Node& old = node_of(*storage, node.device);
-  storage.forget();
+Node& Graph::move_readers(Node& node, Ref<Storage> values) {
+  Node& old = node_of(*values, node.device);
+  values.forget();
   old.is_unowned = true;
   old.readers.swap(node.readers);
   for (Use* use : old.readers) use->source = &old;
+  return old;
+}
+
+// The old values get a storage of their own.
+void Graph::move_values_out(Node& node) {
+  Node& old =
+      move_readers(node, Storage::make_lazy(node.allocated->allocator(), node.storage->size()));
   if (node.op) {
     old.op = std::move(node.op);
     set_reader(old);
@@ -160,9 +174,6 @@ void Graph::update(Node& node) {
   if (is_listed && node.position == SIZE_MAX) add_to(state.nodes, node);
   if (!is_listed && node.position != SIZE_MAX) remove_from(state.nodes, node);
 
-  const bool is_intermediate = node.op && node.is_unowned;
-  state.intermediates +=
-      int{is_intermediate} - int{std::exchange(node.is_intermediate, is_intermediate)};
   const bool is_held = is_listed && node.is_unowned && node.has_block();
   const bool is_saved = node.op && !node.is_unowned && !node.has_block();
   const int64_t extra = (int{is_held} - int{is_saved}) * node.storage->size();

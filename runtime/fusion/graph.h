@@ -74,8 +74,9 @@ struct Node final : Annotation {
 
   // Its share of the graph's totals, as `Graph::update` last found it.
   int64_t extra_bytes = 0;
-  bool is_intermediate = false;
   size_t position = SIZE_MAX;
+  /// The last search that found it.
+  uint64_t search = 0;
 };
 
 /// Holds the lock, and is the only way to change the graph.
@@ -89,13 +90,16 @@ class Graph {
   Node& node_of(Storage& storage, Device device);
   /// The nodes that are pending or are read. One that leaves is replaced by the last.
   const std::vector<Node*>& nodes() const;
-  /// How many pending ops no tensor refers to.
-  int64_t intermediate_count() const;
-  /// Whether the ops on this kind of device keep more memory alive than they save.
-  bool holds_extra_memory_on(Device device) const;
+  /// How many pending ops are joined to the inputs of `op`, by reading or being read.
+  size_t count_joined(const Op& op);
+  /// On this kind of device, the memory that only pending ops keep alive, less what they save.
+  int64_t extra_bytes_on(Device device) const;
 
   /// Makes `op` the next values of `node`, which is not busy. Its readers keep the old ones.
   void set_op(Node& node, std::unique_ptr<Op> op);
+  /// Has the readers of `node` read `values` instead, which no tensor refers to. It updates
+  /// neither node.
+  Node& move_readers(Node& node, Ref<Storage> values);
   /// Forgets the op of a node that now has its values.
   void drop_op(Node& node);
   void drop_home(Node& node);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bitset>
+#include <functional>
 #include <numeric>
 
 namespace spool::detail::fusion {
@@ -17,6 +18,8 @@ constexpr size_t max_steps = kernel::Fused::max_steps;
 constexpr size_t max_operands = kernel::Fused::max_operands;
 /// This leaves room for some outputs.
 constexpr size_t max_inputs = max_operands - 4;
+/// With so many outputs a pass takes no more relatives, since each is a stream of writes.
+constexpr size_t enough_outputs = 10;
 
 int depth_of(const Use& use) {
   return use.source != nullptr && use.source->op ? use.source->op->depth : 0;
@@ -68,6 +71,7 @@ Pass::Pass(Node& root, bool with_relatives) : space(root.op->shape) {
   if (with_relatives) add_relatives();
   choose_stored(true, nullptr);
   if (obstacle.kind == none) choose_donors();
+  if (obstacle.kind == none) measure_growth();
 }
 
 Pass::Pass(const Op& op) : space(op.shape) {
@@ -78,6 +82,11 @@ Pass::Pass(const Shape& space, const Use& use, bool is_shared) : space(space) {
   if (add(*use.source, use.mapping, use.dtype, false)) {
     choose_stored(false, is_shared ? use.source : nullptr);
   }
+}
+
+bool Pass::touches(const Node& node) const {
+  return std::ranges::find(inputs, &node, &Input::node) != inputs.end() ||
+         std::ranges::find(values, &node, &Value::donor) != values.end();
 }
 
 std::nullopt_t Pass::stop(Obstacle::Kind kind, Node* node) {
@@ -144,7 +153,6 @@ void Pass::add_relatives() {
   const size_t own = reached.size();
   for (size_t i = 0; i < reached.size(); ++i) {
     for (const Use* use : reached[i]->readers) {
-      if (reached.size() >= 2 * max_steps) break;
       Node* reader = use->reader;
       if (reader->op->shape == space && std::ranges::find(reached, reader) == reached.end()) {
         reached.push_back(reader);
@@ -152,12 +160,13 @@ void Pass::add_relatives() {
     }
   }
   size_t outputs = 1;
-  for (size_t i = own; i < reached.size() && outputs < max_operands - max_inputs; ++i) {
+  for (size_t i = own; i < reached.size() && outputs < enough_outputs; ++i) {
     Node& relative = *reached[i];
     if (relative.is_unowned || relative.storage->was_saved()) continue;
     const size_t input_count = inputs.size();
     const size_t value_count = values.size();
-    if (const auto source = add(relative, relative.op->result, relative.op->dtype, false)) {
+    const auto source = add(relative, relative.op->result, relative.op->dtype, false);
+    if (source && inputs.size() + outputs < max_operands) {
       values[source->index].is_stored = true;
       ++outputs;
     } else {
@@ -215,11 +224,13 @@ void Pass::choose_stored(bool has_outputs, const Node* shared) {
   }
 }
 
+bool Pass::is_finished(const Use* use) const {
+  const Value* reader = find(use->reader);
+  return reader != nullptr && reader->is_finished;
+}
+
 void Pass::choose_donors() {
-  const auto is_finished = [&](const Use* use) {
-    const Value* reader = find(use->reader);
-    return reader != nullptr && reader->is_finished;
-  };
+  const auto is_finished = std::bind_front(&Pass::is_finished, this);
   for (auto value = values.rbegin(); value != values.rend(); ++value) {
     const Node& node = *value->node;
     value->is_finished =
@@ -232,7 +243,10 @@ void Pass::choose_donors() {
     Node* home = value.node->home.source;
     if (!value.is_stored || home == nullptr) continue;
     if (!is_free(*home, value)) {
-      stop(occupied, value.node);
+      const auto outside = std::ranges::find_if(
+          home->readers, [&](const Use* use) { return find(use->reader) == nullptr; });
+      obstacle = {occupied, value.node,
+                  outside != home->readers.end() ? (*outside)->reader : nullptr};
       return;
     }
     value.donor = home;
@@ -242,6 +256,22 @@ void Pass::choose_donors() {
     const auto found = std::ranges::find_if(
         inputs, [&](const Input& input) { return is_free(*input.node, value); });
     if (found != inputs.end()) value.donor = found->node;
+  }
+}
+
+void Pass::measure_growth() {
+  for (const Value& value : values) {
+    if (value.is_stored && !value.node->has_block()) growth += value.node->storage->size();
+    if (value.donor != nullptr) growth -= value.donor->storage->size();
+  }
+  for (const Input& input : inputs) {
+    const Node& node = *input.node;
+    const bool is_counted = &*std::ranges::find(inputs, &node, &Input::node) != &input ||
+                            std::ranges::find(values, &node, &Value::donor) != values.end();
+    if (!is_counted && node.is_unowned &&
+        std::ranges::all_of(node.readers, std::bind_front(&Pass::is_finished, this))) {
+      growth -= node.storage->size();
+    }
   }
 }
 

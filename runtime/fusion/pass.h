@@ -24,6 +24,8 @@ struct Obstacle {
 
   Kind kind = Kind::none;
   Node* node = nullptr;
+  /// For `occupied`, an op outside the pass that reads those values, if there is one.
+  Node* reader = nullptr;
 };
 
 /// A plan, which holds while the graph stays locked or its values are busy.
@@ -56,6 +58,9 @@ class Pass {
   /// to them is no temporary.
   Pass(const Shape& space, const Use& use, bool is_shared);
 
+  /// Whether it reads the memory of `node`, or writes to it for another.
+  bool touches(const Node& node) const;
+
   /// Unless its kind is `none`, the rest means nothing.
   Obstacle obstacle;
   Shape space;
@@ -63,6 +68,8 @@ class Pass {
   /// These two go together. The steps' outputs are not set.
   std::vector<Value> values;
   std::vector<kernel::FusedStep> steps;
+  /// The bytes that its stored values allocate, less those that their inputs then free.
+  int64_t growth = 0;
 
  private:
   using Source = kernel::FusedStep::Source;
@@ -74,6 +81,8 @@ class Pass {
   const Value* find(const Node* node) const;
   void choose_stored(bool has_outputs, const Node* shared);
   void choose_donors();
+  void measure_growth();
+  bool is_finished(const Use* use) const;
   bool can_donate(const Node& donor, const Value& value) const;
 };
 

@@ -32,9 +32,9 @@ struct Fusing {
 
 int64_t in_use() { return memory_stats(test_device()).allocated_bytes; }
 
-/// Whether `work` takes a block of `bytes` or more from the allocator, even for a moment.
+/// The most that `work` has taken from the allocator, even for a moment.
 template <class Work>
-bool allocates(int64_t bytes, const Work& work) {
+int64_t peak_of(const Work& work) {
   empty_cache();
   const MemoryStats before = memory_stats(test_device());
   // The allocator's peak is raised out of the way, since it cannot be reset.
@@ -42,7 +42,12 @@ bool allocates(int64_t bytes, const Work& work) {
       empty({before.peak_allocated_bytes - before.allocated_bytes}, {.dtype = uint8});
   const int64_t peak = memory_stats(test_device()).peak_allocated_bytes;
   work();
-  return memory_stats(test_device()).peak_allocated_bytes - peak >= bytes;
+  return memory_stats(test_device()).peak_allocated_bytes - peak;
+}
+
+template <class Work>
+bool allocates(int64_t bytes, const Work& work) {
+  return peak_of(work) >= bytes;
 }
 
 template <class Work>
@@ -166,6 +171,90 @@ TEST_CASE_FIXTURE(Fusing, "pending results hold no more memory than their values
   CHECK(in_use() - before == matrix_bytes);
   // A result takes the memory of a temporary.
   CHECK_FALSE(allocates(2 * matrix_bytes, [&] { relu(ones({side, side}) - b).wait_to_read(); }));
+}
+
+TEST_CASE_FIXTURE(Fusing, "fusion does not raise the peak of memory") {
+  const auto check = [](const auto& work) {
+    const auto finish = [&] { work().wait_to_read(); };
+    const int64_t fused = peak_of(finish);
+    check_same_bits_unfused(work);
+    const FusionFrom off(FusionFrom::never);
+    CHECK(fused <= peak_of(finish));
+  };
+  SUBCASE("of a total of values that are read through two views") {
+    check([&] {
+      Tensor total = zeros({side - 1, side});
+      for (int i = 0; i < 12; ++i) {
+        const Tensor field = a * i;
+        total = total + (field[Slice(1, none)] - field[Slice(0, -1)]);
+      }
+      return total;
+    });
+  }
+  SUBCASE("of a total of values that are broadcast") {
+    check([&] {
+      Tensor total = zeros({2, side, side});
+      for (int i = 0; i < 12; ++i) total = total + a * i;
+      return total;
+    });
+  }
+  SUBCASE("of a count that depends on each step of a loop") {
+    check([&] {
+      Tensor x = zeros_like(a);
+      Tensor y = zeros_like(a);
+      Tensor count = zeros({side, side}, {.dtype = int32});
+      for (int i = 0; i < 30; ++i) {
+        const Tensor next = x * x - y * y + a;
+        y = 2 * x * y + b;
+        x = next;
+        count += x * x + y * y < 4;
+      }
+      return count;
+    });
+  }
+  SUBCASE("of a write after a small read") {
+    check([&] {
+      const Tensor x = a.clone();
+      Tensor mask = x > 0;
+      x.neg_().wait_to_read();
+      return mask;
+    });
+  }
+  SUBCASE("of a result while another holds a larger input") {
+    check([&] {
+      Tensor mask = a.clone() > 0;
+      (a * b).wait_to_read();
+      return mask;
+    });
+  }
+}
+
+TEST_CASE_FIXTURE(Fusing, "on any device, a write to a small input stores no broadcast of it") {
+  const Tensor p = randn({96, 1, 64});
+  const Tensor c = randn({100, 64});
+  const Tensor expected = square(p - c).sum(2);
+  CHECK_FALSE(allocates(96 * 100 * 64 * 4 / 2, [&] {
+    const Tensor difference = p - c;
+    c.zero_();
+    p.add_(1);
+    CHECK((square(difference).sum(2) == expected).all().item<bool>());
+  }));
+}
+
+TEST_CASE_FIXTURE(Fusing, "on any device, a chain runs into a part of a pending target") {
+  CHECK(passes_of([&] {
+          Tensor y = a * 2;
+          y[Slice(1, none)] += exp(b[Slice(0, -1)]);
+        }) == Names{"exp+add", "mul"});
+}
+
+TEST_CASE_FIXTURE(Fusing, "thousands of pending results are still one pass each") {
+  const FusionFrom fusion(2);
+  const Tensor x = ones({8});
+  Tensors results;
+  CHECK(passes_of([&] {
+          for (int i = 0; i < 2000; ++i) results.push_back(abs(x * 2 - 3) + 1);
+        }) == Names(2000, "mul+sub+abs+add"));
 }
 
 TEST_CASE_FIXTURE(Fusing,

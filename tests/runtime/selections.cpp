@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <atomic>
 #include <thread>
 
 #include "tests/runtime/fusion.h"
@@ -47,6 +48,66 @@ TEST_CASE("on any device, a selection that has been read holds only its own elem
   CHECK(memory_stats(test_device()).allocated_bytes - before < 4096);
 }
 
+TEST_CASE("on any device, selections that are kept unread do not keep their sources") {
+  const DeviceScope scope(test_device());
+  const Tensor ids = tensor({1, 2});
+  const int64_t before = memory_stats(test_device()).allocated_bytes;
+  std::vector<Tensor> parts;
+  for (int i = 0; i < 4; ++i) {
+    Tensor big = full({1 << 18}, i);
+    if (i == 2) big.data_ptr();
+    parts.push_back(big[ids]);
+  }
+  CHECK(memory_stats(test_device()).allocated_bytes - before < 8192);
+  CHECK(values(cat(parts)) == Values{0, 0, 1, 1, 2, 2, 3, 3});
+}
+
+TEST_CASE("the right side of an assignment may allocate and select") {
+  Tensor x = zeros({4096, 2});
+  Tensor y = ones({4096, 2});
+  const Tensor ids = arange(2048);
+  x[ids] = y[ids] * 2 + ones({2048, 2});
+  x[ids + 2048] = y[ids];
+  x[ids] += y[ids];
+  CHECK(x.sum().item<int>() == 4096 * (4 + 1));
+}
+
+TEST_CASE("a mask of long rows writes those rows") {
+  Tensor x = ones({512, 256});
+  x[arange(512) % 100 == 7] = 3;
+  x[arange(512) == 0] = tensor(0.0);
+  CHECK(x.sum().item<int>() == (511 + 6 * 2) * 256);
+  CHECK(x[{107, 255}].item<int>() == 3);
+}
+
+TEST_CASE("another thread's wait_all reads no selection that is being assigned to") {
+  std::atomic<bool> is_done{false};
+  std::thread waiter([&] {
+    while (!is_done) wait_all();
+  });
+  Tensor mask = zeros({4096}, {.dtype = bool_});
+  for (int i = 0; i < 200; ++i) {
+    mask.fill_(true);
+    mask[mask] = false;
+  }
+  is_done = true;
+  waiter.join();
+  CHECK_FALSE(mask.any().item<bool>());
+}
+
+TEST_CASE("a bad id from an AsyncScope fails one wait and each use, and no write") {
+  Tensor x = zeros({3});
+  Tensor picked;
+  {
+    const AsyncScope async;
+    picked = x[tensor({7})];
+  }
+  CHECK_THROWS_WITH_AS(wait_all(), doctest::Contains("index"), Error);
+  CHECK_NOTHROW(wait_all());
+  CHECK_NOTHROW(x.add_(1));
+  CHECK_THROWS_WITH_AS(values(picked), doctest::Contains("index"), Error);
+}
+
 TEST_CASE("a selection has the values and the history of its []") {
   Tensor x = tensor({1.0, 2.0, 3.0});
   Tensor ids = tensor({0, 2});
@@ -81,4 +142,7 @@ TEST_CASE("a bad selection throws at its [], and one that was read is no longer 
   auto picked = x[tensor({0})];
   CHECK(picked.numel() == 2);
   CHECK_THROWS_WITH_AS(std::move(picked) = 1, doctest::Contains("would be lost"), Error);
+  auto rebound = x[tensor({0})];
+  static_cast<Tensor&>(rebound) = x;
+  CHECK_THROWS_WITH_AS(std::move(rebound) = 1, doctest::Contains("would be lost"), Error);
 }
