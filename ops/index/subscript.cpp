@@ -1,5 +1,6 @@
 // Reads and writes through x[...].
 
+#include <spool/autograd/record.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/index/indexing.h>
@@ -308,7 +309,10 @@ Tensor index_put_(const Tensor& x, const std::vector<Index>& indices, const Oper
   }
   // Filling needs no count of the mask, which would wait for a GPU.
   const bool fills = !accumulate && (!values.is_tensor() || values.tensor().ndim() == 0);
-  if (const Tensor mask = fills ? as_leading_mask(x, indices) : Tensor(); mask.defined()) {
+  if (Tensor mask = fills ? as_leading_mask(x, indices) : Tensor(); mask.defined()) {
+    // The tape saves the mask. Unless this is a plain masked_fill_, it may change before backward.
+    const bool is_plain = is_whole_mask(x, indices) && !values.is_tensor();
+    if (!is_plain && is_recording({x, values.tensor()})) mask = mask.clone();
     masked_fill_(x, mask, values.is_tensor() ? Operand(values.tensor().to(x.device())) : values);
   } else {
     const Tensor source = values.is_tensor()

@@ -66,7 +66,7 @@ TEST_CASE("the profiler counts the bytes that a broadcast or a lookup touches") 
   const Tensor row = ones({10}).expand({100, 10});
   const Tensor index = tensor({3});
   const Profiler profiler;
-  static_cast<void>(matrix + row);
+  (matrix + row).wait_to_read();
   static_cast<void>(index_select(matrix, 0, index));
   CHECK(row_of(profiler, "add").bytes == (1000 + 10 + 1000) * 4);
   CHECK(row_of(profiler, "index_select").bytes == (10 + 10) * 4 + 8);
@@ -79,18 +79,18 @@ TEST_CASE("profilers nest, see every thread, and leave out what was queued befor
     for (int i = 0; i < 100; ++i) x.cos_();
   }
   const Profiler outer;
-  static_cast<void>(sin(x));
+  sin(x).wait_to_read();
   {
     const Profiler inner;
     const auto work = [&] {
-      for (int i = 0; i < 100; ++i) static_cast<void>(sin(x));
+      for (int i = 0; i < 100; ++i) sin(x).wait_to_read();
     };
     std::thread other(work);
     work();
     other.join();
     CHECK(row_of(inner, "sin").calls == 200);
   }
-  static_cast<void>(sin(x));
+  sin(x).wait_to_read();
   REQUIRE(outer.rows().size() == 1);
   CHECK(row_of(outer, "sin").calls == 202);
 }
@@ -102,7 +102,7 @@ TEST_CASE("the trace is JSON with an event for each kernel, whatever an op is ca
   const Tensor seed = ones({3});
   Profiler profiler;
   CHECK(trace_of(profiler)["traceEvents"].empty());
-  std::thread([&] { static_cast<void>(exp(seed)); }).join();
+  std::thread([&] { exp(seed).wait_to_read(); }).join();
   y.backward(seed);
   profiler.stop();
 

@@ -72,6 +72,21 @@ TEST_CASE("the right side of an assignment may allocate and select") {
   CHECK(x.sum().item<int>() == 4096 * (4 + 1));
 }
 
+TEST_CASE("a mask of rows may change between its write and backward") {
+  const Tensor leaf = ones({2, 2}).requires_grad_();
+  const Tensor value = tensor(5.0).requires_grad_();
+  Tensor x = leaf * 1;
+  const Tensor rows = tensor({true, false});
+  const Tensor last = tensor({{false, false}, {false, true}});
+  x[rows] = 0;
+  x[last] = value;
+  rows.fill_(false);
+  last.fill_(true);
+  x.sum().backward();
+  CHECK(values(leaf.grad()) == Values{0, 0, 1, 0});
+  CHECK(value.grad().item<float>() == 1);
+}
+
 TEST_CASE("a mask of long rows writes those rows") {
   Tensor x = ones({512, 256});
   x[arange(512) % 100 == 7] = 3;
