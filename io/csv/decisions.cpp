@@ -115,8 +115,9 @@ DecimalMarks::Choice DecimalMarks::of_ambiguous(const Evidence& evidence) const 
     return choice(usual, is_grouped ? Certainty::doubtful : Certainty::open);
   }
   if (is_among(evidence.unit(), {"$", "US$", "£", "¥", "₹"}) && delimiter_ != ';') return {'.'};
-  // Prices seldom have three decimals.
-  if (is_money) return choice(other_mark(typed), Certainty::doubtful);
+  // Prices seldom have three decimals, but those who write "1,459 €" never group with a comma.
+  const bool is_continental = typed == ',' && delimiter_ == ';' && is_digit(inside_of(cell)[0]);
+  if (is_money && !is_continental) return choice(other_mark(typed), Certainty::doubtful);
   // Only the delimiter is left: semicolons are usual where the comma is the decimal mark.
   if (typed == ',') return choice(delimiter_ == ';' ? ',' : '.', Certainty::doubtful);
   if (has_commas_ || delimiter_ == ';') return choice('.', Certainty::doubtful);

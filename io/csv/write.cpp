@@ -1,7 +1,8 @@
 // Text such as "5%" must reach other programs unchanged, and yet come back as text. Quotes alone
-// cannot say so, since many programs quote every cell. So a table that needs it is written with
-// all names and text in quotes, and with CR LF after the header alone, which other readers ignore
-// and `read_csv` takes for its `quoted_text` option.
+// cannot say so: R quotes its dates, and many programs quote every cell. So a table that would
+// otherwise come back changed is written with all names and text in quotes, and with CR LF after
+// the header alone, which `read_csv` takes for its `quoted_text` option. Strict readers refuse
+// mixed line ends, so no other table gets them.
 
 #include <spool/io/csv/csv.h>
 #include <spool/io/csv/layout/rows.h>
@@ -91,35 +92,67 @@ bool could_be_misread(const std::string& text) {
          (text.starts_with('\'') && may_be_protected(text));
 }
 
+/// What `read_csv` makes of the table without `quoted_text`, unless it refuses it.
+std::optional<Table> read_back(const Table& table, char delimiter, CsvOptions options) {
+  if (std::strchr(",;\t|", delimiter) == nullptr) options.delimiter = delimiter;
+  std::stringstream stream;
+  write_rows(table, delimiter, Protection::formulas,
+             [&](std::string_view text) { stream << text; });
+  try {
+    return read_csv(stream, options);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+bool has_same_values(const Column& column, const Column& again) {
+  const detail::ColumnData& before = data_of(column);
+  const detail::ColumnData& after = data_of(again);
+  if (before.missing != after.missing || (before.error().empty() && !after.error().empty())) {
+    return false;
+  }
+  if (before.missing == before.size) return true;
+  if (before.type != after.type || before.levels != after.levels) return false;
+  // Text such as "3,50" in another column can make thousands of 1.234.
+  for (int64_t row = 0; before.type == ColumnType::real && row < before.size; ++row) {
+    if (!before.is_missing(row) && before.number(row) != after.number(row)) return false;
+  }
+  return true;
+}
+
+/// Postcodes, or a number among words, stay text without help.
+bool has_misleading_text(const Table& table, char delimiter) {
+  const std::vector<Column> columns = table.columns();
+  const auto is_at_risk = [](const Column& column) {
+    const std::vector<std::string>& levels = data_of(column).levels;
+    return std::any_of(levels.begin(), levels.end(), could_be_misread);
+  };
+  if (std::none_of(columns.begin(), columns.end(), is_at_risk)) return false;
+  const std::optional<Table> again = read_back(table, delimiter, {});
+  if (!again || again->num_rows() != table.num_rows()) return true;
+  const std::vector<Column> others = again->columns();
+  return !std::equal(columns.begin(), columns.end(), others.begin(), others.end(), has_same_values);
+}
+
 /// Whether the reader would guess at a title, a footer or the like. Only the ends bear on that.
 bool has_misleading_layout(const Table& table, char delimiter) {
   const auto count = static_cast<int64_t>(sampled_rows);
   const Table ends = table.num_rows() <= 2 * count
                          ? table
                          : concat({table.head(count), table.slice(-count, table.num_rows())});
-  std::stringstream stream;
-  write_rows(ends, delimiter, Protection::formulas, [&](std::string_view text) { stream << text; });
-  CsvOptions options;
-  if (std::strchr(",;\t|", delimiter) == nullptr) options.delimiter = delimiter;
-  try {
-    const Table again = read_csv(stream, options);
-    return !again.warnings().empty() || again.column_names() != ends.column_names() ||
-           again.num_rows() != ends.num_rows();
-  } catch (const Error&) {
-    return true;
-  }
+  // Verbatim, so that every warning is about the layout.
+  const std::optional<Table> again = read_back(ends, delimiter, {.verbatim = true});
+  return !again || !again->warnings().empty() || again->column_names() != ends.column_names() ||
+         again->num_rows() != ends.num_rows();
 }
 
 Protection protection_for(const Table& table, const WriteCsvOptions& options) {
   if (!options.protect_text) return Protection::none;
   // Numbers and dates would need quotes too.
   if (occurs_in_values(options.delimiter)) return Protection::apostrophes;
-  for (const Column& column : table.columns()) {
-    const std::vector<std::string>& levels = data_of(column).levels;
-    if (std::any_of(levels.begin(), levels.end(), could_be_misread)) return Protection::quoted_text;
-  }
-  return has_misleading_layout(table, options.delimiter) ? Protection::quoted_text
-                                                         : Protection::formulas;
+  const bool misleads = has_misleading_layout(table, options.delimiter) ||
+                        has_misleading_text(table, options.delimiter);
+  return misleads ? Protection::quoted_text : Protection::formulas;
 }
 
 void write_table(const Table& table, const WriteCsvOptions& options, const Write& write) {

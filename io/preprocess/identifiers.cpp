@@ -6,6 +6,7 @@
 #include <spool/io/text.h>
 
 #include <algorithm>
+#include <array>
 
 namespace spool::detail::io {
 namespace {
@@ -64,34 +65,54 @@ bool is_text_key(const ColumnData& data, Hint hint) {
   return *std::max_element(counts.begin(), counts.end()) <= std::max<int64_t>(3, present / 100);
 }
 
-bool are_distinct(std::span<const int64_t> values) {
-  // A repeat usually shows early, which saves sorting the rest.
-  for (std::size_t count = 1024;; count *= 32) {
-    std::vector<int64_t> sorted(values.begin(), values.begin() + std::min(count, values.size()));
+/// Whether at least `share` of the integers that are present are distinct.
+bool are_distinct(const ColumnData& data, double share) {
+  // Repeats usually show early, which saves sorting the rest.
+  for (int64_t count = 1024;; count *= 32) {
+    const std::span<const int64_t> values = data.integers().first(std::min(count, data.size));
+    std::vector<int64_t> sorted(values.begin(), values.end());
+    std::erase(sorted, data.missing_integer);
     if (!std::is_sorted(sorted.begin(), sorted.end())) std::sort(sorted.begin(), sorted.end());
-    if (std::adjacent_find(sorted.begin(), sorted.end()) != sorted.end()) return false;
-    if (count >= values.size()) return true;
+    const auto distinct = std::unique(sorted.begin(), sorted.end()) - sorted.begin();
+    if (static_cast<double>(distinct) < share * static_cast<double>(sorted.size())) return false;
+    if (count >= data.size) return true;
   }
 }
 
-/// Whether the correlation is within three standard errors of zero.
+/// Whether neither a straight line nor the means of ten ranges of the column explain more of the
+/// target than chance would. The ranges find a curve whose correlation is zero.
 bool is_unrelated(const Column& column, const Column& target) {
   const ColumnData& labels = data_of(target);
-  const double center = column.mean();
   const auto label = [&](int64_t row) {
     return labels.type == ColumnType::text ? labels.codes()[row] : labels.number(row);
   };
-  double sum = 0;
+  const auto rows = static_cast<double>(labels.size);
+  double mean = 0;
+  for (int64_t row = 0; row < labels.size; ++row) mean += label(row) / rows;
+
+  constexpr int ranges = 10;
+  const double center = column.mean();
+  const double least = column.min();
+  const double width = (column.max() - least + 1) / ranges;
+  std::array<double, ranges> sums{};
+  std::array<double, ranges> counts{};
   double squares = 0;
   double products = 0;
   for (int64_t row = 0; row < labels.size; ++row) {
-    const double y = label(row) - label(0);
-    sum += y;
+    const double x = data_of(column).number(row);
+    const double y = label(row) - mean;
+    const int range = std::min(static_cast<int>((x - least) / width), ranges - 1);
+    sums[range] += y;
+    ++counts[range];
     squares += y * y;
-    products += (data_of(column).number(row) - center) * y;
+    products += (x - center) * y;
   }
-  const double label_squares = squares - sum * sum / static_cast<double>(labels.size);
-  return std::abs(products) <= 3 * column.std() * std::sqrt(label_squares);
+  double explained = 0;
+  for (int i = 0; i < ranges; ++i) explained += sums[i] * sums[i] / std::max(counts[i], 1.0);
+  // Chance passes three standard errors, or this chi-square of nine degrees, once in 370 times.
+  constexpr double chi_square = 25.3;
+  return std::abs(products) <= 3 * column.std() * std::sqrt(squares) &&
+         explained * rows <= chi_square * squares;
 }
 
 }  // namespace
@@ -103,15 +124,20 @@ bool is_identifier(const Column& column, const Column* target, bool leads) {
   if (data.type == ColumnType::text) {
     return (data.error().empty() || hint == Hint::key) && is_text_key(data, hint);
   }
-  if (data.type != ColumnType::integer || data.missing > 0 || data.size < 5 || hint == Hint::time ||
+  const int64_t present = data.size - data.missing;
+  if (data.type != ColumnType::integer || present < 5 || hint == Hint::time ||
       (data.source && !data.source->format.unit.empty())) {
     return false;
   }
-  if (hint == Hint::none && (!leads || target == nullptr || data.size < 20)) return false;
-  if (!are_distinct(data.integers())) return false;
-  if (hint == Hint::key) return true;
-  // A running number stays dense when some rows are held out.
-  if (column.max() - column.min() >= 3 * static_cast<double>(data.size)) return false;
+  if (hint == Hint::key) return 2 * present >= data.size && are_distinct(data, 0.9);
+  const bool can_compare = target != nullptr && data.size >= 20;
+  if (data.missing > 0 || (hint == Hint::none && !(leads && can_compare))) return false;
+  if (!are_distinct(data, 1)) return false;
+  // A running number stays dense when some rows are held out. An account number is long instead.
+  if (column.max() - column.min() >= 3 * static_cast<double>(data.size)) {
+    return hint == Hint::counter && column.min() >= 1e5 && can_compare &&
+           is_unrelated(column, *target);
+  }
   if (hint == Hint::counter) return true;
   const bool are_years = column.min() >= 1500 && column.max() <= 2200;
   const bool are_seconds = column.min() >= 1e9 && column.max() <= 4e9;

@@ -140,6 +140,7 @@ class DateParser {
   bool read_date(bool is_expected) {
     if (!is_digit(peek())) {
       std::string_view name = word();
+      if (name == "Q") return read_quarter_and_year();
       if (name.size() <= 9 && is_weekday(name)) {
         skip_any(" ,.");
         name = word();
@@ -154,6 +155,14 @@ class DateParser {
       return true;
     }
     return first.is_short() && read_after_day_or_month(first);
+  }
+
+  /// As in "Q1 2024".
+  bool read_quarter_and_year() {
+    const Field quarter = number();
+    skip_any(" -/");
+    return quarter.digits == 1 && set_year(number()) && !date_.has_short_year &&
+           set_month_alone(3 * quarter.value - 2);
   }
 
   bool read_after_year(Field year) {
@@ -343,6 +352,8 @@ class DateParser {
     }
     date_.time += (is_west ? 1 : -1) * (hours.value * 60 + minutes.value) * microseconds_per_minute;
     date_.has_zone = true;
+    // Java adds the zone's name, as in "+01:00[Europe/Paris]".
+    if (rest_.starts_with('[') && rest_.ends_with(']')) rest_ = {};
     return true;
   }
 

@@ -19,17 +19,17 @@ class CommentGuess {
     first_width_ = rows[0].width;
     is_alone_ = rows.size() == 1;
     starts_with_header_ = options.header != false && is_certain_header(rows);
-    const bool has_values =
-        std::any_of(rows[0].cells.begin(), rows[0].cells.end(),
-                    [](std::string_view cell) { return is_value(inside_of(cell)); });
+    const bool has_values = has_value(rows[0]);
     kinds_ = kinds_of_columns(has_values ? rows : rows.subspan(1), std::min(width_, max_columns));
-    is_padded_ = is_padded(rows.back());
+    is_padded_ = rows.back().is_padded();
+    const auto is_hashed = [](const Row& row) { return *row.begin == '#'; };
+    are_hashes_rare_ = 3 * std::count_if(rows.begin(), rows.end(), is_hashed) <= std::ssize(rows);
     const auto is_hashed_row = [&](const Row& row) { return *row.begin == '#' && fits(row); };
     has_hashed_rows_ = std::any_of(rows.begin() + 1, rows.end(), is_hashed_row);
 
     const Row top = read_rows(scanner, start, 1)[0];
     if (options.skip_rows && fits(top)) {
-      header_ = top.begin;
+      header_ = scanner.skip_spaces(top.begin);
     } else if (options.header != false && !starts_with_header_ && (has_values || *first_ == '#')) {
       find_header(start);
     }
@@ -44,15 +44,24 @@ class CommentGuess {
     const Row row = read_row(scanner_, line);
     if (kind_of(row.at(0)) == CellKind::missing) return false;
     if (!fits(row)) return is_spaced || !has_hashed_rows_ || line < first_;
-    if (!is_spaced)
-      return has_word_for_value(row) && !has_value_in_place(row, kinds_) && line != first_;
-    if ((is_padded(row) && !is_padded_) || is_value(kinds_[0])) return true;
+    const bool is_prose = row.is_padded() && !is_padded_;
+    if (!is_spaced) {
+      if (line == first_ || has_value_in_place(row, kinds_)) return false;
+      return is_prose || has_word_for_value(row) || (line < first_ && has_value(row));
+    }
+    if (is_prose || is_value(kinds_[0])) return true;
     if (is_alone_ && line > first_) return row.filled == 1;
     return !has_value_in_place(row, kinds_) || has_word_for_value(row);
   }
 
   /// Whether a row that is kept could as well be one that was commented out.
-  bool is_doubtful(const char* line) const { return line != header_ && line[1] == ' '; }
+  bool is_doubtful(const char* line) const {
+    if (line == header_) return false;
+    if (line[1] == ' ') return true;
+    const Row row = read_row(scanner_, line);
+    return are_hashes_rare_ && line > first_ && kind_of(row.at(0)) == CellKind::word &&
+           !has_value_in_place(row, kinds_);
+  }
 
  private:
   bool fits(const Row& row) const {
@@ -60,10 +69,9 @@ class CommentGuess {
                                         (row.width == first_width_ && row.width + 1 >= width_));
   }
 
-  /// Prose has a space after a comma.
-  bool is_padded(const Row& row) const {
-    const char padded[] = {scanner_.delimiter(), ' ', '\0'};
-    return row.first_line().find(padded) != std::string_view::npos;
+  static bool has_value(const Row& row) {
+    return std::any_of(row.cells.begin(), row.cells.end(),
+                       [](std::string_view cell) { return is_value(inside_of(cell)); });
   }
 
   bool has_word_for_value(const Row& row) const {
@@ -76,11 +84,12 @@ class CommentGuess {
   /// Above rows that have no other header, the last line that could be one, as NumPy writes it.
   void find_header(const char* at) {
     for (; at <= first_; at = next_line(at)) {
+      at = scanner_.skip_spaces(at);
       if (*at != '#') continue;
       const Row row = read_row(scanner_, at);
       const auto is_name = [&](std::string_view cell) {
         return !is_value(inside_of(cell)) &&
-               !((is_padded(row) || width_ == 1) && count_words(cell) > 3);
+               !((row.is_padded() || width_ == 1) && count_words(cell) > 3);
       };
       if (fits(row) && row.filled + 1 >= width_ && trim(row.first_line()) != "#" &&
           std::all_of(row.cells.begin(), row.cells.end(), is_name)) {
@@ -101,7 +110,15 @@ class CommentGuess {
   bool starts_with_header_;
   bool is_padded_;
   bool has_hashed_rows_;
+  bool are_hashes_rare_;
 };
+
+/// Whether the '#' at `at` starts its line. An indented one must also be followed by a space.
+bool leads_line(const CsvScanner& scanner, const char* start, const char* at) {
+  const char* line = at;
+  while (line > start && scanner.is_space(line[-1])) --line;
+  return (line == start || is_line_end(line[-1])) && (line == at || has_spaced_hash(at));
+}
 
 }  // namespace
 
@@ -117,7 +134,7 @@ void blank_comments(CsvText& text, const CsvScanner& scanner, const char* start,
   for (const char* at = start; at < scanner.end(); ++at) {
     at = static_cast<const char*>(std::memchr(at, marker, scanner.end() - at));
     if (at == nullptr) break;
-    if (!options.comment && at > start && !is_line_end(at[-1])) continue;
+    if (!options.comment && !leads_line(scanner, start, at)) continue;
     outside = scanner.outside_quotes(start, outside, at);
     if (outside > at) continue;
     if (!options.comment) {

@@ -2,10 +2,8 @@
 // so that reading it is an error.
 
 #include <spool/io/csv/layout/guesses.h>
-#include <spool/io/table/amounts.h>
 
 #include <algorithm>
-#include <cmath>
 
 namespace spool::detail::io {
 namespace {
@@ -27,7 +25,8 @@ const char* start_of_tail(const CsvScanner& scanner, const char* body) {
 
 class NoteGuess {
  public:
-  explicit NoteGuess(std::span<const CellKind> kinds) : kinds_(kinds) {}
+  NoteGuess(std::span<const CellKind> kinds, bool is_padded)
+      : kinds_(kinds), is_padded_(is_padded) {}
 
   /// `is_apart` says that a blank line separates it from the table.
   bool is_note(const Row& row, bool is_apart) const {
@@ -38,12 +37,17 @@ class NoteGuess {
     if (is_short && label.size() >= 3 && consists_of(label, "-=_*")) return true;
     if (kind_of(label) != CellKind::word) return false;
 
-    const bool has_keyword = starts_like_note(label);
+    const bool has_keyword =
+        starts_like_note(label) || (is_apart && starts_like_note(std::string(label) + ':'));
     const bool has_value = has_value_in_place(row, kinds_);
-    const bool is_misplaced = is_value(kinds_[0]) && !row.at(0).empty() && !is_digit(label[0]);
+    // A code such as "A7" may stand among numbers.
+    const bool is_misplaced = is_value(kinds_[0]) && !row.at(0).empty() && !is_digit(label[0]) &&
+                              (!has_digit(label) || count_words(label) > 1);
     const bool is_prose = has_keyword || count_words(label) >= 4 ||
                           label.find(": ") != std::string_view::npos ||
                           label.find_first_of("*(") == 0;
+    // As in "Source: ONS, 2024", whose comma makes it fit.
+    if (row.is_padded() && !is_padded_ && (has_keyword || (is_apart && is_prose))) return true;
     if (!is_full) {
       if (has_keyword || (is_short && is_total_label(label))) return true;
       if (is_short) return is_apart || (!has_value && (is_prose || is_misplaced));
@@ -57,7 +61,7 @@ class NoteGuess {
     return is_apart && is_prose && row.filled == 1 && width > 1;
   }
 
-  /// For rows with a blank line above the first.
+  /// For rows whose first follows a blank line, or starts like a note.
   bool is_block_of_notes(Rows block) const {
     const bool has_value_columns =
         std::any_of(kinds_.begin(), kinds_.end(), [](CellKind kind) { return is_value(kind); });
@@ -65,21 +69,30 @@ class NoteGuess {
       return is_note(row, true) ||
              (has_value_columns && !has_value_in_place(row, kinds_) && row.bad_quote == nullptr);
     };
-    return (is_note(block[0], true) || (block.size() > 1 && block[0].filled == 1)) &&
+    const auto is_more_than_label = [&](const Row& row) {
+      return row.filled > 1 || is_note(row, true);
+    };
+    const bool has_heading =
+        block[0].filled == 1 && std::any_of(block.begin(), block.end(), is_more_than_label);
+    return (is_note(block[0], true) || has_heading) &&
            std::all_of(block.begin(), block.end(), belongs);
   }
 
  private:
   std::span<const CellKind> kinds_;
+  bool is_padded_;
 };
 
 /// The rows of `tail` above the notes.
-Rows without_notes(Rows tail, std::span<const CellKind> kinds, bool is_double_spaced) {
-  const NoteGuess guess(kinds);
+Rows without_notes(Rows tail, const NoteGuess& guess, bool is_double_spaced) {
+  const auto starts_block = [&](const Row& row) {
+    return (row.follows_blank && !is_double_spaced) ||
+           (starts_like_note(row.label()) && guess.is_note(row, false));
+  };
   while (!tail.empty()) {
     std::size_t first = tail.size() - 1;
-    while (first > 0 && !tail[first].follows_blank) --first;
-    if (first > 0 && !is_double_spaced && guess.is_block_of_notes(tail.subspan(first))) {
+    while (first > 0 && !starts_block(tail[first])) --first;
+    if (first > 0 && guess.is_block_of_notes(tail.subspan(first))) {
       tail = tail.first(first);
       continue;
     }
@@ -88,55 +101,6 @@ Rows without_notes(Rows tail, std::span<const CellKind> kinds, bool is_double_sp
     if (tail.size() == size) break;
   }
   return tail;
-}
-
-bool is_summary_label(std::string_view text) {
-  return is_total_label(text) ||
-         is_among(fold_case(text.substr(0, 20)),
-                  {"all", "mean", "average", "median", "min", "max", "count"});
-}
-
-/// Whether enough of the row's numbers are the sums of the cells above `end`. The decimal mark is
-/// not known yet, so either will do.
-bool holds_sums(const Row& totals, const char* at, const char* end, char delimiter) {
-  struct Sum {
-    std::size_t column;
-    char decimal;
-    double expected;
-    double found = 0;
-  };
-  const auto value_of = [](std::string_view text, char decimal) {
-    const std::optional<Amount> amount = split_amount(text);
-    return amount ? amount->value(decimal) : std::nullopt;
-  };
-  std::vector<Sum> sums;
-  std::size_t columns = 0;
-  for (std::size_t i = 0; i < totals.cells.size() && columns < 4; ++i) {
-    const std::size_t known = sums.size();
-    for (const char decimal : {'.', ','}) {
-      const std::optional<Number> total = value_of(totals.at(i), decimal);
-      if (total && total->value != 0) sums.push_back({i, decimal, total->value});
-    }
-    columns += sums.size() > known;
-  }
-  const CsvScanner scanner(delimiter, end);
-  int64_t count = 0;
-  while (at < end && !sums.empty()) {
-    const Row row = read_row(scanner, at);
-    at = row.end;
-    if (row.filled == 0) continue;
-    ++count;
-    for (Sum& sum : sums)
-      sum.found += value_of(row.at(sum.column), sum.decimal).value_or(Number{}).value;
-  }
-  // Published figures are rounded.
-  std::erase_if(sums, [](const Sum& sum) {
-    return !(std::abs(sum.found - sum.expected) <= 0.005 * std::abs(sum.expected));
-  });
-  const auto same_column = [](const Sum& a, const Sum& b) { return a.column == b.column; };
-  const std::size_t matches = std::unique(sums.begin(), sums.end(), same_column) - sums.begin();
-  // The other columns may be averages, and a sum of many rows is seldom matched by chance.
-  return matches > 0 && (2 * matches >= columns || count >= 5);
 }
 
 }  // namespace
@@ -153,43 +117,21 @@ const char* find_footer(const CsvText& text, const CsvScanner& scanner, const Cs
                              ? body.end()
                              : std::find_if(body.begin() + 1, body.end(), follows_blank)),
       layout.names.size());
-  const Rows rows = without_notes(tail, kinds, is_double_spaced);
+  const Rows rows = without_notes(tail, {kinds, body[0].is_padded()}, is_double_spaced);
   if (rows.empty()) return scanner.end();
+
+  const std::size_t kept = count_rows_above_totals(text, layout, body, rows, kinds, warnings);
   const auto leave_out = [&](std::size_t from, std::size_t to, std::string_view what) {
+    if (from == to) return;
     warnings.push_back(
         fmt::format("{}: left out {}{} as {}; set the `skip_footer` option to overrule",
                     text.place(tail[from].begin), text.shown_line(tail[from].begin),
                     to - from > 1 ? fmt::format(" and {} more", to - from - 1) : "", what));
   };
-
-  std::size_t kept = rows.size();
-  std::size_t first = kept;
-  while (first > 1 && kinds.size() > 1 && is_summary_label(rows[first - 1].label())) --first;
-  for (const Row& row : rows.subspan(first)) {
-    const bool is_total = is_total_label(row.label());
-    if (!is_total && fold_case(row.label()) != "all") continue;
-    // Rows such as "Max" count as a summary only below a total.
-    const auto position = static_cast<std::size_t>(&row - rows.data());
-    const bool is_misplaced = is_total && is_value(kinds[0]) && !row.at(0).empty();
-    if (is_misplaced || holds_sums(row, layout.body, row.begin, layout.delimiter)) {
-      kept = position;
-      leave_out(kept, rows.size(), "totals");
-      break;
-    }
-    if (is_total && &row == &rows.back()) {
-      warnings.push_back(fmt::format(
-          "{}: {} looks like totals, but is not the sum of the rows above, so it was read as a "
-          "row; the `skip_footer` option leaves it out",
-          text.place(row.begin), text.shown_line(row.begin)));
-    }
-  }
-  if (rows.size() < tail.size()) leave_out(rows.size(), tail.size(), "notes");
+  leave_out(kept, rows.size(), "totals");
+  leave_out(rows.size(), tail.size(), "notes");
   const char* const end = kept < tail.size() ? tail[kept].begin : scanner.end();
-  if (is_total_label(body[0].label()) && holds_sums(body[0], body[0].end, end, layout.delimiter)) {
-    warnings.push_back(fmt::format(
-        "{}: {} is the sum of the rows below, but was read as a row; remove it if it is no sample",
-        text.place(body[0].begin), text.shown_line(body[0].begin)));
-  }
+  report_unmarked_totals(text, {layout.delimiter, end}, body, rows[kept - 1], warnings);
   return end;
 }
 

@@ -43,5 +43,11 @@ bool has_units_row(Rows body);
 /// The start of the notes and totals below the table, or else the scanner's end.
 const char* find_footer(const CsvText& text, const CsvScanner& scanner, const CsvLayout& layout,
                         Rows body, Warnings& warnings);
+/// `body` is the table's first rows, and `tail` its last ones. The result is at least 1.
+std::size_t count_rows_above_totals(const CsvText& text, const CsvLayout& layout, Rows body,
+                                    Rows tail, std::span<const CellKind> kinds, Warnings& warnings);
+/// Warns of sums in the first row, or in a last row without a label.
+void report_unmarked_totals(const CsvText& text, const CsvScanner& scanner, Rows body,
+                            const Row& last, Warnings& warnings);
 
 }  // namespace spool::detail::io

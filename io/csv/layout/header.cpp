@@ -1,6 +1,7 @@
 // Guesses which of the first rows are titles, names and units.
 
 #include <spool/io/csv/layout/guesses.h>
+#include <spool/io/table/amounts.h>
 
 #include <algorithm>
 #include <unordered_set>
@@ -44,7 +45,7 @@ class NumberedRow {
     if (size() == 1) return share_below([](auto cell) { return is_near_year(cell); }) == 0;
     const double years = share_below(is_year);
     return steps_are([](int64_t step, int64_t first) { return step * first > 0; }) &&
-           (years < 0.5 || (years < 1 && is_evenly_spaced()));
+           (years < 0.5 || ((years < 1 || size() > 2) && is_evenly_spaced()));
   }
 
   /// As pandas numbers the columns of an array, or a spectrometer its wavelengths.
@@ -108,11 +109,23 @@ bool has_split_numbers(Rows rows) {
   return false;
 }
 
+/// Such as "Sales report, Europe", which by chance has as many cells as the header below it.
+bool is_sentence_above_header(Rows rows) {
+  return rows.size() > 2 && rows[0].is_padded() && !rows[1].is_padded() &&
+         count_words(rows[0].at(0)) > 1 && is_certain_header(rows.subspan(1));
+}
+
 bool is_rule(std::string_view text) { return text.size() >= 3 && consists_of(text, "-=:+"); }
 
-bool is_bracketed(std::string_view text) {
-  return (text.starts_with('[') && text.ends_with(']')) ||
-         (text.starts_with('(') && text.ends_with(')'));
+/// Such as "[m]", "(kg)", "$" or "%".
+bool is_certain_unit(std::string_view text) {
+  if ((text.starts_with('[') && text.ends_with(']')) ||
+      (text.starts_with('(') && text.ends_with(')'))) {
+    return true;
+  }
+  const std::string cell = std::string("1 ").append(text);
+  const std::optional<Amount> amount = split_amount(cell);
+  return amount && amount->unit == text && amount->unit_kind != UnitKind::other;
 }
 
 }  // namespace
@@ -141,6 +154,7 @@ std::size_t count_title_rows(Rows rows) {
   for (std::size_t i = 0; i < candidates; ++i) {
     const Row& row = rows[i];
     if (header && std::any_of(row.cells.begin(), row.cells.end(), holds_number)) break;
+    if (is_sentence_above_header(rows.subspan(i))) continue;
     const bool fits = row.width == width || row.cells.size() + 1 == width;
     if (fits && row.filled > fullest && is_certain_header(rows.subspan(i))) header = i;
     fullest = std::max(fullest, row.filled + (row.at(0).empty() ? 1 : 0));
@@ -241,16 +255,17 @@ bool has_units_row(Rows body) {
   if (body.size() < 2) return false;
   const Row& row = body[0];
   std::size_t units = 0;
-  bool are_bracketed = true;
+  bool are_certain = true;
   bool are_rules = true;
   bool are_short = true;
   for (std::size_t i = 0; i < row.cells.size(); ++i) {
     const std::string_view cell = row.at(i);
     const CellKind kind = kind_of(cell);
-    if (is_value(kind)) return false;
+    // "<0.5" is a measurement below a limit.
+    if (is_value(kind) || (cell.find_first_of("<>") == 0 && has_digit(cell))) return false;
     are_rules &= cell.empty() || is_rule(cell);
     if (kind == CellKind::missing) continue;
-    are_bracketed &= is_bracketed(cell);
+    are_certain &= is_certain_unit(cell);
     if (is_value(kind_of_column(body.subspan(1), i))) {
       ++units;
       // A word that fills other rows too is likelier to mean a missing value.
@@ -263,7 +278,7 @@ bool has_units_row(Rows body) {
   if (are_rules)
     return row.filled > 0 && row.filled + 2 >= row.width &&
            (row.filled > 1 || row.label().size() > 3);
-  return are_bracketed ? units > 0 : are_short && units > 1;
+  return are_certain ? units > 0 : are_short && units > 1;
 }
 
 }  // namespace spool::detail::io

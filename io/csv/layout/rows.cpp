@@ -35,6 +35,13 @@ std::vector<Row> read_rows_but(const CsvScanner& scanner, const char* at, std::s
   return rows;
 }
 
+/// As in "#,name", above a row of the same width.
+bool starts_with_hash_column(const CsvScanner& scanner, const char* line) {
+  if (line[1] != scanner.delimiter()) return false;
+  const Row row = read_row(scanner, line);
+  return row.filled > 1 && row.end < scanner.end() && read_row(scanner, row.end).width == row.width;
+}
+
 }  // namespace
 
 std::string_view Row::label() const {
@@ -42,6 +49,12 @@ std::string_view Row::label() const {
     if (!cell.empty()) return trim(inside_of(cell));
   }
   return trim(first_line());
+}
+
+bool Row::is_padded() const {
+  return std::any_of(cells.begin(), cells.end(), [&](const std::string_view& cell) {
+    return &cell != &cells[0] && !cell.empty() && cell.data()[-1] == ' ';
+  });
 }
 
 Row read_row(const CsvScanner& scanner, const char* at) {
@@ -73,7 +86,9 @@ std::vector<Row> read_uncommented_rows(const CsvScanner& scanner, const char* at
                                        std::optional<char> comment) {
   std::vector<Row> rows =
       read_rows_but(scanner, at, sampled_rows, [&](const char* line, bool follows_row) {
-        return *line == comment.value_or('#') && (comment || !follows_row || has_spaced_hash(line));
+        if (comment) return *scanner.skip_spaces(line) == *comment;
+        return has_spaced_hash(scanner.skip_spaces(line)) ||
+               (*line == '#' && !follows_row && !starts_with_hash_column(scanner, line));
       });
   return rows.empty() ? read_rows(scanner, at) : rows;
 }
@@ -138,16 +153,21 @@ bool has_value_in_place(const Row& row, std::span<const CellKind> kinds) {
   return false;
 }
 
+bool is_bare_total_label(std::string_view text) {
+  if (text.size() > 40) return false;
+  const std::string folded = fold_case(text.substr(0, text.find_first_of(":(")));
+  return is_among(
+      trim(folded),
+      {"total",  "totals",    "grand total",    "sum",           "subtotal",      "summe",
+       "gesamt", "insgesamt", "gesamtergebnis", "total général", "total general", "totale",
+       "totaal", "totalt",    "somme",          "suma",          "razem",         "итого",
+       "всего",  "合计",      "总计",           "合計",          "総計",          "합계"});
+}
+
 bool is_total_label(std::string_view text) {
   if (text.size() > 40) return false;
-  const std::string folded = fold_case(trim(text));
-  const std::string_view label =
-      std::string_view(folded).substr(0, folded.find_last_not_of(": ") + 1);
-  return label.starts_with("total ") || label.ends_with(" total") ||
-         is_among(label,
-                  {"total",          "totals", "sum",    "subtotal", "summe", "gesamt", "insgesamt",
-                   "gesamtergebnis", "totale", "totaal", "totalt",   "somme", "suma",   "razem",
-                   "итого",          "всего",  "合计",   "总计",     "合計",  "総計",   "합계"});
+  const std::string folded = fold_case(trim(text.substr(0, text.find(':'))));
+  return folded.starts_with("total ") || folded.ends_with(" total") || is_bare_total_label(text);
 }
 
 bool starts_like_note(std::string_view text) {

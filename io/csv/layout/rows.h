@@ -32,6 +32,8 @@ struct Row {
   std::string_view first_line() const { return {begin, line_end(begin)}; }
   /// The first cell that is not empty, or else the line.
   std::string_view label() const;
+  /// Whether a space follows a delimiter, as in prose.
+  bool is_padded() const;
 };
 using Rows = std::span<const Row>;
 
@@ -66,7 +68,9 @@ std::vector<CellKind> kinds_of_columns(Rows rows, std::size_t count);
 /// Whether the row has a value in a column of values.
 bool has_value_in_place(const Row& row, std::span<const CellKind> kinds);
 
-/// Such as "Total" or "Summe:".
+/// Such as "Total", "Summe:" or "Grand total (all)".
+bool is_bare_total_label(std::string_view text);
+/// Also such as "Total sales", which may be a name, as "Total Recall" is.
 bool is_total_label(std::string_view text);
 /// Such as "Source: ..." or a copyright sign.
 bool starts_like_note(std::string_view text);

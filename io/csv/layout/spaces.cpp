@@ -42,6 +42,8 @@ struct Line {
     return std::any_of(tokens.begin(), tokens.end(),
                        [](const Token& token) { return is_value(inside_of(token.text)); });
   }
+  /// As a comment does in MATLAB, C or Fortran.
+  bool starts_with_sign() const { return consists_of(tokens[0].text, "%/;*!"); }
   bool is_rule() const {
     return consists_of(text(), "-=+ \t") && text().find("----") != text().npos;
   }
@@ -185,12 +187,22 @@ bool holds_several_numbers(std::string_view cell) {
          is_value(cell.substr(0, cell.find(' ')));
 }
 
+/// Whether the words of a header are one name, as "product name" and "flight number" are.
+bool is_single_name(const Line& header) {
+  const std::string first = fold_case(header.tokens.front().text);
+  return first.size() > 2 && first != "name" &&
+         is_among(fold_case(header.tokens.back().text),
+                  {"name", "title", "model", "version", "type", "number", "no", "code", "id",
+                   "address", "phone"});
+}
+
 /// Whether the line is one date, amount or telephone number.
-bool is_single_value(const Line& line) {
+bool is_single_value(const Line& line, bool may_be_phone) {
   const std::string_view text = trim(line.text());
   if (line.has_gap()) return false;
   if (consists_of(text, "0123456789+ ")) {
-    return text.starts_with('+') || (text.size() > 1 && text[0] == '0' && is_digit(text[1]));
+    const bool has_leading_zero = text.size() > 1 && text[0] == '0' && is_digit(text[1]);
+    return text.rfind('+') == 0 || (may_be_phone && has_leading_zero);
   }
   const std::optional<Amount> amount = split_amount(text);
   return kind_of(text) == CellKind::date ||
@@ -265,7 +277,7 @@ class Trial {
     }
     has_row_names_ = !has_header_ && first > 0 && !lines_[first].follows_blank &&
                      cells_[first - 1].size() + 1 == spacing_.width &&
-                     !lines_[first - 1].has_value();
+                     !lines_[first - 1].has_value() && !lines_[first - 1].starts_with_sign();
     spacing_.first = &lines_[first - has_row_names_];
   }
 
@@ -278,7 +290,11 @@ class Trial {
     const std::size_t extent = past_last - lines_.begin() - first_;
     const bool has_titles = spacing_.first != &lines_[0] && !spacing_.first->follows_blank;
     if (2 * spacing_.score <= extent || first_ > max_title_rows) return false;
-    if (holds_for_most([&](std::size_t i) { return is_single_value(lines_[i]); })) return false;
+    const bool has_single_name = has_header_ && is_single_name(lines_[first_]);
+    const auto is_single = [&](std::size_t i) {
+      return is_single_value(lines_[i], !has_header_ || has_single_name);
+    };
+    if (holds_for_most(is_single)) return false;
     const auto has_quotes = [](const Line& line) {
       return line.tokens.size() > 1 && line.tokens[0].text.starts_with('"') &&
              line.tokens[0].text.ends_with('"');
@@ -287,6 +303,13 @@ class Trial {
                              has_quotes(*spacing_.first);
     if (is_laid_out) return spacing_.value_columns > 0 || (!has_titles && spacing_.score == extent);
 
+    // As in "3 - 1" and "10 x 20".
+    for (std::size_t column = 1; column + 1 < spacing_.width; ++column) {
+      const auto joins = [&](std::size_t i) {
+        return is_among(cells_[i][column], {"-", "x", "/", ":", "to"});
+      };
+      if (!has_header_ && std::all_of(rows_.begin(), rows_.end(), joins)) return false;
+    }
     // A name above lines such as "1 250 000" or "12 Main Street" is one column.
     const auto has_reals = [&](std::size_t i) {
       return lines_[i].text().find('.') != std::string_view::npos;
@@ -296,9 +319,16 @@ class Trial {
       const bool is_named_alone = lines_[first_ - 1].tokens.size() == 1;
       return spacing_.value_columns >= (is_named_alone ? spacing_.width : 2) &&
              !holds_for_most(is_number) &&
-             (holds_for_most(has_reals) || (has_row_names_ && !is_named_alone));
+             (holds_for_most(has_reals) || lines_[first_ - 1].starts_with_sign() ||
+              (has_row_names_ && !is_named_alone));
     }
     if (spacing_.value_columns >= 2) return true;
+    // As in "Pix 12" and "12 Main". Below "age name", the words are the name.
+    const auto ends_in_value = [&](std::size_t i) { return is_value(cells_[i].back()); };
+    if (has_single_name &&
+        (holds_for_most(ends_in_value) || equals_ignoring_case(cells_[first_].back(), "address"))) {
+      return false;
+    }
     // As in "Room 12" and "Room 15", or "5 kg" and "7 kg".
     const auto is_constant = [&](std::size_t column) {
       const auto is_same = [&](std::size_t i) {
@@ -353,8 +383,9 @@ std::optional<Spacing> best_spacing(Lines lines, bool is_expected) {
   return best;
 }
 
-/// Whether `delimiter` explains the lines at least as well.
-bool is_better(char delimiter, Rows rows, const Spacing& spacing, Lines lines) {
+/// Whether the scanner's delimiter explains the lines at least as well.
+bool is_better(const CsvScanner& scanner, Rows rows, const Spacing& spacing, Lines lines) {
+  const char delimiter = scanner.delimiter();
   if (!has_several_columns(rows)) return false;
   const CommonWidth common = commonest_width(rows);
   const auto has_width = [&](const Row& row) { return row.width == common.width; };
@@ -362,8 +393,8 @@ bool is_better(char delimiter, Rows rows, const Spacing& spacing, Lines lines) {
   if (first == rows.end()) return false;
   if (first->begin < spacing.first->begin && 2 * common.rows > rows.size()) return true;
   const auto sampled =
-      static_cast<std::size_t>(std::count_if(rows.begin(), rows.end(), [&](const Row& row) {
-        return has_width(row) && row.begin <= lines.back().begin;
+      static_cast<std::size_t>(std::count_if(lines.begin(), lines.end(), [&](const Line& line) {
+        return has_width(read_row(scanner, line.begin));
       }));
   if (delimiter == '\t') {
     const bool has_runs = first->begin == spacing.first->begin &&
@@ -377,7 +408,10 @@ bool is_better(char delimiter, Rows rows, const Spacing& spacing, Lines lines) {
   std::size_t split_lines = 0;
   for (const Line& line : lines.subspan(spacing.first - lines.data())) {
     const auto is_split = [&](const Token& token) {
-      return !token.text.starts_with('"') && token.text.find(delimiter) != token.text.npos &&
+      const bool is_quoted =
+          token.text.starts_with('"') &&
+          scanner.past_closing_quote(token.text.data()) == token.text.data() + token.text.size();
+      return !is_quoted && token.text.find(delimiter) != token.text.npos &&
              (token.text.ends_with(delimiter) || !is_value(token.text));
     };
     if (std::none_of(line.tokens.begin(), line.tokens.end(), is_split)) continue;
@@ -479,7 +513,7 @@ std::optional<std::string> split_at_spaces(const CsvText& text, const char* star
     lines.push_back(std::move(line));
   }
   const std::optional<Spacing> spacing = best_spacing(lines, is_expected);
-  if (!spacing || (!is_expected && is_better(delimiter, rows, *spacing, lines))) return {};
+  if (!spacing || (!is_expected && is_better(scanner, rows, *spacing, lines))) return {};
   if (spacing->is_doubtful) {
     warnings.push_back(
         fmt::format("{}: split {} at its spaces; set the `delim_whitespace` option to false if it "

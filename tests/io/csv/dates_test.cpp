@@ -83,3 +83,9 @@ TEST_CASE("what only looks like a date") {
   }
   check_column({"20240131"}, "integer 20240131");
 }
+
+TEST_CASE("a quarter before its year, and a zone's name after its offset") {
+  check_column({"Q1 2024", "Q4-2024"}, "datetime 2024-01-01|2024-10-01");
+  check_column({"Q5 2024"}, "text Q5 2024");
+  check_column({"2024-01-15T10:00+01:00[Europe/Paris]"}, "datetime 2024-01-15 09:00:00+00:00");
+}

@@ -39,6 +39,8 @@ TEST_CASE("a table is the same however it was saved") {
   }
   CHECK(summary(read("Colours\n\nname,shade\nsky,blue\n")) == "name text sky; shade text blue");
   CHECK(summary(read("Colours;\nMay;\nname;shade\nsky;blue")) == "name text sky; shade text blue");
+  check_read("Sales report, Europe\nyear,price\n1,2\n3,4", "year integer 1|3; price integer 2|4",
+             {"`skip_rows`"});
   CHECK(summary(read("Report, May\na;b\n1,5;2\n")) == "a real 1.5; b integer 2");
 }
 
@@ -63,6 +65,8 @@ TEST_CASE("a first row that looks like data") {
              "0 datetime 2024-01-01|2024-01-02; 1 text Oslo|Rome", {"no header"});
   check_read("1990,1995\n1985,1999", "0 integer 1990|1985; 1 integer 1995|1999", {"no header"});
   check_read("1850,3\n1700,2", "0 integer 1850|1700; 1 integer 3|2", {"no header"});
+  check_read("2019,2020,2021\n2010,1850,2100",
+             "2019 integer 2010; 2020 integer 1850; 2021 integer 2100");
   check_read("2019,2020\n1.5,2", "2019 real 1.5; 2020 integer 2");
   check_read("land,2019,2020\nFiji,2000,7", "land text Fiji; 2019 integer 2000; 2020 integer 7");
   check_read("land,1/22/20,1/23/20\nFiji,1,2",
@@ -110,6 +114,9 @@ TEST_CASE("columns split by runs of spaces and tabs") {
         "x    y\n---- ----\n12   345\n7    120", "\"x\" \"y\"\n12 345\n7 120"}) {
     check_read(text, "x integer 12|7; y integer 345|120");
   }
+  check_read("x y\n+1 +2\n+3 +4", "x integer 1|3; y integer 2|4");
+  check_read("key n\n001 5\n002 7", "key text 001|002; n integer 5|7", {"leading zero"});
+  CHECK(read("% one\n% two\n1 2 3\n4 5 6").column_names() == Texts{"0", "1", "2"});
   check_read("x y\n1,5 2,25\n3,5 4,75", "x real 1.5|3.5; y real 2.25|4.75");
   check_read("city       n  kind\nNew York  12  big\nOslo          small one\nLima       3  old",
              "city text New York|Oslo|Lima; n integer 12||3; kind text big|small one|old");
@@ -140,6 +147,11 @@ TEST_CASE("spaces inside cells do not split them") {
   check_read("full name\nAnn Lee\nBob Wit", "full name text Ann Lee|Bob Wit");
   check_read("room name\nRoom 12\nRoom 15", "room name text Room 12|Room 15");
   check_read("model name\nPix 12\nGal S9\nOne 7", "model name text Pix 12|Gal S9|One 7");
+  check_read("product name\nPix 12\nOne 7", "product name text Pix 12|One 7");
+  check_read("Flight number\nBA 123\nAF 7", "Flight number text BA 123|AF 7");
+  check_read("street address\n12 Main\n7 High", "street address text 12 Main|7 High");
+  check_read("match result\n3 - 1\n2 - 2", "match result text 3 - 1|2 - 2");
+  check_read("\"x1\",unit price\n\"a\",One 7", "x1 text a; unit price text One 7");
   check_read("address\n12 Main Street\n7 High Road", "address text 12 Main Street|7 High Road");
   check_read("price\n1 250\n3 400", "price integer 1250|3400");
   check_read("unit price\n3.50 €\n4 €", "unit price real 3.5|4.0");
@@ -166,10 +178,11 @@ TEST_CASE("row names") {
 }
 
 TEST_CASE("a row of units") {
-  for (const std::string units : {"s,mV", "[s],", "---,---"}) {
+  for (const std::string units : {"s,mV", "[s],", ",$", "%,", "---,---"}) {
     check_read("t,u\n" + units + "\n1,2\n3,4", "t integer 1|3; u integer 2|4",
                {"line 2", "`units_row`"});
   }
   CHECK(read("t,u\ns,mV\n1,2\n3,4", {.units_row = false}).num_rows() == 3);
+  CHECK(read("t,u\n<0.1,<5\n1,2\n3,4").num_rows() == 3);
   CHECK(read("k,t,u\nann,lost,lost\nbob,1,2").num_rows() == 2);
 }

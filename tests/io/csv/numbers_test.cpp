@@ -172,3 +172,7 @@ TEST_CASE("the advice fits the cause") {
   CHECK_REFUSED(read_column(children).mean(), "categories()");
   CHECK_REFUSED(read_column(tickets).mean(), "categories()");
 }
+
+TEST_CASE("a price with three decimals among semicolons") {
+  check_read("p;n\n1,459 €;1", "p real 1.459; n integer 1", {"`decimal`"});
+}

@@ -44,10 +44,19 @@ TEST_CASE("text is written unchanged, and reads back as text") {
     const sp::Table table({{"a", Texts{text, text}}});
     const std::string file = written(table);
     CHECK(file.find("'" + text) == std::string::npos);
-    check_read(file, summary(table));
+    CHECK(summary(read(file)) == summary(table));
   }
   CHECK(written(read("k,n,d\nash,1.5,31/01/2024\n=x,,")) ==
         "k,n,d\nash,1.5,2024-01-31\n\"'=x\",,\n");
+}
+
+TEST_CASE("text that stays text without help is written plainly") {
+  for (const char* text : {"zip,n\n02139,1\n10001,2\n", "k,n\nash,1\n42,2\nelm,3\n",
+                           "k\nAsh\nash\n", "d,n\n03/04/2024,1\n", "p,n\n$5,1\n€6,2\n"}) {
+    CHECK(written(read(text)) == text);
+  }
+  const sp::Table marks = read("p;x\n3,50 €;1.234\n4,20 $;5", {.column_decimal = {{"x", '.'}}});
+  CHECK(summary(read(written(marks))) == "p text 3,50 €|4,20 $; x real 1.234|5.0");
 }
 
 TEST_CASE("no guess about the layout changes a table of our own") {
@@ -56,7 +65,7 @@ TEST_CASE("no guess about the layout changes a table of our own") {
         "a,b\na,b", "x,y\n1.234,2024-01-31T10:00Z"}) {
     const sp::Table table = read(text, {.delimiter = ',', .header = true, .skip_footer = 0});
     for (const char delimiter : {',', ';', '\t'}) {
-      check_read(written(table, {.delimiter = delimiter}), summary(table));
+      CHECK(summary(read(written(table, {.delimiter = delimiter}))) == summary(table));
     }
     for (const char delimiter : {' ', ':'}) {
       check_read(written(table, {.delimiter = delimiter}), summary(table), {},

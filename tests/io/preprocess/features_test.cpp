@@ -80,6 +80,8 @@ TEST_CASE("identifiers are left out, and measurements are not") {
   for (const char* name : {"id", "PassengerId", "Unnamed: 0", "order_no", "listing"})
     CHECK(is_left_out(name, running));
   CHECK(is_left_out("user_id", scattered));
+  CHECK(is_left_out("id", [](int i) { return i == 5 ? "" : std::to_string(i % 98); }));
+  CHECK(is_left_out("account", [&](int i) { return 100'000'000 + scattered(i); }));
   for (const char* name : {"income", "price_index", "paid"})
     CHECK_FALSE(is_left_out(name, scattered));
   for (const char* name : {"day", "t"}) CHECK_FALSE(is_left_out(name, running));
@@ -87,9 +89,12 @@ TEST_CASE("identifiers are left out, and measurements are not") {
   CHECK_FALSE(is_left_out("store_id", [](int i) { return i % 4; }));
   CHECK_FALSE(is_left_out("id", running, {.target = "y", .keep = {"id"}}));
   CHECK_FALSE(is_left_out("name", key, {.target = "y", .drop_identifiers = false}));
-  const sp::Table related =
-      rows_of("area,x,y", 100, [](int i) { return fmt::format("{},1,{}", i, 3 * i); });
-  CHECK(Preprocessor::fit(related, {.target = "y"}).feature_names() == Texts{"area", "x"});
+  for (const int vertex : {0, 50}) {
+    const sp::Table related = rows_of("area,x,y", 100, [&](int i) {
+      return fmt::format("{},1,{}", i, (i - vertex) * (i - vertex));
+    });
+    CHECK(Preprocessor::fit(related, {.target = "y"}).feature_names() == Texts{"area", "x"});
+  }
 
   const auto fitted =
       Preprocessor::fit(rows_of("id,x", 10, [](int i) { return fmt::format("{},1", i); }));
