@@ -101,7 +101,9 @@ class SpoolTensorPrinter:
             return None
         if not flags & offsets["lazy"]:
             return self.field("data")
-        return self.memory.field(storage, "storage.data") + self.field("data") - offsets["lazy_origin"]
+        return (
+            self.memory.field(storage, "storage.data") + self.field("data") - offsets["lazy_origin"]
+        )
 
     def field(self, name: str) -> int:
         return self.memory.field(self.impl, "tensor." + name)

@@ -200,7 +200,7 @@ def with_spool(program: str, case: Case, classifies: bool, folder: Path) -> tupl
     case.raw[rows:].to_csv(new, index=False)
     start = cpu_seconds()
     with open(folder / "report.txt", "w") as report:
-        train = [program, "train", known, "--target", "y", "--save", model]
+        train: list[str | Path] = [program, "train", known, "--target", "y", "--save", model]
         subprocess.run(train, check=True, stdout=report)
     seconds = cpu_seconds() - start
     subprocess.run([program, "predict", model, new, "--output", out], check=True)
