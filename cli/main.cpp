@@ -164,6 +164,37 @@ void add_show(CLI::App& app, ShowArguments& arguments) {
   verb.callback([&] { show(arguments); });
 }
 
+bool takes_value(const CLI::App& app, const std::string& flag) {
+  const auto has_it = [&](const CLI::App* verb) {
+    const CLI::Option* option = verb->get_option_no_throw(flag);
+    return option != nullptr && option->get_expected_min() > 0;
+  };
+  return flag.starts_with("--") && !app.get_subcommands(has_it).empty();
+}
+
+/// The arguments, last first, as CLI11 takes them. It would give "--flag=" the next word as its
+/// value, so that becomes the flag and an empty word.
+std::vector<std::string> words_for(const CLI::App& app, int argc, char** argv) {
+  std::vector<std::string> words;
+  bool has_flags = true;
+  bool is_value = false;
+  for (int i = 1; i < argc; ++i) {
+    const std::string word = argv[i];
+    const bool may_be_flag = has_flags && !is_value;
+    const std::string flag = word.substr(0, word.find('='));
+    const bool needs_value = may_be_flag && takes_value(app, flag);
+    if (needs_value && word == flag + '=') {
+      words.insert(words.end(), {flag, ""});
+    } else {
+      words.push_back(word);
+    }
+    is_value = needs_value && word == flag;
+    if (may_be_flag && word == "--") has_flags = false;
+  }
+  std::ranges::reverse(words);
+  return words;
+}
+
 int run(int argc, char** argv) {
   const auto refuse = [&](std::string problem, int code) {
     for (int i = 1; i < argc; ++i) problem = without_secrets(problem, argv[i]);
@@ -190,7 +221,7 @@ The exit code is 0 on success, 1 for a fault in a file, and 2 for one in the com
   add_show(app, show_arguments);
 
   try {
-    app.parse(argc, argv);
+    app.parse(words_for(app, argc, argv));
     if (app.get_subcommands().empty()) throw UsageError("name a verb: train, predict or show");
   } catch (const CLI::Success& request) {
     app.exit(request);

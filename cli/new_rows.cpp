@@ -28,7 +28,6 @@ CsvOptions harmless_part(const CsvOptions& layout) {
 /// the given flags alone.
 std::vector<Reading> readings_to_try(const CsvOptions& flags, const Model& model) {
   Reading reading{flags, ""};
-  reading.options.verbatim = true;
   if (!flags.header && model.numbered_columns == 0) reading.options.header = true;
   const Reading guessed = reading;
   const auto take = [&](const char* name, auto& option, const auto& stored) {
@@ -77,9 +76,11 @@ NewRows read_new_rows(const std::string& path, const CsvOptions& flags, const Mo
   for (const Reading& reading : readings_to_try(flags, model)) {
     int64_t found = -1;
     try {
-      const Table table = renumbered(input.table(reading.options), model);
+      VerbatimCsv typed = input.as_typed(reading.options);
+      const Table& table = typed.table = renumbered(typed.table, model);
+      if (typed.header.empty()) typed.header = table.column_names();
       found = count_known_columns(table, model);
-      NewRows rows{table, model.preprocessor.transform(table), table.warnings()};
+      NewRows rows{typed, model.preprocessor.transform(table), table.warnings()};
       for (const std::string& note : model.preprocessor.warnings()) rows.notes.push_back(note);
       if (!reading.stored.empty()) rows.notes.push_back("read with training's" + reading.stored);
       return rows;

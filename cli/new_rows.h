@@ -8,12 +8,13 @@
 #include <vector>
 
 #include "cli/model.h"
+#include "cli/paths.h"
 
 namespace spool::cli {
 
 struct NewRows {
   /// Every cell as text.
-  Table as_typed;
+  VerbatimCsv as_typed;
   /// What the model's preprocessor makes of them.
   Tensor x;
   std::vector<std::string> notes;

@@ -9,6 +9,8 @@
 #include <sstream>
 
 #include "cli/commands.h"
+#include "cli/messages.h"
+#include "cli/wording.h"
 
 namespace spool::cli {
 namespace {
@@ -39,7 +41,17 @@ Table Input::table(const CsvOptions& options) const {
   return read_csv(stream, options);
 }
 
+VerbatimCsv Input::as_typed(const CsvOptions& options) const {
+  if (!bytes_) return read_verbatim_csv(path_, options);
+  std::istringstream stream(*bytes_);
+  return read_verbatim_csv(stream, options);
+}
+
 TensorMap Input::tensors() const { return bytes_ ? deserialize(*bytes_) : load(path_); }
+
+std::string printable_path(const std::string& path) {
+  return printable(without_secrets(path, path));
+}
 
 void check_distinct(const std::string& flag, const std::string& output, const std::string& input) {
   std::error_code ignored;

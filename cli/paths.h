@@ -15,12 +15,16 @@ class Input {
   explicit Input(std::string path);
 
   Table table(const CsvOptions& options) const;
+  VerbatimCsv as_typed(const CsvOptions& options) const;
   TensorMap tensors() const;
 
  private:
   std::string path_;
   std::optional<std::string> bytes_;
 };
+
+/// A path for the terminal, without the secrets of a URL.
+std::string printable_path(const std::string& path);
 
 /// Refuses an `output`, given by `flag`, that is `input` under any name.
 void check_distinct(const std::string& flag, const std::string& output, const std::string& input);

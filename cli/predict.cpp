@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iostream>
+#include <utility>
 
 #include "cli/commands.h"
 #include "cli/messages.h"
@@ -44,29 +45,51 @@ std::vector<Column> predicted_columns(Model& model, const Tensor& x) {
   return columns;
 }
 
+/// Whether a reader would take a header's cell for `name`.
+bool spells(std::string_view cell, std::string_view name) {
+  const std::size_t first = cell.find_first_not_of(" \t");
+  return cell == name || (first != cell.npos &&
+                          cell.substr(first, cell.find_last_not_of(" \t") + 1 - first) == name);
+}
+
 /// The input's columns and then the added ones. An input column whose name is needed gets another,
 /// or makes way if it is empty.
-Table joined(const Table& input, const std::vector<Column>& added) {
-  std::vector<Column> columns = input.columns();
-  const auto named = [&](const std::string& name) {
-    return std::ranges::find(columns, name, &Column::name);
+VerbatimCsv joined(const VerbatimCsv& input, const std::vector<Column>& added) {
+  std::vector<std::string> header = input.header;
+  std::vector<Column> columns = input.table.columns();
+  if (columns.size() < header.size()) {
+    columns.resize(header.size(),
+                   Column("empty", std::vector<std::string>(input.table.num_rows())));
+  }
+  const auto is_taken = [&](const std::string& name) {
+    return std::ranges::any_of(header, [&](const std::string& cell) { return spells(cell, name); });
   };
   for (const Column& column : added) {
-    const auto old = named(column.name());
-    if (old != columns.end() && old->missing_count() == old->size()) {
-      *old = column;
-      continue;
-    }
-    if (old != columns.end()) {
-      std::string name = column.name() + "_input";
-      while (named(name) != columns.end()) name += "_input";
-      *old = old->rename(name);
+    bool is_placed = false;
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      const bool is_read_so =
+          std::cmp_less(i, input.table.num_columns()) && columns[i].name() == column.name();
+      if (!is_read_so && !spells(header[i], column.name())) continue;
+      header[i] = column.name();
+      if (!is_placed && columns[i].missing_count() == columns[i].size()) {
+        columns[i] = column;
+        is_placed = true;
+        continue;
+      }
+      std::string name = column.name();
+      while (is_taken(name)) name += "_input";
+      header[i] = name;
       fmt::print(stderr, "note: the input's column {} is kept as {}\n", printable(column.name()),
                  printable(name));
     }
+    if (is_placed) continue;
+    header.push_back(column.name());
     columns.push_back(column);
   }
-  return Table(columns);
+  // The header is written in place of these names, which need only be distinct.
+  for (std::size_t i = 0; i < columns.size(); ++i)
+    columns[i] = columns[i].rename(std::to_string(i));
+  return {Table(columns), header};
 }
 
 }  // namespace
@@ -85,15 +108,13 @@ void predict(const PredictArguments& arguments) {
   Model model = load_model(arguments.model);
   const NewRows rows = read_new_rows(arguments.file, arguments.csv, model);
   print_notes(stderr, rows.notes);
-  const Table result = joined(rows.as_typed, predicted_columns(model, rows.x));
+  const VerbatimCsv result = joined(rows.as_typed, predicted_columns(model, rows.x));
 
-  const WriteCsvOptions options = {
-      .delimiter = arguments.output_delimiter.value_or(output.ends_with(".tsv") ? '\t' : ','),
-      .protect_text = false};
+  const char delimiter = arguments.output_delimiter.value_or(output.ends_with(".tsv") ? '\t' : ',');
   if (to_stdout) {
-    write_csv(std::cout, result, options);
+    write_verbatim_csv(std::cout, result, delimiter);
   } else {
-    write_csv(output, result, options);
+    write_verbatim_csv(output, result, delimiter);
   }
 }
 

@@ -13,7 +13,7 @@ namespace spool::cli {
 namespace {
 
 void show_table(const std::string& path, const Table& table) {
-  fmt::print("{}\n{}\n\n{}", printable(path), to_string(table, 6), aligned(table.describe()));
+  fmt::print("{}\n{}\n\n{}", printable_path(path), to_string(table, 6), aligned(table.describe()));
   print_notes(stdout, table.warnings());
 }
 

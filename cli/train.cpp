@@ -167,7 +167,7 @@ void train(const TrainArguments& arguments) {
   const Labelled labelled = labelled_rows(table, arguments);
   const std::string& name = labelled.target.name();
   const int64_t rows = labelled.table.num_rows();
-  fmt::print("read {}\n{}\n\n", printable(arguments.file), to_string(table, 6));
+  fmt::print("read {}\n{}\n\n", printable_path(arguments.file), to_string(table, 6));
 
   const Preprocessor preprocessor = fit_preprocessor(labelled.table, name, arguments.preprocess);
   fmt::print("{}\n", aligned(decisions_of(preprocessor)));
@@ -201,7 +201,8 @@ void train(const TrainArguments& arguments) {
               .predictor = fit_on_all(problem.known, choice.recipe),
               .report = fmt::format("fitted on {} rows\n{}", rows, choice.report)};
   save_model(*arguments.save, model);
-  fmt::print("fitted again on all {} rows, and saved to {}\n", rows, printable(*arguments.save));
+  fmt::print("fitted again on all {} rows, and saved to {}\n", rows,
+             printable_path(*arguments.save));
 }
 
 }  // namespace spool::cli

@@ -47,6 +47,7 @@ set(SPOOL_INSTALLED_HEADERS
   ops/shape/shaping.h
   ops/shape/views.h
   io/csv/csv.h
+  io/csv/verbatim.h
   io/files.h
   io/interchange.h
   io/preprocess/preprocessor.h

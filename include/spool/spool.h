@@ -8,6 +8,7 @@
 #include <spool/autograd/inspect.h>
 #include <spool/autograd/record.h>
 #include <spool/io/csv/csv.h>
+#include <spool/io/csv/verbatim.h>
 #include <spool/io/files.h>
 #include <spool/io/preprocess/preprocessor.h>
 #include <spool/nn/checkpoint.h>

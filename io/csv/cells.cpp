@@ -129,6 +129,9 @@ constexpr auto powers_of_ten = [] {
     if (*digits == '0' && mark - digits > 1 && !is_negative) [[unlikely]] {
       part.evidence.note(Trait::leading_zero, cell);
     }
+    if (magnitude >> 53 != 0) [[unlikely]] {
+      part.evidence.note(Trait::long_integer, cell);
+    }
     const auto value = static_cast<int64_t>(magnitude);
     part.put_integer(row, is_negative ? -value : value);
     return at;
@@ -238,7 +241,9 @@ class ChunkReader {
         part.reading.reset();
       }
     } else if (part.reading == Reading::words || part.reading == Reading::verbatim_words) {
-      if (part.reading == Reading::verbatim_words && !cell.starts_with('"')) cell = {at, stop};
+      if (part.reading == Reading::verbatim_words && !cell.starts_with('"')) {
+        cell = text_.without_comment({at, stop});
+      }
       static_cast<int32_t*>(part.values)[row] = part.dictionary.code_of(cell);
     } else if (part.reading && !read_spelled_value(cell, part, row)) {
       part.reading.reset();

@@ -2,6 +2,8 @@
 #include <spool/io/csv/scanner.h>
 #include <spool/io/table/dates.h>
 
+#include <cmath>
+
 namespace spool::detail::io {
 namespace {
 
@@ -58,6 +60,7 @@ void Evidence::note_digits(const Amount& amount, const Number& number, char deci
   if (!has(Trait::not_address) && !is_address(digits)) add(Trait::not_address, cell);
   if (!number.is_whole) return note(Trait::fraction, cell);
   if (!number.integer) note(Trait::too_large, cell);
+  if (std::abs(number.value) >= 0x1p53) note(Trait::long_integer, cell);
   if (amount.unit_kind != UnitKind::none) return;
   if (amount.sign == Sign::none && digits.size() > 1 && digits[0] == '0') {
     note(Trait::leading_zero, cell);

@@ -24,6 +24,8 @@ enum class Trait : uint8_t {
   fraction,
   leading_zero,
   too_large,
+  /// An integer of 2^53 or more, which a double may alter.
+  long_integer,
   // Such as +49 170 123, and such as 192.168.100.200.
   phone,
   not_address,

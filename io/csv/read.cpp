@@ -1,5 +1,6 @@
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/io/csv/types.h>
+#include <spool/io/csv/verbatim.h>
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
@@ -122,8 +123,45 @@ void mark_for_rereading(CsvColumn& column) {
   column = {std::move(column.name), column.field, std::move(column.given), column.wanted};
 }
 
-Table read_table(CsvText&& text, const CsvOptions& options) {
-  CsvLayout layout = find_layout(text, options);
+std::vector<std::string> typed_header(const CsvText& text, const CsvLayout& layout) {
+  if (layout.header == nullptr) return {};
+  const CsvScanner scanner(layout.delimiter, layout.end);
+  std::vector<std::string> cells(layout.has_row_names ? 1 : 0);
+  for (const char* at = layout.header;;) {
+    std::string_view cell;
+    const char* const stop = scanner.scan_cell(at, cell);
+    cells.push_back(cell.starts_with('"') ? content_of(cell)
+                                          : std::string(text.without_comment({at, stop})));
+    if (is_line_end(*stop)) return cells;
+    at = stop + 1;
+  }
+}
+
+/// Whoever passes cells through must know that fewer rows come out than went in.
+void report_empty_rows(const CsvText& text, CsvLayout& layout) {
+  const CsvScanner scanner(layout.delimiter, layout.end);
+  const char* last = layout.end;
+  while (last > layout.below_header && is_line_end(last[-1])) --last;
+  const char* first = nullptr;
+  int64_t count = 0;
+  for (const char* at = layout.below_header; at < last;) {
+    const char* const end = scanner.end_of_blank_cells(at);
+    if (end == nullptr) {
+      at = scanner.row_after(at, at);
+      continue;
+    }
+    // In a table of one column, an empty line is an empty cell, and a pair of quotes is read.
+    const bool is_row = layout.names.size() > 1 ? scanner.skip_spaces(at) != end : at == end;
+    if (is_row && count++ == 0) first = at;
+    at = past_line_end(end);
+  }
+  if (count == 0) return;
+  layout.warnings.push_back(
+      fmt::format("{}: left out a row of empty cells{}; to keep such a row, write NA in a cell",
+                  text.place(first), count > 1 ? fmt::format(" and {} more", count - 1) : ""));
+}
+
+Table read_body(const CsvText& text, CsvLayout& layout, const CsvOptions& options) {
   std::vector<CsvColumn> columns = choose_columns(text, layout, options);
   if (options.verbatim) {
     for (CsvColumn& column : columns) column.reading = Reading::verbatim_words;
@@ -153,6 +191,7 @@ Table read_table(CsvText&& text, const CsvOptions& options) {
   }
   body.read(columns);
   each_column(examine);
+  if (options.verbatim) report_empty_rows(text, layout);
 
   const DecimalMarks marks(columns, layout.delimiter);
   for (std::size_t i = 0; i < columns.size(); ++i) {
@@ -181,6 +220,20 @@ Table read_table(CsvText&& text, const CsvOptions& options) {
   return Table(std::move(result), std::move(layout.warnings));
 }
 
+Table read_table(CsvText&& text, const CsvOptions& options) {
+  CsvLayout layout = find_layout(text, options);
+  return read_body(text, layout, options);
+}
+
+VerbatimCsv read_typed(CsvText&& text, CsvOptions options) {
+  if (!options.columns.empty()) {
+    fail("read_verbatim_csv: the header has a cell for every column, so leave `columns` empty");
+  }
+  options.verbatim = true;
+  CsvLayout layout = find_layout(text, options);
+  return {read_body(text, layout, options), typed_header(text, layout)};
+}
+
 }  // namespace
 
 Table read_csv(const std::string& path, const CsvOptions& options) {
@@ -191,6 +244,16 @@ Table read_csv(const std::string& path, const CsvOptions& options) {
 Table read_csv(std::istream& stream, const CsvOptions& options) {
   check(options);
   return read_table(CsvText(stream, options), options);
+}
+
+VerbatimCsv read_verbatim_csv(const std::string& path, const CsvOptions& options) {
+  check(options);
+  return read_typed(CsvText(path, options), options);
+}
+
+VerbatimCsv read_verbatim_csv(std::istream& stream, const CsvOptions& options) {
+  check(options);
+  return read_typed(CsvText(stream, options), options);
 }
 
 }  // namespace spool

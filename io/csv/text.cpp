@@ -77,7 +77,7 @@ int64_t count_line_ends(const char* begin, const char* end) {
   return count;
 }
 
-CsvText::CsvText(const std::string& path, const CsvOptions& options) : name_(path) {
+CsvText::CsvText(const std::string& path, const CsvOptions& options) : name_(shown_path(path)) {
   const auto file = open_source(path);
   if (const int64_t size = file->size().value_or(0); size > 0) {
     if (size > options.max_bytes) refuse_size(name_, options.max_bytes);
@@ -161,6 +161,13 @@ void CsvText::finish(const CsvOptions& options) {
 
 void CsvText::blank(const char* begin, const char* end) {
   std::memset(bytes_.as<char>() + (begin - bytes_.as<char>()), ' ', end - begin);
+  comments_.push_back(begin);
+}
+
+std::string_view CsvText::without_comment(std::string_view cell) const {
+  if (!cell.ends_with(' ')) return cell;
+  const auto comment = std::lower_bound(comments_.begin(), comments_.end(), cell.data());
+  return comment == comments_.end() ? cell : cell.substr(0, *comment - cell.data());
 }
 
 void CsvText::replace_rest(const char* from, std::string_view lines) {

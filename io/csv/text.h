@@ -27,8 +27,10 @@ class CsvText {
   const char* begin() const { return begin_; }
   const char* end() const { return bytes_.as<char>() + size_; }
 
-  /// Overwrites a part of one line with spaces.
+  /// Overwrites a comment with spaces. Comments must come in the order of the text.
   void blank(const char* begin, const char* end);
+  /// A cell without the spaces that `blank` put at its end.
+  std::string_view without_comment(std::string_view cell) const;
   /// Puts `lines` in place of the text from `from` on. Pointers into the text become invalid.
   void replace_rest(const char* from, std::string_view lines);
 
@@ -46,6 +48,7 @@ class CsvText {
   Buffer bytes_;
   int64_t size_ = 0;
   const char* begin_ = nullptr;
+  std::vector<const char*> comments_;
   // Lines are counted only when a message needs one, and then block by block and once.
   mutable std::mutex mutex_;
   mutable std::vector<int64_t> lines_before_block_{0};

@@ -16,6 +16,16 @@ std::optional<bool> boolean_of(std::string_view text, bool is_expected) {
   return parse_boolean(text);
 }
 
+/// Whether the text is an integer that no double equals.
+bool is_altered_by_double(std::string_view text, char decimal) {
+  const Amount amount = *split_amount(text);
+  const Number number = *amount.value(decimal);
+  if (!number.is_whole || std::abs(number.value) < 0x1p53) return false;
+  std::string digits(amount.digits.substr(amount.digits.find_first_of("123456789")));
+  std::erase_if(digits, [](char c) { return !is_digit(c); });
+  return digits != fmt::format("{:.0f}", std::abs(number.value));
+}
+
 /// Whether `read` takes every word that is not missing. If so, it keeps the evidence.
 template <class Read>
 bool reads_all(CsvColumn& column, std::string_view& stray, const Read& read) {
@@ -69,6 +79,7 @@ class ColumnConverter {
         if (const auto objection = objection_to_numbers(column_, conversion_.decimal)) {
           return as_text_because(*objection);
         }
+        if (const auto objection = objection_to_rounding()) return as_text_because(*objection);
         return with_missing_marks(as_numbers());
       case Content::dates:
         if (const auto objection = objection_to_dates(column_)) return as_text_because(*objection);
@@ -84,6 +95,25 @@ class ColumnConverter {
     fail("{}, which is not {}; correct it{}, or change the `types` option{}", about(cell),
          *column_.wanted, has_digit(cell) ? "" : ", list it in `na_values`",
          column_.wanted == ColumnType::datetime ? " or set `date_format`" : "");
+  }
+
+  /// Only the words can tell, since the decimal mark and the markers decide which are integers.
+  std::optional<Objection> objection_to_rounding() const {
+    if (column_.wanted || !evidence_.has(Trait::long_integer)) return {};
+    bool are_integers = true;
+    std::string_view altered;
+    for (const Word& word : column_.words) {
+      const std::string_view text = inside_of(word.cell);
+      if (markers_.among_values(text)) continue;
+      const Number number = *split_amount(text)->value(mark_);
+      if (markers_.matches(number)) continue;
+      are_integers &= number.integer.has_value();
+      if (altered.empty() && is_altered_by_double(text, mark_)) altered = word.cell;
+    }
+    if (are_integers || altered.empty()) return {};
+    return Objection{altered,
+                     ", which a column of reals would round, so it stays text as typed; name a "
+                     "type in the `types` option for numbers"};
   }
 
   /// Each word's value, or none where it is missing.
@@ -362,7 +392,9 @@ Content examine_words(CsvColumn& column, bool has_quoted_text, std::string_view&
 bool was_read_rightly(const CsvColumn& column, DecimalMarks::Choice decimal) {
   if (column.reading == Reading::dates) return !objection_to_dates(column);
   if (objection_to_numbers(column, decimal)) return false;
-  if (column.wanted == ColumnType::integer && column.data->type == ColumnType::real) return false;
+  const bool needs_integers = column.wanted ? column.wanted == ColumnType::integer
+                                            : column.evidence.has(Trait::long_integer);
+  if (needs_integers && column.data->type == ColumnType::real) return false;
   if (!column.evidence.has(Trait::either_mark)) return true;
   // The fast path keeps neither the typed cells nor all that decides a doubtful mark.
   const bool needs_cells = column.reading == Reading::plain_numbers &&

@@ -8,6 +8,7 @@
 #include <spool/io/csv/layout/rows.h>
 #include <spool/io/csv/protection.h>
 #include <spool/io/csv/scanner.h>
+#include <spool/io/csv/verbatim.h>
 #include <spool/io/fs/extensions.h>
 #include <spool/io/fs/paths.h>
 #include <spool/io/table/amounts.h>
@@ -55,12 +56,13 @@ std::string value_cell(const Column& column, int64_t row, char delimiter) {
   return text.find(delimiter) == std::string::npos ? text : quoted(text);
 }
 
-void write_rows(const Table& table, char delimiter, Protection protection, const Write& write) {
+void write_rows(const Table& table, const std::vector<std::string>& header, char delimiter,
+                Protection protection, const Write& write) {
   const std::vector<Column> columns = table.columns();
   std::string text;
   std::vector<std::vector<std::string>> level_cells(columns.size());
   for (std::size_t i = 0; i < columns.size(); ++i) {
-    text += text_cell(columns[i].name(), delimiter, protection) + delimiter;
+    text += text_cell(header.at(i), delimiter, protection) + delimiter;
     for (const std::string& level : data_of(columns[i]).levels) {
       level_cells[i].push_back(text_cell(level, delimiter, protection));
     }
@@ -96,7 +98,7 @@ bool could_be_misread(const std::string& text) {
 std::optional<Table> read_back(const Table& table, char delimiter, CsvOptions options) {
   if (std::strchr(",;\t|", delimiter) == nullptr) options.delimiter = delimiter;
   std::stringstream stream;
-  write_rows(table, delimiter, Protection::formulas,
+  write_rows(table, table.column_names(), delimiter, Protection::formulas,
              [&](std::string_view text) { stream << text; });
   try {
     return read_csv(stream, options);
@@ -155,27 +157,64 @@ Protection protection_for(const Table& table, const WriteCsvOptions& options) {
   return misleads ? Protection::quoted_text : Protection::formulas;
 }
 
-void write_table(const Table& table, const WriteCsvOptions& options, const Write& write) {
+void write_table(const Table& table, const std::vector<std::string>& header,
+                 const WriteCsvOptions& options, const Write& write) {
   check_delimiter("write_csv", options.delimiter);
   if (table.num_columns() == 0) fail("write_csv: the table has no columns");
-  write_rows(table, options.delimiter, protection_for(table, options), write);
+  write_rows(table, header, options.delimiter, protection_for(table, options), write);
+}
+
+void write_file(const std::string& path, const Table& table, const std::vector<std::string>& header,
+                const WriteCsvOptions& options) {
+  check_extension(path, {".csv", ".tsv", ".txt"},
+                  "write_csv does not compress or convert, so write a .csv");
+  const auto file = open_sink(path);
+  write_table(table, header, options, [&](std::string_view text) { file->write(text); });
+  file->commit();
+}
+
+/// With one cell of the header for each column: the reader leaves out empty columns at the end.
+VerbatimCsv aligned_with_header(const VerbatimCsv& csv) {
+  if (csv.header.empty()) return {csv.table, csv.table.column_names()};
+  std::vector<Column> columns = csv.table.columns();
+  if (columns.size() > csv.header.size()) {
+    fail("write_verbatim_csv: the header has {} cells for {} columns; give it one for each",
+         csv.header.size(), columns.size());
+  }
+  columns.resize(csv.header.size(),
+                 Column("empty", std::vector<std::string>(csv.table.num_rows())));
+  // The header is written in place of these names, which need only be distinct.
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    columns[i] = columns[i].rename(std::to_string(i));
+  }
+  return {Table(columns), csv.header};
+}
+
+Write writer_to(std::ostream& stream) {
+  return [&stream](std::string_view text) {
+    if (!(stream << text << std::flush))
+      fail("write_csv: the stream failed before all was written");
+  };
 }
 
 }  // namespace
 
 void write_csv(const std::string& path, const Table& table, const WriteCsvOptions& options) {
-  check_extension(path, {".csv", ".tsv", ".txt"},
-                  "write_csv does not compress or convert, so write a .csv");
-  const auto file = open_sink(path);
-  write_table(table, options, [&](std::string_view text) { file->write(text); });
-  file->commit();
+  write_file(path, table, table.column_names(), options);
 }
 
 void write_csv(std::ostream& stream, const Table& table, const WriteCsvOptions& options) {
-  write_table(table, options, [&](std::string_view text) {
-    if (!(stream << text << std::flush))
-      fail("write_csv: the stream failed before all was written");
-  });
+  write_table(table, table.column_names(), options, writer_to(stream));
+}
+
+void write_verbatim_csv(const std::string& path, const VerbatimCsv& csv, char delimiter) {
+  const auto [table, header] = aligned_with_header(csv);
+  write_file(path, table, header, {.delimiter = delimiter, .protect_text = false});
+}
+
+void write_verbatim_csv(std::ostream& stream, const VerbatimCsv& csv, char delimiter) {
+  const auto [table, header] = aligned_with_header(csv);
+  write_table(table, header, {.delimiter = delimiter, .protect_text = false}, writer_to(stream));
 }
 
 }  // namespace spool

@@ -35,8 +35,8 @@ void check_extension(const std::string& path, std::initializer_list<std::string_
   check_path(path);
   for (const std::string_view extension : well_known) {
     if (has_extension(path, extension) && std::ranges::count(own, extension) == 0) {
-      fail("{}: {} names another format than the one that would be written; {}", path, extension,
-           remedy);
+      fail("{}: {} names another format than the one that would be written; {}", shown_path(path),
+           extension, remedy);
     }
   }
 }

@@ -8,13 +8,19 @@
 
 namespace spool::detail::io {
 
+std::string shown_path(const std::string& path) {
+  const std::size_t query = path.find('?');
+  return is_url(path) && query != std::string::npos ? path.substr(0, query) + "?..." : path;
+}
+
 void check_path(const std::string& path) {
   if (is_url(path)) parse_remote_path(path);
   if (path.empty() || path.find('\0') != std::string::npos) {
-    fail("{} is not the path of a file", shown(path));
+    fail("{} is not the path of a file", shown(shown_path(path)));
   }
   // Hadoop would replace the other bytes, so that two names could mean one file.
-  if (is_url(path) && !is_valid_text(path)) fail("{} is not UTF-8 text; convert it", shown(path));
+  if (is_url(path) && !is_valid_text(path))
+    fail("{} is not UTF-8 text; convert it", shown(shown_path(path)));
 }
 
 std::unique_ptr<RandomAccessSource> open_source(const std::string& path) {
@@ -36,7 +42,7 @@ std::string sibling_path(const std::string& path, const std::string& name) {
   if (relative.empty() || name.starts_with('/') || is_url(name) ||
       name.find('\0') != std::string::npos) {
     fail("{}: it lists {}, which is not a file inside its folder; list each by a relative name",
-         path, shown(name));
+         shown_path(path), shown(shown_path(name)));
   }
   return path.substr(0, path.rfind('/') + 1) + relative;
 }

@@ -10,9 +10,10 @@
 
 namespace spool::detail::io {
 
-/// Refuses what is neither a local path nor a URL that spool opens. A path that passes holds no
-/// password, so a message may quote it.
+/// Refuses what is neither a local path nor a URL that spool opens.
 void check_path(const std::string& path);
+/// For a message about a path that `check_path` passed: a URL's query may be a signature.
+std::string shown_path(const std::string& path);
 
 std::unique_ptr<RandomAccessSource> open_source(const std::string& path);
 std::unique_ptr<AtomicSink> open_sink(const std::string& path);

@@ -204,7 +204,9 @@ class InputReader {
     // Classes that are numbers match by value, however they are typed.
     const bool has_numbers =
         fitted_.type == ColumnType::integer || fitted_.type == ColumnType::real;
-    const bool is_respelled = data_of(given_).typed || (!given_.is_numeric() && fitted_.format);
+    const bool is_respelled =
+        data_of(given_).typed ||
+        (!given_.is_numeric() && (fitted_.format || fitted_.type == ColumnType::real));
     Input input{
         fitted_,
         as_text(has_numbers && is_respelled ? numbers().map([](double x) { return x; }) : given_)};

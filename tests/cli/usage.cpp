@@ -174,6 +174,33 @@ TEST_CASE("predict passes the input's cells through, and adds the target") {
   CHECK(shell.read("out.tsv").starts_with("note\twood\t"));
 }
 
+TEST_CASE("predict writes the input's header, and reports a row that it leaves out") {
+  const Trained shell;
+  const auto run = [&](const std::string& text, const std::string& flags = "") {
+    shell.write("new.csv", text);
+    return shell.run("spool predict m.safetensors new.csv " + flags);
+  };
+  const Outcome odd = run("n, x ,wood,n,,\na,4,oak,b,c,\n,,,,,\n");
+  CHECK(number_after(odd.out, "n,\" x \",wood,n,,,y\na,4,oak,b,c,,") == about(19));
+  check_mentions(odd.err, {"note: ", "line 3", "empty cells"});
+  CHECK(shell.output("spool predict m.safetensors new.csv --output o.csv; cat o.csv") == odd.out);
+  CHECK(run("x,wood;names\n4,oak;checked\n", "--comment ';'").out.starts_with("x,wood,y\n4,oak,"));
+  CHECK(run("x,wood\nr1,4,oak\n", "--row-names yes").out.starts_with(",x,wood,y\nr1,4,oak,"));
+  CHECK(run("y, y,x,wood\na,b,4,oak\n").out.starts_with("y_input,y_input_input,x,wood,y\n"));
+}
+
+TEST_CASE("a flag with nothing after its = has an empty value") {
+  const Shell shell;
+  shell.write("a.csv", line_table());
+  const std::string plain = shell.output("spool show a.csv");
+  for (const std::string words : {"--na-value= a.csv", "a.csv --na-value=", "--encoding= a.csv",
+                                  "--na-value --text= a.csv", "--na-value=a= a.csv"}) {
+    CHECK(shell.output("spool show " + words) == plain);
+  }
+  check_mentions(shell.output("spool train a.csv --na-value= --target y"), {"held-out RMSE"});
+  shell.check_fails("spool show --skip-rows= 1", bad_usage, {"--skip-rows", "not ''"});
+}
+
 TEST_CASE("predict takes one row, no row, another delimiter, gaps and unseen levels") {
   const Trained shell;
   CHECK(shell.predict("x,wood\n4,oak\n")["y"].number(0) == about(19));

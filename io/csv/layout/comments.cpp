@@ -28,7 +28,7 @@ class CommentGuess {
     has_hashed_rows_ = std::any_of(rows.begin() + 1, rows.end(), is_hashed_row);
 
     const Row top = read_rows(scanner, start, 1)[0];
-    if (options.skip_rows && fits(top)) {
+    if ((options.skip_rows && fits(top)) || (options.header != false && is_named_hash(start))) {
       header_ = scanner.skip_spaces(top.begin);
     } else if (options.header != false && !starts_with_header_ && (has_values || *first_ == '#')) {
       find_header(start);
@@ -67,6 +67,15 @@ class CommentGuess {
   bool fits(const Row& row) const {
     return row.bad_quote == nullptr && (row.width == width_ || row.cells.size() == width_ ||
                                         (row.width == first_width_ && row.width + 1 >= width_));
+  }
+
+  /// Whether a lone "#" tops a single column that has no certain header of its own.
+  bool is_named_hash(const char* start) const {
+    const std::vector<Row> top = read_rows(scanner_, start, 2);
+    if (first_width_ > 1 || width_ > 1 || trim(top[0].first_line()) != "#") return false;
+    if (top.size() == 1) return true;
+    return !has_spaced_hash(scanner_.skip_spaces(top[1].begin)) &&
+           (top[0].begin == first_ || !starts_with_header_);
   }
 
   static bool has_value(const Row& row) {

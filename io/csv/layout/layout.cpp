@@ -177,6 +177,9 @@ void find_table(const CsvText& text, const char* start, const CsvOptions& option
                              : has_names_of_rows || has_header(text, rows, layout.warnings);
   layout.names = names_of_columns(text, rows, is_header, layout, options);
   layout.body = is_header ? first.end : first.begin;
+  layout.header = is_header ? first.begin : nullptr;
+  layout.has_row_names = has_names_of_rows;
+  layout.below_header = is_header || titles > 0 ? layout.body : start;
 
   Rows body = rows.subspan(is_header ? 1 : 0);
   if (!body.empty() &&

@@ -15,6 +15,11 @@ struct CsvLayout {
   char delimiter = ',';
   /// Distinct, and one for each cell that a row must have.
   std::vector<std::string> names;
+  /// Where the header's line starts, or null without one. It may lack a cell above `row_names`.
+  const char* header = nullptr;
+  bool has_row_names = false;
+  /// Below the titles and the header. Only empty rows and units lie between it and `body`.
+  const char* below_header = nullptr;
   /// The start of the line after the header, and of the line after the last row.
   const char* body = nullptr;
   const char* end = nullptr;

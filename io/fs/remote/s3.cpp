@@ -43,7 +43,10 @@ int64_t object_size(const S3Client& client, const Reply& reply, int64_t offset) 
 /// S3 shows the new object only once it is whole.
 class S3Sink final : public AtomicSink {
  public:
-  explicit S3Sink(const RemotePath& object) : AtomicSink(object.text), client_(object) {}
+  explicit S3Sink(const RemotePath& object)
+      : AtomicSink(object.text),
+        client_(object),
+        looks_like_folder_(object.path.ends_with('/') || object.path.ends_with('\\')) {}
 
   ~S3Sink() override {
     if (upload_.empty()) return;
@@ -66,7 +69,7 @@ class S3Sink final : public AtomicSink {
       }
     }
     upload_.clear();
-    if (name().ends_with('/') || name().ends_with('\\')) check_bytes_were_kept();
+    if (looks_like_folder_) check_bytes_were_kept();
   }
 
  private:
@@ -148,6 +151,7 @@ class S3Sink final : public AtomicSink {
   }
 
   S3Client client_;
+  bool looks_like_folder_;
   std::string save_id_ = unique_id();
   /// The query that names the multipart upload, while there is one.
   std::string upload_;

@@ -105,7 +105,7 @@ std::string S3Client::redact(std::string text) const {
     const std::size_t length = std::min(text.find(' ', at), text.size()) - at;
     if (length > longest_word) text.replace(at, length, "***");
   }
-  return one_line(text, 300);
+  return one_line(without_queries(text), 300);
 }
 
 std::string S3Client::explain(const Reply& reply) const {

@@ -1,3 +1,4 @@
+#include <spool/io/fs/paths.h>
 #include <spool/io/fs/remote/url.h>
 #include <spool/io/text.h>
 #include <spool/tensor/fail.h>
@@ -57,7 +58,7 @@ RemotePath parse_remote_path(const std::string& url) {
   const std::size_t scheme_end = url.find("://");
   const std::size_t host = scheme_end + 3;
   const std::size_t slash = std::min(url.find('/', host), url.size());
-  RemotePath parsed{.text = url,
+  RemotePath parsed{.text = shown_path(url),
                     .scheme = parse_scheme(url.substr(0, scheme_end)),
                     .user = "",
                     .host = url.substr(host, slash - host),
@@ -68,12 +69,25 @@ RemotePath parse_remote_path(const std::string& url) {
   } else {
     split_authority(parsed);
     const std::optional<std::string> path = normalize_path(parsed.path);
-    if (!path) fail("{}: a path in HDFS may not have a .. part; name the file directly", url);
-    if (parsed.path.ends_with('/')) fail("{}: it names a folder; add the file's name", url);
+    if (!path)
+      fail("{}: a path in HDFS may not have a .. part; name the file directly", parsed.text);
+    if (parsed.path.ends_with('/')) fail("{}: it names a folder; add the file's name", parsed.text);
     parsed.path = *path;
   }
-  if (parsed.path.empty()) fail("{}: it names no file; add a slash and the file's name", url);
+  if (parsed.path.empty())
+    fail("{}: it names no file; add a slash and the file's name", parsed.text);
   return parsed;
+}
+
+std::string without_queries(std::string text) {
+  for (const std::string_view mark : {"?", "%3F", "%3f"}) {
+    for (std::size_t at = 0; (at = text.find(mark, at)) != npos;) {
+      at += mark.size();
+      const std::size_t length = std::min(text.find(' ', at), text.size()) - at;
+      if (length > 0) text.replace(at, length, "...");
+    }
+  }
+  return text;
 }
 
 bool is_alphanumeric(std::string_view text, std::string_view others) {

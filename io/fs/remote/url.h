@@ -11,6 +11,7 @@ enum class Scheme : uint8_t { s3, hdfs };
 
 /// scheme://[user@]host[:port]/path, where the path is literal: %, ? and # are part of the name.
 struct RemotePath {
+  /// For messages, so without its query.
   std::string text;
   Scheme scheme;
   std::string user;
@@ -24,6 +25,9 @@ struct RemotePath {
 bool is_url(std::string_view path);
 /// Refuses other schemes and malformed URLs without quoting them, since they may hold a secret.
 RemotePath parse_remote_path(const std::string& url);
+
+/// Words of a server's, which may echo a path, without what follows a ? in each.
+std::string without_queries(std::string text);
 
 /// Whether `text` is not empty, and has only ASCII letters, digits and the characters in `others`.
 bool is_alphanumeric(std::string_view text, std::string_view others);

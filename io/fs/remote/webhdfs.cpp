@@ -42,7 +42,7 @@ std::string explain(const Reply& reply) {
   if (exception.empty()) return fmt::format("{}; {}", reply.summary(), check_address);
   const std::string message = json_text(reply, {"RemoteException", "message"});
   return fmt::format("{} {} ({}); {}", reply.summary(), one_line(exception, 80),
-                     one_line(message.substr(0, message.find('\n')), 300),
+                     one_line(without_queries(message.substr(0, message.find('\n'))), 300),
                      exception == "AccessControlException" ? "check the user, or HADOOP_USER_NAME"
                      : exception == "StandbyException"     ? "name the active NameNode"
                      : reply.transient                     ? "try again later"
@@ -217,7 +217,7 @@ std::unique_ptr<RandomAccessSource> open_hdfs_source(const RemotePath& file) {
   if (!opened) fail("{}: cannot read it: there is no such file; check the path", file.text);
   if (const auto other = misread(file.path); other && client->send(*other, "GETFILESTATUS").ok()) {
     fail("{}: some versions of Hadoop would send {} in its place; rename one of the two", file.text,
-         shown("/" + *other));
+         shown(without_queries("/" + *other)));
   }
 
   const auto fetch = [client, version = opened->version](int64_t offset, std::span<char> target) {

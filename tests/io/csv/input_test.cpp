@@ -1,3 +1,4 @@
+#include <spool/io/csv/verbatim.h>
 #include <spool/runtime/runtime.h>
 #include <tests/io/support.h>
 
@@ -104,4 +105,27 @@ TEST_CASE("verbatim gives the same rows, with each cell as it was typed") {
   const sp::Table table =
       read("# made\nk,n,d\n a ,$1.50,NA\n\"'=x\",2,\nTotal,3.5,\n", {.verbatim = true});
   CHECK(summary(table) == "k text  a |'=x; n text $1.50|2; d text NA|");
+}
+
+TEST_CASE("verbatim leaves nothing of a comment in a cell, and reports empty rows") {
+  check_read("n,k\n1,oak;checked\n2,ash ;too\n3,;none\n;all\n4,elm  ",
+             "n text 1|2|3|4; k text oak|ash ||elm  ", {}, {.comment = ';', .verbatim = true});
+  const sp::CsvOptions verbatim = {.verbatim = true};
+  check_read("n,k\n1,\"a\n,\n\"\n\n,\n2,b\n\"\",\n", "n text 1|2; k text a\n,\n|b",
+             {"line 6", "empty cells and 1 more"}, verbatim);
+  check_read("n\n1\n\n2\n\n", "n text 1|2", {"line 3", "empty cells;"}, verbatim);
+  check_read(",\n1,2", "0 text 1; 1 text 2", {"line 1"}, {.header = false, .verbatim = true});
+}
+
+TEST_CASE("a file passes through with its header as it was typed") {
+  const std::string text = "n,,n,,\n01,$2,NA,,\n";
+  std::istringstream in(text);
+  sp::VerbatimCsv csv = sp::read_verbatim_csv(in);
+  std::ostringstream out;
+  sp::write_verbatim_csv(out, csv);
+  CHECK(out.str() == text);
+  csv.header = {"n"};
+  CHECK_REFUSED(sp::write_verbatim_csv(out, csv), "1 cells for 3 columns");
+  std::istringstream again(text);
+  CHECK_REFUSED(sp::read_verbatim_csv(again, {.columns = {"n"}}), "`columns`");
 }

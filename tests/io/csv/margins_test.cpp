@@ -102,3 +102,15 @@ TEST_CASE("totals") {
              {"line 4", "sum of the rows above"});
   check_read("name,n\nAnn,1\nMax,1", "name text Ann|Max; n integer 1|1");
 }
+
+TEST_CASE("a single column may be named #") {
+  for (const char* text : {"#\n1\n2", "#\r\n1\r\n2\r\n", "\n# \n\n1\n2"}) {
+    check_read(text, "# integer 1|2");
+  }
+  check_read("#\nash\nelm", "# text ash|elm");
+  check_read("#\n#f00\n#0f0", "# text #f00|#0f0");
+  CHECK(read("#\n").column_names() == Texts{"#"});
+  check_read("#\nn\n1", "n integer 1", {"`comment`"});
+  check_read("#\n# made today\n#\nk\nash", "k text ash", {"2 more"});
+  check_read("#\n1", "0 integer 1", {"`comment`"}, {.header = false});
+}

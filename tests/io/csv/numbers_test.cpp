@@ -176,3 +176,28 @@ TEST_CASE("the advice fits the cause") {
 TEST_CASE("a price with three decimals among semicolons") {
   check_read("p;n\n1,459 €;1", "p real 1.459; n integer 1", {"`decimal`"});
 }
+
+TEST_CASE("an integer that a double would alter keeps a column of reals as text") {
+  for (const Texts& typed : std::vector<Texts>{{"9007199254740993", "1.5"},
+                                               {"1e3", "-9007199254740993"},
+                                               {"18446744073709551617", "inf"},
+                                               {"9.007.199.254.740.993", "1,5"},
+                                               {"$9,007,199,254,740,993", "$1.50"},
+                                               {"$18446744073709551617", "$1"}}) {
+    check_column(typed, "text " + typed[0] + "|" + typed[1], {"would round", "`types`"});
+  }
+  // Below the rows that choose a fast path.
+  for (const std::string unit : {"", "$"}) {
+    for (const Texts& pair : {Texts{"1.5", "9007199254740993"}, Texts{"9007199254740993", "1.5"}}) {
+      std::string text = "v,k\n";
+      for (int i = 0; i < 200; ++i) text += unit + pair[0] + ",a\n";
+      CHECK(read(text + unit + pair[1] + ",a")["v"].text(200) == unit + pair[1]);
+    }
+  }
+  const std::string mixed = "v\n9007199254740993\n1.5";
+  check_read(mixed, "v real 9007199254740992.0|1.5", {}, {.default_type = sp::ColumnType::real});
+  check_read(mixed, "v real |1.5", {}, {.na_values = {"9007199254740993"}});
+  check_read("v\n9007199254740993\n-9.0", "v integer 9007199254740993|", {}, {.na_values = {"-9"}});
+  check_column({"9007199254740994", "100000000000000000000", "1.5"},
+               "real 9007199254740994.0|1e+20|1.5");
+}

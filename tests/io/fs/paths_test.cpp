@@ -1,6 +1,7 @@
 #include <spool/io/files.h>
 #include <spool/io/formats/zip_writer.h>
 #include <spool/io/fs/paths.h>
+#include <spool/io/fs/remote/url.h>
 #include <spool/ops/creation.h>
 #include <tests/io/fs/server.h>
 
@@ -32,6 +33,29 @@ TEST_CASE("a malformed URL is refused, and a secret in it is not quoted") {
   CHECK_REFUSED(io::check_path("hdfs://nn.test/a/"), "folder");
   CHECK_REFUSED(io::check_path("hdfs://nn.test/a/../b"), "..");
   CHECK_REFUSED(io::check_path(std::string("s3://bucket/a\0b", 15)), "not the path");
+}
+
+TEST_CASE("no message quotes the query of a URL") {
+  const CleanEnvironment environment;
+  environment.set("AWS_ENDPOINT_URL", "http://127.0.0.1:9");
+  environment.set("AWS_MAX_ATTEMPTS", "1");
+  environment.set("SPOOL_REMOTE_ATTEMPTS", "1");
+  for (const std::string file : {"s3://bucket/x", "hdfs://127.0.0.1:9/x"}) {
+    for (const std::string& end : Texts{"", ".png", "/", "/../a", "\xE9", {'\0'}}) {
+      const std::string url = std::string(file).append("?X-Amz-Signature=hunter2").append(end);
+      for (const std::string& message :
+           {error_of([&] { sp::load(url); }), error_of([&] { sp::save(url, sp::ones({1})); }),
+            error_of([&] { sp::read_csv(url); }),
+            error_of([&] { sp::write_csv(url, read("a\n1")); }),
+            error_of([&] { io::sibling_path(url, url); })}) {
+        CAPTURE(message);
+        CHECK(message.find(file + "?...") != std::string::npos);
+        CHECK(message.find("hunter2") == std::string::npos);
+      }
+    }
+  }
+  CHECK(io::shown_path("folder/what?.csv") == "folder/what?.csv");
+  CHECK(io::without_queries("Why? No /x?a=b/c or /x%3Fa%3Db") == "Why? No /x?... or /x%3F...");
 }
 
 TEST_CASE("local files go through the same functions") {

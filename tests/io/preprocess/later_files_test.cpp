@@ -77,3 +77,16 @@ TEST_CASE("a later file that is spelled another way") {
       Preprocessor::fit(read("x,y\n1,$5\n2,$10"), {.target = "y", .classify = true});
   CHECK(values(classes.transform_target(read("y\n$10.00", {.verbatim = true}))) == Numbers{1});
 }
+
+TEST_CASE("a version 1 fit on rounded integers takes the column that now stays text") {
+  const std::string text = "x,y\n9007199254740993,9007199254740993\n1.5,1.5";
+  const sp::Table rounded({{"x", sp::tensor({0x1p53, 1.5}, {.dtype = sp::float64})},
+                           {"y", sp::tensor({0x1p53, 1.5}, {.dtype = sp::float64})}});
+  std::string json =
+      Preprocessor::fit(rounded, {.target = "y", .classify = true, .dtype = sp::float64}).to_json();
+  json.replace(json.find("\"version\":2"), 11, "\"version\":1");
+  const auto fitted = Preprocessor::from_json(json);
+  REQUIRE(read(text)["x"].type() == sp::ColumnType::text);
+  CHECK(values(fitted.transform(read(text))) == Numbers{0x1p53, 1.5});
+  CHECK(values(fitted.transform_target(read(text))) == Numbers{1, 0});
+}
