@@ -3,8 +3,8 @@
 // Which entry a tensor's values came from, kept up to date through views and writes.
 //
 // Note [Views and writes]
-// A view op records its own derivative, as any op does. A floating view also points to its `base`,
-// the tensor at the root of the chain of views.
+// A view op records its own derivative, as any op does. A floating or complex view also points to
+// its `base`, the tensor at the root of the chain of views.
 //
 // A write to a base replaces the base's entry. A write to a view gives the base an entry that says
 // "the old values, but for this window, which came from that op". Either way the base's `epoch`
@@ -44,7 +44,7 @@ void append_entry(const char* name, TensorList outputs, TensorList inputs, Tenso
 /// Marks a new alias of `source` as a view of it.
 inline void link_view(const Tensor& view, const Tensor& source) {
   TensorImpl& parent = impl_of(source);
-  if (!is_floating_point(parent.dtype)) return;
+  if (!is_differentiable(parent.dtype)) return;
   TensorImpl& impl = impl_of(view);
   impl.base = parent.base ? parent.base : Ref<TensorImpl>::share(&parent);
   impl.epoch.store(impl.base->epoch.load(std::memory_order_relaxed), std::memory_order_relaxed);

@@ -3,6 +3,7 @@
 
 set(SPOOL_INSTALLED_HEADERS
   tensor/accessor.h
+  tensor/complex.h
   tensor/device.h
   tensor/dtype.h
   tensor/error.h

@@ -15,8 +15,8 @@ namespace detail {
 
 /// A number, or a brace list of these. It lives only as long as the call that it is written in.
 struct Literal {
-  template <class T>
-  requires std::is_arithmetic_v<T> Literal(T number) : value(number) {}
+  template <NumberType T>
+  Literal(T number) : value(number) {}
   Literal(std::initializer_list<Literal> list)
       : items(std::data(list)), count(static_cast<int64_t>(list.size())) {}
 

@@ -33,13 +33,22 @@ using IntegerTypes = TypeSet<int64_t, int32_t, int16_t, int8_t, uint8_t>;
 using ArithmeticTypes = UnionOf<FloatAndDouble, IntegerTypes, TypeSet<bool>>;
 /// Those that have an order.
 using RealTypes = UnionOf<ArithmeticTypes, HalfTypes>;
-using AllTypes = RealTypes;
-/// The results of `compute_type`.
+using ComplexTypes = TypeSet<Complex<float>, Complex<double>>;
+using AllTypes = UnionOf<RealTypes, ComplexTypes>;
+/// Those that LAPACK and the Fourier transforms compute in.
+using BlasTypes = UnionOf<FloatAndDouble, ComplexTypes>;
+/// The results of `compute_type` for real dtypes.
 using ComputeTypes = TypeSet<float, double, int64_t, int32_t, bool>;
-/// One type of each size, for code that moves elements without reading them.
+/// An unsigned integer of each size that a real dtype has.
 using SizeTypes = TypeSet<uint32_t, uint64_t, uint16_t, uint8_t>;
 
-inline constexpr int64_t max_element_size = 8;
+/// The bits of a complex128.
+struct Bits128 {
+  uint64_t low;
+  uint64_t high;
+};
+
+inline constexpr int64_t max_real_size = 8;
 
 constexpr bool is_half(DType dtype) { return HalfTypes::contains(dtype); }
 
@@ -74,7 +83,7 @@ template <class... T>
                                          [[maybe_unused]] DType dtype,
                                          TypeSet<T...> /*supported*/) {
 #ifdef __CUDA_ARCH__
-  __builtin_unreachable();  // a kernel dispatches only over AllTypes
+  __builtin_unreachable();  // a kernel dispatches only over RealTypes
 #else
   refuse_dtype(op, dtype, {dtype_of<T>...});
 #endif
@@ -104,10 +113,10 @@ constexpr decltype(auto) dispatch(const char* op, DType dtype, Visitor&& visitor
   return find_type<Set>(op, dtype, visitor, Set());
 }
 
-/// The same for code that takes every dtype.
+/// The same for code that takes every real dtype.
 template <class Visitor>
 constexpr decltype(auto) dispatch(DType dtype, Visitor&& visitor) {
-  return find_type<AllTypes>("dispatch", dtype, visitor, AllTypes());
+  return find_type<RealTypes>("dispatch", dtype, visitor, RealTypes());
 }
 
 /// The same with float or double, for code that takes any floating dtype and widens halves.
@@ -125,27 +134,34 @@ template <class Visitor, class T, class... Rest>
   return visitor.template operator()<T>();
 }
 
-/// The same with the member of SizeTypes that is as large as an element. The assertion below makes
-/// sure that there is one.
+/// The same with the member of SizeTypes that is as large as an element. It refuses complex128.
 template <class Visitor>
 constexpr decltype(auto) dispatch_size(DType dtype, Visitor&& visitor) {
+  if (element_size(dtype) > max_real_size) refuse_dtype("dispatch", dtype, RealTypes());
   return find_size(element_size(dtype), visitor, SizeTypes());
+}
+
+/// The same for code that only moves elements, and so takes Bits128 too.
+template <class Visitor>
+constexpr decltype(auto) dispatch_bits(DType dtype, Visitor&& visitor) {
+  return find_size(element_size(dtype), visitor, UnionOf<SizeTypes, TypeSet<Bits128>>());
 }
 
 template <class... Sized>
 constexpr bool covers_dtype_table(TypeSet<Sized...>) {
   int row = 0;
   for (const DTypeTraits& each : dtype_table) {
+    const DTypeTraits& real = dtype_traits(each.real);
     if (static_cast<int>(each.dtype) != row++ || !AllTypes::contains(each.dtype) ||
-        !ComputeTypes::contains(each.compute) || ((each.size != sizeof(Sized)) && ...) ||
-        each.size > max_element_size) {
+        !ComputeTypes::contains(real.compute) || ((real.size != sizeof(Sized)) && ...) ||
+        real.size > max_real_size) {
       return false;
     }
   }
   return true;
 }
 static_assert(covers_dtype_table(SizeTypes()),
-              "dtype_table must follow the enumerators, with each dtype in AllTypes, its compute "
-              "type in ComputeTypes and its size in SizeTypes and within max_element_size");
+              "dtype_table must follow the enumerators, with each dtype in AllTypes, and for its "
+              "real part the compute type in ComputeTypes and the size in SizeTypes");
 
 }  // namespace spool::detail

@@ -13,6 +13,7 @@
   X(exp) X(expm1) X(log) X(log1p) X(log2) X(log10) X(erf)                      \
   X(sin) X(cos) X(tan) X(asin) X(acos) X(atan)                                 \
   X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh)                           \
+  X(erfc) X(erfinv) X(lgamma) X(digamma)                                       \
   X(floor) X(ceil) X(round) X(trunc)                                           \
   X(sigmoid) X(relu) X(silu)                                                   \
   X(isnan) X(isinf) X(isfinite) X(logical_not) X(bitwise_not)
@@ -20,7 +21,7 @@
 // These broadcast, and either operand may be a number.
 #define SPOOL_BINARY_OPS(X)                                                    \
   X(add) X(sub) X(mul) X(div) X(pow) X(remainder) X(fmod) X(floor_divide)      \
-  X(maximum) X(minimum) X(atan2) X(hypot) X(logaddexp) X(copysign)             \
+  X(maximum) X(minimum) X(atan2) X(hypot) X(logaddexp) X(copysign) X(xlogy)    \
   X(eq) X(ne) X(lt) X(le) X(gt) X(ge)                                          \
   X(logical_and) X(logical_or) X(logical_xor)                                  \
   X(bitwise_and) X(bitwise_or) X(bitwise_xor)                                  \

@@ -65,6 +65,7 @@ class Tensor {
   bool is_cuda() const { return device().is_cuda(); }
   bool is_contiguous() const { return base().contiguous; }
   bool is_floating_point() const { return spool::is_floating_point(dtype()); }
+  bool is_complex() const { return spool::is_complex(dtype()); }
   int64_t element_size() const { return spool::element_size(dtype()); }
 
   // Reading values. Each of these waits for the work that makes them.
@@ -148,6 +149,8 @@ class Tensor {
   Tensor unsqueeze(int64_t dim) const;
   Tensor t() const;
   Tensor mT() const;
+  Tensor real() const;
+  Tensor imag() const;
   Tensor transpose(int64_t dim0, int64_t dim1) const;
   Tensor permute(const Dims& dims) const;
   Tensor movedim(const Dims& source, const Dims& destination) const;
@@ -176,6 +179,8 @@ class Tensor {
   /// Without an index, a tensor that is on a GPU stays there and any other goes to the first.
   Tensor cuda() const { return is_cuda() ? *this : cuda(0); }
   Tensor cuda(int index) const { return to(Device::cuda(index)); }
+  Tensor conj() const;
+  Tensor mH() const;
   Tensor repeat(const Shape& repeats) const;
   Tensor tile(const Shape& repeats) const;
   Tensor flip(const Dims& dims) const;
@@ -207,6 +212,9 @@ class Tensor {
   Tensor name##_(const Operand& other) const;
   SPOOL_BINARY_OPS(SPOOL_DECLARE)
 #undef SPOOL_DECLARE
+  Tensor angle() const;
+  Tensor sgn() const;
+  Tensor logit(std::optional<double> eps = {}) const;
   Tensor clamp(const std::optional<Operand>& min, const std::optional<Operand>& max) const;
   Tensor clamp_min(const Operand& min) const;
   Tensor clamp_max(const Operand& max) const;
@@ -275,6 +283,9 @@ class Tensor {
 
   Tensor cumsum(int64_t dim) const;
   Tensor cumprod(int64_t dim) const;
+  ValuesAndIndices cummax(int64_t dim) const;
+  ValuesAndIndices cummin(int64_t dim) const;
+  Tensor logcumsumexp(int64_t dim) const;
   Tensor diff(int64_t n = 1, int64_t dim = -1) const;
   Tensor softmax(int64_t dim) const;
   Tensor log_softmax(int64_t dim) const;
@@ -340,8 +351,8 @@ class Operand {
       : tensor_(detail::Ref<detail::TensorImpl>::alias_of(tensor.impl_)), borrowed_(true) {}
   Operand(Tensor&& tensor) : tensor_(std::move(tensor)) {}
   Operand(const Scalar& scalar) : scalar_(scalar), is_number_(true) {}
-  template <class T>
-  requires std::is_arithmetic_v<T> Operand(T number) : scalar_(number), is_number_(true) {}
+  template <detail::NumberType T>
+  Operand(T number) : scalar_(number), is_number_(true) {}
   Operand(const Operand& other)
       : tensor_(other.tensor_), scalar_(other.scalar_), is_number_(other.is_number_) {}
   Operand& operator=(const Operand&) = delete;

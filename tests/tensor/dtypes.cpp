@@ -2,6 +2,7 @@
 #include <spool/tensor/dispatch.h>
 
 #include <cmath>
+#include <complex>
 #include <limits>
 
 using namespace spool;
@@ -9,23 +10,31 @@ using namespace spool::detail;
 
 static_assert(element_size(bfloat16) == 2 && promote_types(uint8, int8) == int16);
 static_assert(dtype_of<const long long> == int64 && dtype_of<signed char> == int8);
+static_assert(dtype_of<std::complex<float>> == complex64);
+static_assert(promote_types(complex64, int64) == complex64);
+static_assert(promote_types(bfloat16, complex64) == complex64);
+static_assert(promote_types(float64, complex64) == complex128);
+static_assert(promote_types(complex64, complex128) == complex128);
 
 TEST_CASE("each row of the dtype table agrees with its C++ type") {
   for (const DTypeTraits& row : dtype_table) {
     CAPTURE(row.dtype);
-    dispatch(row.dtype, [&]<class T>() {
+    dispatch<AllTypes>("test", row.dtype, [&]<class T>() {
+      using Real = RealOf<T>;
       CHECK(dtype_of<T> == row.dtype);
+      CHECK(dtype_of<Real> == row.real);
       CHECK(element_size(row.dtype) == sizeof(T));
-      CHECK(is_floating_point(row.dtype) == !std::is_integral_v<T>);
+      CHECK(is_differentiable(row.dtype) == !std::is_integral_v<T>);
+      CHECK(is_complex(row.dtype) == ComplexNumber<T>);
       CHECK(is_unsigned(row.dtype) == std::is_unsigned_v<T>);
-      if constexpr (std::is_arithmetic_v<T>) {
-        CHECK(row.digits == std::numeric_limits<T>::digits);
+      if constexpr (std::is_arithmetic_v<Real>) {
+        CHECK(row.digits == std::numeric_limits<Real>::digits);
       } else {
         CHECK(float{T(1 + std::ldexp(1.0F, 1 - row.digits))} > 1);
         CHECK(float{T(1 + std::ldexp(1.0F, -row.digits))} == 1);
       }
     });
-    CHECK(dispatch_size(row.dtype, []<class T>() { return sizeof(T); }) == row.size);
+    CHECK(dispatch_bits(row.dtype, []<class T>() { return sizeof(T); }) == row.size);
     CHECK(promote_types(row.real, row.dtype) == row.dtype);
     CHECK(promote_types(row.dtype, row.compute) == row.compute);
     CHECK(promote_types(row.compute, row.accumulation) == row.accumulation);

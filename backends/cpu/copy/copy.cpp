@@ -134,7 +134,7 @@ View corners_of(View view) {
 void run(const kernel::Copy& kernel, const Operands& operands) {
   const View& out = operands.out();
   const View* in = operands.has_in(0) ? &operands.in() : nullptr;
-  alignas(max_element_size) std::byte value[max_element_size];
+  alignas(max_real_size) std::byte value[max_real_size];
   if (in == nullptr) {
     dispatch(out.dtype, [&]<class T>() { new (value) T(kernel.value.to<T>()); });
   }

@@ -40,8 +40,8 @@ void convert_usable(Converter convert_row, const Block& target, const Block& sou
 [[gnu::noinline]] void convert_staged(Converter convert_row, const Block& target,
                                       const Block& source, int64_t rows, int64_t columns) {
   constexpr int64_t capacity = 2048;
-  alignas(64) std::byte before[capacity * max_element_size];
-  alignas(64) std::byte after[capacity * max_element_size];
+  alignas(64) std::byte before[capacity * max_real_size];
+  alignas(64) std::byte after[capacity * max_real_size];
   // A transpose moves up to 16 rows at once.
   const int64_t width = std::min(columns, rows > 1 ? capacity / 16 : capacity);
   const int64_t height = capacity / std::max<int64_t>(width, 1);

@@ -188,7 +188,7 @@ struct Converters {
 };
 
 Converter find_converter(DType to, DType from) {
-  static constexpr Converters converters{AllTypes()};
+  static constexpr Converters converters{RealTypes()};
   return converters.table[static_cast<int>(to)][static_cast<int>(from)];
 }
 
@@ -201,7 +201,11 @@ namespace spool::detail::cpu {
 
 HWY_EXPORT(find_converter);
 
-Converter converter(DType to, DType from) { return HWY_DYNAMIC_DISPATCH(find_converter)(to, from); }
+Converter converter(DType to, DType from) {
+  const Converter found = HWY_DYNAMIC_DISPATCH(find_converter)(to, from);
+  if (found == nullptr) refuse_dtype("to", is_complex(to) ? to : from, RealTypes());
+  return found;
+}
 
 }  // namespace spool::detail::cpu
 #endif

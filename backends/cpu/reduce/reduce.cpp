@@ -125,7 +125,7 @@ void fold_in_place(const Folding<A>& folding, const TermBlock& block, const Stat
 template <class A>
 void fold_staged(const Reader<A>& reader, const TermBlock& block, bool along,
                  const States<A>& states) {
-  alignas(64) std::byte staged[max_staged * max_element_size];
+  alignas(64) std::byte staged[max_staged * max_real_size];
   const int64_t length = along ? block.terms : block.outputs;
   const int64_t stride = along ? block.term_stride : block.output_stride;
   const int64_t lines = along ? block.outputs : block.terms;

@@ -152,7 +152,7 @@ class Interpreter {
 
   const Program& program_;
   Offsets<Program::max_operands> offsets_;
-  alignas(max_element_size) std::byte cells_[kernel::Fused::max_steps][max_element_size];
+  alignas(max_real_size) std::byte cells_[kernel::Fused::max_steps][max_real_size];
 };
 
 /// A value in both of the types that hold any element exactly.
