@@ -30,6 +30,9 @@ GROUPS = {
     "large": Group("one op or expression, mostly on 2048 x 2048", (3.5, 0.9)),
     "gemm": Group("matrix products", (1.1, 0.85)),
     "train": Group("a training step at batch 256", (3, 1.2)),
+    "decompositions": Group("decompositions of 500 to 2,000 rows", (0.8, 0)),
+    "matrices": Group("decompositions of 10,000 matrices of 3 to 8 rows", (3, 0)),
+    "fft": Group("Fourier transforms", (1, 0)),
     "deep": Group("a step of a convolutional network or a transformer", (2.4, 1.5)),
 }
 # The same two figures for the formulas against jax.jit.

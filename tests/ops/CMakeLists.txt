@@ -1,7 +1,7 @@
 spool_add_tests(ops *)
 spool_use_internals(ops)
-set_source_files_properties(pytorch.cpp PROPERTIES COMPILE_DEFINITIONS
-  SPOOL_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures/pytorch.txt.gz")
+set_source_files_properties(pytorch/replay.cpp PROPERTIES COMPILE_DEFINITIONS
+  SPOOL_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
 foreach(isa avx512 avx2 sse4 portable)
   spool_add_variant(ops ${isa} SPOOL_CPU_ISA=${isa})
 endforeach()

@@ -7,7 +7,6 @@
 #include <stdexcept>
 
 #include "tests/support/device.h"
-#include "tests/support/op_table.h"
 
 namespace spool::test {
 
@@ -19,8 +18,8 @@ void require(bool condition, const std::string& problem) {
 }
 
 DType dtype_named(const std::string& name) {
-  for (const DType dtype : all_dtypes) {
-    if (to_string(dtype) == name) return dtype;
+  for (const detail::DTypeTraits& each : detail::dtype_table) {
+    if (each.name == name) return each.dtype;
   }
   throw std::logic_error("fixtures: no dtype is named " + name);
 }
@@ -50,6 +49,10 @@ Argument parse_argument(const std::string& token, std::istream& rest) {
   if (token == "None") return {none};
   if (token == "Ellipsis") return {ellipsis};
   if (token == "True" || token == "False") return {number, token == "True"};
+  if (token.starts_with("complex:")) {
+    const Line parts = parse_numbers(&token[token.find(':') + 1]);
+    return {number, detail::Complex<double>(parts.at(0), parts.at(1))};
+  }
   if (token[0] == '\'') return {.kind = word, .word = token.substr(1)};
   if (token == "(" || token == "slice") {
     Argument sequence = {token == "(" ? list : slice};

@@ -80,7 +80,7 @@ bool has_backward(const Row& row, DType dtype) {
 }
 
 Tensor values_for(const Input& input, DType dtype, size_t position, bool transposed) {
-  using Key = std::tuple<std::array<int64_t, 4>, double, double, bool, Fill, DType, size_t, bool>;
+  using Key = std::tuple<decltype(input.sizes), double, double, bool, Fill, DType, size_t, bool>;
   static std::map<Key, Tensor> cache;
   constexpr size_t most_cached = 200;
   if (cache.size() > most_cached) cache.clear();
@@ -98,7 +98,12 @@ Tensor values_for(const Input& input, DType dtype, size_t position, bool transpo
     x = values_for(input, float32, position).to(dtype);
   } else {
     const size_t seed = input.fill == Fill::like_first ? 0 : position;
-    x = lib::tensor(draw(input, dtype, seed)).reshape(input.shape()).clone().to(dtype);
+    x = lib::tensor(draw(input, dtype, seed)).reshape(input.shape()).clone();
+    if (input.fill == Fill::positive_definite) {
+      const int64_t side = x.size(-1);
+      x = ((x + x.mT()) / (4 * side * std::max(-low, high)) + lib::eye(side)).contiguous();
+    }
+    x = x.to(dtype);
   }
   return cache[key] = x;
 }

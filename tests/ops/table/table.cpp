@@ -77,6 +77,21 @@ std::vector<Row> rows(int64_t n) {
 #include "tests/ops/table/pointwise.inc"
 #include "tests/ops/table/reduce.inc"
 #include "tests/ops/table/shape.inc"
+  {
+#include "tests/ops/table/complex.inc"
+  } {
+#include "tests/ops/table/decompositions.inc"
+  } {
+#include "tests/ops/table/fft.inc"
+  } {
+#include "tests/ops/table/statistics.inc"
+  } {
+#include "tests/ops/table/vision.inc"
+  } {
+#include "tests/ops/table/layers.inc"
+  } {
+#include "tests/ops/table/quantized.inc"
+  }
   return all_rows;
 }
 

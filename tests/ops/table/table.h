@@ -37,12 +37,14 @@ enum class Fill {
   /// Each line along the last axis holds 0, 1, 2... in a random order.
   permutation,
   /// The values of the first input, in other memory.
-  like_first
+  like_first,
+  /// Square matrices that are symmetric, with a dominant diagonal.
+  positive_definite
 };
 
 struct Input {
   /// The sizes up to the first zero.
-  std::array<int64_t, 4> sizes = {};
+  std::array<int64_t, 5> sizes = {};
   Range range = {};
   Role role = Role::variable;
   Fill fill = Fill::random;

@@ -19,7 +19,7 @@ ldd "${programs[@]}" "$build/libspool_cuda.so" | awk '$2 == "=>" { print $3 }' |
   grep -Ev '/lib(c|m|mvec|dl|rt|pthread)\.so' | xargs cp --dereference --target-directory "$stage/lib"
 strip "$stage"/{bin,lib}/*
 cp "$source_dir"/{tests/backends/cuda/bundle/run.sh,bench/*.py} "$stage"
-cp "$source_dir"/tests/{fixtures/pytorch.txt.gz,nn/pytorch.safetensors} "$stage/fixtures"
+cp "$source_dir"/tests/{fixtures/*.txt.gz,nn/pytorch.safetensors} "$stage/fixtures"
 
 tar --create --directory "$build" gpu-bundle | xz -2 --threads=0 >"$archive"
 bytes=$(stat --format %s "$archive")

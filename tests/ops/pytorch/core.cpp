@@ -1,33 +1,14 @@
-// Replays the calls in tests/fixtures, and expects PyTorch's values, dtypes, shapes, gradients and
-// refusals. The arguments of each op are those in tests/fixtures/operators.py.
+// The ops of tests/fixtures/operators.py.
 
-#include <doctest/doctest.h>
-#include <spool/spool.h>
-#include <spool/tensor/fail.h>
-
-#include <algorithm>
 #include <cmath>
 #include <map>
-#include <set>
 
-#include "tests/support/device.h"
-#include "tests/support/fixture_path.h"
-#include "tests/support/fixtures.h"
+#include "tests/ops/pytorch/replay.h"
 
 using namespace spool;
 using namespace spool::test;
-using detail::format_message;
 
 namespace {
-
-struct Results {
-  Results(const Tensor& only) : tensors{only} {}
-  Results(bool truth) : tensors{tensor(truth, {.device = test_device()})} {}
-  Results(const ValuesAndIndices& pair) : tensors{pair.values, pair.indices} {}
-  Results(const UniqueResult& all) : tensors{all.values, all.inverse_indices, all.counts} {}
-  Results(Tensors many) : tensors(std::move(many)) {}
-  Tensors tensors;
-};
 
 /// The axes in argument `i`, where None means all of those of the first argument.
 Dims axes(const Arguments& a, size_t i) {
@@ -55,20 +36,6 @@ Tensor set_item(Tensor target, const Arguments& a) {
   return target;
 }
 
-struct Replay {
-  const char* op;
-  Results (*call)(const Arguments&);
-};
-
-#define X a[0].tensor
-#define T(i) a[i].tensor
-#define O(i) a[i].operand()
-#define I(i) a[i].integer()
-#define R(i) a[i].real()
-#define B(i) a[i].flag()
-#define S(i) a[i].shape()
-#define OP(name, ...) {#name, [](const Arguments& a) -> Results { return __VA_ARGS__; }},
-#define CALL(name, ...) OP(name, spool::name(__VA_ARGS__))
 #define UNARY(name) CALL(name, X)
 #define BINARY(name) CALL(name, O(0), O(1))
 #define IN_PLACE(name) CALL(name, X.clone(), T(1))
@@ -200,100 +167,6 @@ constexpr Replay replays[] = {
 };
 // clang-format on
 
-/// Gives each argument its tensor, and collects those that get a gradient.
-void make_tensors(Arguments& arguments, Layout layout, Tensors& leaves) {
-  for (Argument& each : arguments) {
-    make_tensors(each.items, layout, leaves);
-    if (!each.is_tensor()) continue;
-    each.tensor = to_tensor(each.array, layout);
-    if (each.has_gradient) leaves.push_back(each.tensor.requires_grad_());
-  }
-}
-
-Tensor seed_like(const Tensor& result) {
-  Array seed = {result.shape(), {}, result.dtype()};
-  for (int64_t i = 0; i < result.numel(); ++i)
-    seed.values.push_back((static_cast<double>(i * 7 % 11) - 3.5) / 4);
-  return to_tensor(seed);
-}
-
-Tensors gradients_of(const Tensors& results, const Tensors& leaves) {
-  Tensors outputs;
-  GradOptions options = {.allow_unused = true};
-  for (const Tensor& each : results) {
-    if (!each.requires_grad()) continue;
-    outputs.push_back(each);
-    options.grad_outputs.push_back(seed_like(each));
-  }
-  Tensors grads = grad(outputs, leaves, options);
-  for (size_t i = 0; i < grads.size(); ++i) {
-    if (!grads[i].defined()) grads[i] = zeros_like(leaves[i]);
-  }
-  return grads;
-}
-
-/// The coarsest floating type among the tensors sets it. Accuracy is the op table's concern.
-Tolerance tolerance_for(const Fixture& fixture) {
-  double relative = 1e-10;
-  for (const Arrays* arrays : {&fixture.results, &fixture.gradients}) {
-    for (const Array& each : *arrays)
-      relative = std::max(relative, epsilon_of(each.dtype) * (each.dtype == float32 ? 200 : 4));
-  }
-  return {relative, 1};
-}
-
-std::string mismatch(const char* what, const Tensors& got, const Arrays& expected,
-                     Tolerance tolerance) {
-  if (got.size() != expected.size()) return format_message("there are {} {}s", got.size(), what);
-  for (size_t i = 0; i < got.size(); ++i) {
-    const Array values = to_array(got[i]);
-    std::string problem =
-        difference(values, expected[i], is_floating_point(values.dtype) ? tolerance : Tolerance{});
-    if (values.dtype != expected[i].dtype) problem = "the dtype is " + to_string(values.dtype);
-    if (got[i].device() != test_device()) problem = "it is on " + to_string(got[i].device());
-    if (!problem.empty()) return format_message("{} {}: {}", what, i, problem);
-  }
-  return {};
-}
-
-std::string replay(const Replay& op, const Fixture& fixture, Layout layout) {
-  Arguments arguments = fixture.arguments;
-  Tensors leaves;
-  make_tensors(arguments, layout, leaves);
-  try {
-    // An op on numbers alone has only the default device to go by.
-    const bool has_only_numbers = std::all_of(arguments.begin(), arguments.end(), [](auto& each) {
-      return each.kind == Argument::Kind::number;
-    });
-    const DeviceScope scope(has_only_numbers ? test_device() : Device::cpu());
-    const Tensors results = op.call(arguments).tensors;
-    wait_all();  // a GPU reports a bad index only now
-    if (fixture.raises) return "it did not throw";
-    const Tolerance tolerance = tolerance_for(fixture);
-    std::string problem = mismatch("result", results, fixture.results, tolerance);
-    if (!problem.empty() || leaves.empty()) return problem;
-    return mismatch("gradient", gradients_of(results, leaves), fixture.gradients, tolerance);
-  } catch (const Error& error) {
-    return fixture.raises ? "" : format_message("it threw \"{}\"", error.what());
-  } catch (const std::logic_error& error) {
-    return error.what();
-  }
-}
-
 }  // namespace
 
-TEST_CASE("every op gives PyTorch's answers") {
-  std::map<std::string, const Replay*> ops;
-  for (const Replay& each : replays) ops[each.op] = &each;
-  constexpr Layout layouts[] = {Layout::transposed, Layout::offset, Layout::reversed};
-  std::set<std::string> seen;
-  size_t count = 0;
-  for (const Fixture& fixture : read_fixtures(fixture_path(SPOOL_FIXTURES))) {
-    const Replay& op = *ops.at(fixture.op);
-    seen.insert(fixture.op);
-    std::string problem = replay(op, fixture, Layout::contiguous);
-    if (problem.empty()) problem = replay(op, fixture, layouts[count++ % std::size(layouts)]);
-    CHECK_MESSAGE(problem.empty(), problem, " in: ", fixture.text.substr(0, 400));
-  }
-  CHECK(seen.size() == ops.size());
-}
+TEST_CASE("every op gives PyTorch's answers") { check_fixtures("pytorch", replays); }
