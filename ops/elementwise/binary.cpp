@@ -116,6 +116,7 @@ constexpr Pointwise copysign_op = pointwise<f::CopySign>("copysign", floating,
 #undef SPOOL_FUSED
 #undef SPOOL_RULE
 
+constexpr Pointwise xlogy_op = {"xlogy", floating, 0, f::Types{}, 2, false, {}};  // UNWRITTEN
 constexpr Pointwise eq_op = pointwise<f::Equal>("eq", comparison);
 constexpr Pointwise ne_op = pointwise<f::NotEqual>("ne", comparison);
 constexpr Pointwise lt_op = pointwise<f::Less>("lt", comparison);

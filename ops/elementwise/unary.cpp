@@ -93,6 +93,10 @@ SPOOL_OP(nan_to_num,    NanToNum,   floating_only, uses_x,  std::move(g) * isfin
 #undef SPOOL_OP
 #undef SPOOL_ROW
 
+constexpr Pointwise erfc_op = {"erfc", floating, 0, f::Types{}, 1, false, {}};  // UNWRITTEN
+constexpr Pointwise erfinv_op = {"erfinv", floating, 0, f::Types{}, 1, false, {}};  // UNWRITTEN
+constexpr Pointwise lgamma_op = {"lgamma", floating, 0, f::Types{}, 1, false, {}};  // UNWRITTEN
+constexpr Pointwise digamma_op = {"digamma", floating, 0, f::Types{}, 1, false, {}};  // UNWRITTEN
 constexpr Pointwise sign_op = pointwise<f::Sign>("sign", same, is_flat);
 constexpr Pointwise floor_op = pointwise<f::Floor>("floor", numeric, is_flat);
 constexpr Pointwise ceil_op = pointwise<f::Ceil>("ceil", numeric, is_flat);
