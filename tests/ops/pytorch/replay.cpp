@@ -1,7 +1,5 @@
 #include "tests/ops/pytorch/replay.h"
 
-#include <spool/tensor/fail.h>
-
 #include <algorithm>
 #include <map>
 #include <set>

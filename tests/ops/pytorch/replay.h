@@ -5,6 +5,7 @@
 
 #include <doctest/doctest.h>
 #include <spool/spool.h>
+#include <spool/tensor/fail.h>
 
 #include <span>
 
@@ -32,6 +33,7 @@ void check_fixtures(const std::string& group, std::span<const Replay> replays);
 
 }  // namespace spool::test
 
+// Shorthands for a table of replays, in which `a` holds the arguments.
 #define X a[0].tensor
 #define T(i) a[i].tensor
 #define O(i) a[i].operand()

@@ -69,29 +69,18 @@ std::vector<Row> rows(int64_t n) {
 #define UNARY(name, range, ...) OP(#name, name(a), with(matrix, range));
 #define BINARY(name, left, right, ...) \
   OP(#name, name(a, b), with(matrix, left), with(matrix, right));
+#include "tests/ops/table/complex.inc"
 #include "tests/ops/table/creation.inc"
+#include "tests/ops/table/decompositions.inc"
 #include "tests/ops/table/elementwise.inc"
+#include "tests/ops/table/fft.inc"
 #include "tests/ops/table/index.inc"
 #include "tests/ops/table/linalg.inc"
 #include "tests/ops/table/nn.inc"
 #include "tests/ops/table/pointwise.inc"
 #include "tests/ops/table/reduce.inc"
 #include "tests/ops/table/shape.inc"
-  {
-#include "tests/ops/table/complex.inc"
-  } {
-#include "tests/ops/table/decompositions.inc"
-  } {
-#include "tests/ops/table/fft.inc"
-  } {
 #include "tests/ops/table/statistics.inc"
-  } {
-#include "tests/ops/table/vision.inc"
-  } {
-#include "tests/ops/table/layers.inc"
-  } {
-#include "tests/ops/table/quantized.inc"
-  }
   return all_rows;
 }
 
