@@ -130,6 +130,8 @@ SPOOL_FORMULA_FUNCTION V logistic_loss_slope(V x, V y, V weight) {
   return ((1 - y) * (x < 0 ? odds : one) - y * weight * (x < 0 ? one : odds)) / (1 + odds);
 }
 
+#include <spool/backends/math/formula_special.inc>
+
 /// `function` of a float. An integer is whole already.
 #define SPOOL_ROUNDING(name, function)           \
   template <class V>                             \

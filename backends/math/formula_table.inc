@@ -24,6 +24,10 @@ SPOOL_FORMULA(Log1p, floats | costly, (V x), log1p(x))
 SPOOL_FORMULA(Log2, floats | costly, (V x), log2(x))
 SPOOL_FORMULA(Log10, floats | costly, (V x), log10(x))
 SPOOL_FORMULA(Erf, floats | costly, (V x), erf(x))
+SPOOL_FORMULA(Erfc, floats | costly, (V x), complementary_error(x))
+SPOOL_FORMULA(Erfinv, floats | costly, (V x), inverse_error(x))
+SPOOL_FORMULA(Lgamma, floats | costly, (V x), log_gamma(x))
+SPOOL_FORMULA(Digamma, floats | costly, (V x), digamma(x))
 SPOOL_FORMULA(Sin, floats | costly, (V x), sin(x))
 SPOOL_FORMULA(Cos, floats | costly, (V x), cos(x))
 SPOOL_FORMULA(Tan, floats | costly, (V x), tan(x))
@@ -64,6 +68,8 @@ SPOOL_FORMULA(Atan2, floats | costly, (V x, V y), atan2(x, y))
 SPOOL_FORMULA(Hypot, floats | costly, (V x, V y), hypot(x, y))
 SPOOL_FORMULA(LogAddExp, floats | costly, (V x, V y),
               max(x, y) + log1p(exp(x == y ? V{} : -abs(x - y))))
+SPOOL_FORMULA(Xlogy, floats | costly, (V x, V y), times_log(x, y))
+SPOOL_FORMULA(Logit, floats | costly, (V x, V margin), log_odds(x, margin))
 SPOOL_FORMULA(CopySign, floats, (V x, V y), copysign(x, y))
 SPOOL_FORMULA(And, bits | signless, (V x, V y), x & y)
 SPOOL_FORMULA(Or, bits | signless, (V x, V y), x | y)
@@ -96,6 +102,7 @@ SPOOL_FORMULA(Lerp, floats, (V x, V y, V t),
               abs(t) < T{0.5} ? x + t * (y - x) : y - (y - x) * (1 - t))
 SPOOL_FORMULA(Softplus, floats | costly, (V x, V beta, V limit),
               x * beta > limit ? x : log1p(exp(x * beta)) / beta)
+SPOOL_FORMULA(Polygamma, floats | costly, (V x, V n, V scale), polygamma(x, n, scale))
 SPOOL_FORMULA(NanToNum, floats, (V x, V nan, V high, V low),
               is_finite(x) ? x : x > 0 ? high : x < 0 ? low : nan)
 

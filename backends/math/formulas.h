@@ -7,6 +7,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <numbers>
 #include <type_traits>
 
@@ -83,6 +84,9 @@ using std::acos, std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::
 using std::copysign, std::cos, std::cosh, std::erf, std::exp, std::expm1, std::floor, std::hypot;
 using std::log, std::log10, std::log1p, std::log2, std::nearbyint, std::sin, std::sinh, std::sqrt;
 using std::tan, std::tanh, std::trunc;
+
+/// Whether a comparison held in every lane.
+SPOOL_HOST_DEVICE constexpr bool all_of(bool held) { return held; }
 
 /// a * b + c, which may be rounded once or twice.
 template <class T>

@@ -66,6 +66,12 @@ Tensor copysign_rule(Tensor grad, V v) {
   return std::move(grad) * where(v.x == 0, 0, v.result.detach() / v.x.detach());
 }
 
+/// xlogy(0, y) is 0 even where y has no logarithm, and so are both of its gradients.
+Tensor xlogy_factor_rule(Tensor grad, V v) {
+  const Tensor y = as_tensor(v.b, grad);
+  return xlogy(std::move(grad), where((v.a == 0) & (y <= 0), 1, y));
+}
+
 #define SPOOL_RULE(uses, ...)                                                  \
   Derivative {                                                                 \
     uses, [](Tensor g, [[maybe_unused]] V v) -> Tensor { return __VA_ARGS__; } \
@@ -112,11 +118,13 @@ constexpr Pointwise logaddexp_op = pointwise<f::LogAddExp>("logaddexp", floating
     SPOOL_RULE(wide_both, std::move(g) * sigmoid(v.b - v.a)));
 constexpr Pointwise copysign_op = pointwise<f::CopySign>("copysign", floating,
     {uses_a | uses_result, copysign_rule}, is_flat);
+constexpr Pointwise xlogy_op = pointwise<f::Xlogy>("xlogy", floating,
+    {wide_both, xlogy_factor_rule},
+    SPOOL_RULE(wide_both, g * (v.a / where((as_tensor(v.a, g) == 0) & (v.b == 0), 1, v.b))));
 // clang-format on
 #undef SPOOL_FUSED
 #undef SPOOL_RULE
 
-constexpr Pointwise xlogy_op = {"xlogy", floating, 0, f::Types{}, 2, false, {}};  // UNWRITTEN
 constexpr Pointwise eq_op = pointwise<f::Equal>("eq", comparison);
 constexpr Pointwise ne_op = pointwise<f::NotEqual>("ne", comparison);
 constexpr Pointwise lt_op = pointwise<f::Less>("lt", comparison);

@@ -82,6 +82,11 @@ struct NanToNumOptions {
 /// Replaces NaN and the infinities.
 Tensor nan_to_num(Tensor x, const NanToNumOptions& options = {});
 
+/// The derivative of `digamma` of order `n`, which is from 0 to 1000.
+Tensor polygamma(int64_t n, Tensor x);
+/// log(x / (1 - x)), the inverse of `sigmoid`, with x first held between `eps` and 1 - `eps`.
+Tensor logit(Tensor x, std::optional<double> eps = {});
+
 enum class GeluApproximation { none, tanh };
 /// x times the normal distribution's CDF at x.
 Tensor gelu(Tensor x, GeluApproximation approximate = GeluApproximation::none);

@@ -5,6 +5,7 @@
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
 
+#include <cmath>
 #include <limits>
 #include <numbers>
 #include <utility>
@@ -16,6 +17,8 @@ using namespace detail;
 using enum Typing;
 using V = const Values&;
 namespace f = formula;
+
+constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
 Tensor silu_slope(const Tensor& x) {
   const Tensor gate = sigmoid(x);
@@ -32,9 +35,21 @@ Tensor gelu_tanh_slope(const Tensor& x) {
   return gate * (1 + x * (1 - gate) * (math::gelu_linear + 3 * cubic));
 }
 
+Tensor logit_rule(const Tensor& grad, V v) {
+  const auto eps = v.b.scalar().to<double>();
+  const Tensor nearer = minimum(v.x.detach(), 1 - v.x.detach());
+  if (eps < 0) return where(nearer < 0, not_a_number, grad / (v.x * (1 - v.x)));
+  // The inner `where` keeps a division by 0 on the unused side out of the second derivative.
+  const Tensor is_held = nearer < eps;
+  return where(is_held, 0, grad / where(is_held, 1, v.x * (1 - v.x)));
+}
+
 constexpr double ln2 = std::numbers::ln2;
 constexpr double ln10 = std::numbers::ln10;
 constexpr double erf_peak = 2 * std::numbers::inv_sqrtpi;
+
+/// The factorial of this still fits a long double.
+constexpr int64_t max_polygamma_order = 1000;
 
 constexpr unsigned wide_x = uses_x | uses_float32;
 constexpr unsigned wide_result = uses_result | uses_float32;
@@ -65,6 +80,12 @@ SPOOL_OP(log1p,         Log1p,      floating, wide_x,       std::move(g) / (v.x 
 SPOOL_OP(log2,          Log2,       floating, wide_x,       std::move(g) / (v.x * ln2));
 SPOOL_OP(log10,         Log10,      floating, wide_x,       std::move(g) / (v.x * ln10));
 SPOOL_OP(erf,           Erf,        floating, wide_x,       std::move(g) * (erf_peak * exp(-square(v.x))));
+SPOOL_OP(erfc,          Erfc,       floating, wide_x,       std::move(g) * (-erf_peak * exp(-square(v.x))));
+SPOOL_OP(erfinv,        Erfinv,     floating, wide_x,       std::move(g) * (exp(square(erfinv(v.x))) / erf_peak));
+SPOOL_OP(lgamma,        Lgamma,     floating, wide_x,       std::move(g) * digamma(v.x));
+SPOOL_OP(digamma,       Digamma,    floating, wide_x,       std::move(g) * polygamma(1, v.x));
+SPOOL_OP(polygamma,     Polygamma,  floating, wide_x | uses_b, std::move(g) * polygamma(v.b.scalar().to<int64_t>() + 1, v.x));
+SPOOL_OP(logit,         Logit,      floating, wide_x | uses_b, logit_rule(g, v));
 SPOOL_OP(sin,           Sin,        floating, wide_x,       std::move(g) * cos(v.x));
 SPOOL_OP(cos,           Cos,        floating, wide_x,       std::move(g) * -sin(v.x));
 SPOOL_OP(tan,           Tan,        floating, wide_result,  std::move(g) * (1 + square(v.result)));
@@ -93,10 +114,6 @@ SPOOL_OP(nan_to_num,    NanToNum,   floating_only, uses_x,  std::move(g) * isfin
 #undef SPOOL_OP
 #undef SPOOL_ROW
 
-constexpr Pointwise erfc_op = {"erfc", floating, 0, f::Types{}, 1, false, {}};  // UNWRITTEN
-constexpr Pointwise erfinv_op = {"erfinv", floating, 0, f::Types{}, 1, false, {}};  // UNWRITTEN
-constexpr Pointwise lgamma_op = {"lgamma", floating, 0, f::Types{}, 1, false, {}};  // UNWRITTEN
-constexpr Pointwise digamma_op = {"digamma", floating, 0, f::Types{}, 1, false, {}};  // UNWRITTEN
 constexpr Pointwise sign_op = pointwise<f::Sign>("sign", same, is_flat);
 constexpr Pointwise floor_op = pointwise<f::Floor>("floor", numeric, is_flat);
 constexpr Pointwise ceil_op = pointwise<f::Ceil>("ceil", numeric, is_flat);
@@ -154,6 +171,25 @@ Tensor gelu(Tensor x, GeluApproximation approximate) {
   const CalledOp called("gelu");
   return evaluate(approximate == GeluApproximation::tanh ? gelu_tanh_op : gelu_op, std::move(x));
 }
+
+Tensor polygamma(int64_t n, Tensor x) {
+  const CalledOp called("polygamma");
+  if (n < 0 || n > max_polygamma_order) {
+    fail("polygamma: the order n must be from 0 to {}, but is {}", max_polygamma_order, n);
+  }
+  if (n == 0) return evaluate(digamma_op, std::move(x));
+  const auto order = static_cast<long double>(n);
+  const auto scale = static_cast<double>(std::pow(std::tgamma(order + 1), 1 / (order + 1)));
+  return evaluate(polygamma_op, std::move(x), n, scale);
+}
+
+Tensor logit(Tensor x, std::optional<double> eps) {
+  const CalledOp called("logit");
+  if (eps && !(*eps <= 0.5)) fail("logit: eps must be at most 0.5, but is {}", *eps);
+  return evaluate(logit_op, std::move(x), eps && *eps >= 0 ? *eps : -math::infinity<double>);
+}
+
+Tensor Tensor::logit(std::optional<double> eps) const { return spool::logit(*this, eps); }
 
 // The parameters below must not promote an integer tensor to a floating dtype.
 
