@@ -68,7 +68,7 @@ set(SPOOL_INSTALLED_HEADERS
   ops/complex/complex.h
   ops/linalg/linalg.h
   ops/fft/fft.h
-  ops/reduce/quantiles.h
+  ops/reduce/empirical_distribution.h
   nn/distributions/distributions.h
   nn/optim/lbfgs.h
   nn/visitor.h)

@@ -40,7 +40,7 @@
 #include <spool/ops/nn/pooling.h>
 #include <spool/ops/nn/softmax.h>
 #include <spool/ops/random/random.h>
-#include <spool/ops/reduce/quantiles.h>
+#include <spool/ops/reduce/empirical_distribution.h>
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/reduce/sorting.h>
 #include <spool/ops/shape/shaping.h>

@@ -63,6 +63,9 @@ Tensor share_among_ties(const Tensor& grad, const Tensor& x, const Tensor& resul
 /// The position along `axis`, which is kept, of the element that a stable sort puts at `rank`.
 Tensor position_of_rank(const char* op, const Tensor& x, int64_t axis, int64_t rank);
 
+/// What `bincount` gives for integers below `length`, as int64, or as float64 with weights.
+Tensor count_into_bins(const char* op, const Tensor& x, const Tensor& weights, int64_t length);
+
 /// The product of the elements before each one along `axis`, differentiably.
 Tensor product_of_earlier(const Tensor& x, int64_t axis);
 

@@ -88,6 +88,12 @@ Tensor argmax_out(const Tensor& out, const Tensor& x, const Dims& dims, Flag kee
 Tensor cumsum(const Tensor& x, int64_t dim);
 /// The running product along `dim`, as int64 for integers and bool.
 Tensor cumprod(const Tensor& x, int64_t dim);
+/// The largest element so far along `dim`, or NaN after one, and the last position that held it.
+ValuesAndIndices cummax(const Tensor& x, int64_t dim);
+/// The smallest element so far along `dim`, or NaN after one, and the last position that held it.
+ValuesAndIndices cummin(const Tensor& x, int64_t dim);
+/// log(cumsum(exp(x))) along `dim`, without overflow.
+Tensor logcumsumexp(const Tensor& x, int64_t dim);
 /// Each element less the one before it along `dim` (for bool, whether they differ), `n` times over.
 Tensor diff(const Tensor& x, int64_t n = 1, int64_t dim = -1);
 

@@ -86,8 +86,17 @@ Tensor comparable(const Scalar& value, const Tensor& sequence) {
   return full({}, value, {fits ? sequence.dtype() : wide, sequence.device()});
 }
 
-/// What `bincount` gives, as int64, or as float64 with weights.
-Tensor count_into_bins(const char* op, const Tensor& x, const Tensor& weights, int64_t length) {
+/// Bytes have few enough values to be counted, where other dtypes are sorted.
+bool is_countable(const Tensor& x) { return x.dtype() == bool_ || x.dtype() == uint8; }
+
+Tensor count_bytes(const char* op, const Tensor& x) {
+  return count_into_bins(op, contiguous(flatten(to(x, uint8))), {}, 256);
+}
+
+}  // namespace
+
+Tensor detail::count_into_bins(const char* op, const Tensor& x, const Tensor& weights,
+                               int64_t length) {
   const Tensor bins = allocate(op, length, weights.defined() ? float64 : int64, x.device());
   if (!has_kernel<kernel::Bincount>(x.device(), x.dtype())) {
     const Tensor terms =
@@ -101,15 +110,6 @@ Tensor count_into_bins(const char* op, const Tensor& x, const Tensor& weights, i
     return take_along(op, grad, 0, to(x, int64));
   });
 }
-
-/// Bytes have few enough values to be counted, where other dtypes are sorted.
-bool is_countable(const Tensor& x) { return x.dtype() == bool_ || x.dtype() == uint8; }
-
-Tensor count_bytes(const char* op, const Tensor& x) {
-  return count_into_bins(op, contiguous(flatten(to(x, uint8))), {}, 256);
-}
-
-}  // namespace
 
 Tensor detail::position_of_rank(const char* op, const Tensor& x, int64_t axis, int64_t rank) {
   return order(op, x, axis, 1, {.first = rank}, Wants::indices).indices;
