@@ -40,7 +40,7 @@ Tensor logit_rule(const Tensor& grad, V v) {
   const Tensor nearer = minimum(v.x.detach(), 1 - v.x.detach());
   if (eps < 0) return where(nearer < 0, not_a_number, grad / (v.x * (1 - v.x)));
   // The inner `where` keeps a division by 0 on the unused side out of the second derivative.
-  const Tensor is_held = nearer < eps;
+  const Tensor is_held = ~(nearer >= eps);
   return where(is_held, 0, grad / where(is_held, 1, v.x * (1 - v.x)));
 }
 
@@ -185,7 +185,12 @@ Tensor polygamma(int64_t n, Tensor x) {
 
 Tensor logit(Tensor x, std::optional<double> eps) {
   const CalledOp called("logit");
-  if (eps && !(*eps <= 0.5)) fail("logit: eps must be at most 0.5, but is {}", *eps);
+  if (eps && !(*eps <= 1)) fail("logit: eps must be at most 1, but is {}", *eps);
+  if (eps > 0.5) {
+    // The bounds have crossed, and as in PyTorch the lower is tested first.
+    x = where(x < *eps, *eps, where(x >= *eps, 1 - *eps, x));
+    eps.reset();
+  }
   return evaluate(logit_op, std::move(x), eps && *eps >= 0 ? *eps : -math::infinity<double>);
 }
 

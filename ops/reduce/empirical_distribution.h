@@ -4,8 +4,8 @@
 
 #include <spool/tensor/tensor.h>
 
-#include <array>
 #include <optional>
+#include <vector>
 
 namespace spool {
 
@@ -29,8 +29,8 @@ Tensor nanquantile(const Tensor& x, const Operand& q, detail::AnyInteger dim, Fl
                    QuantileInterpolation interpolation = QuantileInterpolation::linear);
 
 struct HistogramOptions {
-  /// The first edge and the last. Unset, they are the smallest element and the largest.
-  std::optional<std::array<double, 2>> range = {};
+  /// The first edge and the last. Left empty, they are the smallest element and the largest.
+  std::vector<double> range = {};
   /// What each element adds to its bin in place of 1, in the input's shape.
   Tensor weight = {};
   /// Scales the result so that its integral over the bins is 1.

@@ -11,6 +11,7 @@
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/views.h>
 
+#include <array>
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -31,10 +32,13 @@ Tensor elements_of(const Tensor& x, DType dtype) {
 }
 
 /// `range`, or that of the elements, with `margin` on either side if it is a single point.
-Range choose_range(const char* op, const Tensor& elements, const std::optional<Range>& range,
+Range choose_range(const char* op, const Tensor& elements, const std::vector<double>& range,
                    double margin) {
-  Range chosen = range.value_or(Range{0, 1});
-  if (!range && elements.numel() > 0) {
+  Range chosen = {0, 1};
+  if (!range.empty()) {
+    if (range.size() != 2) fail("{}: the range must be two numbers, not {}", op, range.size());
+    chosen = {range[0], range[1]};
+  } else if (elements.numel() > 0) {
     chosen = {min(elements).item<double>(), max(elements).item<double>()};
   }
   const auto [low, high] = chosen;
@@ -42,7 +46,7 @@ Range choose_range(const char* op, const Tensor& elements, const std::optional<R
                                                      : std::numeric_limits<double>::max();
   if (!(std::abs(low) <= largest && std::abs(high) <= largest)) {
     fail("{}: the range of {} is [{}, {}]; give one that is finite in {}", op,
-         range ? "the bins" : "the elements", low, high, elements.dtype());
+         range.empty() ? "the elements" : "the bins", low, high, elements.dtype());
   }
   if (low > high) fail("{}: the range is [{}, {}]; give its lower end first", op, low, high);
   return low == high ? Range{low - margin, high + margin} : chosen;
@@ -122,7 +126,8 @@ HistogramResult histogram(const Tensor& x, const Tensor& bins, const HistogramOp
     fail("{}: bins must be a count or a vector of real edges, but is {} of shape {}", op,
          bins.dtype(), shape_of(bins));
   }
-  if (options.range) fail("{}: the edges set the range; give edges or a range, not both", op);
+  if (!options.range.empty())
+    fail("{}: the edges set the range; give edges or a range, not both", op);
   const Tensor weights = checked_weights(x, options.weight);
   const DType dtype = compute_type(promote_types(x.dtype(), bins.dtype()));
   const Tensor edges = clone(elements_of(bins, dtype));
@@ -142,7 +147,7 @@ Tensor histc(const Tensor& x, int64_t bins, double min, double max) {
   check_bin_count(op, bins);
   const Tensor elements = elements_of(x, compute_type(x.dtype()));
   const Range range =
-      choose_range(op, elements, min == max ? std::nullopt : std::optional(Range{min, max}), 1);
+      choose_range(op, elements, min == max ? std::vector<double>() : std::vector{min, max}, 1);
   const Tensor edges = tensor(even_edges(range, bins), options_of(elements));
   return to(fill_bins(op, elements, edges, true, {}), edges.dtype());
 }

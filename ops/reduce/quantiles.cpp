@@ -19,7 +19,6 @@
 namespace spool {
 
 using namespace detail;
-using enum QuantileInterpolation;
 
 namespace {
 
@@ -53,14 +52,16 @@ Fractions read_fractions(const char* op, const Operand& q) {
   return fractions;
 }
 
-/// For each row, the rank that q = 1 stands for, or -1 if its quantiles are NaN. If all the rows
-/// agree because there is no NaN, there is one entry.
+/// For each row, the rank that q = 1 stands for, or -1 if a NaN propagates. Where there is no NaN,
+/// one entry serves for all the rows.
 std::vector<int64_t> highest_ranks(const Tensor& rows, Nans nans) {
   const int64_t length = rows.size(1);
   const Tensor is_nan = isnan(rows);
   if (!any(is_nan).item<bool>()) return {length - 1};
   std::vector<int64_t> ranks = count_nonzero(is_nan, 1).to_vector<int64_t>();
-  for (int64_t& each : ranks) each = each > 0 && nans == Nans::propagate ? -1 : length - 1 - each;
+  for (int64_t& each : ranks) {
+    each = each > 0 && nans == Nans::propagate ? -1 : std::max<int64_t>(length - 1 - each, 0);
+  }
   return ranks;
 }
 
@@ -84,6 +85,7 @@ struct Picks {
 
 Picks choose_picks(const Fractions& fractions, const std::vector<int64_t>& highest, int64_t length,
                    QuantileInterpolation interpolation) {
+  using enum QuantileInterpolation;
   Picks picks = {interpolation == linear || interpolation == midpoint ? 2 : 1};
   picks.ranks.reserve(fractions.values.size() * highest.size() * picks.ranks_each);
   for (const double fraction : fractions.values) {
@@ -161,9 +163,11 @@ Tensor quantiles_of_rows(const char* op, const Tensor& rows, const Operand& q,
   const TensorOptions wide = {float64, rows.device()};
   const Tensor pairs = permute(view(to(picked, float64), {-1, count, 2}), {2, 1, 0});
   Tensor weight = view(tensor(picks.weights, wide), {count, -1});
-  if (interpolation == linear && q.is_tensor() && is_recording({q.tensor()})) {
+  if (interpolation == QuantileInterpolation::linear && q.is_tensor() &&
+      is_recording({q.tensor()})) {
     const Tensor column = reshape(q.tensor().to(float64).to(rows.device()), {count, 1});
-    weight = weight + (column - detach(column)) * tensor(highest, wide);
+    const Tensor slopes = tensor(highest, wide);
+    weight = weight + where(slopes > 0, (column - detach(column)) * slopes, 0);
   }
   return to(interpolate_between(op, select(pairs, 0, 0), select(pairs, 0, 1), weight),
             rows.dtype());

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "tests/ops/elementwise/special_references.h"
 #include "tests/ops/table/ranges.h"
 #include "tests/support/op_table.h"
 

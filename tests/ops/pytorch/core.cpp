@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "tests/ops/pytorch/replay.h"
 
@@ -169,4 +170,10 @@ constexpr Replay replays[] = {
 
 }  // namespace
 
-TEST_CASE("every op gives PyTorch's answers") { check_fixtures("pytorch", replays); }
+TEST_CASE("every op gives PyTorch's answers") {
+  // The macros also name these, which statistics.cpp replays.
+  const std::set<std::string> special = {"erfc", "erfinv", "lgamma", "digamma", "xlogy"};
+  std::vector<Replay> core(std::begin(replays), std::end(replays));
+  std::erase_if(core, [&](const Replay& each) { return special.contains(each.op); });
+  check_fixtures("pytorch", core);
+}
