@@ -91,6 +91,17 @@ class Pass {
           "shape (to grad, in grad_outputs), or reduce the tensor to a scalar with sum() or mean()",
           op_, impl.shape);
     }
+    if (is_complex(impl.dtype) && !seed.defined()) {
+      fail(
+          "{}: a {} tensor needs a seed gradient; pass one, or make the loss real, as with abs() "
+          "or "
+          "real()",
+          op_, impl.dtype);
+    }
+    if (seed.defined() && seed.is_complex() && !is_complex(impl.dtype)) {
+      fail("{}: the seed is {} but the tensor is {}; give a real seed", op_, seed.dtype(),
+           impl.dtype);
+    }
     if (seed.defined() && (impl_of(seed).shape != impl.shape || seed.device() != impl.device)) {
       fail("{}: the seed has shape {} on {}; give one of the output's shape {} on {}", op_,
            seed.shape(), seed.device(), impl.shape, impl.device);
@@ -164,7 +175,8 @@ class Pass {
 
   void add_grad_to_window(const Edge& edge, const Shape& strides, const Window& window,
                           const Tensor& grad) {
-    if (edge.entry->kind() != Entry::Kind::view) {
+    if (edge.entry->kind() != Entry::Kind::view ||
+        is_complex(edge.target().dtype) != grad.is_complex()) {
       return sum_for(edge).add_to_window(edge.target(), strides, window, grad);
     }
     const Part part = tracer().to_source({&edge, strides, window});

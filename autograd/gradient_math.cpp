@@ -1,5 +1,6 @@
 #include <spool/autograd/gradient_math.h>
 #include <spool/autograd/history.h>
+#include <spool/backends/kernels/complex.h>
 #include <spool/backends/kernels/elementwise.h>
 #include <spool/backends/math/formulas.h>
 #include <spool/runtime/launch.h>
@@ -32,7 +33,9 @@ Tensor sum_to(const char* op, const Tensor& grad, const Shape& shape) {
 /// pass.
 void add_in_place(const Tensor& total, const Tensor& grad) {
   const DType compute = compute_type(promote_types(total.dtype(), grad.dtype()));
-  launch("add", kernel::Map{formula::id<formula::Add>, compute}, {total}, {total, grad});
+  const kernel::Map add{formula::id<formula::Add>, compute};
+  if (is_complex(compute)) return launch("add", kernel::ComplexMap{add}, {total}, {total, grad});
+  launch("add", add, {total}, {total, grad});
 }
 
 /// Like `is_sole_owner`, but the elements may have gaps between them, as those of a base may.
@@ -52,6 +55,7 @@ Tensor constant_gradient(const Output& output, double value) {
 }
 
 Tensor fit_gradient(const char* op, Tensor grad, const Output& output) {
+  if (grad.is_complex() && !is_complex(output.dtype)) grad = grad.real();
   if (impl_of(grad).shape != output.shape) grad = sum_to(op, grad, output.shape);
   if (grad.dtype() == output.dtype && grad.device() == output.device) return grad;
   const bool is_wider = is_half(output.dtype) && grad.is_floating_point() && !is_half(grad.dtype());

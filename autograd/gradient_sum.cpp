@@ -1,3 +1,4 @@
+#include <spool/autograd/complex_views.h>
 #include <spool/autograd/gradient_sum.h>
 #include <spool/autograd/history.h>
 #include <spool/runtime/launch.h>
@@ -44,6 +45,12 @@ void add_in_pieces(const Tensor& total, const Window& window, const Tensor& grad
 
 void GradientSum::add_to_window(const Output& output, const Shape& strides, const Window& window,
                                 const Tensor& grad) {
+  if (is_complex(output.dtype) && !grad.is_complex()) {
+    // The window lies in the real view: see Note [Complex gradients].
+    own(output, strides, output.dtype);
+    if (grad.numel() != 0) add_in_pieces(as_real(total_), window, grad);
+    return;
+  }
   // A window that is the whole tensor, its axes reordered at most, needs no copy.
   if (!total_.defined() && !grad_enabled && window.offset == 0 &&
       grad.numel() == checked_numel(backward_op, output.shape) && is_dense(impl_of(grad)) &&

@@ -1,3 +1,4 @@
+#include <spool/autograd/complex_views.h>
 #include <spool/autograd/entry.h>
 #include <spool/autograd/exposure.h>
 #include <spool/autograd/gradient_math.h>
@@ -8,6 +9,7 @@
 #include <spool/tensor/fail.h>
 #include <spool/tensor/fork.h>
 #include <spool/tensor/make.h>
+#include <spool/tensor/real_view.h>
 
 namespace spool {
 namespace detail {
@@ -59,10 +61,10 @@ void set_history(TensorImpl& impl, Ref<Entry> entry, size_t output) {
 
 void set_histories(TensorList outputs, Ref<Entry> entry) {
   for (size_t i = 1; i < outputs.size(); ++i) {
-    if (outputs[i].is_floating_point()) set_history(impl_of(outputs[i]), entry, i);
+    if (is_differentiable(outputs[i].dtype())) set_history(impl_of(outputs[i]), entry, i);
   }
   TensorImpl& first = impl_of(outputs[0]);
-  if (is_floating_point(first.dtype)) set_history(first, std::move(entry), 0);
+  if (is_differentiable(first.dtype)) set_history(first, std::move(entry), 0);
 }
 
 /// Undefined unless `x` is a view whose base still holds the same memory.
@@ -72,9 +74,25 @@ Tensor base_of(const Tensor& x) {
                                                                      : Tensor();
 }
 
+/// Whether one is complex and the other real: see Note [Complex gradients].
+bool is_mixed(const Tensor& base, const Tensor& view) { return base.dtype() != view.dtype(); }
+
 Window window_in(const Tensor& base, const Tensor& view) {
+  if (view.is_complex() && is_mixed(base, view)) return window_in(base, alias_as_real(view));
   const TensorImpl& impl = impl_of(view);
   return {impl.shape, impl.strides, (impl.data - impl_of(base).data) / view.element_size()};
+}
+
+/// Records `view` as a window of `base`, which does not overlap itself.
+void record_in_base(const Tensor& view, const Tensor& base) {
+  const Shape& strides = impl_of(base).strides;
+  if (!is_mixed(base, view)) {
+    return record_window("view", view, base, strides, window_in(base, view));
+  }
+  auto rule = [strides, window = window_in(base, view)](Step& step) {
+    step.add_grad_to_window(0, strides, window, as_real(step.take_grad()));
+  };
+  append_entry("view", {view}, {base}, {}, RuleRef(rule));
 }
 
 bool shares_memory(const Tensor& x, TensorList others, size_t count) {
@@ -105,7 +123,7 @@ void append_entry(const char* name, TensorList outputs, TensorList inputs, Tenso
 
 Tensor record_one(const char* name, const Tensor& result, TensorList inputs, TensorList saved,
                   RuleRef rule) {
-  if (!result.is_floating_point() || !is_recording(inputs)) return result;
+  if (!is_differentiable(result.dtype()) || !is_recording(inputs)) return result;
   Tensor output = own_handle(result, shares_memory(result, inputs, inputs.size()));
   // An input that is passed through is saved as the input.
   bool is_input = false;
@@ -153,7 +171,7 @@ Tensor view_window(const Tensor& source, const Window& window) {
 }
 
 Placement placement_of(const Tensor& x) {
-  if (const Tensor base = base_of(x); base.defined()) {
+  if (const Tensor base = base_of(x); base.defined() && !is_mixed(base, x)) {
     return {base, impl_of(base).strides, window_in(base, x)};
   }
   const Shape strides = dense_strides_like(impl_of(x).shape, impl_of(x).strides);
@@ -172,14 +190,14 @@ void refresh_view(const Tensor& view) {
     if (!root.entry) {
       impl.entry = {};
     } else if (!overlaps_itself(root.shape, root.strides)) {
-      record_window("view", view, base, root.strides, window_in(base, view));
+      record_in_base(view, base);
     }
   }
   impl.epoch.store(epoch, std::memory_order_release);
 }
 
 bool begin_write(const char* op, const Tensor& target, TensorList sources) {
-  if (!grad_enabled || !target.is_floating_point()) return false;
+  if (!grad_enabled || !is_differentiable(target.dtype())) return false;
   const TensorImpl& impl = current(target);
   const TensorImpl& root = impl.base ? *impl.base : impl;
   if (!root.entry && !is_recording(sources)) return false;
@@ -215,9 +233,11 @@ void record_write(const char* op, const Tensor& target, TensorList inputs, Tenso
     return;
   }
 
-  auto split = [strides = impl_of(base).strides, window = window_in(base, target)](Step& step) {
+  auto split = [strides = impl_of(base).strides, window = window_in(base, target),
+                mixed = is_mixed(base, target)](Step& step) {
     Tensor grad = owned_with_strides(step.take_grad(), strides);
-    Tensor part = extract_window(grad, window);
+    Tensor part = mixed ? extract_window(as_real(grad), window) : extract_window(grad, window);
+    if (mixed && !grad.is_complex()) part = as_complex(part);
     step.add_grad(1, std::move(part));
     step.add_grad(0, std::move(grad));
   };

@@ -75,7 +75,7 @@ void replace_data(const Tensor& leaf, const Tensor& data) {
     fail("to: a parameter of shape {} must be a leaf and keep its shape; detach() it first",
          leaf.shape());
   }
-  if (leaf.requires_grad() && !data.is_floating_point()) {
+  if (leaf.requires_grad() && !is_differentiable(data.dtype())) {
     fail("to: a parameter that requires grad cannot become {}; use a floating dtype", data.dtype());
   }
   unlink_view(leaf);
@@ -119,7 +119,7 @@ Tensor Tensor::requires_grad_(bool requires_grad) const {
     detail::fail("requires_grad_: this tensor is the result of {}, not a leaf; use detach()",
                  detail::impl_of(*this).entry->origin().op);
   }
-  if (!is_floating_point()) {
+  if (!detail::is_differentiable(dtype())) {
     detail::fail("requires_grad_: {} has no gradient; use a floating dtype, as by to(float32)",
                  dtype());
   }

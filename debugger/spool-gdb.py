@@ -24,6 +24,8 @@ SPOOL_DTYPES = {
     "bfloat16": ("H", "float"),
     "float32": ("f", "float"),
     "float64": ("d", "double"),
+    "complex64": ("ff", "float"),
+    "complex128": ("dd", "double"),
 }
 # `set print elements` may lower this. An IDE asks for every element that it is offered.
 SPOOL_MOST_ELEMENTS = 1000
@@ -116,14 +118,17 @@ class SpoolTensorPrinter:
             return self.memory.field(base, "tensor.entry") != 0
         return self.field("entry") != 0
 
-    def element(self, data: int, position: int) -> gdb.Value:
+    def element(self, data: int, position: int) -> gdb.Value | str:
         offset = 0
         for size, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
             position, index = divmod(position, size)
             offset += index * stride
         code, shown_as = SPOOL_DTYPES[self.dtype]
         width = struct.calcsize(code)
-        (number,) = struct.unpack(code, self.memory.read(data + offset * width, width))
+        number, *imaginary = struct.unpack(code, self.memory.read(data + offset * width, width))
+        if imaginary:
+            digits = 9 if shown_as == "float" else 17
+            return f"{number:.{digits}g}{imaginary[0]:+.{digits}g}j"
         if self.dtype == "bfloat16":
             (number,) = struct.unpack("f", struct.pack("I", number << 16))
         return gdb.Value(number).cast(gdb.lookup_type(shown_as))

@@ -38,7 +38,10 @@ Tensor all_reduce(const Tensor& tensor, ReduceOp op) {
   constexpr std::array names = {"sum", "avg", "product", "min", "max"};
   check_tensor("all_reduce", tensor);
   if (op > ReduceOp::max) fail("all_reduce: {} is no ReduceOp", static_cast<int>(op));
-  if (op == ReduceOp::avg && !tensor.is_floating_point()) {
+  if (tensor.is_complex() && op != ReduceOp::sum && op != ReduceOp::avg) {
+    fail("all_reduce: {} has only sum and avg; take real() or abs() first", tensor.dtype());
+  }
+  if (op == ReduceOp::avg && !detail::is_differentiable(tensor.dtype())) {
     fail("all_reduce: {} cannot hold an average; convert it with to(), or use sum", tensor.dtype());
   }
   Tensor buffer = packed_copy(tensor, reduction_dtype(tensor.dtype()));

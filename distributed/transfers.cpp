@@ -1,4 +1,5 @@
 #include <spool/distributed/transfers.h>
+#include <spool/ops/complex/complex.h>
 #include <spool/ops/creation.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
@@ -93,6 +94,7 @@ void Transfers::start_in_pieces(const Tensor& buffer, const Start& start) {
 }
 
 void Transfers::start_all_reduce(const Tensor& buffer, ReduceOp op) {
+  if (buffer.is_complex()) return start_all_reduce(view_as_real(buffer), op);
   start_in_pieces(buffer, [&](void* piece, int bytes, MPI_Request* request) {
     const Reduction reduction = reduction_for(buffer.dtype(), op);
     MPI_Iallreduce(MPI_IN_PLACE, piece, bytes / static_cast<int>(buffer.element_size()),

@@ -2,6 +2,7 @@
 #include <spool/distributed/fingerprint.h>
 #include <spool/distributed/transfers.h>
 #include <spool/distributed/weight_check.h>
+#include <spool/ops/complex/complex.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/memory/storage.h>
@@ -20,6 +21,7 @@ struct Difference {
 
 /// Between this rank's `x` and that of rank 0.
 Difference difference_from_first(const Tensor& x) {
+  if (x.is_complex()) return difference_from_first(view_as_real(x));
   const Tensor own = host_buffer(x.shape(), float64).copy_(x);
   const Tensor first = own.clone();
   Transfers transfers;

@@ -18,13 +18,14 @@ enum TypeCode : uint8_t {
   uint_code = 1,
   float_code = 2,
   bfloat_code = 4,
+  complex_code = 5,
   bool_code = 6
 };
 
 constexpr std::pair<DType, TypeCode> type_codes[] = {
     {bool_, bool_code},    {uint8, uint_code},   {int8, int_code},      {int16, int_code},
     {int32, int_code},     {int64, int_code},    {float16, float_code}, {bfloat16, bfloat_code},
-    {float32, float_code}, {float64, float_code}};
+    {float32, float_code}, {float64, float_code}, {complex64, complex_code}, {complex128, complex_code}};
 
 uint8_t code_of(DType dtype) {
   for (const auto& [each, code] : type_codes) {
@@ -81,7 +82,7 @@ Tensor import_dlpack(const DlpackView& view, std::function<void()> release) {
          view.ndim);
   }
   const uintptr_t address = reinterpret_cast<uintptr_t>(view.data) + view.byte_offset;
-  if (address % element_size(dtype) != 0) {
+  if (address % element_size(view.device_type == cuda_memory ? dtype : real_dtype(dtype)) != 0) {
     fail("from_dlpack: the {} elements are not aligned; copy the array before exporting it", dtype);
   }
   Shape shape;

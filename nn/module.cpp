@@ -3,6 +3,7 @@
 #include <spool/nn/module.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/real_view.h>
 
 #include <optional>
 #include <unordered_map>
@@ -31,7 +32,7 @@ void replace_leaves(const std::vector<Replacement>& replacements) {
   std::vector<Tensor> grads;
   for (const auto& [leaf, data] : replacements) {
     const Tensor grad = leaf.grad();
-    const bool keeps_grad = grad.defined() && data.is_floating_point();
+    const bool keeps_grad = grad.defined() && (grad.is_complex() ? data.is_complex() : is_differentiable(data.dtype()));
     grads.push_back(keeps_grad ? grad.detach().to(data.device(), data.dtype()) : Tensor());
   }
   for (size_t i = 0; i < replacements.size(); ++i) {
@@ -106,8 +107,8 @@ std::vector<Tensor> without_names(const TensorMap& named) {
 }
 
 void convert(ModuleRef module, std::optional<Device> device, std::optional<DType> dtype) {
-  if (dtype && !is_floating_point(*dtype)) {
-    fail("to: a module converts only to a floating dtype, and not to {}", *dtype);
+  if (dtype && !is_differentiable(*dtype)) {
+    fail("to: a module converts only to a floating or complex dtype, and not to {}", *dtype);
   }
   // Everything is converted first, so that running out of memory leaves the module unchanged.
   std::vector<Replacement> replacements;
@@ -118,6 +119,8 @@ void convert(ModuleRef module, std::optional<Device> device, std::optional<DType
     if (dtype && tensor.is_floating_point()) {
       new_dtype = member.is_running_statistic ? compute_type(*dtype) : *dtype;
     }
+    // It takes only the precision of a real dtype, so that it loses no imaginary part.
+    if (dtype && tensor.is_complex()) new_dtype = complex_dtype(*dtype);
     if (member.is_repeat || (new_device == tensor.device() && new_dtype == tensor.dtype()))
       continue;
     if (!tensor.is_leaf()) {

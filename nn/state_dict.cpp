@@ -84,12 +84,15 @@ struct Load {
 const char* obstacle(const Tensor& target, const Tensor& source, bool assign) {
   if (is_unset(source)) return "was made under NoInit, and has no values in the state";
   if (!assign) {
+    if (source.is_complex() && !target.is_complex()) {
+      return "is complex in the state, and not in the module (convert the module with to)";
+    }
     return is_unset(target) && target.numel() != 0 && !spans_storage(target)
                ? "is a part of a tensor made under NoInit (set .assign)"
                : nullptr;
   }
   if (!target.is_leaf()) return "was made by a recorded op (store a detach() of it)";
-  if (target.requires_grad() && !source.is_floating_point()) {
+  if (target.requires_grad() && !is_differentiable(source.dtype())) {
     return "requires grad, and is not floating in the state (convert it)";
   }
   return nullptr;

@@ -25,7 +25,7 @@ class StateReader {
           key, owner_);
     }
     const Tensor& value = state_.at(key);
-    if (value.shape() != shape || value.is_floating_point() != is_floating) {
+    if (value.shape() != shape || is_differentiable(value.dtype()) != is_floating) {
       fail("load_state_dict: \"{}\" is {} of shape {}, but must be {} of shape {}", key,
            value.dtype(), value.shape(), is_floating ? "floating" : "an integer", shape);
     }

@@ -4,6 +4,7 @@
 #include <spool/runtime/nan_guard.h>
 #include <spool/runtime/no_init.h>
 #include <spool/tensor/errors/called_op.h>
+#include <spool/tensor/real_view.h>
 
 #include <cmath>
 #include <string_view>
@@ -45,7 +46,7 @@ Tensor uninitialised(const char* op, Tensor x, const TensorOptions& options) {
 }
 
 DType default_dtype(const Scalar& value) {
-  return value.is_floating_point() ? float32 : value.dtype();
+  return value.is_floating_point() ? float32 : value.is_complex() ? complex64 : value.dtype();
 }
 
 /// Checks that `literal` has `shape` from `axis` on, and lists its numbers.
@@ -137,7 +138,7 @@ Tensor tensor(const Literal& values, const TensorOptions& options) {
   for (const Scalar& number : numbers) dtype = promote_types(dtype, default_dtype(number));
   dtype = options.dtype.value_or(dtype);
   const Tensor on_host = allocate("tensor", shape, dtype, Device::cpu());
-  dispatch(dtype, [&]<class T>() {
+  dispatch<AllTypes>("tensor", dtype, [&]<class T>() {
     T* next = wait_for(on_host).as<T>();
     for (const Scalar& number : numbers) {
       check_holds("tensor", dtype, number);
@@ -207,6 +208,9 @@ Tensor arange(const Scalar& start, const Scalar& end, const TensorOptions& optio
 Tensor arange(const Scalar& start, const Scalar& end, const Scalar& step,
               const TensorOptions& options) {
   const CalledOp called("arange");
+  for (const DType dtype :
+       {start.dtype(), end.dtype(), step.dtype(), options.dtype.value_or(int64)})
+    check_not_complex("arange", dtype);
   const bool is_floating =
       start.is_floating_point() || end.is_floating_point() || step.is_floating_point();
   const int64_t count = arange_count(start, end, step, is_floating);
@@ -226,6 +230,10 @@ Tensor arange(const Scalar& start, const Scalar& end, const Scalar& step,
 Tensor linspace(double start, double end, int64_t steps, const TensorOptions& options) {
   const CalledOp called("linspace");
   if (steps < 0) fail("linspace: steps is {}; give 0 or more", steps);
+  if (options.dtype && is_complex(*options.dtype)) {
+    const Tensor parts = linspace(start, end, steps, {real_dtype(*options.dtype), options.device});
+    return finish_creation(parts.to(*options.dtype), options);
+  }
   Tensor result = allocate_for("linspace", steps, options);
   check_holds("linspace", result.dtype(), start);
   check_holds("linspace", result.dtype(), end);

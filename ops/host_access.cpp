@@ -20,8 +20,8 @@ Scalar only_element(const Tensor& x) {
   }
   if (!x.device().is_cpu()) return only_element(x.detach().to(Device::cpu()));
   const detail::View& view = detail::wait_for_values(x);
-  return detail::dispatch(view.dtype, [&]<class T>() -> Scalar {
-    if constexpr (std::is_arithmetic_v<T>) {
+  return detail::dispatch<detail::AllTypes>("item", view.dtype, [&]<class T>() -> Scalar {
+    if constexpr (detail::NumberType<T>) {
       return *view.as<T>();
     } else {
       return static_cast<float>(*view.as<T>());
@@ -40,7 +40,11 @@ void check_dtype(const char* op, const Tensor& x, DType wanted) {
 Scalar Tensor::item_for(DType wanted) const {
   const CalledOp called("item");
   const Scalar value = only_element(*this);
-  if (wanted != dtype()) detail::check_holds("item", wanted, value);
+  if (wanted == dtype()) return value;
+  if (wanted == bool_ && value.is_complex()) {
+    return value.to<detail::Complex<double>>() != detail::Complex<double>(0);
+  }
+  detail::check_holds("item", wanted, value);
   return value;
 }
 

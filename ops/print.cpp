@@ -70,16 +70,44 @@ Writer default_writer(const std::vector<Scalar>& values) {
   };
 }
 
-class Printer {
- public:
-  Printer(const Tensor& x, const std::vector<Scalar>& values, const Writer& write,
-          bool all_set_width)
-      : x_(x), text_(prefix) {
-    for (const Scalar& value : values) {
-      cells_.push_back(write(value));
-      if (all_set_width || sets_format(value)) width_ = std::max(width_, cells_.back().size());
+/// The text of each element that is shown, and the width of a column.
+struct Cells {
+  std::vector<std::string> texts;
+  size_t width = 1;
+};
+
+/// Without a `custom` writer the values choose the notation. The parts of complex ones do so
+/// separately.
+Cells cells_of(const Tensor& x, const Writer* custom) {
+  if (x.is_complex()) {
+    Cells cells = cells_of(x.detach().real(), custom);
+    const Cells imaginary = cells_of(x.detach().imag(), custom);
+    for (size_t i = 0; i < cells.texts.size(); ++i) {
+      std::string_view part = imaginary.texts[i];
+      while (part.starts_with(' ')) part.remove_prefix(1);
+      const bool has_sign = part.starts_with('-') || part.starts_with('+');
+      cells.texts[i] += fmt::format("{}{}j", has_sign ? "" : "+", part);
+    }
+    cells.width += imaginary.width + 1;
+    return cells;
+  }
+  const std::vector<Scalar> values = shown_values(x);
+  const Writer write = custom != nullptr ? *custom : default_writer(values);
+  Cells cells;
+  for (const Scalar& value : values) {
+    cells.texts.push_back(write(value));
+    if (custom != nullptr || sets_format(value)) {
+      cells.width = std::max(cells.width, cells.texts.back().size());
     }
   }
+  for (std::string& text : cells.texts) text = fmt::format("{:>{}}", text, cells.width);
+  return cells;
+}
+
+class Printer {
+ public:
+  Printer(const Tensor& x, const Writer* custom)
+      : x_(x), text_(prefix), cells_(cells_of(x, custom)) {}
 
   std::string print() && {
     if (x_.numel() == 0) {
@@ -94,14 +122,14 @@ class Printer {
  private:
   void print_from(int64_t axis) {
     if (axis == x_.ndim()) {
-      text_ += fmt::format("{:>{}}", cells_[next_cell_++], width_);
+      text_ += cells_.texts[next_cell_++];
       return;
     }
     const bool elided = is_elided(x_, axis);
     const bool is_row = axis == x_.ndim() - 1;
     const int64_t indent = std::ssize(prefix) + axis;
     const int64_t per_line =
-        std::max<int64_t>(1, (line_width - indent) / static_cast<int64_t>(width_ + 2));
+        std::max<int64_t>(1, (line_width - indent) / static_cast<int64_t>(cells_.width + 2));
     text_ += '[';
     for (int64_t i = 0; i < (elided ? 2 * edge_items + 1 : x_.size(axis)); ++i) {
       if (i > 0 && is_row && i % per_line != 0) {
@@ -127,7 +155,7 @@ class Printer {
       const std::string sizes = to_string(x_.shape());
       add_suffix("size=(" + sizes.substr(1, sizes.size() - 2) + ")");
     }
-    const bool values_show_dtype = x_.numel() != 0 && (x_.dtype() == int64 || x_.dtype() == bool_);
+    const bool values_show_dtype = x_.numel() != 0 && (x_.dtype() == int64 || x_.dtype() == bool_ || x_.dtype() == complex64);
     if (x_.dtype() != float32 && !values_show_dtype) add_suffix("dtype=" + to_string(x_.dtype()));
     if (!x_.is_leaf()) {
       add_suffix(fmt::format("grad_fn=<{}>", detail::last_op(x_)));
@@ -144,8 +172,7 @@ class Printer {
 
   const Tensor& x_;
   std::string text_;
-  std::vector<std::string> cells_;
-  size_t width_ = 1;
+  Cells cells_;
   size_t next_cell_ = 0;
   int64_t line_ = 0;
 };
@@ -155,13 +182,11 @@ constexpr const char* undefined_text = "tensor(undefined)";
 }  // namespace
 
 std::string detail::to_string_with(const Tensor& x, const Writer& write) {
-  return x.defined() ? Printer(x, shown_values(x), write, true).print() : undefined_text;
+  return x.defined() ? Printer(x, &write).print() : undefined_text;
 }
 
 std::string to_string(const Tensor& tensor) {
-  if (!tensor.defined()) return undefined_text;
-  const std::vector<Scalar> values = shown_values(tensor);
-  return Printer(tensor, values, default_writer(values), false).print();
+  return tensor.defined() ? Printer(tensor, nullptr).print() : undefined_text;
 }
 
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {

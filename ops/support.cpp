@@ -2,11 +2,13 @@
 
 #include <spool/autograd/history.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/real_view.h>
 
 namespace spool::detail {
 
 void check_floating(const char* op, const Tensor& x) {
   if (x.is_floating_point()) return;
+  check_not_complex(op, x.dtype());
   fail("{}: needs a floating dtype, not {}; convert with to(float32)", op, x.dtype());
 }
 
@@ -22,8 +24,8 @@ void check_out(const char* op, const Tensor& out, const Shape& shape, DType dtyp
         "of the result's shape, or use the out-of-place op",
         op, shape, shape_of(out));
   }
-  if ((is_floating_point(dtype) && !out.is_floating_point()) ||
-      (dtype != bool_ && out.dtype() == bool_)) {
+  if ((is_differentiable(dtype) && !is_differentiable(out.dtype())) ||
+      (is_complex(dtype) && !out.is_complex()) || (dtype != bool_ && out.dtype() == bool_)) {
     fail(
         "{}: the result is {} and cannot be written to a target of {}; convert the target with "
         "to(), or use the out-of-place op",

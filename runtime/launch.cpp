@@ -1,5 +1,7 @@
 #include <spool/backends/cpu/backend.h>
+#include <spool/backends/kernels/complex.h>
 #include <spool/backends/kernels/elementwise.h>
+#include <spool/backends/math/formulas.h>
 #include <spool/runtime/async/engine.h>
 #include <spool/runtime/fusion/fusion.h>
 #include <spool/runtime/fusion/latest_read.h>
@@ -9,6 +11,7 @@
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
+#include <spool/tensor/real_view.h>
 
 #include <vector>
 
@@ -225,8 +228,9 @@ namespace {
     }
   }
   if (!has_work) return;
-  if (skips_init && (&family == &family_of<kernel::Map> ||
-                     &family == &family_of<kernel::Copy>)&&skip_init(outputs[0], inputs)) {
+  if (skips_init &&
+      (&family == &family_of<kernel::Map> || &family == &family_of<kernel::ComplexMap> ||
+       &family == &family_of<kernel::Copy>)&&skip_init(outputs[0], inputs)) {
     return;
   }
 
@@ -273,8 +277,35 @@ void launch_erased(const char* op, const Family& family, const void* kernel,
   start_kernel(family, kernel, out.device, {op, views, 1, views + 1, input_count});
 }
 
+namespace {
+
+/// A conversion on one device, of which at least one side is complex.
+[[gnu::noinline]] void convert_complex(const char* op, const Tensor& target, const Tensor& source) {
+  using formula::id;
+  if (!source.is_complex()) {
+    launch(op, kernel::ComplexMap{{id<formula::Identity>, target.dtype()}}, {target}, {source});
+  } else if (target.is_complex()) {
+    check_writable(op, impl_of(target));
+    launch(op, kernel::Copy{}, {alias_as_real(target)}, {alias_as_real(source)});
+  } else if (target.dtype() == bool_) {
+    launch(op, kernel::ComplexMap{{id<formula::NotEqual>, source.dtype()}}, {target},
+           {source, Tensor()});
+  } else {
+    fail("{}: converting {} to {} would drop the imaginary parts; take real() or abs() first", op,
+         source.dtype(), target.dtype());
+  }
+}
+
+}  // namespace
+
 void launch_copy(const char* op, const Tensor& target, const Tensor& source) {
-  if (target.device() == source.device()) return launch(op, kernel::Copy{}, {target}, {source});
+  const View& to = impl_of(target);
+  const View& from = impl_of(source);
+  if (to.device == from.device) {
+    if (to.dtype != from.dtype && (is_complex(to.dtype) || is_complex(from.dtype))) [[unlikely]]
+      return convert_complex(op, target, source);
+    return launch(op, kernel::Copy{}, {target}, {source});
+  }
 
   // Only dense memory crosses between devices; the target's side converts and broadcasts.
   const Tensor sent = is_dense(impl_of(source)) ? source : dense_copy(op, source);
@@ -285,7 +316,7 @@ void launch_copy(const char* op, const Tensor& target, const Tensor& source) {
   const Tensor received = allocate_strided(op, impl_of(sent).shape, impl_of(sent).strides,
                                            sent.dtype(), target.device());
   transfer(op, received, sent);
-  launch(op, kernel::Copy{}, {target}, {received});
+  launch_copy(op, target, received);
 }
 
 void launch_fill(const char* op, const Tensor& target, const Scalar& value) {

@@ -5,17 +5,19 @@
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
 #include <spool/tensor/memory/pool.h>
+#include <spool/tensor/real_view.h>
 
 #include <cstring>
 
 namespace spool::detail {
 namespace {
 
-/// Whether the formula `test` is true of any floating element.
+/// Whether the formula `test` is true of any floating element, or of either part of a complex one.
 bool any_element(int test, TensorList tensors) {
   constexpr const char* op = "DetectNan";
   const NanGuardPause pause;
   for (const Tensor& x : tensors) {
+    if (x.defined() && x.is_complex() && any_element(test, {alias_as_real(x)})) return true;
     if (!x.defined() || !x.is_floating_point() || x.numel() == 0) continue;
     const Tensor flags = allocate(op, x.shape(), bool_, x.device());
     const Tensor on_host = allocate(op, x.shape(), bool_, Device::cpu());

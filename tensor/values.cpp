@@ -18,7 +18,10 @@ SPOOL_THREAD_LOCAL Device thread_device;
 
 template <class T>
 bool in_range(const Scalar& value) {
-  if constexpr (std::is_same_v<T, bool>) {
+  if constexpr (ComplexNumber<T>) {
+    const auto z = value.to<detail::Complex<double>>();
+    return in_range<detail::RealOf<T>>(z.re) && in_range<detail::RealOf<T>>(z.im);
+  } else if constexpr (std::is_same_v<T, bool>) {
     return true;
   } else if constexpr (std::is_integral_v<T>) {
     if (!value.is_floating_point()) return std::in_range<T>(value.to<int64_t>());
@@ -50,17 +53,26 @@ std::ostream& operator<<(std::ostream& stream, Device device) {
 }
 
 std::string to_string(const Scalar& scalar) {
+  if (scalar.is_complex()) {
+    const auto z = scalar.to<detail::Complex<double>>();
+    return fmt::format("({}{:+}j)", z.re, z.im);
+  }
   if (scalar.is_floating_point()) return fmt::format("{}", scalar.to<double>());
   if (scalar.dtype() == bool_) return fmt::format("{}", scalar.to<bool>());
   return fmt::format("{}", scalar.to<int64_t>());
 }
 
 bool detail::can_hold(DType dtype, const Scalar& value) {
-  return dispatch(dtype, [&]<class T>() { return in_range<T>(value); });
+  if (value.is_complex() && !is_complex(dtype)) return false;
+  return dispatch<AllTypes>("dispatch", dtype, [&]<class T>() { return in_range<T>(value); });
 }
 
 void detail::check_holds(const char* op, DType dtype, const Scalar& value) {
   if (can_hold(dtype, value)) return;
+  if (value.is_complex() && !is_complex(dtype)) {
+    fail("{}: {} cannot hold the complex value {}; use a complex dtype, or take real() or abs()",
+         op, dtype, value);
+  }
   fail("{}: {} cannot hold the value {}; use a wider dtype", op, dtype, value);
 }
 

@@ -3,6 +3,7 @@
 #include <spool/io/formats/formats.h>
 #include <spool/io/text.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/real_view.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -17,6 +18,9 @@ using Json = nlohmann::json;
 constexpr uint64_t max_header_size = 100'000'000;
 constexpr std::string_view metadata_key = "__metadata__";
 
+/// The format has no complex128. Its real view is written, as F64 with this field set to true.
+constexpr std::string_view complex_key = "complex";
+
 /// A dtype is written under the first name that it has here.
 constexpr std::pair<std::string_view, Stored> types[] = {
     {"BOOL", {bool_}},
@@ -29,6 +33,7 @@ constexpr std::pair<std::string_view, Stored> types[] = {
     {"BF16", {bfloat16}},
     {"F32", {float32}},
     {"F64", {float64}},
+    {"C64", {complex64}},
     {"U16", stored_uint16},
     {"U32", stored_uint32},
     {"U64", stored_uint64},
@@ -45,6 +50,7 @@ struct Entry {
   std::optional<Stored> type = {};
   std::optional<Shape> shape = {};
   std::optional<Shape> offsets = {};
+  bool is_marked_complex = false;
 };
 
 /// Takes the JSON parser's events. A tree would hide repeated names, lose their order and cost many
@@ -99,7 +105,12 @@ class HeaderReader {
     return true;
   }
   bool null() { return (depth_ == 1 && in_metadata_) || unexpected("null"); }
-  bool boolean(bool) { return unexpected("a boolean"); }
+  bool boolean(bool value) {
+    if (in_unknown_field_ && depth_ == 2 && key_ == complex_key) {
+      entries.back().is_marked_complex = value;
+    }
+    return unexpected("a boolean");
+  }
   bool number_integer(int64_t value) { return unexpected(std::to_string(value)); }
   bool number_float(double, const std::string& text) { return unexpected(shown(text)); }
   bool binary(const Json::binary_t&) { return unexpected("bytes"); }
@@ -177,7 +188,10 @@ TensorMap read_safetensors(Source& source) {
   Json::sax_parse(source.read_string(header_size, "the header"), &header);
   for (const Entry& entry : header.entries) insert_loaded(tensors, source, entry.name, {});
   for (const auto& [range, entry] : in_file_order(header.entries, source)) {
-    tensors.at(entry->name) = read_elements(source, entry->what, *entry->shape, *entry->type);
+    const Tensor stored = read_elements(source, entry->what, *entry->shape, *entry->type);
+    const bool holds_pairs = stored.dtype() == float64 && stored.ndim() > 0 && stored.size(-1) == 2;
+    tensors.at(entry->name) =
+        entry->is_marked_complex && holds_pairs ? alias_as_complex(stored) : stored;
   }
   source.expect_end();
   return tensors;
@@ -212,8 +226,11 @@ void write_safetensors(Sink& sink, const TensorMap& tensors) {
   for (const auto& [name, tensor] : tensors) {
     int64_t& offset = next_offset[tensor.element_size()];
     const int64_t begin = std::exchange(offset, offset + tensor.numel() * tensor.element_size());
-    add(name, format_message(R"({{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})",
-                             name_of(sink, tensor.dtype()), tensor.shape(), begin, offset));
+    const bool as_pairs = tensor.dtype() == complex128;
+    const Tensor stored = as_pairs ? alias_as_real(tensor) : tensor;
+    add(name, format_message(R"({{"dtype":"{}","shape":{},"data_offsets":[{},{}]{}}})",
+                             name_of(sink, stored.dtype()), stored.shape(), begin, offset,
+                             as_pairs ? fmt::format(R"(,"{}":true)", complex_key) : ""));
   }
   header += '}';
   header.append((8 - header.size() % 8) % 8, ' ');

@@ -4,6 +4,7 @@
 #include <spool/io/text.h>
 #include <spool/runtime/launch.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/real_view.h>
 
 #include <algorithm>
 #include <ostream>
@@ -114,6 +115,7 @@ Column::Column(std::string name, const Tensor& values) : name_(std::move(name)) 
   if (values.ndim() != 1) {
     fail("Column: {} needs a tensor of one axis, not of shape {}", shown(name_), values.shape());
   }
+  detail::check_not_complex("Column", values.dtype());
   if (values.is_floating_point()) {
     const std::vector<double> reals = values.to_vector<double>();
     data_ = make_reals(values.numel(), [&](int64_t row) { return reals[row]; });

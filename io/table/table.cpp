@@ -134,7 +134,7 @@ Table Table::take(const std::vector<int64_t>& rows) const {
 
 Table Table::take(const Tensor& rows) const {
   const detail::CalledOp called("take");
-  if (rows.ndim() != 1 || rows.is_floating_point() || rows.dtype() == bool_) {
+  if (rows.ndim() != 1 || detail::is_differentiable(rows.dtype()) || rows.dtype() == bool_) {
     fail("take: the rows must be integers along one axis, not {} of shape {}; a mask is for filter",
          rows.dtype(), rows.shape());
   }

@@ -37,7 +37,7 @@ Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm, do
   const Tensor factor = clamp_max(max_norm / (total + 1e-6), 1);
   for (const Tensor& grad : grads) {
     // With no axes the factor would be rounded to a half gradient's dtype, perhaps to 0.
-    const Tensor wide = to(factor, grad.device(), compute_type(grad.dtype()));
+    const Tensor wide = to(factor, grad.device(), compute_type(real_dtype(grad.dtype())));
     mul_(grad, is_half(grad.dtype()) ? wide.expand(grad.shape()) : wide);
   }
   return total;

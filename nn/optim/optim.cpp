@@ -5,6 +5,7 @@
 #include <spool/nn/optim/scheduling.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/make.h>
+#include <spool/tensor/real_view.h>
 
 #include <set>
 
@@ -41,14 +42,21 @@ void update(const OptimizerCore& core, size_t group, OptimizerCore::Slot& slot) 
     Tensor& state = slot.states[i];
     if (!state.defined()) {
       state = allocate_like(values, state_dtype);
-      launch_fill(op, state, plan.initial_state);
+      launch_fill(op, state.is_complex() ? alias_as_real(state) : state, plan.initial_state);
     } else if (!has_layout_of(state, values, state_dtype) || !is_sole_owner(state)) {
       // Another owner is a state dict, which must stay as it was.
       state = copied_like(op, state, values, state_dtype);
     }
   }
   const TensorRef written[] = {values, slot.states[0], slot.states[1], slot.states[2]};
-  launch(op, plan.kernel, TensorList(written, 1 + count), {grad});
+  if (is_complex(dtype)) {
+    // Each part is a parameter of its own, as in PyTorch.
+    std::vector<Tensor> pairs;
+    for (const Tensor& each : TensorList(written, 1 + count)) pairs.push_back(alias_as_real(each));
+    launch(op, plan.kernel, pairs, {alias_as_real(grad)});
+  } else {
+    launch(op, plan.kernel, TensorList(written, 1 + count), {grad});
+  }
   if (!in_place) launch_copy(op, parameter, values);
   grad_slot(parameter)->stepped_version = impl_of(parameter).storage->version();
   ++slot.steps;
@@ -79,7 +87,7 @@ void OptimizerCore::add_group(const std::vector<Tensor>& parameters) {
   std::vector<Slot> slots;
   for (const Tensor& parameter : parameters) {
     if (!parameter.defined()) fail("{}: parameter {} is undefined", name(), slots.size());
-    check_floating(name(), parameter);
+    if (!parameter.is_complex()) check_floating(name(), parameter);
     if (!parameter.is_leaf()) {
       fail(
           "{}: parameter {} is the result of an op, so it gets no gradient; use "

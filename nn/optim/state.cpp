@@ -68,6 +68,10 @@ Slot read_slot(StateReader& reader, size_t index, const Tensor& parameter, const
   for (int i = 0; slot.steps > 0 && i < kernel::state_count(plan.kernel.method); ++i) {
     const Tensor& saved =
         reader.take(state_key(index, plan.state_names[i]), shape_of(parameter), true);
+    if (saved.is_complex() != parameter.is_complex()) {
+      fail("load_state_dict: \"{}\" is {} and its parameter is {}; load the module's state first",
+           state_key(index, plan.state_names[i]), saved.dtype(), parameter.dtype());
+    }
     if (is_half(saved.dtype())) stored = saved.dtype();
     // Only a step narrows it, since a load with `assign` may yet widen the parameter.
     const DType dtype = promote_types(compute_type(parameter.dtype()), compute_type(saved.dtype()));

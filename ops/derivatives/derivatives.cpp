@@ -7,6 +7,7 @@
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
+#include <spool/tensor/real_view.h>
 
 namespace spool {
 
@@ -32,8 +33,8 @@ class Evaluation {
   Tensors vjp(const Tensor& v) const {
     if (v.defined()) {
       check_vector(v, value_, "result");
-    } else if (value_.numel() != 1) {
-      fail("{}: the result has shape {}; pass a v of that shape", op_, shape_of(value_));
+    } else if (value_.numel() != 1 || value_.is_complex()) {
+      fail("{}: the result has shape {} and is {}; pass a v like it", op_, shape_of(value_), value_.dtype());
     }
     return pull_back({value_}, {v.defined() ? v : ones_like(value_)}, inputs_, create_graph_);
   }
@@ -64,7 +65,7 @@ class Evaluation {
   /// twice.
   Tensor variable(const Tensor& x) const {
     const CalledOp called(op_);
-    check_floating(op_, x);
+    if (!x.is_complex()) check_floating(op_, x);
     if (!create_graph_ || !x.requires_grad()) return detach(x).requires_grad_();
     return record(op_, detach(x), {x}, saved(), [](Tensor grad) { return grad; });
   }
@@ -85,6 +86,7 @@ class Evaluation {
   }
 
   Tensors gradient() const {
+    check_not_complex(op_, value_.dtype());
     if (value_.numel() != 1)
       fail("{}: the result has shape {}, but must have one element; reduce it, as with sum", op_,
            shape_of(value_));
@@ -92,6 +94,10 @@ class Evaluation {
   }
 
   Tensors jacobian_of(const Tensor& output) const {
+    // Unless the function is holomorphic, one complex number cannot hold both derivatives.
+    if (output.is_complex()) {
+      fail("{}: the rows would be those of a {} tensor; differentiate a function of real numbers, by way of view_as_real and view_as_complex", op_, output.dtype());
+    }
     Tensors blocks = jacobian_matrices(op_, output, inputs_, create_graph_);
     for (size_t i = 0; i < blocks.size(); ++i) {
       Shape shape = output.shape();

@@ -1,5 +1,6 @@
 // Checks the tape's derivatives against finite differences.
 
+#include <spool/autograd/complex_views.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/derivatives/derivatives.h>
@@ -38,8 +39,8 @@ Tensors checked_inputs(const char* op, TensorList given, const GradcheckOptions&
     Tensor& x = inputs[i];
     if (!x.defined() || !x.requires_grad()) continue;
     any = true;
-    if (x.dtype() != float64)
-      fail("{}: input {} is {}, too coarse for finite differences; make it float64", op, i,
+    if (real_dtype(x.dtype()) != float64)
+      fail("{}: input {} is {}, too coarse for finite differences; make it float64 or complex128", op, i,
            x.dtype());
     if (overlaps_itself(shape_of(x), impl_of(x).strides)) x = clone(detach(x)).requires_grad_();
   }
@@ -61,15 +62,19 @@ class Comparison {
   Comparison(const char* op, const GradcheckOptions& options) : op_(op), options_(options) {}
 
   /// `result` names what `f` returns. Inputs past the first `own_inputs` are the seed.
-  void add(const FunctionOfMany& f, const Tensors& inputs, size_t own_inputs,
+  void add(const FunctionOfMany& function, const Tensors& inputs, size_t own_inputs,
            const std::string& result) {
-    const Tensor value = call_checked(op_, f, inputs);
+    // Each part of a complex number counts as an element, on a last axis of size 2.
+    const FunctionOfMany f = [&](const Tensors& all) {
+      return as_real(call_checked(op_, function, all));
+    };
+    const Tensor value = f(inputs);
     const Tensors matrices = jacobian_matrices(op_, value, requiring_grad(inputs), false);
     auto matrix = matrices.begin();
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const Tensor& x = inputs[i];
-      if (!x.defined() || !x.requires_grad()) continue;
-      const std::vector<double> from_tape = (matrix++)->to_vector<double>();
+      if (!inputs[i].defined() || !inputs[i].requires_grad()) continue;
+      const Tensor x = as_real(detach(inputs[i]));
+      const std::vector<double> from_tape = as_real(*matrix++).to_vector<double>();
       const std::vector<double> point = x.to_vector<double>();
       for (int64_t column = 0; column < x.numel(); ++column) {
         const Shape index = index_at(column, shape_of(x));
@@ -107,7 +112,7 @@ class Comparison {
     const Tensor element = alias(x, place);
     const auto value_at = [&](double position) {
       launch_fill(op_, element, position);
-      return call_checked(op_, f, inputs).to_vector<double>();
+      return f(inputs).to_vector<double>();
     };
     // The old value is restored exactly, so a graph that saved `x` earlier can still run.
     Storage& storage = *impl_of(x).storage;
@@ -154,6 +159,7 @@ class Comparison {
 
 /// Unequal values, so that errors do not cancel. It draws nothing from the user's generator.
 Tensor nonuniform_seed(const Tensor& like) {
+  if (like.is_complex()) return detach(as_complex(nonuniform_seed(as_real(like)))).requires_grad_();
   std::vector<double> values(like.numel());
   for (size_t i = 0; i < values.size(); ++i) values[i] = std::sin(1 + 2.4 * static_cast<double>(i));
   return detach(reshape(tensor(values, {float64, like.device()}), shape_of(like))).requires_grad_();

@@ -22,7 +22,7 @@ Tensors to_tensors(TensorList list) {
 Tensor call_checked(const char* op, const FunctionOfMany& f, const Tensors& inputs) {
   Tensor value = f(inputs);
   if (!value.defined()) fail("{}: the function returned an undefined tensor", op);
-  if (!value.is_floating_point())
+  if (!is_differentiable(value.dtype()))
     fail("{}: the function returned {}, which has no derivative", op, value.dtype());
   return value;
 }

@@ -22,7 +22,7 @@ constexpr unsigned wide_result = uses_result | uses_float32;
 constexpr unsigned compares = uses_both | uses_comparison;
 
 Tensor pow_base_rule(Tensor grad, V v) {
-  if (!v.b.is_tensor()) {
+  if (!v.b.is_tensor() && !v.b.scalar().is_complex()) {
     const auto exponent = v.b.scalar().to<double>();
     return std::move(grad) * (exponent == 2 ? v.x * 2 : exponent * pow(v.x, exponent - 1));
   }
@@ -35,11 +35,12 @@ Tensor pow_base_rule(Tensor grad, V v) {
 
 Tensor pow_exponent_rule(Tensor grad, V v) {
   const Tensor base = as_tensor(v.a, grad);
-  if (!v.a.is_tensor() && v.a.scalar().to<float>() != 0) {
+  if (!v.a.is_tensor() && v.a.scalar().to<Complex<float>>() != Complex<float>(0)) {
     return std::move(grad) * (v.result * log(base));
   }
   // 0^y is constant for y >= 0, where log(0) would make it NaN.
-  return std::move(grad) * (v.result * log(where((base == 0) & (v.b >= 0), 1, base)));
+  const Tensor exponent = v.b.tensor().real();
+  return std::move(grad) * (v.result * log(where((base == 0) & (exponent >= 0), 1, base)));
 }
 
 Tensor fmod_divisor_rule(Tensor grad, V v) {
@@ -141,7 +142,8 @@ constexpr Pointwise bitwise_left_shift_op = pointwise<f::ShiftLeft>("bitwise_lef
 constexpr Pointwise bitwise_right_shift_op =
     pointwise<f::ShiftRight>("bitwise_right_shift", numeric);
 
-// The logical ops on two tensors of one dtype, which need no conversion to bool.
+// The logical ops on two tensors of one dtype or on complex operands, which need no conversion to
+// bool.
 constexpr Pointwise direct_and_op = pointwise<f::LogicalAnd>("logical_and", comparison);
 constexpr Pointwise direct_or_op = pointwise<f::LogicalOr>("logical_or", comparison);
 constexpr Pointwise direct_xor_op = pointwise<f::LogicalXor>("logical_xor", comparison);
@@ -154,8 +156,9 @@ constexpr Pointwise second_power_op =
 constexpr Pointwise zeroth_power_op = pointwise<f::One>("pow", same, is_flat);
 
 const Pointwise& choose_pow(const Tensor& base, const Scalar& number) {
+  if (number.is_complex()) return pow_as<f::Pow>;
   const auto exponent = number.to<double>();
-  if (exponent < 0 && !base.is_floating_point() && !number.is_floating_point()) {
+  if (exponent < 0 && !is_differentiable(base.dtype()) && !number.is_floating_point()) {
     fail("pow: {} to the power {} is no integer; use a floating base or exponent", base.dtype(),
          exponent);
   }
@@ -170,12 +173,17 @@ const Pointwise& choose_pow(const Tensor& base, const Scalar& number) {
   return exponent == 0 ? zeroth_power_op : pow_as<f::Pow>;
 }
 
+bool is_complex_operand(const Operand& x) {
+  return x.is_tensor() ? x.tensor().is_complex() : x.scalar().is_complex();
+}
+
 /// The op to run for these operands, which may be a cheaper one.
 [[gnu::always_inline]] inline const Pointwise& choose(const Pointwise& op, const Operand& a,
                                                       const Operand& b) {
   if (&op == &pow_op && a.is_tensor() && !b.is_tensor()) return choose_pow(a.tensor(), b.scalar());
-  if (op.typing == logical && a.is_tensor() && b.is_tensor() &&
-      a.tensor().dtype() == b.tensor().dtype()) {
+  if (op.typing == logical &&
+      ((a.is_tensor() && b.is_tensor() && a.tensor().dtype() == b.tensor().dtype()) ||
+       is_complex_operand(a) || is_complex_operand(b))) {
     return &op == &logical_and_op  ? direct_and_op
            : &op == &logical_or_op ? direct_or_op
                                    : direct_xor_op;

@@ -95,7 +95,7 @@ Operand filler_for(const Tensor& x, const Operand& value) {
   if (value.is_tensor()) return value.tensor().to(x.dtype());
   check_holds("masked_fill", x.dtype(), value.scalar());
   if (x.dtype() == bool_) return value.scalar().to<bool>();
-  return x.is_floating_point() ? value.scalar() : Scalar(value.scalar().to<int64_t>());
+  return is_differentiable(x.dtype()) ? value.scalar() : Scalar(value.scalar().to<int64_t>());
 }
 
 [[noreturn]] void refuse_unbounded_clamp() {
@@ -185,7 +185,8 @@ Tensor isclose(const Operand& a, const Operand& b, const CloseOptions& options) 
   if (!options.equal_nan) return close;
   const auto is_nan = [&](const Operand& x) -> Operand {
     if (x.is_tensor()) return isnan(x.tensor());
-    return std::isnan(x.scalar().to<double>());
+    const auto number = x.scalar().to<Complex<double>>();
+    return std::isnan(number.re) || std::isnan(number.im);
   };
   return close | (is_nan(a) & is_nan(b));
 }

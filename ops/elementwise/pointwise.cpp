@@ -1,12 +1,15 @@
 #include <spool/autograd/history.h>
 #include <spool/autograd/write.h>
+#include <spool/backends/kernels/complex.h>
 #include <spool/backends/kernels/elementwise.h>
+#include <spool/ops/complex/rules.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/pointwise.h>
 #include <spool/ops/half_precision.h>
 #include <spool/ops/overwrite.h>
 #include <spool/ops/support.h>
 #include <spool/runtime/fusion/fusion.h>
+#include <spool/tensor/real_view.h>
 
 #include <cstdlib>
 #include <string_view>
@@ -21,7 +24,15 @@ constexpr size_t max_differentiable = Pointwise::max_differentiable;
 constinit const Tensor absent;
 constinit const Shape no_axes;
 
-int kind_of(DType dtype) { return dtype == bool_ ? 0 : is_floating_point(dtype) ? 2 : 1; }
+int kind_of(DType dtype) {
+  return dtype == bool_ ? 0 : is_floating_point(dtype) ? 2 : is_complex(dtype) ? 3 : 1;
+}
+
+/// The dtype for operands of two ranks. A floating one keeps its precision beside a complex one.
+DType combine_ranks(DType higher, DType lower) {
+  if (kind_of(lower) <= kind_of(higher)) return higher;
+  return is_floating_point(higher) ? complex_dtype(higher) : lower;
+}
 
 /// SPOOL_BUFFER_LENDING=0 stops temporaries from donating their buffers to results, to show that no
 /// result depends on it.
@@ -134,7 +145,7 @@ class Call {
       inputs_[i] = tensor;
       widen_shape(tensor);
       if (i < max_differentiable && op.derivatives[i].rule != nullptr && is_tracked(tensor)) {
-        is_recorded_ = is_floating_point(dtype_);
+        is_recorded_ = is_differentiable(dtype_);
         uses_ |= op.derivatives[i].uses;
       }
     }
@@ -170,8 +181,10 @@ class Call {
   }
 
   void run_into(const Tensor& out) const {
-    if (is_half(common_)) [[unlikely]]
-      return run_rounded_into(out);
+    if (common_ != float32) [[unlikely]] {
+      if (is_half(common_)) return run_rounded_into(out);
+      if (is_complex(common_)) return run_complex_into(out);
+    }
     launch(op_.name, kernel_, {out}, inputs());
   }
 
@@ -199,15 +212,18 @@ class Call {
     bool has_tensor = false;
 #pragma GCC unroll 2
     for (const Operand* operand : operands_) {
-      if (!operand->is_tensor()) continue;
-      if (operand->tensor().dtype() != float32) return false;
-      has_tensor = true;
+      if (operand->is_tensor() ? operand->tensor().dtype() != float32
+                               : operand->scalar().is_complex()) {
+        return false;
+      }
+      has_tensor |= operand->is_tensor();
     }
     return has_tensor;
   }
 
   [[gnu::noinline]] void choose_types() {
     common_ = result_type(OperandList(operands_).subspan(op_.takes_mask ? 1 : 0));
+    if (is_complex(common_)) return choose_complex_types();
     if (op_.typing == Typing::comparison) common_ = comparison_type(common_, operands_);
     if (op_.typing == Typing::logical) common_ = bool_;
     if (op_.typing == Typing::floating && !is_floating_point(common_)) common_ = float32;
@@ -232,6 +248,14 @@ class Call {
     if (op_.typing == Typing::floating_only && !is_floating_point(common_)) {
       fail("{}: needs a floating dtype, not {}; convert with to(float32)", op_.name, common_);
     }
+  }
+
+  void choose_complex_types() {
+    using enum formula::ComplexResult;
+    const auto result = formula::complex_traits(op_.formula).result;
+    if (result == none) refuse_complex(op_.name, common_);
+    dtype_ = result == complex ? common_ : result == real ? real_dtype(common_) : bool_;
+    kernel_.compute = common_;
   }
 
   Scalar constant(const Scalar& number) const {
@@ -292,6 +316,10 @@ class Call {
     return count == 1;
   }
 
+  [[gnu::noinline]] void run_complex_into(const Tensor& out) const {
+    launch(op_.name, kernel::ComplexMap{kernel_}, {out}, inputs());
+  }
+
   /// The kernel would widen an integer straight to float32, skipping the rounding to a half type.
   [[gnu::noinline]] void run_rounded_into(const Tensor& out) const {
     std::vector<Tensor> rounded;
@@ -305,7 +333,8 @@ class Call {
 
   [[gnu::noinline]] void record(const Tensor& result) const {
     auto rule = [op = &op_, a = kernel_.constants[0], b = kernel_.constants[1],
-                 c = kernel_.constants[2], saves_any = uses_ != 0](Step& step) {
+                 c = kernel_.constants[2], saves_any = uses_ != 0,
+                 on_complex = is_complex(common_)](Step& step) {
       const auto saved = [&](size_t i) -> const Tensor& {
         return saves_any ? step.saved(i) : absent;
       };
@@ -321,8 +350,9 @@ class Call {
       for (size_t i = 0; wanted != 0; ++i, wanted >>= 1) {
         if ((wanted & 1) == 0) continue;
         // The last derivative may reuse the gradient's buffer.
-        step.add_grad(
-            i, differentiate(*op, i, wanted == 1 ? std::exchange(grad, {}) : Tensor(grad), values));
+        Tensor own = wanted == 1 ? std::exchange(grad, {}) : Tensor(grad);
+        step.add_grad(i, on_complex ? differentiate_complex(*op, i, std::move(own), values)
+                                    : differentiate(*op, i, std::move(own), values));
       }
     };
     const auto kept = [&](size_t i) -> const Tensor& {
@@ -358,12 +388,11 @@ DType result_type(OperandList operands) {
       type = promote_types(type, operand->tensor().dtype());
     } else {
       const Scalar& number = operand->scalar();
-      types[2] = promote_types(types[2], number.is_floating_point() ? float32 : number.dtype());
+      const DType dtype = number.is_floating_point() ? float32 : number.dtype();
+      types[2] = promote_types(types[2], number.is_complex() ? complex64 : dtype);
     }
   }
-  DType result = types[0];
-  if (kind_of(types[1]) > kind_of(result)) result = types[1];
-  return kind_of(types[2]) > kind_of(result) ? types[2] : result;
+  return combine_ranks(types[0], combine_ranks(types[1], types[2]));
 }
 
 Tensor evaluate_operands(const Pointwise& op, OperandList operands) {
@@ -376,7 +405,7 @@ Tensor evaluate_operands_into(const Tensor& out, const Pointwise& op, OperandLis
   const Call<> call(op, operands);
   check_out(op.name, out, call.shape(), call.dtype());
   const bool is_recorded = begin_write(op.name, out, call.inputs());
-  if (!is_recorded && (call.dtype() == out.dtype() || call.is_exact())) {
+  if (!is_recorded && (call.dtype() == out.dtype() || (call.is_exact() && !out.is_complex()))) {
     call.run_into(out);
     return out;
   }

@@ -1,5 +1,6 @@
 // Elementwise ops of one tensor.
 
+#include <spool/autograd/complex_views.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/elementwise/pointwise.h>
 #include <spool/ops/support.h>
@@ -218,6 +219,7 @@ Tensor softplus(Tensor x, double beta, double threshold) {
 
 Tensor nan_to_num(Tensor x, const NanToNumOptions& options) {
   const CalledOp called("nan_to_num");
+  if (x.is_complex()) return as_complex(nan_to_num(as_real(x), options));
   if (!x.is_floating_point()) return x.clone();
   const double largest = largest_finite(x.dtype());
   return evaluate(nan_to_num_op, std::move(x), options.nan, options.posinf.value_or(largest),

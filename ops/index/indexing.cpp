@@ -19,7 +19,7 @@ using namespace detail;
 namespace {
 
 Tensor as_index(const char* op, const Tensor& index) {
-  if (index.numel() > 0 && (index.is_floating_point() || index.dtype() == bool_)) {
+  if (index.numel() > 0 && (is_differentiable(index.dtype()) || index.dtype() == bool_)) {
     fail("{}: indices must be integers, not {}; convert them with to(int64)", op, index.dtype());
   }
   return to(index, int64);

@@ -141,7 +141,7 @@ class Selection {
  private:
   void add(const Tensor& index, const Shape& shape, int64_t axis) {
     if (index.dtype() != bool_) {
-      if (index.is_floating_point() || index.dtype() == uint8) {
+      if (is_differentiable(index.dtype()) || index.dtype() == uint8) {
         fail("index: a tensor of {} is no index; use to(int64) for positions, or a bool mask",
              index.dtype());
       }
@@ -220,7 +220,7 @@ bool are_in_range(const View& ids, const T* first, int64_t axis, int64_t size) {
 }
 
 bool are_valid_ids(const Tensor& ids, int64_t size) {
-  if (ids.is_floating_point() || ids.dtype() == uint8 || size == 0) return false;
+  if (is_differentiable(ids.dtype()) || ids.dtype() == uint8 || size == 0) return false;
   // On a GPU and in the queue, a bad id is reported by a later wait in any case.
   if (!ids.device().is_cpu() || engine::is_in_scope()) return true;
   const View view = wait_for_values(ids);

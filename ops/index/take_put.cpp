@@ -12,6 +12,7 @@
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
+#include <spool/tensor/real_view.h>
 
 #include <algorithm>
 
@@ -75,6 +76,39 @@ bool moves_along(const Tensor& index, int64_t back) {
   return back <= index.ndim() && index.size(-back) > 1 && index.stride(-back) != 0;
 }
 
+/// Launches a Gather or a Scatter, which get complex operands as real ones.
+template <class Kernel>
+void launch_indexed(const char* op, const Kernel& kernel, const Tensor& out, const Tensor& in,
+                    TensorList indices) {
+  if (!out.is_complex()) {
+    if (indices.size() == 1) return launch(op, kernel, {out}, {in, indices[0]});
+    const std::vector<TensorRef> inputs = joined(in, indices);
+    return launch(op, kernel, {out}, {inputs.data(), inputs.size()});
+  }
+  const Tensor out_pairs = alias_as_real(out);
+  const Tensor in_pairs = alias_as_real(in);
+  bool picks_elements = false;
+  std::vector<Tensor> of_pairs;
+  for (const Tensor& index : indices) {
+    picks_elements |= moves_along(index, 1);
+    of_pairs.push_back(unsqueeze(index, -1));
+  }
+  // Rows of two elements are slower than a pass for each part.
+  if (!picks_elements) return launch_indexed(op, kernel, out_pairs, in_pairs, of_pairs);
+  for (const int64_t part : {0, 1}) {
+    launch_indexed(op, kernel, select(out_pairs, -1, part), select(in_pairs, -1, part), indices);
+  }
+}
+
+void launch_gather(const char* op, bool wrap_negative, const Tensor& out, const Tensor& table,
+                   TensorList indices) {
+  const kernel::Gather gather{wrap_negative};
+  if (out.dtype() != complex64) return launch_indexed(op, gather, out, table, indices);
+  // The kernel moves any element of eight bytes.
+  const std::vector<TensorRef> inputs = joined(table, indices);
+  launch(op, gather, {out}, {inputs.data(), inputs.size()});
+}
+
 Tensor zero_for(const Tensor& x) { return zeros({}, options_of(x)); }
 
 /// `grad`, the gradient of the elements that a write to `table` picked, with zeros for each value
@@ -110,7 +144,7 @@ Tensor without_replaced(const char* op, const Tensor& grad, const Tensor& table,
 bool undo_in_one_pass(const char* op, Step& step, const Tensor& table, TensorList indices) {
   bool picks_elements = false;
   for (const Tensor& index : indices) picks_elements |= moves_along(index, 1);
-  if (!picks_elements || !step.needs_grad(1) || is_grad_enabled() ||
+  if (!picks_elements || !step.needs_grad(1) || is_grad_enabled() || table.is_complex() ||
       !has_kernel<kernel::ScatterGradient>(table.device(), table.dtype())) {
     return false;
   }
@@ -212,8 +246,7 @@ Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_n
   for (size_t k = 0; k < count && y.numel() > 0; ++k) {
     check_axis_has_elements(op, shape_of(table)[static_cast<int64_t>(k)], indices[k]);
   }
-  const std::vector<TensorRef> inputs = joined(table, indices);
-  launch(op, kernel::Gather{wrap_negative}, {y}, {inputs.data(), inputs.size()});
+  launch_gather(op, wrap_negative, y, table, indices);
 
   auto rule = [op, count](Step& step) {
     take_backward(op, step, saved_indices(step, count), step.take_grad());
@@ -234,8 +267,7 @@ void put(const char* op, const Tensor& table, TensorList indices, const Tensor& 
     check_axis_has_elements(op, shape_of(table)[static_cast<int64_t>(k)], indices[k]);
   }
   const bool is_recorded = begin_write(op, table, {values});
-  const std::vector<TensorRef> inputs = joined(spread, indices);
-  launch(op, kernel::Scatter{wrap_negative, accumulate}, {table}, {inputs.data(), inputs.size()});
+  launch_indexed(op, kernel::Scatter{wrap_negative, accumulate}, table, spread, indices);
   if (!is_recorded) return;
 
   record_put(op, table, values, indices, accumulate,
@@ -254,7 +286,7 @@ void put(const char* op, const Tensor& table, TensorList indices, const Tensor& 
 Tensor take_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index) {
   check_axis_has_elements(op, shape_of(x)[axis], index);
   const Tensor y = allocate(op, shape_of(index), x.dtype(), x.device());
-  launch(op, kernel::Gather{.wrap_negative = false}, {y}, {table_for(y, x, axis, index), index});
+  launch_gather(op, false, y, table_for(y, x, axis, index), {index});
   auto rule = [op, axis](Step& step) {
     take_along_backward(op, step, axis, step.saved(0), step.take_grad());
   };
@@ -268,8 +300,7 @@ Tensor take_along_into(const char* op, const Tensor& out, const Tensor& x, int64
     return write_out(op, out, take_along(op, x, axis, index));
   }
   check_axis_has_elements(op, shape_of(x)[axis], index);
-  launch(op, kernel::Gather{.wrap_negative = false}, {out},
-         {table_for(out, x, axis, index), index});
+  launch_gather(op, false, out, table_for(out, x, axis, index), {index});
   return out;
 }
 
@@ -284,8 +315,8 @@ void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& inde
         op, shape_of(x), x.strides());
   }
   const bool is_recorded = begin_write(op, x, {values});
-  launch(op, kernel::Scatter{.wrap_negative = false, .accumulate = accumulate},
-         {table_along(x, axis, index)}, {values, index});
+  launch_indexed(op, kernel::Scatter{.wrap_negative = false, .accumulate = accumulate},
+         table_along(x, axis, index), values, {index});
   if (!is_recorded) return;
 
   record_put(

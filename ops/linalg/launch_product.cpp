@@ -1,4 +1,5 @@
 #include <spool/backends/kernels/matmul.h>
+#include <spool/ops/complex/product.h>
 #include <spool/ops/linalg/launch_product.h>
 #include <spool/ops/support.h>
 #include <spool/runtime/tf32.h>
@@ -235,6 +236,8 @@ Tensor unexpanded(const Tensor& x) {
 }
 
 Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
+  if (a.tensor.is_complex()) [[unlikely]]
+    return launch_complex_product(op, a, b, bias);
   const kernel::Matmul kernel = kernel_for(a, b);
   // Two plain matrices skip the work on batch shapes, which would outweigh a small product.
   if (!is_plain(a) || !is_plain(b)) return launch_batch(op, kernel, a, b, bias);
@@ -246,7 +249,7 @@ Tensor launch_product(const char* op, const Factor& a, const Factor& b, const Te
 
 bool launch_product_into(const char* op, const Factor& total, const Factor& a, const Factor& b) {
   const DType dtype = total.tensor.dtype();
-  if (is_half(dtype) || dtype != a.tensor.dtype()) return false;
+  if (!FloatAndDouble::contains(dtype) || dtype != a.tensor.dtype()) return false;
   if (!is_plain(a) || !is_plain(b) || !is_plain(total) || !Grid(total).has_packed_rows()) {
     return false;
   }

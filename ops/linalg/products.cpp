@@ -1,4 +1,5 @@
 #include <spool/autograd/parts.h>
+#include <spool/ops/complex/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
@@ -146,6 +147,11 @@ void propagate_to_operand(Step& step, size_t input, OperandLayout operand, const
   give({stacked_rows(first, summed, operand.ndim)}, {stacked_rows(second, summed, operand.ndim)});
 }
 
+/// `conj`, which copies a matrix that was expanded along the batch only once.
+Tensor conjugate_matrices(const Tensor& z) {
+  return is_recording({z}) ? conj(z) : expand(conj(unexpanded(z)), shape_of(z));
+}
+
 /// The differentiable product of checked operands. `bias` is contiguous, with one element a column.
 Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
   Tensor out = launch_product(op, a, b, bias);
@@ -155,10 +161,14 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
     Tensor grad = step.take_grad();
     // The gradient of a sum arrives broadcast, so it is copied once here and not for each product.
     if (!has_blas_layout(grad)) grad = contiguous(grad);
-    if (step.needs_grad(0))
-      propagate_to_operand(step, 0, left, op, grad, {step.saved(1), !right.transposed});
-    if (step.needs_grad(1))
-      propagate_to_operand(step, 1, right, op, grad, {step.saved(0), left.transposed});
+    const auto propagate = [&](size_t input, OperandLayout operand, bool transposed) {
+      const Tensor& other = step.saved(1 - input);
+      if (!other.is_complex()) [[likely]]
+        return propagate_to_operand(step, input, operand, op, grad, {other, transposed});
+      propagate_to_operand(step, input, operand, op, grad, {conjugate_matrices(other), transposed});
+    };
+    if (step.needs_grad(0)) propagate(0, left, !right.transposed);
+    if (step.needs_grad(1)) propagate(1, right, left.transposed);
     step.add_grad(2, std::move(grad));
   };
   return record_one(op, out, {a.tensor, b.tensor, bias},
@@ -226,9 +236,13 @@ void check_addend(const char* op, const Tensor& addend, const Tensor& result) {
   }
 }
 
+bool equals(const Scalar& number, double value) {
+  return number.to<Complex<double>>() == Complex<double>(value);
+}
+
 Tensor scaled(const Tensor& x, const Scalar& factor) {
-  if (factor.to<double>() == 1) return x;
-  if (factor.is_floating_point() && !x.is_floating_point()) {
+  if (equals(factor, 1)) return x;
+  if (factor.is_floating_point() && !is_differentiable(x.dtype())) {
     fail("addmm: {} tensors cannot be scaled by {}; pass an integer", x.dtype(), factor);
   }
   return x * factor;
@@ -239,7 +253,7 @@ Tensor scaled_product(const Tensor& a, const Tensor& b, const Scalar& alpha) {
   const auto steps = [alpha](const Tensor& a, const Tensor& b) {
     return scaled(product("addmm", {a}, {b}), alpha);
   };
-  if (!holds_halves(a) || alpha.to<double>() == 1) return steps(a, b);
+  if (!holds_halves(a) || equals(alpha, 1)) return steps(a, b);
   return with_halves_widened("addmm", float32, steps, a, b);
 }
 
@@ -325,14 +339,17 @@ Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, const Scalar
   check_ranks("addmm", a, 2, b, 2);
   check_multipliable("addmm", a, b);
   check_alike("addmm", a, input);
-  if (beta.to<double>() == 1 && alpha.to<double>() == 1) {
+  for (const Scalar& factor : {beta, alpha}) {
+    if (factor.is_complex()) check_holds("addmm", a.dtype(), factor);
+  }
+  if (equals(beta, 1) && equals(alpha, 1)) {
     if (is_row_of(input, b.size(1))) return product("addmm", {a}, {b}, contiguous(input));
     if (Tensor y = fused_addmm(input, a, b); y.defined()) return y;
   }
   Tensor result = scaled_product(a, b, alpha);
   check_addend("addmm", input, result);
-  if (beta.to<double>() == 1) return to(std::move(result) + input, a.dtype());
-  if (beta.to<double>() != 0) {
+  if (equals(beta, 1)) return to(std::move(result) + input, a.dtype());
+  if (!equals(beta, 0)) {
     return to(std::move(result) + scaled(in_float32(input), beta), a.dtype());
   }
   result = to(result, a.dtype());

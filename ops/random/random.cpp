@@ -9,6 +9,7 @@
 #include <spool/ops/support.h>
 #include <spool/runtime/no_init.h>
 #include <spool/tensor/errors/called_op.h>
+#include <spool/tensor/real_view.h>
 
 #include <cmath>
 #include <limits>
@@ -31,10 +32,16 @@ Random issued(Random draw, const Tensor& out, Generator& generator) {
   return draw;
 }
 
+/// Fills a contiguous `out`. The parts of a complex number are drawn separately.
+void fill_with(const char* op, const Random& draw, const Tensor& out, Generator& generator) {
+  if (out.is_complex()) return fill_with(op, draw, alias_as_real(out), generator);
+  launch(op, issued(draw, out, generator), {out});
+}
+
 Tensor drawn(const char* op, const Random& draw, const Shape& shape, DType dtype,
              Generator& generator, const TensorOptions& options) {
   Tensor out = allocate(op, shape, dtype, options.device ? *options.device : default_device());
-  launch(op, issued(draw, out, generator), {out});
+  fill_with(op, draw, out, generator);
   return finish_creation(std::move(out), options);
 }
 
@@ -49,15 +56,15 @@ Tensor drawn_weight(const char* op, const Random& draw, const Shape& shape, DTyp
 /// Element i of the draw goes to the i-th element in row-major order, whatever the layout of `x`.
 Tensor overwritten(const char* op, const Random& draw, const Tensor& x, Generator& generator) {
   if (x.is_contiguous() && !x.requires_grad() && !impl_of(x).base) {
-    launch(op, issued(draw, x, generator), {x});
+    fill_with(op, draw, x, generator);
   } else {
     assign(op, x, drawn(op, draw, shape_of(x), x.dtype(), generator, options_of(x)));
   }
   return x;
 }
 
-void check_real(const char* op, DType dtype) {
-  if (!is_floating_point(dtype)) {
+void check_continuous(const char* op, DType dtype) {
+  if (!is_differentiable(dtype)) {
     fail("{}: needs a floating dtype, not {}; randint draws integers", op, dtype);
   }
 }
@@ -67,7 +74,7 @@ void check_probability(const char* op, double p) {
 }
 
 Random uniform_draw(const char* op, DType dtype, double from, double to) {
-  check_real(op, dtype);
+  check_continuous(op, dtype);
   if (!(from <= to) || !std::isfinite(to - from) || !can_hold(compute_type(dtype), to - from)) {
     fail("{}: cannot draw {} from {} to {}; the range must rise and be finite", op, dtype, from,
          to);
@@ -84,13 +91,16 @@ Tensor uniform_float64(const Shape& shape, Device device, Generator& generator) 
 }
 
 Random normal_draw(const char* op, DType dtype, double mean, double std) {
-  check_real(op, dtype);
+  check_continuous(op, dtype);
   if (!(std >= 0)) fail("{}: the standard deviation is {}; it must be 0 or more", op, std);
+  // The two parts share the variance.
+  if (is_complex(dtype)) std *= math::sqrt_half;
   return {.distribution = Distribution::normal, .a = mean, .b = std};
 }
 
 /// Throws unless `dtype` holds every integer from `lowest` to `highest`.
 void check_exact(const char* op, DType dtype, int64_t lowest, int64_t highest) {
+  check_not_complex(op, dtype);
   const int64_t limit = is_floating_point(dtype) ? int64_t{1} << dtype_traits(dtype).digits : 0;
   const bool holds = is_floating_point(dtype) ? lowest >= -limit && highest <= limit
                      : dtype == bool_         ? lowest >= 0 && highest <= 1
@@ -267,6 +277,7 @@ Tensor normal_(const Tensor& x, double mean, double std, Generator& generator) {
 Tensor bernoulli_(const Tensor& x, double p, Generator& generator) {
   const CalledOp called("bernoulli_");
   check_probability("bernoulli_", p);
+  check_not_complex("bernoulli_", x.dtype());
   return overwritten("bernoulli_", {.distribution = Distribution::bernoulli, .a = p}, x, generator);
 }
 

@@ -1,6 +1,8 @@
 // Sums, products, minima and maxima, all and any. The statistics are in statistics.cpp.
 
 #include <spool/autograd/grad_mode.h>
+#include <spool/ops/complex/complex.h>
+#include <spool/ops/complex/reduce.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
@@ -80,6 +82,8 @@ Tensor reduce_without_repeats(const char* op, kernel::Reduce kernel, const Tenso
 Tensor reduce(const char* op, const kernel::Reduce& kernel, const Tensor& x, ReducedAxes axes) {
   const Kind kind = kernel.kind;
   const View& in = impl_of(x);
+  if (is_complex(in.dtype)) [[unlikely]]
+    return reduce_complex(op, kernel, x, axes);
   if (in.numel >= worth_skipping_repeats) {
     if (Tensor y = reduce_without_repeats(op, kernel, x, axes); y.defined()) return y;
   }
@@ -125,7 +129,7 @@ Tensor sum_over(const Tensor& x, ReducedAxes axes) {
 }
 
 Tensor mean_over(const Tensor& x, ReducedAxes axes) {
-  check_floating("mean", x);
+  if (!x.is_complex()) check_floating("mean", x);
   const auto count = static_cast<double>(axes.count(shape_of(x)));
   return record("mean", reduce("mean", {Kind::sum, count}, x, axes), {x}, saved(),
                 [axes, count, shape = x.shape()](const Tensor& grad) {
@@ -137,8 +141,8 @@ Tensor mean_over(const Tensor& x, ReducedAxes axes) {
 bool is_all_normal(const Tensor& x) {
   if (x.numel() == 0) return false;
   const Tensor sizes = abs(x);
-  const double least =
-      x.dtype() == float64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
+  const double least = sizes.dtype() == float64 ? std::numeric_limits<double>::min()
+                                                : std::numeric_limits<float>::min();
   return min(sizes).item<double>() >= least && std::isfinite(max(sizes).item<double>());
 }
 
@@ -148,7 +152,7 @@ Tensor prod_over(const Tensor& x, ReducedAxes axes) {
   return record("prod", reduce("prod", {Kind::prod}, x, axes), {x}, saved(x),
                 [axes](const Tensor& grad, const Tensor& x) {
                   Tensor slope = axes.restore(grad);
-                  Tensor factors = in_float32(x);
+                  Tensor factors = conj(in_float32(x));
                   if (!is_grad_enabled()) {
                     const Tensor whole = reduce("prod", {Kind::prod}, factors, axes.kept());
                     if (is_all_normal(whole)) return whole / factors * slope;
@@ -209,7 +213,7 @@ Tensor any_over(const Tensor& x, ReducedAxes axes) {
 
 // A wider `out` asks for the sum in its own dtype, as in PyTorch.
 Tensor widened_for(const Tensor& out, const Tensor& x) {
-  return out.is_floating_point() ? to(x, promote_types(x.dtype(), out.dtype())) : x;
+  return is_differentiable(out.dtype()) ? to(x, promote_types(x.dtype(), out.dtype())) : x;
 }
 const Tensor& unchanged_for(const Tensor& /*out*/, const Tensor& x) { return x; }
 

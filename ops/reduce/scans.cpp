@@ -1,6 +1,8 @@
 // Running sums and products, and differences.
 
 #include <spool/autograd/grad_mode.h>
+#include <spool/backends/kernels/complex.h>
+#include <spool/ops/complex/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -10,6 +12,7 @@
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/shape/views.h>
 #include <spool/tensor/errors/called_op.h>
+#include <spool/tensor/real_view.h>
 
 #include <algorithm>
 
@@ -20,6 +23,14 @@ using namespace detail;
 namespace {
 
 Tensor scan(const char* op, const kernel::Scan& kernel, const Tensor& x) {
+  if (x.is_complex() && kernel.kind == kernel::Scan::Kind::sum) {
+    return alias_as_complex(scan(op, kernel, alias_as_real(x)));
+  }
+  if (x.is_complex()) {
+    Tensor y = allocate(op, shape_of(x), x.dtype(), x.device());
+    launch(op, kernel::ComplexCumprod{kernel.axis}, {y}, {contiguous(detach(x))});
+    return y;
+  }
   const DType dtype = x.is_floating_point() ? x.dtype() : int64;
   Tensor y = allocate(op, shape_of(x), dtype, x.device());
   const bool is_readable = x.dtype() == dtype && x.is_contiguous();
@@ -61,14 +72,14 @@ Tensor discounted_sums(Tensor terms, const Tensor& x, int64_t axis) {
 Tensor cumprod_gradient(const Tensor& grad, const Tensor& x, int64_t axis) {
   const DType dtype = compute_type(x.dtype());
   // The kernel has no derivative of its own.
-  if (!is_grad_enabled() && has_kernel<kernel::CumprodGradient>(x.device(), dtype)) {
+  if (!is_grad_enabled() && !x.is_complex() && has_kernel<kernel::CumprodGradient>(x.device(), dtype)) {
     Tensor result = allocate("cumprod", shape_of(x), dtype, x.device());
     launch("cumprod", kernel::CumprodGradient{axis}, {result},
            {contiguous(to(x, dtype)), contiguous(to(grad, dtype))});
     return result;
   }
   // A partial product can leave the dtype's range though no result does.
-  const Tensor wide = to(x, float64);
+  const Tensor wide = conj(to(x, promote_types(dtype, float64)));
   return product_of_earlier(wide, axis) * discounted_sums(grad, wide, axis);
 }
 

@@ -10,6 +10,7 @@
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
+#include <spool/tensor/real_view.h>
 
 #include <algorithm>
 
@@ -24,6 +25,7 @@ enum class Wants { indices, both };
 /// `count` ranks of the sorted order along `axis`. It records nothing.
 ValuesAndIndices order(const char* op, const Tensor& x, int64_t axis, int64_t count,
                        const kernel::Sort& kernel, Wants wants) {
+  check_not_complex(op, x.dtype());
   for (int64_t other = 0; x.numel() >= worth_skipping_repeats && other < x.ndim(); ++other) {
     if (!repeats_along(x, other)) continue;
     // Equal rows sort alike, and equal elements stay in their order.
@@ -166,6 +168,8 @@ Tensor searchsorted(const Tensor& sorted_sequence, const Operand& values, Flag r
   constexpr const char* op = "searchsorted";
   const Tensor queries =
       values.is_tensor() ? values.tensor() : comparable(values.scalar(), sorted_sequence);
+  const DType dtype = promote_types(sorted_sequence.dtype(), queries.dtype());
+  check_not_complex(op, dtype);
   const Shape& rows = shape_of(sorted_sequence);
   const bool rows_match = !rows.empty() && rows.size() == queries.ndim() &&
                           std::equal(rows.begin(), rows.end() - 1, shape_of(queries).begin());
@@ -177,7 +181,6 @@ Tensor searchsorted(const Tensor& sorted_sequence, const Operand& values, Flag r
   }
   Tensor y = allocate(op, shape_of(queries), int64, queries.device());
   if (rows.back() == 0) return zero_(y);
-  const DType dtype = promote_types(sorted_sequence.dtype(), queries.dtype());
   launch(op, kernel::Search{right}, {y},
          {contiguous(to(detach(sorted_sequence), dtype)), contiguous(to(detach(queries), dtype))});
   return y;
@@ -186,7 +189,7 @@ Tensor searchsorted(const Tensor& sorted_sequence, const Operand& values, Flag r
 Tensor bincount(const Tensor& x, const Tensor& weights, int64_t minlength) {
   const CalledOp called("bincount");
   constexpr const char* op = "bincount";
-  if (x.ndim() != 1 || (x.numel() > 0 && (x.is_floating_point() || x.dtype() == bool_))) {
+  if (x.ndim() != 1 || (x.numel() > 0 && (is_differentiable(x.dtype()) || x.dtype() == bool_))) {
     fail("{}: the input must be a vector of integers, but is {} of shape {}", op, x.dtype(),
          shape_of(x));
   }
@@ -194,6 +197,7 @@ Tensor bincount(const Tensor& x, const Tensor& weights, int64_t minlength) {
     fail("{}: the weights have shape {}, and must have the input's, {}", op, shape_of(weights),
          shape_of(x));
   }
+  if (weights.defined()) check_not_complex(op, weights.dtype());
   if (minlength < 0) fail("{}: minlength is {}; it must be 0 or more", op, minlength);
   int64_t length = minlength;
   if (x.numel() > 0) {

@@ -1,6 +1,7 @@
 // Variance, norms, logsumexp, medians, and the reductions that skip NaN.
 
 #include <spool/autograd/grad_mode.h>
+#include <spool/ops/complex/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -11,6 +12,7 @@
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/shape/views.h>
 #include <spool/tensor/errors/called_op.h>
+#include <spool/tensor/real_view.h>
 
 #include <algorithm>
 #include <cmath>
@@ -44,7 +46,7 @@ Tensor unrounded(const Tensor& y, const Tensor& x, const Reduction& reduction) {
 }
 
 double degrees_of_freedom(const char* op, const Tensor& x, ReducedAxes axes, double correction) {
-  check_floating(op, x);
+  if (!x.is_complex()) check_floating(op, x);
   return std::max(static_cast<double>(axes.count(shape_of(x))) - correction, 0.0);
 }
 
@@ -79,7 +81,8 @@ Tensor euclidean_norm(const Tensor& x, ReducedAxes axes) {
 }
 
 Tensor power_norm(const Tensor& x, double p, ReducedAxes axes) {
-  const Tensor y = to(pow(sum_over(pow(abs(in_float32(detach(x))), p), axes), 1 / p), x.dtype());
+  const Tensor y =
+      to(pow(sum_over(pow(abs(in_float32(detach(x))), p), axes), 1 / p), real_dtype(x.dtype()));
   return record(
       "norm", y, {x}, saved(x, y), [axes, p](const Tensor& grad, const Tensor& x, const Tensor& y) {
         const Tensor length =
@@ -87,20 +90,20 @@ Tensor power_norm(const Tensor& x, double p, ReducedAxes axes) {
         const Tensor share = quotient_or_zero(abs(x), axes.restore(length));
         const Tensor is_zero = share == 0;
         return where(is_zero, 0,
-                     pow(where(is_zero, 1, share), p - 1) * sign(x) * axes.restore(grad));
+                     pow(where(is_zero, 1, share), p - 1) * sgn(x) * axes.restore(grad));
       });
 }
 
 Tensor norm_over(const Tensor& x, double p, ReducedAxes axes) {
-  check_floating("norm", x);
+  if (!x.is_complex()) check_floating("norm", x);
   if (p == 2) return euclidean_norm(x, axes);
   if (p == 1) {
     return record(
         "norm", reduce("norm", {Kind::sum_of_magnitudes}, x, axes), {x}, saved(x),
-        [axes](const Tensor& grad, const Tensor& x) { return sign(x) * axes.restore(grad); });
+        [axes](const Tensor& grad, const Tensor& x) { return sgn(x) * axes.restore(grad); });
   }
   if (p == 0) {
-    const Tensor y = to(count_nonzero(x, axes.dims(), axes.keepdim()), x.dtype());
+    const Tensor y = to(count_nonzero(x, axes.dims(), axes.keepdim()), real_dtype(x.dtype()));
     return record("norm", y, {x}, saved(x),
                   [](const Tensor&, const Tensor& x) { return zeros_like(x); });
   }
@@ -113,25 +116,25 @@ Tensor norm_over(const Tensor& x, double p, ReducedAxes axes) {
 /// For halves the result is float32, to which they are promoted by the shift.
 Tensor wide_logsumexp(const Tensor& x, ReducedAxes axes) {
   if (x.numel() == 0) return log(sum_over(in_float32(x), axes));
-  const Tensor largest = in_float32(reduce("logsumexp", {Kind::max}, x, axes.kept()));
+  const Tensor largest = in_float32(reduce("logsumexp", {Kind::max}, real(x), axes.kept()));
   const Tensor shift = where(isinf(largest), 0, largest);
   const Tensor total = sum_over(exp(x - shift), axes);
   return log(total) + view(shift, shape_of(total));
 }
 
 Tensor logsumexp_over(const Tensor& x, ReducedAxes axes) {
-  const Tensor values = x.is_floating_point() ? detach(x) : to(x, float32);
+  const Tensor values = is_differentiable(x.dtype()) ? detach(x) : to(x, float32);
   const Tensor y = to(wide_logsumexp(values, axes), values.dtype());
   return record("logsumexp", y, {x}, saved(x, y),
                 [axes](const Tensor& grad, const Tensor& x, const Tensor& y) {
                   const Tensor wide = in_float32(x);
                   const Tensor total = holds_halves(y) ? logsumexp_over(wide, axes) : y;
-                  return exp(wide - axes.restore(total)) * axes.restore(grad);
+                  return conj(exp(wide - axes.restore(total))) * axes.restore(grad);
                 });
 }
 
 Tensor nansum_over(const Tensor& x, ReducedAxes axes) {
-  if (!x.is_floating_point()) return sum_over(x, axes);
+  if (!is_differentiable(x.dtype())) return sum_over(x, axes);
   const Tensor y = reduce("nansum", {Kind::sum_of_numbers}, x, axes);
   if (!x.requires_grad() || !is_grad_enabled()) return y;
   return record("nansum", y, {x}, saved(isnan(x)), [axes](const Tensor& grad, const Tensor& nans) {
@@ -140,7 +143,7 @@ Tensor nansum_over(const Tensor& x, ReducedAxes axes) {
 }
 
 Tensor nanmean_over(const Tensor& x, ReducedAxes axes) {
-  check_floating("nanmean", x);
+  if (!x.is_complex()) check_floating("nanmean", x);
   const Tensor is_number = x == x;  // NOLINT(misc-redundant-expression)
   return to(nansum_over(in_float32(x), axes) / sum_over(is_number, axes), x.dtype());
 }
@@ -180,6 +183,7 @@ Tensor norm(const Tensor& x, double p, const Dims& dims, Flag keepdim) {
 
 ValuesAndIndices median(const Tensor& x, AnyInteger dim, Flag keepdim) {
   const CalledOp called("median");
+  check_not_complex("median", x.dtype());
   const int64_t axis = wrap_axis("median", dim.value, x.ndim());
   check_not_empty("median", x, {"median", x, axis, true});
   Tensor position = position_of_rank("median", x, axis, (x.size(axis) - 1) / 2);

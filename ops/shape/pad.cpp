@@ -203,7 +203,8 @@ Tensor pad(const Tensor& x, const Shape& padding, PadMode mode, const Scalar& va
     fail("pad: the counts {} do not fit shape {}; give a pair for each axis, the last axis first",
          padding, shape_of(x));
   if (mode == PadMode::constant) return pad_with_constant(x, padding, value);
-  if (value.to<double>() != 0) fail("pad: only PadMode::constant takes a value, here {}", value);
+  if (value.to<Complex<double>>() != Complex<double>(0))
+    fail("pad: only PadMode::constant takes a value, here {}", value);
   return pad_from_itself(x, padding, mode);
 }
 

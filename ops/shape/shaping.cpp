@@ -132,7 +132,7 @@ Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<i
   constexpr const char* op = "repeat_interleave";
   if (!dim) return repeat_interleave(flatten(x), repeats, 0);
   const int64_t axis = wrap_axis(op, *dim, x.ndim());
-  if (repeats.is_floating_point() || repeats.dtype() == bool_)
+  if (is_differentiable(repeats.dtype()) || repeats.dtype() == bool_)
     fail("{}: the counts are {}; convert them with to(int64)", op, repeats.dtype());
   if (repeats.ndim() > 1 || (repeats.numel() != 1 && repeats.numel() != shape_of(x)[axis]))
     fail("{}: the counts have shape {}; give one, or one for each of the {} positions of axis {}",

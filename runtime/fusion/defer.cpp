@@ -193,6 +193,9 @@ bool try_fuse_reduction(const kernel::Reduce& reduce, const Operands& operands) 
 
 bool would_defer(const kernel::Map* map, TensorList inputs, int64_t numel, DType dtype) {
   if (numel < fewest_elements || !thread_may_fuse()) return false;
+  // A pass computes only real numbers.
+  if (is_complex(dtype) || is_complex(map != nullptr ? map->compute : inputs[0].dtype()))
+    return false;
   // So that the op itself says that there is no memory for its result.
   static const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   if (numel > memory / element_size(dtype)) return false;
@@ -211,7 +214,7 @@ bool try_fuse(const Family& family, const void* kernel, const Operands& operands
   const bool is_copy = &family == &family_of<kernel::Copy> && operands.has_in(0);
   const bool is_reduction = &family == &family_of<kernel::Reduce>;
   if (!(is_map || is_copy || is_reduction) || operands.largest() < fewest_elements ||
-      !thread_may_fuse()) {
+      !thread_may_fuse() || is_complex(operands.out().dtype)) {
     return false;
   }
   const auto stays_out = [](const View& view) { return !may_join_pass(storage_of(view)); };

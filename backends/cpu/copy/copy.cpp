@@ -108,9 +108,8 @@ class Sheets {
 /// Copies the elements from `first` up to `last` of a row, and clears the others.
 template <class T>
 void keep_span(const Block& to, const Block& from, int64_t columns, int64_t first, int64_t last) {
-  using Element [[gnu::may_alias]] = T;
-  auto* target = reinterpret_cast<Element*>(to.data);
-  const auto* source = reinterpret_cast<const Element*>(from.data);
+  auto* target = reinterpret_cast<T*>(to.data);
+  const auto* source = reinterpret_cast<const T*>(from.data);
   if (columns >= 24 && to.column_stride == 1 && from.column_stride == 1) {
     if (first > 0) std::memset(target, 0, first * sizeof(T));
     std::memcpy(target + first, source + first, (last - first) * sizeof(T));
@@ -118,8 +117,10 @@ void keep_span(const Block& to, const Block& from, int64_t columns, int64_t firs
     return;
   }
   for (int64_t i = 0; i < columns; ++i) {
-    const T value = source[i * from.column_stride];
-    target[i * to.column_stride] = i >= first && i < last ? value : 0;
+    T value;
+    std::memcpy(&value, source + i * from.column_stride, sizeof value);
+    if (i < first || i >= last) value = {};
+    std::memcpy(target + i * to.column_stride, &value, sizeof value);
   }
 }
 
@@ -134,9 +135,10 @@ View corners_of(View view) {
 void run(const kernel::Copy& kernel, const Operands& operands) {
   const View& out = operands.out();
   const View* in = operands.has_in(0) ? &operands.in() : nullptr;
-  alignas(max_real_size) std::byte value[max_real_size];
+  alignas(Bits128) std::byte value[sizeof(Bits128)];
   if (in == nullptr) {
-    dispatch(out.dtype, [&]<class T>() { new (value) T(kernel.value.to<T>()); });
+    dispatch<AllTypes>(operands.op, out.dtype,
+                       [&]<class T>() { new (value) T(kernel.value.to<T>()); });
   }
   const Block source =
       in != nullptr ? Block{in->data, in->dtype, 0, 1} : Block{value, out.dtype, 0, 0};
@@ -165,7 +167,7 @@ void run(const kernel::Triangle& kernel, const Operands& operands) {
   const View* const views[] = {corners, corners + 1};
   const LoopPlan<2> matrices(corners[0].shape, views);
   parallel_for(out.numel / columns, grain_for(columns), [&](int64_t begin, int64_t end) {
-    dispatch_size(out.dtype, [&]<class T>() {
+    dispatch_bits(out.dtype, [&]<class T>() {
       int64_t matrix = begin / rows;
       for (int64_t row = begin % rows; begin < end; row = 0, ++matrix) {
         int64_t offsets[2];

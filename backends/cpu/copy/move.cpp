@@ -145,7 +145,28 @@ HWY_NOINLINE HWY_FLATTEN void move_grid(Grid<T> to, Grid<const T> from, int64_t 
   }
 }
 
+/// For complex128, of which one element fills a vector of the narrowest instruction sets.
+HWY_NOINLINE void move_wide_block(const Block& to, const Block& from, int64_t rows,
+                                  int64_t columns) {
+  constexpr int64_t size = sizeof(Bits128);
+  for (int64_t row = 0; row < rows; ++row) {
+    std::byte* target = to.data + row * to.row_stride * size;
+    const std::byte* source = from.data + row * from.row_stride * size;
+    if (to.column_stride == 1 && from.column_stride == 1) {
+      copy_bytes(target, source, columns * size);
+      continue;
+    }
+    const int64_t target_step = to.column_stride * size;
+    const int64_t source_step = from.column_stride * size;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < columns; ++i) {
+      std::memmove(target + i * target_step, source + i * source_step, size);
+    }
+  }
+}
+
 void move_any_block(const Block& target, const Block& source, int64_t rows, int64_t columns) {
+  if (target.dtype == complex128) return move_wide_block(target, source, rows, columns);
   dispatch_size(target.dtype, [&]<class T>() {
     move_grid<T>({reinterpret_cast<T*>(target.data), target.row_stride, target.column_stride},
                  {reinterpret_cast<const T*>(source.data), source.row_stride, source.column_stride},

@@ -61,7 +61,7 @@ void run(const kernel::Compact&, const Operands& operands) {
       return pack(out.as<int64_t>() + firsts[begin], count, mask, start_of(begin), start_of(end),
                   [](int64_t i) { return i; });
     }
-    dispatch_size(out.dtype, [&]<class T>() {
+    dispatch_bits(out.dtype, [&]<class T>() {
       pack(out.as<T>() + firsts[begin], count, mask, start_of(begin), start_of(end),
            [values = operands.in(1).as<T>()](int64_t i) { return values[i]; });
     });

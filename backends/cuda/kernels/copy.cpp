@@ -68,9 +68,11 @@ struct SequenceKernel {
 /// The element of `dtype` for `value`, as an integer of its size.
 template <class Bits>
 Bits bits_of(const Scalar& value, DType dtype) {
-  Bits bits = 0;
-  dispatch(dtype, [&]<class T>() {
-    if constexpr (sizeof(T) == sizeof(Bits)) {
+  Bits bits = {};
+  dispatch<AllTypes>("fill", dtype, [&]<class T>() {
+    if constexpr (sizeof(T) == sizeof(Bits) && ComplexNumber<T>) {
+      bits = std::bit_cast<Bits>(value.to<T>());
+    } else if constexpr (sizeof(T) == sizeof(Bits)) {
       bits = std::bit_cast<Bits>(value.is_floating_point() ? math::convert<T>(value.to<double>())
                                                            : math::convert<T>(value.to<int64_t>()));
     }
@@ -90,7 +92,7 @@ void run(OpContext& context, const kernel::Copy& copy, const Operands& operands)
   };
 
   if (in == nullptr || in->dtype == out.dtype) {
-    dispatch_size(out.dtype, [&]<class T>() {
+    dispatch_bits(out.dtype, [&]<class T>() {
       launch_grid(context, CopyKernel<T, T>{{context, plan},
                                             out.as<T>(),
                                             input_or_null<T>(operands, 0),

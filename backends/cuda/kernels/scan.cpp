@@ -153,7 +153,7 @@ void run(OpContext& context, const kernel::Scan& scan, const Operands& operands)
 void run(OpContext& context, const kernel::Compact& /*compact*/, const Operands& operands) {
   const View& mask = operands.in();
   const View& out = operands.out();
-  dispatch_size(out.dtype, [&]<class T>() {
+  dispatch_bits(out.dtype, [&]<class T>() {
     scan_lines<int64_t>(context, MiddleAxis(1, mask.numel, 1), {}, mask.as<const uint8_t>(),
                         StoreChosen<T>{out.as<T>(), input_or_null<T>(operands, 1), out.numel});
   });

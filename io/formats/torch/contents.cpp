@@ -35,6 +35,8 @@ constexpr ElementType element_types[] = {
     {"torch.bfloat16", "BFloat16Storage", {bfloat16}},
     {"torch.float32", "FloatStorage", {float32}},
     {"torch.float64", "DoubleStorage", {float64}},
+    {"torch.complex64", "ComplexFloatStorage", {complex64}},
+    {"torch.complex128", "ComplexDoubleStorage", {complex128}},
     {"torch.uint16", {}, stored_uint16},
     {"torch.uint32", {}, stored_uint32},
     {"torch.uint64", {}, stored_uint64},
@@ -362,6 +364,7 @@ class ContentsReader {
     MemorySource source(file_name_, bytes);
     const Tensor number = read_elements(source, "a NumPy number", {}, type);
     if (type.dtype == bool_) return number.item<bool>() ? "True" : "False";
+    if (number.is_complex()) return to_string(Scalar(number.item<Complex<double>>()));
     return number.is_floating_point() ? python_float(number.item<double>())
                                       : std::to_string(number.item<int64_t>());
   }
@@ -457,11 +460,11 @@ class ContentsReader {
     TorchTensor tensor = view_of(
         view, {counts(item(arguments, 2)), counts(item(arguments, 3)), count(item(arguments, 1))});
     if (length(arguments) > flags_position) {
-      // The other flag is "conj", which changes no real number.
       const std::vector<const Pickled*>& flags = item(arguments, flags_position).items;
       budget_.spend(visit_cost * flags.size());
       for (std::size_t i = 0; i + 1 < flags.size(); i += 2) {
         if (flags[i]->text == "neg") tensor.is_negated = flags[i + 1]->text == "True";
+        if (flags[i]->text == "conj") tensor.is_conjugated = flags[i + 1]->text == "True";
       }
     }
     return tensor;

@@ -27,8 +27,9 @@ struct TorchTensor {
   const Stored* type;
   /// It lies within the storage.
   Window window;
-  /// PyTorch negates lazily, so the storage has the values from before.
+  /// PyTorch negates and conjugates lazily, so the storage has the values from before.
   bool is_negated = false;
+  bool is_conjugated = false;
 };
 
 struct TorchContents {

@@ -4,11 +4,13 @@
 #include <spool/io/formats/torch/contents.h>
 #include <spool/io/formats/zip_reader.h>
 #include <spool/io/text.h>
+#include <spool/ops/complex/complex.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/make.h>
 
 #include <algorithm>
+#include <tuple>
 
 namespace spool::detail::io {
 namespace {
@@ -62,17 +64,20 @@ void read_storage(Source& source, TorchStorage& storage, bool big_endian) {
 TensorMap tensors_of(const std::string& file_name, TorchContents contents) {
   TensorMap tensors;
   tensors.metadata() = std::move(contents.metadata);
-  // Whole storages are negated, because an expanded view of one may be huge.
-  std::map<const Tensor*, Tensor> negated;
+  // Whole storages are negated and conjugated, because an expanded view of one may be huge.
+  std::map<std::tuple<const Tensor*, bool, bool>, Tensor> resolved;
   for (const TorchTensor& tensor : contents.tensors) {
     const Tensor& vector = tensor.storage->vectors.at(tensor.type);
     if (!vector.defined()) {
       fail("{}: the storage of tensor {} is missing; the file is damaged", file_name,
            shown(tensor.name));
     }
-    if (tensor.is_negated && !negated.contains(&vector)) negated.emplace(&vector, neg(vector));
-    tensors.insert(tensor.name,
-                   alias(tensor.is_negated ? negated.at(&vector) : vector, tensor.window));
+    Tensor& values = resolved[{&vector, tensor.is_negated, tensor.is_conjugated}];
+    if (!values.defined()) {
+      values = tensor.is_negated ? neg(vector) : vector;
+      if (tensor.is_conjugated) values = conj(values);
+    }
+    tensors.insert(tensor.name, alias(values, tensor.window));
   }
   return tensors;
 }

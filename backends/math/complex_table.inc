@@ -1,0 +1,66 @@
+// What each elementwise op computes for complex numbers: its name, the kind of its result, its
+// parameters and its value. A name is that of the real formula, or one of formula::ComplexOnly. Z
+// is a Pair of V, which is one number on a GPU and a vector on the CPU. A real operand has 0 as its
+// imaginary part.
+
+// clang-format off
+SPOOL_COMPLEX(Identity, complex, (Z z), z)
+SPOOL_COMPLEX(One, complex, (Z /*z*/), one<V>())
+SPOOL_COMPLEX(Neg, complex, (Z z), -z)
+SPOOL_COMPLEX(Conj, complex, (Z z), conjugate(z))
+SPOOL_COMPLEX(Abs, real, (Z z), magnitude(z))
+SPOOL_COMPLEX(Angle, real, (Z z), atan2(z.im, z.re))
+SPOOL_COMPLEX(Sgn, complex, (Z z), direction(z))
+SPOOL_COMPLEX(Square, complex, (Z z), z * z)
+SPOOL_COMPLEX(Cube, complex, (Z z), z * z * z)
+SPOOL_COMPLEX(FourthPower, complex, (Z z), (z * z) * (z * z))
+SPOOL_COMPLEX(Sqrt, complex, (Z z), complex_sqrt(z))
+SPOOL_COMPLEX(Rsqrt, complex, (Z z), inverse(complex_sqrt(z)))
+SPOOL_COMPLEX(Reciprocal, complex, (Z z), inverse(z))
+SPOOL_COMPLEX(InverseSquare, complex, (Z z), inverse(z * z))
+SPOOL_COMPLEX(Exp, complex, (Z z), complex_exp(z))
+SPOOL_COMPLEX(Expm1, complex, (Z z), complex_expm1(z))
+SPOOL_COMPLEX(Log, complex, (Z z), complex_log(z))
+SPOOL_COMPLEX(Log1p, complex, (Z z), complex_log1p(z))
+SPOOL_COMPLEX(Log2, complex, (Z z), complex_log(z) * number<V>(std::numbers::log2e))
+SPOOL_COMPLEX(Log10, complex, (Z z), complex_log(z) * number<V>(std::numbers::log10e))
+SPOOL_COMPLEX(Sinh, complex, (Z z), complex_sinh(z))
+SPOOL_COMPLEX(Cosh, complex, (Z z), complex_cosh(z))
+SPOOL_COMPLEX(Tanh, complex, (Z z), complex_tanh(z))
+SPOOL_COMPLEX(Sin, complex, (Z z), swapped(complex_sinh(swapped(z))))
+SPOOL_COMPLEX(Cos, complex, (Z z), complex_cosh(times_i(z)))
+SPOOL_COMPLEX(Tan, complex, (Z z), swapped(complex_tanh(swapped(z))))
+SPOOL_COMPLEX(Asin, complex, (Z z), complex_asin(z))
+SPOOL_COMPLEX(Acos, complex, (Z z), complex_acos(z))
+SPOOL_COMPLEX(Atan, complex, (Z z), swapped(complex_atanh(swapped(z))))
+SPOOL_COMPLEX(Asinh, complex, (Z z), swapped(complex_asin(swapped(z))))
+SPOOL_COMPLEX(Acosh, complex, (Z z), complex_acosh(z))
+SPOOL_COMPLEX(Atanh, complex, (Z z), complex_atanh(z))
+SPOOL_COMPLEX(Sigmoid, complex, (Z z), complex_sigmoid(z))
+SPOOL_COMPLEX(IsZero, truth, (Z z), is_zero(z))
+SPOOL_COMPLEX(IsNan, truth, (Z z), z.re != z.re || z.im != z.im)
+SPOOL_COMPLEX(IsInf, truth, (Z z), is_infinite(z.re) || is_infinite(z.im))
+SPOOL_COMPLEX(IsFinite, truth, (Z z), is_finite(z.re) && is_finite(z.im))
+
+SPOOL_COMPLEX(Add, complex, (Z z, Z w), z + w)
+SPOOL_COMPLEX(Sub, complex, (Z z, Z w), z - w)
+SPOOL_COMPLEX(Mul, complex, (Z z, Z w), z * w)
+SPOOL_COMPLEX(MulConj, complex, (Z z, Z w), z * conjugate(w))
+SPOOL_COMPLEX(AddTimesI, complex, (Z z, Z w), z + times_i(w))
+SPOOL_COMPLEX(Div, complex, (Z z, Z w), z / w)
+SPOOL_COMPLEX(Pow, complex, (Z z, Z w), complex_pow(z, w))
+SPOOL_COMPLEX(Rectangular, complex, (Z x, Z y), Z{x.re, y.re})
+SPOOL_COMPLEX(Polar, complex, (Z size, Z angle), Z{cos(angle.re), sin(angle.re)} * size.re)
+SPOOL_COMPLEX(Equal, truth, (Z z, Z w), are_equal(z, w))
+SPOOL_COMPLEX(NotEqual, truth, (Z z, Z w), !are_equal(z, w))
+SPOOL_COMPLEX(LogicalAnd, truth, (Z z, Z w), !is_zero(z) && !is_zero(w))
+SPOOL_COMPLEX(LogicalOr, truth, (Z z, Z w), !is_zero(z) || !is_zero(w))
+SPOOL_COMPLEX(LogicalXor, truth, (Z z, Z w), is_zero(z) ^ is_zero(w))
+
+SPOOL_COMPLEX(Where, complex, (Z mask, Z z, Z w), choose(mask.re != 0, z, w))
+SPOOL_COMPLEX(Lerp, complex, (Z z, Z w, Z t),
+              choose(t.re * t.re + t.im * t.im < number<V>(0.25), z + t * (w - z),
+                     w - (w - z) * (one<V>() - t)))
+SPOOL_COMPLEX(IsClose, truth, (Z z, Z w, Z rtol, Z atol),
+              are_equal(z, w) || is_within(magnitude(z - w), atol.re + rtol.re * magnitude(w)))
+// clang-format on
