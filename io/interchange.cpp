@@ -23,9 +23,10 @@ enum TypeCode : uint8_t {
 };
 
 constexpr std::pair<DType, TypeCode> type_codes[] = {
-    {bool_, bool_code},    {uint8, uint_code},   {int8, int_code},      {int16, int_code},
-    {int32, int_code},     {int64, int_code},    {float16, float_code}, {bfloat16, bfloat_code},
-    {float32, float_code}, {float64, float_code}, {complex64, complex_code}, {complex128, complex_code}};
+    {bool_, bool_code},    {uint8, uint_code},        {int8, int_code},
+    {int16, int_code},     {int32, int_code},         {int64, int_code},
+    {float16, float_code}, {bfloat16, bfloat_code},   {float32, float_code},
+    {float64, float_code}, {complex64, complex_code}, {complex128, complex_code}};
 
 uint8_t code_of(DType dtype) {
   for (const auto& [each, code] : type_codes) {

@@ -32,7 +32,8 @@ void replace_leaves(const std::vector<Replacement>& replacements) {
   std::vector<Tensor> grads;
   for (const auto& [leaf, data] : replacements) {
     const Tensor grad = leaf.grad();
-    const bool keeps_grad = grad.defined() && (grad.is_complex() ? data.is_complex() : is_differentiable(data.dtype()));
+    const bool keeps_grad =
+        grad.defined() && (grad.is_complex() ? data.is_complex() : is_differentiable(data.dtype()));
     grads.push_back(keeps_grad ? grad.detach().to(data.device(), data.dtype()) : Tensor());
   }
   for (size_t i = 0; i < replacements.size(); ++i) {

@@ -155,7 +155,8 @@ class Printer {
       const std::string sizes = to_string(x_.shape());
       add_suffix("size=(" + sizes.substr(1, sizes.size() - 2) + ")");
     }
-    const bool values_show_dtype = x_.numel() != 0 && (x_.dtype() == int64 || x_.dtype() == bool_ || x_.dtype() == complex64);
+    const bool values_show_dtype =
+        x_.numel() != 0 && (x_.dtype() == int64 || x_.dtype() == bool_ || x_.dtype() == complex64);
     if (x_.dtype() != float32 && !values_show_dtype) add_suffix("dtype=" + to_string(x_.dtype()));
     if (!x_.is_leaf()) {
       add_suffix(fmt::format("grad_fn=<{}>", detail::last_op(x_)));

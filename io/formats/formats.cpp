@@ -56,7 +56,8 @@ Tensor read_elements(Source& source, std::string_view what, const Shape& shape, 
   char* const bytes = wait_for(tensor).as<char>();
   source.read(bytes, size, what);
 
-  if (const int64_t step = type.size() / (is_complex(type.dtype) ? 2 : 1); type.big_endian && step > 1) {
+  if (const int64_t step = type.size() / (is_complex(type.dtype) ? 2 : 1);
+      type.big_endian && step > 1) {
     for (int64_t i = 0; i < size; i += step) std::reverse(bytes + i, bytes + i + step);
   }
   if (type.dtype == bool_) {

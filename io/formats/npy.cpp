@@ -16,9 +16,10 @@ constexpr std::string_view signature = "\x93NUMPY";
 constexpr uint32_t max_header_size = 10'000;
 
 constexpr std::pair<std::string_view, Stored> types[] = {
-    {"b1", {bool_}},   {"u1", {uint8}},       {"i1", {int8}},        {"i2", {int16}},
-    {"i4", {int32}},   {"i8", {int64}},       {"f2", {float16}},     {"f4", {float32}},
-    {"f8", {float64}}, {"c8", {complex64}}, {"c16", {complex128}}, {"u2", stored_uint16}, {"u4", stored_uint32}, {"u8", stored_uint64}};
+    {"b1", {bool_}},       {"u1", {uint8}},      {"i1", {int8}},        {"i2", {int16}},
+    {"i4", {int32}},       {"i8", {int64}},      {"f2", {float16}},     {"f4", {float32}},
+    {"f8", {float64}},     {"c8", {complex64}},  {"c16", {complex128}}, {"u2", stored_uint16},
+    {"u4", stored_uint32}, {"u8", stored_uint64}};
 
 struct Header {
   std::optional<Stored> type;

@@ -34,7 +34,8 @@ class Evaluation {
     if (v.defined()) {
       check_vector(v, value_, "result");
     } else if (value_.numel() != 1 || value_.is_complex()) {
-      fail("{}: the result has shape {} and is {}; pass a v like it", op_, shape_of(value_), value_.dtype());
+      fail("{}: the result has shape {} and is {}; pass a v like it", op_, shape_of(value_),
+           value_.dtype());
     }
     return pull_back({value_}, {v.defined() ? v : ones_like(value_)}, inputs_, create_graph_);
   }
@@ -96,7 +97,10 @@ class Evaluation {
   Tensors jacobian_of(const Tensor& output) const {
     // Unless the function is holomorphic, one complex number cannot hold both derivatives.
     if (output.is_complex()) {
-      fail("{}: the rows would be those of a {} tensor; differentiate a function of real numbers, by way of view_as_real and view_as_complex", op_, output.dtype());
+      fail(
+          "{}: the rows would be those of a {} tensor; differentiate a function of real numbers, "
+          "by way of view_as_real and view_as_complex",
+          op_, output.dtype());
     }
     Tensors blocks = jacobian_matrices(op_, output, inputs_, create_graph_);
     for (size_t i = 0; i < blocks.size(); ++i) {

@@ -40,8 +40,8 @@ Tensors checked_inputs(const char* op, TensorList given, const GradcheckOptions&
     if (!x.defined() || !x.requires_grad()) continue;
     any = true;
     if (real_dtype(x.dtype()) != float64)
-      fail("{}: input {} is {}, too coarse for finite differences; make it float64 or complex128", op, i,
-           x.dtype());
+      fail("{}: input {} is {}, too coarse for finite differences; make it float64 or complex128",
+           op, i, x.dtype());
     if (overlaps_itself(shape_of(x), impl_of(x).strides)) x = clone(detach(x)).requires_grad_();
   }
   if (!any) fail("{}: no input requires grad; call requires_grad_() on those to check", op);

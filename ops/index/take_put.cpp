@@ -316,7 +316,7 @@ void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& inde
   }
   const bool is_recorded = begin_write(op, x, {values});
   launch_indexed(op, kernel::Scatter{.wrap_negative = false, .accumulate = accumulate},
-         table_along(x, axis, index), values, {index});
+                 table_along(x, axis, index), values, {index});
   if (!is_recorded) return;
 
   record_put(

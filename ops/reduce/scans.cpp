@@ -72,7 +72,8 @@ Tensor discounted_sums(Tensor terms, const Tensor& x, int64_t axis) {
 Tensor cumprod_gradient(const Tensor& grad, const Tensor& x, int64_t axis) {
   const DType dtype = compute_type(x.dtype());
   // The kernel has no derivative of its own.
-  if (!is_grad_enabled() && !x.is_complex() && has_kernel<kernel::CumprodGradient>(x.device(), dtype)) {
+  if (!is_grad_enabled() && !x.is_complex() &&
+      has_kernel<kernel::CumprodGradient>(x.device(), dtype)) {
     Tensor result = allocate("cumprod", shape_of(x), dtype, x.device());
     launch("cumprod", kernel::CumprodGradient{axis}, {result},
            {contiguous(to(x, dtype)), contiguous(to(grad, dtype))});
