@@ -36,8 +36,9 @@ Tensor differentiate_complex(const Pointwise& op, size_t operand, Tensor grad, c
     case f::id<f::Abs>:
       return sgn(v.x) * grad;
     case f::id<f::Acosh>:
-      // The root of the product has the wrong sign in the left half of the plane.
-      return mul_conj(std::move(grad), rsqrt(v.x + 1) * rsqrt(v.x - 1));
+      // The root of the product has the wrong sign in the left half of the plane, and adding 1
+      // would lose the sign of a zero on the cut.
+      return mul_conj(std::move(grad), rsqrt(v.x - -1) * rsqrt(v.x - 1));
     default:
       if (op.formula >= f::All::size) return rule(std::move(grad), v);
       // The rest are holomorphic, and their real rules multiply by the derivative.

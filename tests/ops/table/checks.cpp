@@ -23,6 +23,11 @@ std::optional<Tensor> dense_result(const Row& row, DType dtype) {
   }
 }
 
+/// Whether a message starts with the name of an op, and says that a complex dtype is the trouble.
+bool blames_complex(const std::string& message) {
+  return !message.starts_with("dispatch") && message.find("complex") != std::string::npos;
+}
+
 bool is_repeatable(const Row& row) { return !row.has(draws) && !row.has(uninitialised); }
 
 Arguments dense_copies(Arguments all) {
@@ -35,6 +40,12 @@ Arguments dense_copies(Arguments all) {
 /// Whether the norm of the difference is within the rounding of the coarser dtype.
 bool agree(const Tensor& got, const Tensor& expected) {
   if (got.shape() != expected.shape()) return false;
+  if (got.is_complex() || expected.is_complex()) {
+    const auto parts = [](const Tensor& x) {
+      return view_as_real(x.to(promote_types(x.dtype(), complex64)));
+    };
+    return agree(parts(got), parts(expected));
+  }
   if (!got.is_floating_point()) return equal(got, expected);
   const double tolerance = got.element_size() == 2 ? 3e-2 : got.element_size() == 4 ? 1e-4 : 1e-12;
   const Tensor wide = expected.to(float64);
@@ -49,7 +60,7 @@ TEST_CASE("each row of the table has a name of its own, and takes some dtype") {
     CAPTURE(row.name);
     CHECK(names.insert(row.name).second);
     CHECK(row.name.find('/') == std::string::npos);
-    CHECK((dense_result(row, float32) || dense_result(row, int64)));
+    CHECK((dense_result(row, float32) || dense_result(row, int64) || dense_result(row, complex64)));
   }
 }
 
@@ -89,5 +100,49 @@ TEST_CASE("each row's gradient is that of finite differences") {
     if (y.dtype() != float64 || !y.requires_grad()) continue;
     CAPTURE(row.name);
     CHECK(gradcheck(f, leaves, {.raise_exception = false}));
+  }
+}
+
+TEST_CASE("each row refuses complex numbers by name, or extends its real result to them") {
+  for (const Row& row : rows(n)) {
+    const auto real = dense_result(row, float64);
+    if (!real || !applies(row, complex128, Layout::dense)) continue;
+    CAPTURE(row.name);
+    Arguments on_real_axis = Operands(row, n, float64, Layout::dense).arguments();
+    on_real_axis.like = {complex128};
+    for (Tensor* x :
+         {&on_real_axis.a, &on_real_axis.b, &on_real_axis.c, &on_real_axis.d, &on_real_axis.e}) {
+      if (x->defined() && x->is_floating_point()) *x = x->to(complex128);
+    }
+    try {
+      const Tensor extended = row.call(on_real_axis);
+      if (is_repeatable(row)) CHECK(agree(extended, *real));
+    } catch (const spool::Error& error) {
+      const std::string message = error.what();
+      CAPTURE(message);
+      CHECK(blames_complex(message));
+    }
+  }
+}
+
+// An op that dropped an imaginary part, or a conjugate in its rule, would fail this.
+TEST_CASE("each row's complex gradient is that of finite differences") {
+  constexpr int64_t small = 4;
+  for (const Row& row : rows(small)) {
+    if (!is_repeatable(row) || !has_backward(row, complex128)) continue;
+    if (!applies(row, complex128, Layout::dense)) continue;
+    Operands operands(row, small, complex128, Layout::dense);
+    const Tensors leaves = operands.require_grad();
+    const spool::FunctionOfMany f = [&](const Tensors&) { return row.call(operands.arguments()); };
+    Tensor y;
+    try {
+      y = f(leaves);
+    } catch (const spool::Error&) {
+      continue;
+    }
+    if ((y.dtype() != float64 && y.dtype() != complex128) || !y.requires_grad()) continue;
+    CAPTURE(row.name);
+    CHECK(gradcheck(f, leaves, {.raise_exception = false}));
+    CHECK(gradgradcheck(f, leaves, {.raise_exception = false}));
   }
 }

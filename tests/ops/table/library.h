@@ -25,8 +25,11 @@ inline constexpr DType float16 = torch::kFloat16;
 inline constexpr DType bfloat16 = torch::kBFloat16;
 inline constexpr DType float32 = torch::kFloat32;
 inline constexpr DType float64 = torch::kFloat64;
+inline constexpr DType complex64 = torch::kComplexFloat;
+inline constexpr DType complex128 = torch::kComplexDouble;
 
 inline bool is_floating(DType dtype) { return c10::isFloatingType(dtype); }
+inline bool has_parts(DType dtype) { return c10::isComplexType(dtype); }
 inline DType dtype_of(const Tensor& x) { return x.scalar_type(); }
 
 }  // namespace table
@@ -42,6 +45,8 @@ namespace table {
 
 using spool::bfloat16;
 using spool::bool_;
+using spool::complex128;
+using spool::complex64;
 using spool::DType;
 using spool::float16;
 using spool::float32;
@@ -52,6 +57,7 @@ using spool::uint8;
 using Options = spool::TensorOptions;
 
 inline bool is_floating(DType dtype) { return spool::is_floating_point(dtype); }
+inline bool has_parts(DType dtype) { return spool::is_complex(dtype); }
 inline DType dtype_of(const Tensor& x) { return x.dtype(); }
 
 }  // namespace table

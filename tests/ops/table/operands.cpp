@@ -47,6 +47,16 @@ std::vector<float> draw(const Input& input, DType dtype, size_t position) {
   return values;
 }
 
+/// They are no wider than the real parts' range, and leave a positive definite matrix Hermitian.
+Tensor imaginary_parts(const Input& input, size_t position) {
+  constexpr size_t other_seeds = 100;
+  const double reach = std::min(1.0, (input.range.high - input.range.low) / 2);
+  const Tensor x =
+      lib::tensor(draw({input.sizes, {-reach, reach}}, float32, position + other_seeds))
+          .reshape(input.shape());
+  return input.fill == Fill::positive_definite ? (x - x.mT()) / (8 * x.size(-1) * reach) : x;
+}
+
 Tensor transposed_in_memory(const Tensor& x) {
   if (x.dim() == 4) return x.permute({0, 2, 3, 1}).contiguous().permute({0, 3, 1, 2});
   return x.transpose(-1, -2).contiguous().transpose(-1, -2);
@@ -67,14 +77,15 @@ Sizes Input::shape() const { return {sizes.begin(), std::find(sizes.begin(), siz
 
 bool applies(const Row& row, DType dtype, Layout layout) {
   if (std::count(row.trivial_in.begin(), row.trivial_in.end(), dtype) != 0) return false;
-  if (row.has(wide_dtypes) && dtype != float32 && dtype != float64 && dtype != int64) return false;
+  const bool is_wide = dtype == float32 || dtype == float64 || dtype == int64 || has_parts(dtype);
+  if (row.has(wide_dtypes) && !is_wide) return false;
   if (layout == Layout::dense) return true;
   if (row.has(dense_only) || row.has(cheap)) return false;
   return layout == Layout::transposed ? is_matrix(row, 0) : input_to_broadcast(row) != no_input;
 }
 
 bool has_backward(const Row& row, DType dtype) {
-  return is_floating(dtype) && !row.has(in_place) &&
+  return (is_floating(dtype) || has_parts(dtype)) && !row.has(in_place) &&
          std::any_of(row.inputs.begin(), row.inputs.end(),
                      [](const Input& input) { return input.role == Role::variable; });
 }
@@ -94,6 +105,9 @@ Tensor values_for(const Input& input, DType dtype, size_t position, bool transpo
   Tensor x;
   if (transposed) {
     x = transposed_in_memory(values_for(input, dtype, position));
+  } else if (has_parts(dtype)) {
+    const size_t seed = input.fill == Fill::like_first ? 0 : position;
+    x = lib::complex(values_for(input, float32, position), imaginary_parts(input, seed)).to(dtype);
   } else if (is_floating(dtype) && dtype != float32) {
     x = values_for(input, float32, position).to(dtype);
   } else {

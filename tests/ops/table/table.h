@@ -106,7 +106,7 @@ struct Named {
 };
 inline constexpr Named<DType> dtypes[] = {
     {"float32", float32}, {"float64", float64}, {"bfloat16", bfloat16}, {"float16", float16},
-    {"int64", int64},     {"uint8", uint8},     {"bool", bool_}};
+    {"int64", int64},     {"uint8", uint8},     {"bool", bool_},        {"complex64", complex64}};
 inline constexpr Named<Layout> layouts[] = {
     {"dense", Layout::dense}, {"transposed", Layout::transposed}, {"broadcast", Layout::broadcast}};
 
