@@ -44,6 +44,22 @@ set(SPOOL_DETAIL_FOR_DISTRIBUTED
   refresh_view
 )
 
+# What libspool_image calls besides.
+set(SPOOL_DETAIL_FOR_IMAGE
+  allocate
+  called_op
+  io::Source
+  io::check_path
+  io::has_extension
+  io::is_url
+  io::open_sink
+  io::open_source
+  io::shown
+  io::shown_path
+  wait_for
+  wait_for_values
+)
+
 # What the benchmark and tests/support call besides, so that they run against the real library.
 set(SPOOL_DETAIL_FOR_TOOLS
   alias
@@ -55,7 +71,8 @@ set(SPOOL_DETAIL_FOR_TOOLS
 # The patterns are for mangled names, since a demangled template starts with its return type. GNU ld
 # lets a global pattern override a local one, so these must match everything but "6detail".
 set(scopes "[^6]" "6[^d]" "6d[^e]" "6de[^t]" "6det[^a]" "6deta[^i]" "6detai[^l]")
-foreach(name IN LISTS SPOOL_DETAIL_FOR_HEADERS SPOOL_DETAIL_FOR_DISTRIBUTED SPOOL_DETAIL_FOR_TOOLS)
+foreach(name IN LISTS SPOOL_DETAIL_FOR_HEADERS SPOOL_DETAIL_FOR_DISTRIBUTED SPOOL_DETAIL_FOR_IMAGE
+    SPOOL_DETAIL_FOR_TOOLS)
   string(REPLACE "::" ";" parts ${name})
   set(scope 6detail)
   foreach(part IN LISTS parts)

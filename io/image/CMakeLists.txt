@@ -1,1 +1,10 @@
-# spool::image
+# spool::image, which is left out where libjpeg-turbo or libspng is missing.
+
+include(dependencies.cmake)
+if(NOT spool_image_FOUND)
+  return()
+endif()
+
+spool_add_component(image color.cpp exif.cpp files.cpp folder.cpp geometry.cpp grid.cpp jpeg.cpp
+  png.cpp resize.cpp)
+target_link_libraries(spool_image PRIVATE JPEG::JPEG spool::spng ZLIB::ZLIB)

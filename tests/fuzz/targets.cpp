@@ -5,10 +5,12 @@
 #include <spool/io/formats/formats.h>
 #include <spool/io/formats/shards.h>
 #include <spool/io/formats/zip_reader.h>
+#include <spool/io/image/codecs.h>
 #include <spool/io/preprocess/preprocessor.h>
 #include <spool/ops/creation.h>
 #include <spool/runtime/launch.h>
 #include <spool/tensor/layout.h>
+#include <zlib.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -195,6 +197,32 @@ Seeds mxnet_seeds() {
   return {std::string(reinterpret_cast<const char*>(words), sizeof words) + "w"};
 }
 
+/// Mends a PNG's checksums, which would otherwise stop nearly every input.
+std::string with_checksums(std::string bytes) {
+  for (std::size_t at = 8; bytes.starts_with("\x89PNG") && at + 12 <= bytes.size();) {
+    const std::size_t length = sp::detail::image::parse_unsigned(bytes.substr(at, 4));
+    if (at + 12 + length > bytes.size()) break;
+    const uLong sum = crc32_z(0, reinterpret_cast<const Bytef*>(&bytes[at + 4]), 4 + length);
+    at += 12 + length;
+    for (int i = 0; i < 4; ++i) bytes[at - 1 - i] = static_cast<char>(sum >> 8 * i);
+  }
+  return bytes;
+}
+
+/// The size picks the mode.
+void fuzz_image(std::string_view input) {
+  const auto mode = static_cast<sp::ImageReadMode>(input.size() % 5);
+  sp::decode_image(with_checksums(std::string(input)), {.mode = mode, .max_pixels = 1 << 16});
+}
+
+Seeds image_seeds() {
+  Seeds seeds;
+  for (const auto& [name, tensor] : sp::load("tests/image/image_fixtures.safetensors")) {
+    if (name.starts_with("file/")) seeds.emplace_back(io::HostBytes(tensor).view());
+  }
+  return seeds;
+}
+
 struct Target {
   const char* name;
   void (*run)(std::string_view);
@@ -211,6 +239,7 @@ constexpr Target targets[] = {
     {"fuzz_idx", fuzz_idx, idx_seeds},
     {"fuzz_mxnet", fuzz_reader<io::read_mxnet>, mxnet_seeds},
     {"fuzz_torch", fuzz_torch, torch_seeds},
+    {"fuzz_image", fuzz_image, image_seeds},
     {"fuzz_shard_index", fuzz_reader<io::read_shard_index>, shard_index_seeds}};
 
 const Target* chosen = nullptr;
