@@ -176,17 +176,16 @@ void substitute(const kernel::Lapack& kernel, const View& stored, bool is_transp
   const char diag = kernel.unit_diagonal ? 'U' : 'N';
   // Each call packs the triangle again, so blocks are wide.
   const int64_t width = std::max<int64_t>(columns > 512 ? 256 : 128, (1 << 14) / n);
-  for_each_block(0, columns, round_up(ceil_div(columns, ceil_div(columns, width)), 16),
-                 [&](Block block) {
-                   if (columns == 1) {
-                     return fortran::trsv(uplo, is_transpose ? 'T' : 'N', diag, n, stored.as<T>(),
-                                          stored.strides[1], x.as<T>(), 1);
-                   }
-                   // To the BLAS, x is its transpose.
-                   fortran::trsm('R', uplo, is_transpose ? 'N' : 'T', diag, block.width, n, T(1),
-                                 stored.as<T>(), stored.strides[1], x.as<T>() + block.first,
-                                 columns);
-                 });
+  for_each_block(
+      0, columns, round_up(ceil_div(columns, ceil_div(columns, width)), 16), [&](Block block) {
+        if (columns == 1) {
+          return fortran::trsv(uplo, is_transpose ? 'T' : 'N', diag, n, stored.as<T>(),
+                               stored.strides[1], x.as<T>(), 1);
+        }
+        // To the BLAS, x is its transpose.
+        fortran::trsm('R', uplo, is_transpose ? 'N' : 'T', diag, block.width, n, T(1),
+                      stored.as<T>(), stored.strides[1], x.as<T>() + block.first, columns);
+      });
 }
 
 }  // namespace

@@ -245,7 +245,8 @@ bool eig(const LapackOperands& operands, int64_t entry) {
       find_eigenvector(triangular, k, scales, is_real && value.imag() == 0, vector);
     }
     const Shape& strides = operands.left->strides;
-    Complex<R>* const column = operands.left->as<Complex<R>>() + entry * strides[0] + k * strides[2];
+    Complex<R>* const column =
+        operands.left->as<Complex<R>>() + entry * strides[0] + k * strides[2];
     for (int i = 0; i < n; ++i) column[i * strides[1]] = narrow(vector[i]);
   }
   return true;

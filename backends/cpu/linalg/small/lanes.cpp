@@ -1,4 +1,5 @@
-// Moves small matrices into the lanes of vectors, runs a routine on them, and moves the results out.
+// Moves small matrices into the lanes of vectors, runs a routine on them, and moves the results
+// out.
 
 #include <spool/backends/cpu/linalg/small/small_matrices.h>
 #include <spool/backends/cpu/simd/fixed_width.h>
