@@ -1,7 +1,8 @@
-// Chapter 4. Linear algebra: reductions, products and norms
+// Chapter 4. Linear algebra: from sums and products to least squares and PCA
 //
 // Nearly all the arithmetic in a network is sums of products. This chapter builds up from a sum to
-// batches of matrix products, and ends by finding an eigenvector with them.
+// batches of matrix products and finds an eigenvector with them. It then solves equations, fits a
+// line by least squares, and finds the directions in which data varies most.
 
 #include "support/book.h"
 
@@ -81,7 +82,7 @@ void norms() {
 }
 
 void power_iteration() {
-  section("Putting it together");
+  section("Eigenvectors");
   say("Multiply a vector by a matrix again and again, and it turns toward the direction that the "
       "matrix stretches most: its leading eigenvector.");
   RUN(const sp::Tensor A = sp::tensor({{5.0, 2.0}, {2.0, 2.0}}));
@@ -95,6 +96,70 @@ void power_iteration() {
   say("It has converged to the direction (2, 1), which A only scales, by the eigenvalue 6.");
   SHOW(v / v[1]).is({2, 1});
   SHOW(sp::matmul(A, v) / v).is({6, 6});
+
+  say("For a symmetric matrix, linalg::eigh finds them all at once, from the smallest eigenvalue "
+      "up. The eigenvectors are columns, and the sign of each is arbitrary.");
+  RUN(const sp::linalg::EigResult pairs = sp::linalg::eigh(A));
+  SHOW(pairs.eigenvalues).is({1, 6});
+  SHOW(pairs.eigenvectors.select(1, 1).abs()).is(v);
+}
+
+void equations() {
+  section("Solving equations");
+  say("2x + y = 5 and x + 3y = 10 are one equation between a matrix and two vectors. solve is "
+      "faster and more accurate than multiplying by the inverse.");
+  RUN(const sp::Tensor A = sp::tensor({{2.0, 1.0}, {1.0, 3.0}}));
+  RUN(const sp::Tensor b = sp::tensor({5.0, 10.0}));
+  SHOW(sp::linalg::solve(A, b)).is({1, 3});
+
+  say("If one equation only repeats another, the matrix is singular: its determinant is 0, and "
+      "there is no single answer.");
+  RUN(const sp::Tensor twice = sp::tensor({{2.0, 1.0}, {4.0, 2.0}}));
+  SHOW(sp::linalg::det(twice)).is(0);
+  SHOW(sp::linalg::matrix_rank(twice)).is(1);
+  REFUSED(sp::linalg::solve(twice, b), "singular");
+}
+
+void least_squares() {
+  section("Least squares");
+  say("No line passes through these five points, so five equations for its slope and intercept "
+      "have no solution. lstsq finds the line whose squared errors have the least sum.");
+  RUN(const sp::Tensor x = sp::arange(5.0));
+  RUN(const sp::Tensor y = sp::tensor({1.5, 2.0, 5.0, 8.0, 8.5}));
+  RUN(const sp::Tensor A = sp::stack({x, sp::ones_like(x)}, 1));
+  RUN(const sp::linalg::LstsqResult fit = sp::linalg::lstsq(A, y));
+  SHOW(fit.solution).is({2, 1});
+  SHOW(fit.residuals.sum()).is(2.5);
+
+  say("The errors that remain are at right angles to every column of A, so no change of slope or "
+      "intercept can reduce them.");
+  SHOW(sp::matmul(A.t(), y - sp::matmul(A, fit.solution))).is({0, 0});
+}
+
+void principal_components() {
+  section("Principal components");
+  say("These points have three coordinates, but lie close to a line in the direction (2, 1, 2).");
+  RUN(const sp::Tensor direction = sp::tensor({2.0, 1.0, 2.0}) / 3);
+  RUN(const sp::Tensor X =
+          sp::outer(sp::linspace(-5, 5, 500), direction) + 0.1 * sp::randn({500, 3}) + 7);
+
+  say("Principal component analysis finds that line. Subtract the mean, and take the singular "
+      "value "
+      "decomposition: the rows of Vh are directions, in order of the spread S along them.");
+  RUN(const sp::Tensor centered = X - X.mean(0));
+  RUN(const sp::linalg::SvdResult parts = sp::linalg::svd(centered, {.full_matrices = false}));
+  RUN(const sp::Tensor first = parts.Vh[0]);
+  SHOW(first.abs()).is(direction, 0.02);
+
+  say("The variances along them are also the eigenvalues of the covariance matrix. The first holds "
+      "nearly all of the total.");
+  RUN(const sp::Tensor variances = parts.S.square() / 499);
+  SHOW(sp::linalg::eigvalsh(sp::cov(X.t())).flip(0)).is(variances);
+  SHOW(variances[0] / variances.sum()).is(0.998, 0.005);
+
+  say("So one number for each point, its place along the line, restores it up to the noise.");
+  RUN(const sp::Tensor places = sp::matmul(centered, first));
+  SHOW((sp::outer(places, first) - centered).std()).is(0.08, 0.02);
 }
 
 void chapter() {
@@ -103,6 +168,9 @@ void chapter() {
   products();
   norms();
   power_iteration();
+  equations();
+  least_squares();
+  principal_components();
 }
 
 }  // namespace
