@@ -106,29 +106,37 @@ SPOOL_FORMULA_FUNCTION V digamma(V x) {
                : positive;
 }
 
+/// x^n, for n >= 1.
 template <class V>
-SPOOL_FORMULA_FUNCTION V whole_power(V x, V n) {
-  return all_of(n == 1) ? x : all_of(n == 2) ? x * x : pow(x, n);
+SPOOL_FORMULA_FUNCTION V whole_power(V x, int n) {
+  V power = x;
+  for (int rest = n - 1; rest > 0; rest >>= 1) {
+    if ((rest & 1) != 0) power *= x;
+    x *= x;
+  }
+  return power;
+}
+
+/// The sum over k of B(2k) / (2k)! * (n + 1) (n + 2) ... (n + 2k - 1) * y^(2k - 1).
+template <int K = 1, class V>
+SPOOL_FORMULA_FUNCTION V zeta_series(V y, int n) {
+  using T = Lane<V>;
+  V sum = number<V>(bernoulli(K));
+  if constexpr (K < series_terms<V>) {
+    sum = mul_add(static_cast<T>(n + 2 * K) * y, zeta_series<K + 1>(y, n), sum);
+  }
+  return static_cast<T>(n + 2 * K - 1) * static_cast<T>(1. / (2 * K * (2 * K - 1))) * y * sum;
 }
 
 /// The sum over k >= 0 of (scale / (x + k))^(n + 1), by the Euler-Maclaurin formula.
 template <class V>
-SPOOL_FORMULA_FUNCTION V scaled_zeta(V x, V n, V scale) {
+SPOOL_FORMULA_FUNCTION V scaled_zeta(V x, int n, V scale) {
   using T = Lane<V>;
   constexpr int direct_terms = is_float32<V> ? 4 : 10;
   const V inverse = 1 / (x + direct_terms);
-  V series{};
-  for (int k = series_terms<V>; k > 0; --k) {
-    const V growth = (n + static_cast<T>(2 * k - 1)) * inverse;
-    const V next = (n + static_cast<T>(2 * k)) * inverse * series;
-    series =
-        growth * (next + static_cast<T>(bernoulli(k))) * static_cast<T>(1. / (2 * k * (2 * k - 1)));
-  }
-  const V tail = mul_add(series + T{0.5}, inverse, 1 / n) * scale;
+  const V series = zeta_series(inverse, n);
+  const V tail = mul_add(series + T{0.5}, inverse, number<V>(1) / static_cast<T>(n)) * scale;
   V sum = whole_power(scale * inverse, n) * tail;
-#ifdef __CUDA_ARCH__
-#pragma unroll 1
-#endif
   for (int k = direct_terms - 1; k >= 0; --k) {
     const V base = scale / (x + static_cast<T>(k));
     sum = mul_add(whole_power(base, n), base, sum);
@@ -139,8 +147,9 @@ SPOOL_FORMULA_FUNCTION V scaled_zeta(V x, V n, V scale) {
 /// The derivative of digamma of order n >= 1, which is the same in every lane. `scale`^(n + 1) is
 /// n!, which so cannot overflow by itself.
 template <class V>
-SPOOL_FORMULA_FUNCTION V polygamma(V x, V n, V scale) {
-  const V sign = floor(n / 2) * 2 == n ? number<V>(-1) : number<V>(1);
+SPOOL_FORMULA_FUNCTION V polygamma(V x, V order, V scale) {
+  const auto n = static_cast<int>(first_lane(order));
+  const V sign = number<V>(n % 2 == 0 ? -1 : 1);
   const V positive = scaled_zeta(x < 0 ? 1 - x : x, n, scale);
   if (all_of(x > 0)) return sign * positive;
   // The sum over all the integers k has period 1, and the terms with k < 0 are taken out of it.
@@ -170,5 +179,8 @@ SPOOL_FORMULA_FUNCTION V log_odds(V x, V margin) {
   // The reciprocal of a subnormal number would overflow.
   const auto is_tiny = abs(nearer) < std::numeric_limits<T>::min();
   const V excess = (1 - 2 * nearer) / (is_tiny ? nearer * T{0x1p64} : nearer);
-  return copysign(log1p(excess) + (is_tiny ? number<V>(64 * std::numbers::ln2) : V{}), x - T{0.5});
+  // This is log1p(excess), which libmvec takes longer over: the sum's rounding is added back.
+  const V odds = 1 + excess;
+  const V lost = is_finite(odds) ? (excess - (odds - 1)) / odds : V{};
+  return copysign(log(odds) + (is_tiny ? number<V>(64 * std::numbers::ln2) : lost), x - T{0.5});
 }

@@ -88,6 +88,11 @@ using std::tan, std::tanh, std::trunc;
 /// Whether a comparison held in every lane.
 SPOOL_HOST_DEVICE constexpr bool all_of(bool held) { return held; }
 
+template <class T>
+SPOOL_HOST_DEVICE T first_lane(T x) {
+  return x;
+}
+
 /// a * b + c, which may be rounded once or twice.
 template <class T>
 SPOOL_HOST_DEVICE T mul_add(T a, T b, T c) {

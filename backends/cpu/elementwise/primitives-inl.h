@@ -53,6 +53,11 @@ HWY_INLINE bool all_of(M mask) {
   return hn::AllTrue(Tag<Signed>(), hn::MaskFromVec(to_highway(Vector<Signed>(mask))));
 }
 
+template <class V>
+HWY_INLINE Lane<V> first_lane(V x) {
+  return x[0];
+}
+
 #define SPOOL_UNARY(name, function)               \
   template <class V>                              \
   HWY_INLINE V name(V x) {                        \

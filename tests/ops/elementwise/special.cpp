@@ -54,7 +54,7 @@ OP_ROWS("polygamma") {
     for (const Input input : {Input{1, 30}, Input{-2.4, -2.1}}) {
       Row row = row_of([n](Tensor x) { return polygamma(n, std::move(x)); },
                        [n](double x) { return reference_polygamma(n, x); }, input);
-      row.dtypes = {float32, float64};
+      if (input.low < 0) row.dtypes = {float32, float64};
       row.derivatives = input.low > 0 ? 2 : 0;
       check_row(row);
     }

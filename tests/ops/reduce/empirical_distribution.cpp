@@ -140,6 +140,25 @@ TEST_CASE("a histogram has two derivatives in its weights") {
   CHECK(gradgradcheck(f, weights));
 }
 
+TEST_CASE("the statistics refuse complex numbers by name") {
+  const Tensor x = on_device({0.25, 0.5}), z = x.to(complex128);
+  const std::pair<std::string, std::function<void()>> calls[] = {
+      {"quantile", [&] { quantile(z, 0.5); }},
+      {"nanquantile", [&] { nanquantile(x, z); }},
+      {"histogram", [&] { histogram(x, z); }},
+      {"histogram", [&] { histogram(x, 2, {.weight = z}); }},
+      {"histc", [&] { histc(z); }},
+      {"cummin", [&] { cummin(z, 0); }},
+      {"logcumsumexp", [&] { logcumsumexp(z, 0); }},
+      {"erfinv", [&] { erfinv(z); }},
+      {"polygamma", [&] { polygamma(2, z); }},
+      {"logit", [&] { logit(z); }},
+      {"xlogy", [&] { xlogy(x, z); }}};
+  for (const auto& each : calls) {
+    CHECK_THROWS_WITH_AS(each.second(), doctest::Contains((each.first + ": ").c_str()), Error);
+  }
+}
+
 TEST_CASE("a histogram refuses edges that are out of order") {
   const Tensor x = on_device({1, 2});
   CHECK_THROWS_AS(histogram(x, on_device({0, 2, 1})), Error);
