@@ -60,6 +60,15 @@ set(SPOOL_DETAIL_FOR_IMAGE
   wait_for_values
 )
 
+# What libspool_tokenizer calls besides.
+set(SPOOL_DETAIL_FOR_TOKENIZER
+  cpu::parallel_for_erased
+  io::Source::read_string
+  io::one_line
+  io::open_source
+  io::shown
+)
+
 # What the benchmark and tests/support call besides, so that they run against the real library.
 set(SPOOL_DETAIL_FOR_TOOLS
   alias
@@ -72,7 +81,7 @@ set(SPOOL_DETAIL_FOR_TOOLS
 # lets a global pattern override a local one, so these must match everything but "6detail".
 set(scopes "[^6]" "6[^d]" "6d[^e]" "6de[^t]" "6det[^a]" "6deta[^i]" "6detai[^l]")
 foreach(name IN LISTS SPOOL_DETAIL_FOR_HEADERS SPOOL_DETAIL_FOR_DISTRIBUTED SPOOL_DETAIL_FOR_IMAGE
-    SPOOL_DETAIL_FOR_TOOLS)
+    SPOOL_DETAIL_FOR_TOKENIZER SPOOL_DETAIL_FOR_TOOLS)
   string(REPLACE "::" ";" parts ${name})
   set(scope 6detail)
   foreach(part IN LISTS parts)

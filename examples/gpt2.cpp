@@ -3,14 +3,14 @@
 //
 //   gpt2 FOLDER PROMPT [TOKENS [LOGITS]]
 //
-// FOLDER holds model.safetensors and merges.txt. The logits of every position are saved to LOGITS.
+// FOLDER holds model.safetensors and tokenizer.json. The logits of each position are saved to
+// LOGITS.
 
 #include <spool/spool.h>
+#include <spool/tokenizer.h>
 
 #include <chrono>
 #include <iostream>
-
-#include "gpt2_tokenizer.h"
 
 namespace sp = spool;
 namespace nn = spool::nn;
@@ -105,7 +105,7 @@ GPT2 load_model(const std::string& folder) {
 
 /// Prints `count` more tokens, and returns the logits of every position that was run.
 Tensor generate(const std::string& folder, const std::string& prompt, int64_t count) {
-  const Tokenizer tokenizer(folder + "/merges.txt");
+  const auto tokenizer = sp::Tokenizer::load(folder + "/tokenizer.json");
   const std::vector<int64_t> tokens = tokenizer.encode(prompt);
   if (tokens.empty() || count < 1 || std::ssize(tokens) + count > context) {
     throw sp::Error("give a prompt and a positive count that make at most 1024 tokens together");
@@ -115,16 +115,18 @@ Tensor generate(const std::string& folder, const std::string& prompt, int64_t co
   const sp::NoGrad no_grad;
 
   std::cout << prompt;
+  sp::DecodeStream text(tokenizer, {.skip_special_tokens = false});
   std::vector<Tensor> logits;
   Tensor next = sp::tensor(tokens);
   const auto start = std::chrono::steady_clock::now();
   for (int64_t past = 0; std::ssize(logits) < count; past += logits.back().size(0)) {
     logits.push_back(model(next, caches, past));
     next = logits.back()[-1].argmax().unsqueeze(0);
-    std::cout << tokenizer.decode(next.item<int64_t>()) << std::flush;
+    std::cout << text.step(next.item<int64_t>()) << std::flush;
   }
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  std::cout << '\n' << static_cast<double>(count) / seconds.count() << " tokens a second\n";
+  std::cout << text.finish() << '\n'
+            << static_cast<double>(count) / seconds.count() << " tokens a second\n";
   return sp::cat(logits);
 }
 
