@@ -22,6 +22,7 @@ namespace {
 
 Tensor from_values(const std::vector<float>& values) { return torch::tensor(values); }
 std::vector<double> values_of(const Tensor& x) {
+  if (x.is_complex()) return values_of(torch::view_as_real(x.detach().resolve_conj()));
   const Tensor packed = x.detach().to(float64).contiguous();
   return {packed.data_ptr<double>(), packed.data_ptr<double>() + packed.numel()};
 }
@@ -31,7 +32,9 @@ Setting own_setting() { return {{"version", TORCH_VERSION}, {"isa", at::get_cpu_
 #else
 
 Tensor from_values(const std::vector<float>& values) { return spool::tensor(values); }
-std::vector<double> values_of(const Tensor& x) { return x.to_vector<double>(); }
+std::vector<double> values_of(const Tensor& x) {
+  return (x.is_complex() ? spool::view_as_real(x.detach()) : x).to_vector<double>();
+}
 void finish_work() { spool::wait_all(); }
 Setting own_setting() {
   Dl_info library;
@@ -87,7 +90,7 @@ double tolerance_of(const Tensor& result) {
   const table::DType dtype = table::dtype_of(result);
   if (dtype == bfloat16) return 3e-2;
   if (dtype == float16) return 1e-2;
-  return dtype == float32 ? 1e-3 : 1e-9;
+  return dtype == float32 || dtype == table::complex64 ? 1e-3 : 1e-9;
 }
 
 class TrialOfMany final : public Trial {

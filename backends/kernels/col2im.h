@@ -25,7 +25,7 @@ void run(const kernel::Col2im& kernel, const Operands& operands);
 template <>
 inline constexpr Descriptor<kernel::Col2im> descriptor<kernel::Col2im> = {
     .name = "Col2im", .on_cpu = cpu::run, .cpu_dtypes = [](DType dtype) {
-      return !is_half(dtype);
+      return ArithmeticTypes::contains(dtype);
     }};
 
 }  // namespace spool::detail

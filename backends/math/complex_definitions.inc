@@ -245,38 +245,23 @@ SPOOL_COMPLEX_CALL Pair<V> complex_tanh(Pair<V> z) {
           z.im == 0 ? z.im : t / divisor};
 }
 
-/// The roots of 1 - z and 1 + z, from which asin and acos follow without cancellation.
+/// asin(z) or acos(z), from the roots of 1 - z and 1 + z, which avoids cancellation.
 template <class V>
-struct Roots {
-  Pair<V> minus;
-  Pair<V> plus;
-  /// The imaginary part of asin(z).
-  V height;
-};
-
-template <class V>
-SPOOL_COMPLEX_CALL Roots<V> roots_around(Pair<V> z) {
+SPOOL_COMPLEX_CALL Pair<V> inverse_circular(Pair<V> z, bool is_cosine) {
+  // Far out, dividing z by 4 only takes log(4) from the height, and keeps the products in range.
+  const auto is_far = max(abs(z.re), abs(z.im)) > number<V>(1e18);
+  z = z * (is_far ? number<V>(0.25) : number<V>(1));
   const Pair<V> minus = complex_sqrt(Pair<V>{1 - z.re, -z.im});
   const Pair<V> plus = complex_sqrt(Pair<V>{1 + z.re, z.im});
-  return {minus, plus, asinh(times_or_zero(minus.re, plus.im) - times_or_zero(minus.im, plus.re))};
-}
-
-template <class V>
-SPOOL_COMPLEX_CALL Pair<V> complex_asin(Pair<V> z) {
-  const Roots<V> r = roots_around(z);
-  const V across = times_or_zero(r.minus.re, r.plus.re) - times_or_zero(r.minus.im, r.plus.im);
-  return {atan2(z.re, across), r.height};
-}
-
-template <class V>
-SPOOL_COMPLEX_CALL Pair<V> complex_acos(Pair<V> z) {
-  const Roots<V> r = roots_around(z);
-  return {2 * atan2(r.minus.re, r.plus.re), -r.height};
+  const V near = asinh(times_or_zero(minus.re, plus.im) - times_or_zero(minus.im, plus.re));
+  const V height = is_far ? near + copysign(number<V>(2 * std::numbers::ln2), near) : near;
+  if (is_cosine) return {2 * atan2(minus.re, plus.re), -height};
+  return {atan2(z.re, times_or_zero(minus.re, plus.re) - times_or_zero(minus.im, plus.im)), height};
 }
 
 template <class V>
 SPOOL_COMPLEX_INLINE Pair<V> complex_acosh(Pair<V> z) {
-  const Pair<V> w = complex_acos(z);
+  const Pair<V> w = inverse_circular(z, true);
   return {abs(w.im), copysign(w.re, z.im)};
 }
 

@@ -68,8 +68,9 @@ void add_row(const Row& row, int64_t n) {
       const std::string name = stem + dtype.name + '/' + layout.name;
       add(name, row.call, dtype.value);
       // Never timed: where the two sides differ, it shows which is wrong.
+      const table::DType wide = table::is_floating(dtype.value) ? float64 : dtype.value;
       add("reference/" + name, reference_call(row, dtype.value),
-          table::is_floating(dtype.value) ? float64 : dtype.value);
+          table::has_parts(wide) ? table::complex128 : wide);
     }
   }
 }

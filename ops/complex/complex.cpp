@@ -2,6 +2,7 @@
 #include <spool/backends/kernels/complex.h>
 #include <spool/ops/complex/complex.h>
 #include <spool/ops/complex/rules.h>
+#include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/linalg/products.h>
 #include <spool/ops/shape/views.h>
@@ -78,6 +79,20 @@ Tensor polar(const Tensor& abs, const Tensor& angle) {
                   const Tensor turned = mul_conj(grad, polar(one, angle));
                   return Gradients{turned.real(), turned.imag() * abs};
                 });
+}
+
+Tensor linspace(const Scalar& start, const Scalar& end, int64_t steps,
+                const TensorOptions& options) {
+  const CalledOp called("linspace");
+  const auto from = start.to<Complex<double>>();
+  const auto to = end.to<Complex<double>>();
+  if (!start.is_complex() && !end.is_complex()) return linspace(from.re, to.re, steps, options);
+  const DType dtype = options.dtype.value_or(complex64);
+  for (const Scalar& each : {start, end}) check_holds("linspace", dtype, each);
+  const TensorOptions of_parts = {real_dtype(dtype), options.device};
+  return finish_creation(
+      complex(linspace(from.re, to.re, steps, of_parts), linspace(from.im, to.im, steps, of_parts)),
+      options);
 }
 
 Tensor real(const Tensor& z) {

@@ -11,6 +11,10 @@ Tensor complex(const Tensor& real, const Tensor& imag);
 /// The numbers with magnitude `abs` and this `angle`, in radians.
 Tensor polar(const Tensor& abs, const Tensor& angle);
 
+/// `linspace` between ends that may be complex. It is then complex64 by default.
+Tensor linspace(const Scalar& start, const Scalar& end, int64_t steps,
+                const TensorOptions& options = {});
+
 /// A view of the real parts. A real tensor is its own.
 Tensor real(const Tensor& z);
 /// A view of the imaginary parts of a complex tensor.

@@ -39,7 +39,7 @@ void check_scores(const char* op, const Tensor& scores, const Tensor& weight) {
 void check_classes(const char* op, const Tensor& scores, const Tensor& target) {
   Shape expected = shape_of(scores);
   expected.erase(class_axis(scores));
-  if (target.is_floating_point() || target.dtype() == bool_) {
+  if (is_differentiable(target.dtype()) || target.dtype() == bool_) {
     fail("{}: class indices must be integers, not {}; convert them with to(int64)", op,
          target.dtype());
   }

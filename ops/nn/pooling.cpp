@@ -3,6 +3,7 @@
 #include <spool/ops/nn/sliding.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
+#include <spool/tensor/real_view.h>
 
 #include <limits>
 
@@ -87,6 +88,7 @@ ValuesAndIndices forward(const Plan& plan, const Tensor& x) {
 }
 
 ValuesAndIndices pool(Plan plan, const Tensor& images) {
+  check_not_complex(plan.op, images.dtype());
   plan.channels_last = images.stride(1) == 1 && images.size(1) > 1;
   // A float holds a narrow integer, but not the lowest value that a window with no tap gives.
   const bool fits_float = element_size(images.dtype()) < 4 && plan.kernel.height.dilation == 1 &&

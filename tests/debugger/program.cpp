@@ -55,6 +55,9 @@ int main() {
   // (gdb) typed[8] -> Tensor float32 [3] cpu = {-1.5, 0.25, 512}
   // (gdb) typed[9] -> Tensor float64 [3] cpu = {-1.5, 0.25, 512}
 
+  const sp::Tensor pairs = sp::complex(reals, -reals);
+  // (gdb) pairs -> Tensor complex64 [3] cpu = {-1.5+1.5j, 0.25-0.25j, 512-512j}
+
   const sp::Tensor leaf = sp::ones({2}).requires_grad_();
   const sp::Tensor result = leaf * 2;
   const sp::Tensor written = sp::zeros({2});

@@ -86,9 +86,10 @@ TEST_CASE("a TensorMap keeps its order") {
 
 TEST_CASE("every dtype and layout round-trips through every format") {
   const Folder folder;
-  for (int code = 0; code <= static_cast<int>(sp::float64); ++code) {
+  for (int code = 0; code < sp::detail::dtype_count; ++code) {
     const auto dtype = static_cast<sp::DType>(code);
     const sp::Tensor x = sp::arange(6).reshape({2, 3}).to(dtype);
+    if (x.is_complex()) x.imag().copy_(x.real().div(7));
     const std::vector<sp::Tensor> layouts{x,
                                           x.t(),
                                           x[1],
@@ -317,7 +318,7 @@ TEST_CASE("safetensors") {
   CHECK_REFUSED(sp::deserialize(file("b", "[2,3]")), "data_offsets");
   CHECK_REFUSED(sp::deserialize(file("b", "[1,-2]")), "-2");
   CHECK_REFUSED(sp::deserialize(file("b", "[1,2]") + "x"), "more bytes");
-  CHECK_REFUSED(sp::deserialize(safetensors(R"({"a":{"dtype":"C64"}})", "")), "C64");
+  CHECK_REFUSED(sp::deserialize(safetensors(R"({"a":{"dtype":"F4"}})", "")), "F4");
   CHECK_REFUSED(sp::deserialize(safetensors(R"({"__metadata__":{"a":1}})", "")), "damaged");
   CHECK_REFUSED(sp::deserialize(pack(uint64_t{1} << 40) + "{}"), "limit");
   CHECK_REFUSED(sp::deserialize("a,b\n1,2\n3,4\n"), "read_csv");
@@ -361,6 +362,17 @@ TEST_CASE("MXNet's records of every version") {
   CHECK_REFUSED(sp::deserialize(mxnet({pack(0xF993FAC9, 1)})), "sparse");
   CHECK_REFUSED(sp::deserialize(pack(uint64_t{0x112}, uint64_t{0}, UINT64_MAX)), "at most");
   check_every_truncation_is_refused(bytes);
+}
+
+TEST_CASE("complex numbers are stored as other programs expect") {
+  CHECK(values(only_tensor(npy("'>c8'", "()", "\x3F\x80\0\0\xC0\0\0\0"s))) == Numbers{1, -2});
+  const sp::Tensor z = only_tensor(npy("'<c16'", "(1,)", pack(0.1, 0.2)));
+  check_mentions(sp::serialize(z), {R"("dtype":"F64","shape":[1, 2])", R"("complex":true)"});
+  check_mentions(sp::serialize(z.to(sp::complex64)), {R"("dtype":"C64","shape":[1])"});
+  DLManagedTensor* const exported = sp::to_dlpack(z);
+  CHECK(exported->dl_tensor.dtype.code == kDLComplex);
+  CHECK(exported->dl_tensor.dtype.bits == 128);
+  check_same(sp::from_dlpack(exported), z);
 }
 
 TEST_CASE("DLPack shares memory both ways") {

@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 #include <spool/io/preprocess/preprocessor.h>
+#include <spool/ops/complex/complex.h>
 
 #include <functional>
 #include <initializer_list>
@@ -41,7 +42,10 @@ sp::LoadedCsv load(const std::string& text, const sp::LoadCsvOptions& options);
 inline constexpr const char* houses =
     "NumRooms,RoofType,Price\nNA,NA,127500\n2,NA,106000\n4,Slate,178100\nNA,NA,140000\n";
 
-inline Numbers values(const sp::Tensor& x) { return x.to_vector<double>(); }
+/// Each complex element gives two.
+inline Numbers values(const sp::Tensor& x) {
+  return (x.is_complex() ? sp::view_as_real(x) : x).to_vector<double>();
+}
 /// A column's values, joined by bars.
 std::string cells(const sp::Column& column);
 /// Such as "a integer 1|2; b text x|y".

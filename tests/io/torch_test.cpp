@@ -145,7 +145,6 @@ TEST_CASE("code is refused with the remedy") {
 }
 
 TEST_CASE("tensors and keys that spool cannot hold are refused") {
-  CHECK_REFUSED(loaded("refused:complex"), "\"z\"", "ComplexFloatStorage");
   CHECK_REFUSED(loaded("refused:bits"), "\"b\"", "torch.bits8");
   CHECK_REFUSED(loaded("refused:uint64"), "uint64");
   CHECK_REFUSED(loaded("refused:sparse"), "to_dense()");

@@ -2,6 +2,7 @@
 
 #include <doctest/doctest.h>
 
+#include <complex>
 #include <optional>
 #include <set>
 
@@ -13,14 +14,28 @@ namespace {
 
 constexpr int64_t n = 6;
 
-/// Empty if the op refuses the dtype.
-std::optional<Tensor> dense_result(const Row& row, DType dtype) {
-  if (!applies(row, dtype, Layout::dense)) return {};
+std::optional<Tensor> result_unless_refused(const Row& row, const Arguments& all) {
   try {
-    return row.call(Operands(row, n, dtype, Layout::dense).arguments());
+    return row.call(all);
   } catch (const spool::Error&) {
     return {};
   }
+}
+
+/// Empty if the op refuses the dtype.
+std::optional<Tensor> dense_result(const Row& row, DType dtype) {
+  if (!applies(row, dtype, Layout::dense)) return {};
+  return result_unless_refused(row, Operands(row, n, dtype, Layout::dense).arguments());
+}
+
+std::array<Tensor*, 5> slots_of(Arguments& all) { return {&all.a, &all.b, &all.c, &all.d, &all.e}; }
+
+/// The same values, with the floating ones as complex128.
+Arguments as_complex(Arguments all) {
+  for (Tensor* x : slots_of(all)) {
+    if (x->defined() && x->is_floating_point()) *x = x->to(complex128);
+  }
+  return all;
 }
 
 /// Whether a message starts with the name of an op, and says that a complex dtype is the trouble.
@@ -31,7 +46,7 @@ bool blames_complex(const std::string& message) {
 bool is_repeatable(const Row& row) { return !row.has(draws) && !row.has(uninitialised); }
 
 Arguments dense_copies(Arguments all) {
-  for (Tensor* x : {&all.a, &all.b, &all.c, &all.d, &all.e}) {
+  for (Tensor* x : slots_of(all)) {
     if (x->defined()) *x = x->contiguous().clone();
   }
   return all;
@@ -47,6 +62,7 @@ bool agree(const Tensor& got, const Tensor& expected) {
     return agree(parts(got), parts(expected));
   }
   if (!got.is_floating_point()) return equal(got, expected);
+  if (allclose(got, expected, {0, 0, true})) return true;
   const double tolerance = got.element_size() == 2 ? 3e-2 : got.element_size() == 4 ? 1e-4 : 1e-12;
   const Tensor wide = expected.to(float64);
   return norm(got.to(float64) - wide).item<double>() <= tolerance * norm(wide).item<double>();
@@ -108,12 +124,8 @@ TEST_CASE("each row refuses complex numbers by name, or extends its real result 
     const auto real = dense_result(row, float64);
     if (!real || !applies(row, complex128, Layout::dense)) continue;
     CAPTURE(row.name);
-    Arguments on_real_axis = Operands(row, n, float64, Layout::dense).arguments();
+    Arguments on_real_axis = as_complex(Operands(row, n, float64, Layout::dense).arguments());
     on_real_axis.like = {complex128};
-    for (Tensor* x :
-         {&on_real_axis.a, &on_real_axis.b, &on_real_axis.c, &on_real_axis.d, &on_real_axis.e}) {
-      if (x->defined() && x->is_floating_point()) *x = x->to(complex128);
-    }
     try {
       const Tensor extended = row.call(on_real_axis);
       if (is_repeatable(row)) CHECK(agree(extended, *real));
@@ -125,24 +137,48 @@ TEST_CASE("each row refuses complex numbers by name, or extends its real result 
   }
 }
 
-// An op that dropped an imaginary part, or a conjugate in its rule, would fail this.
-TEST_CASE("each row's complex gradient is that of finite differences") {
-  constexpr int64_t small = 4;
-  for (const Row& row : rows(small)) {
-    if (!is_repeatable(row) || !has_backward(row, complex128)) continue;
-    if (!applies(row, complex128, Layout::dense)) continue;
-    Operands operands(row, small, complex128, Layout::dense);
-    const Tensors leaves = operands.require_grad();
-    const spool::FunctionOfMany f = [&](const Tensors&) { return row.call(operands.arguments()); };
-    Tensor y;
-    try {
-      y = f(leaves);
-    } catch (const spool::Error&) {
+TEST_CASE("no row ignores the imaginary parts of one input among real ones") {
+  for (const Row& row : rows(n)) {
+    if (!is_repeatable(row) || row.inputs.size() < 2) continue;
+    for (size_t i = row.has(in_place) ? 1 : 0; i < row.inputs.size(); ++i) {
+      const auto mixed = [&] {
+        Arguments all = Operands(row, n, float64, Layout::dense).arguments();
+        Tensor& x = *slots_of(all).at(i);
+        x = x + values_for(row.inputs[i], complex128, i) * std::complex(0.0, 0.125);
+        return all;
+      };
+      const auto result = result_unless_refused(row, mixed());
+      if (!result) continue;
+      INFO(row.name, ", input ", i);
+      const auto promoted = result_unless_refused(row, as_complex(mixed()));
+      CHECK((promoted && agree(*result, *promoted)));
+    }
+  }
+}
+
+// Along one complex line through the inputs, which any missing conjugate in a rule would spoil.
+TEST_CASE("each row's complex derivatives are those of finite differences") {
+  for (const Row& row : rows(n)) {
+    if (!is_repeatable(row) || !has_backward(row, complex128) || !dense_result(row, complex128)) {
       continue;
     }
-    if ((y.dtype() != float64 && y.dtype() != complex128) || !y.requires_grad()) continue;
+    const Arguments point = Operands(row, n, complex128, Layout::dense).arguments();
+    const auto along_line = [&](const Tensor& step) {
+      Arguments all = point;
+      for (size_t i = 0; i < row.inputs.size(); ++i) {
+        if (row.inputs[i].role != Role::variable) continue;
+        Tensor& x = *slots_of(all).at(i);
+        x = x + step * values_for({row.inputs[i].sizes, {-1, 1}}, complex128, i + 10);
+      }
+      return row.call(all);
+    };
+    const Tensor step = spool::zeros({}, {.dtype = complex128, .requires_grad = true});
+    const Tensor y = along_line(step);
+    if (spool::detail::real_dtype(y.dtype()) != float64 || !y.requires_grad()) continue;
+    const Tensor weights = values_for({{y.numel()}, {-1, 1}}, complex128, 20).view(y.shape());
+    const spool::FunctionOfOne f = [&](const Tensor& t) { return sum(along_line(t) * weights); };
     CAPTURE(row.name);
-    CHECK(gradcheck(f, leaves, {.raise_exception = false}));
-    CHECK(gradgradcheck(f, leaves, {.raise_exception = false}));
+    CHECK(gradcheck(f, step, {.raise_exception = false}));
+    CHECK(gradgradcheck(f, step, {.raise_exception = false}));
   }
 }
