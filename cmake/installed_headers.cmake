@@ -71,4 +71,15 @@ set(SPOOL_INSTALLED_HEADERS
   ops/reduce/empirical_distribution.h
   nn/distributions/distributions.h
   nn/optim/lbfgs.h
+  ops/vision/vision.h
+  nn/layers/vision.h
+  ops/nn/sequences.h
+  ops/derivatives/checkpoint.h
+  nn/layers/norms.h
+  nn/layers/transformer.h
+  nn/layers/lazy.h
+  nn/average.h
+  nn/quantize.h
+  ops/autocast.h
+  nn/optim/grad_scaler.h
   nn/visitor.h)

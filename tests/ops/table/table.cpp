@@ -75,12 +75,14 @@ std::vector<Row> rows(int64_t n) {
 #include "tests/ops/table/elementwise.inc"
 #include "tests/ops/table/fft.inc"
 #include "tests/ops/table/index.inc"
+#include "tests/ops/table/layers.inc"
 #include "tests/ops/table/linalg.inc"
 #include "tests/ops/table/nn.inc"
 #include "tests/ops/table/pointwise.inc"
 #include "tests/ops/table/reduce.inc"
 #include "tests/ops/table/shape.inc"
 #include "tests/ops/table/statistics.inc"
+#include "tests/ops/table/vision.inc"
   return all_rows;
 }
 
