@@ -34,7 +34,7 @@ OP("fftfreq", lib::fft::fftfreq(n * n, 0.5, like)).is(wide_dtypes);
 OP("rfftfreq", lib::fft::rfftfreq(2 * n * n, 0.5, like)).is(wide_dtypes);
 
 OP("stft", view_as_real(EITHER(stft(a, n, {.window = b, .center = false, .onesided = true}), stft(a, n, {}, {}, b, false, true, true))), fft_audio, fft_window).is(wide_dtypes);
-OP("istft", EITHER(istft(complex(a, b), n, {.window = c}), istft(complex(a, b), n, {}, {}, c)), fft_frames, fft_frames, fft_window).is(wide_dtypes);
+OP("istft", EITHER(istft(complex(a, b), n, {.window = c}), istft(lib::complex(a, b), n, {}, {}, c)), fft_frames, fft_frames, fft_window).is(wide_dtypes);
 
 OP("hann_window", hann_window(4 * n, like)).is(wide_dtypes);
 OP("hamming_window", hamming_window(4 * n, like)).is(wide_dtypes);
