@@ -1,3 +1,4 @@
+#include <spool/autograd/autocast_state.h>
 #include <spool/autograd/backward.h>
 #include <spool/autograd/entry.h>
 #include <spool/autograd/exposure.h>
@@ -22,6 +23,9 @@
 
 namespace spool {
 namespace detail {
+
+constinit thread_local std::optional<DType> narrow_dtype;
+
 namespace {
 
 /// An output of an entry. These sort into the order of replay: the latest entry first.
@@ -297,6 +301,8 @@ class Pass {
   const char* op_;
   bool retains_;
   GradMode mode_;
+  /// A rule works in the dtypes that its op had.
+  NoAutocast no_autocast_;
   /// Null outside DetectNan.
   std::unique_ptr<GradientGuard> guard_;
   ExposureCheck exposure_;

@@ -1,3 +1,4 @@
+#include <spool/autograd/autocast_state.h>
 #include <spool/autograd/record.h>
 #include <spool/ops/derivatives/derivatives.h>
 #include <spool/ops/half_precision.h>
@@ -9,6 +10,7 @@ using Tensors = std::vector<Tensor>;
 Tensor record_recomputed(const char* op, DType dtype, const Tensors& inputs, FunctionOfMany steps) {
   const Tensor result = [&] {
     const NoGrad unrecorded;
+    const NoAutocast stays_wide;
     Tensors wide;
     for (const Tensor& input : inputs) wide.push_back(in_float32(input));
     return to(steps(wide), dtype);

@@ -1,6 +1,7 @@
 #include <spool/nn/inventory.h>
 #include <spool/nn/layers/layers.h>
 #include <spool/nn/layers/sequential.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/linalg/fused_product.h>
 #include <spool/ops/nn/fused_convolution.h>
 #include <spool/runtime/stages.h>
@@ -50,10 +51,10 @@ Tensor Sequential::operator()(Tensor x) const {
   for (size_t i = 0; i < layers_.size(); ++i) {
     const NamedLayer& each = layers_[i];
     try {
-      // The NaN guard and the profiler are to see each op.
+      // The NaN guard, the profiler and autocast are to see each op.
       const bool may_fuse = i + 1 < layers_.size() &&
                             layers_[i + 1].layer->type() == typeid(ReLU) &&
-                            !detail::any_stage_is_active();
+                            !detail::any_stage_is_active() && !detail::autocasts();
       if (Tensor y = may_fuse ? rectified(*each.layer) : Tensor(); y.defined()) {
         x = std::move(y);
         ++i;

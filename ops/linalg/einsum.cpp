@@ -1,5 +1,6 @@
 // Products over any axes. Each reduces to one batched matmul between permuted operands.
 
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/linalg/contraction_order.h>
@@ -251,8 +252,12 @@ Tensor einsum(std::string_view equation, TensorList operands) {
   const size_t arrow = equation.find("->");
   std::vector<Term> terms = parse_inputs(equation.substr(0, arrow), equation, operands);
   const Labels output = parse_output(equation, arrow, terms);
+  // A single operand makes no product.
+  const auto target = terms.size() > 1 ? autocast_target("einsum", operands) : std::nullopt;
+  const NoAutocast off;
   for (Term& term : terms) {
-    check_alike("einsum", operands[0], term.tensor);
+    term.tensor = autocast_operand(term.tensor, target);
+    check_alike("einsum", terms[0].tensor, term.tensor);
     take_diagonals(term);
   }
   return evaluate("einsum", std::move(terms), set_of(output)).in_order(output);
@@ -260,6 +265,12 @@ Tensor einsum(std::string_view equation, TensorList operands) {
 
 Tensor tensordot(const Tensor& a, const Tensor& b, const Dims& dims_a, const Dims& dims_b) {
   const CalledOp called("tensordot");
+  if (autocasts()) {
+    const auto again = [&](const Tensor& a, const Tensor& b) {
+      return tensordot(a, b, dims_a, dims_b);
+    };
+    return autocast("tensordot", again, a, b);
+  }
   check_alike("tensordot", a, b);
   if (dims_a.size() != dims_b.size()) {
     fail("tensordot: the lists of axes {} and {} differ in length", dims_a, dims_b);

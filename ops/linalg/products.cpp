@@ -1,4 +1,5 @@
 #include <spool/autograd/parts.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/complex/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -261,6 +262,7 @@ Tensor scaled_product(const Tensor& a, const Tensor& b, const Scalar& alpha) {
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   const CalledOp called("matmul");
+  if (autocasts()) return autocast("matmul", matmul, a, b);
   return multiply("matmul", a, b);
 }
 
@@ -278,6 +280,7 @@ Tensor matmul_out(const Tensor& out, const Tensor& a, const Tensor& b) {
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const CalledOp called("linear");
+  if (autocasts()) return autocast("linear", linear, x, weight, bias);
   if (x.ndim() == 0 || weight.ndim() == 0 || weight.ndim() > 2 ||
       shape_of(x).back() != shape_of(weight).back()) {
     fail("linear: an input of shape {} does not fit a weight of shape {}, which is [out, in]",
@@ -299,24 +302,28 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
 
 Tensor dot(const Tensor& a, const Tensor& b) {
   const CalledOp called("dot");
+  if (autocasts()) return autocast("dot", dot, a, b);
   check_ranks("dot", a, 1, b, 1);
   return multiply("dot", a, b);
 }
 
 Tensor mv(const Tensor& matrix, const Tensor& vector) {
   const CalledOp called("mv");
+  if (autocasts()) return autocast("mv", mv, matrix, vector);
   check_ranks("mv", matrix, 2, vector, 1);
   return multiply("mv", matrix, vector);
 }
 
 Tensor mm(const Tensor& a, const Tensor& b) {
   const CalledOp called("mm");
+  if (autocasts()) return autocast("mm", mm, a, b);
   check_ranks("mm", a, 2, b, 2);
   return multiply("mm", a, b);
 }
 
 Tensor bmm(const Tensor& a, const Tensor& b) {
   const CalledOp called("bmm");
+  if (autocasts()) return autocast("bmm", bmm, a, b);
   check_ranks("bmm", a, 3, b, 3);
   if (a.size(0) != b.size(0)) {
     fail("bmm: shapes {} and {} have different batch sizes; matmul broadcasts", shape_of(a),
@@ -336,6 +343,7 @@ Tensor outer(const Tensor& a, const Tensor& b) {
 Tensor addmm(const Tensor& input, const Tensor& a, const Tensor& b, const Scalar& beta,
              const Scalar& alpha) {
   const CalledOp called("addmm");
+  if (autocasts()) return autocast("addmm", addmm, input, a, b, beta, alpha);
   check_ranks("addmm", a, 2, b, 2);
   check_multipliable("addmm", a, b);
   check_alike("addmm", a, input);

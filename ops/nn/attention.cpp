@@ -1,4 +1,5 @@
 #include <spool/backends/kernels/attention.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
@@ -223,6 +224,7 @@ Tensor detail::attention_weights(const Tensor& query, const Tensor& key, const T
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
   const CalledOp called("scaled_dot_product_attention");
+  if (autocasts()) return autocast(op, scaled_dot_product_attention, query, key, value, options);
   const Shape batch = check(query, key, value, options);
   const int64_t features = query.size(-1);
   const double scale =

@@ -2,6 +2,7 @@
 // passes are the other two. That gives every order.
 
 #include <spool/backends/kernels/packed_filters.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/half_precision.h>
 #include <spool/ops/nn/convolution.h>
 #include <spool/ops/nn/fused_convolution.h>
@@ -201,6 +202,7 @@ void check_sizes(const Plan& plan, const Tensor& images, int64_t out_channels) {
 
 Tensor convolve(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
                 const Tensor& bias, const ConvOptions& options, bool rectifies = false) {
+  if (autocasts()) return autocast(op, convolve, op, axes, x, weight, bias, options, rectifies);
   const Sliding sliding(op, axes, x);
   const auto slides = sliding.slides(check_weight(op, axes, x, weight, options.groups),
                                      options.stride, options.padding, options.dilation);
@@ -217,6 +219,7 @@ Tensor convolve(const char* op, int64_t axes, const Tensor& x, const Tensor& wei
 
 Tensor convolve_transposed(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
                            const Tensor& bias, const ConvTransposeOptions& options) {
+  if (autocasts()) return autocast(op, convolve_transposed, op, axes, x, weight, bias, options);
   const Sliding sliding(op, axes, x);
   const auto slides = sliding.slides(check_weight(op, axes, x, weight, options.groups),
                                      options.stride, options.padding, options.dilation);

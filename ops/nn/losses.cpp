@@ -1,4 +1,5 @@
 #include <spool/backends/kernels/softmax.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -112,7 +113,7 @@ Tensor fused_cross_entropy(const Tensor& logits, const Tensor& target,
   return record(op, loss, {logits}, saved(logits, target, count), rule);
 }
 
-Tensor against_classes(const Tensor& logits, const Tensor& target,
+Tensor against_classes(const Tensor& logits, const Tensor& target, DType dtype,
                        const CrossEntropyOptions& options) {
   if (options.weight.defined() || options.label_smoothing > 0 || logits.numel() == 0) {
     const auto steps = [ignored = options.ignore_index, reduction = options.reduction,
@@ -121,8 +122,7 @@ Tensor against_classes(const Tensor& logits, const Tensor& target,
       return negative_log_likelihood("cross_entropy", log_softmax(logits, class_axis(logits)),
                                      target, {weight, ignored, reduction}, smoothing);
     };
-    return with_halves_widened("cross_entropy", logits.dtype(), steps, logits, target,
-                               options.weight);
+    return with_halves_widened("cross_entropy", dtype, steps, logits, target, options.weight);
   }
   if (logits.ndim() == 2)
     return fused_cross_entropy(contiguous(logits), contiguous(target), options);
@@ -131,7 +131,7 @@ Tensor against_classes(const Tensor& logits, const Tensor& target,
   return options.reduction == Reduction::none ? reshape(loss, shape_of(target)) : loss;
 }
 
-Tensor against_probabilities(const Tensor& logits, const Tensor& target,
+Tensor against_probabilities(const Tensor& logits, const Tensor& target, DType dtype,
                              const CrossEntropyOptions& options) {
   if (options.ignore_index >= 0) {
     fail("cross_entropy: ignore_index {} needs class indices, but the target holds probabilities",
@@ -147,8 +147,8 @@ Tensor against_probabilities(const Tensor& logits, const Tensor& target,
     if (weight.defined()) terms = terms * weight;
     return reduced(-sum(terms, -1), reduction);
   };
-  return with_halves_widened("cross_entropy", promote_types(logits.dtype(), target.dtype()), steps,
-                             logits, target, options.weight);
+  return with_halves_widened("cross_entropy", promote_types(dtype, target.dtype()), steps, logits,
+                             target, options.weight);
 }
 
 constexpr unsigned wide_both = uses_a | uses_b | uses_float32;
@@ -223,16 +223,20 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
     fail("cross_entropy: label_smoothing is {}; it must be from 0 to 1", options.label_smoothing);
   }
+  // Halves are read as they are, since a float32 copy of the logits could be the largest tensor.
+  const DType dtype = promote_types(
+      logits.dtype(), autocast_target("cross_entropy", {logits}).value_or(logits.dtype()));
   if (target.is_floating_point() && shape_of(target) == shape_of(logits)) {
-    return against_probabilities(logits, target, options);
+    return against_probabilities(logits, target, dtype, options);
   }
   check_classes("cross_entropy", logits, target);
-  return to(against_classes(logits, to(target, int64), options), logits.dtype());
+  return to(against_classes(logits, to(target, int64), dtype, options), dtype);
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
                 const NllLossOptions& options) {
   const CalledOp called("nll_loss");
+  if (autocasts()) return autocast("nll_loss", nll_loss, log_probabilities, target, options);
   check_scores("nll_loss", log_probabilities, options.weight);
   check_classes("nll_loss", log_probabilities, target);
   return to(negative_log_likelihood("nll_loss", log_probabilities, to(target, int64), options, 0),
@@ -241,16 +245,19 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
   const CalledOp called("mse_loss");
+  if (autocasts()) return autocast("mse_loss", mse_loss, input, target, reduction);
   return loss_of_difference(mse_op, input, target, reduction);
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction) {
   const CalledOp called("l1_loss");
+  if (autocasts()) return autocast("l1_loss", l1_loss, input, target, reduction);
   return loss_of_difference(l1_op, input, target, reduction);
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction, double delta) {
   const CalledOp called("huber_loss");
+  if (autocasts()) return autocast("huber_loss", huber_loss, input, target, reduction, delta);
   if (!(delta > 0)) fail("huber_loss: delta is {}; it must be positive", delta);
   return loss_of_difference(huber_op, input, target, reduction, delta);
 }
@@ -258,6 +265,9 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options) {
   const CalledOp called("binary_cross_entropy_with_logits");
+  if (autocasts())
+    return autocast("binary_cross_entropy_with_logits", binary_cross_entropy_with_logits, input,
+                    target, options);
   constexpr const char* op = "binary_cross_entropy_with_logits";
   check_floating(op, input);
   if (shape_of(input) != shape_of(target)) {

@@ -1,4 +1,5 @@
 #include <spool/backends/kernels/fused_matmul.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/derivatives/derivatives.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
@@ -215,6 +216,11 @@ RecurrenceResult composed_recurrence(Cell cell, const RecurrenceInputs& in) {
 }
 
 RecurrenceResult recurrence(const char* op, Cell cell, const RecurrenceInputs& in) {
+  if (autocasts()) {
+    const auto again = [&](const auto&... inputs) { return recurrence(op, cell, {inputs...}); };
+    return autocast(op, again, in.x, in.weight_ih, in.weight_hh, in.bias_ih, in.bias_hh, in.h,
+                    in.c);
+  }
   if (!suits_kernel(cell, in)) return composed_recurrence(cell, in);
   // The states are running sums, so for halves they are float32.
   const auto wide = [](const Tensor& x) { return x.defined() ? in_float32(x).contiguous() : x; };

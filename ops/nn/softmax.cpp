@@ -1,4 +1,5 @@
 #include <spool/backends/kernels/softmax.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
@@ -57,6 +58,7 @@ Tensor softmax(const Tensor& x, int64_t dim) {
 }
 Tensor log_softmax(const Tensor& x, int64_t dim) {
   const CalledOp called("log_softmax");
+  if (autocasts()) return autocast("log_softmax", log_softmax, x, dim);
   return normalise("log_softmax", x, dim, true);
 }
 

@@ -1,0 +1,86 @@
+#include <spool/ops/autocast.h>
+#include <spool/ops/autocast_hook.h>
+#include <spool/ops/copy.h>
+#include <spool/ops/support.h>
+#include <spool/tensor/errors/called_op.h>
+
+#include <string_view>
+#include <unordered_map>
+
+namespace spool {
+namespace detail {
+namespace {
+
+enum class Precision : uint8_t {
+  /// Its operands are converted to the scope's dtype.
+  narrow,
+  /// Its halves are converted to float32, and the ops that it is composed of are left alone.
+  wide,
+  /// Its operands are converted to the dtype that they promote to.
+  promoted,
+};
+
+/// The table: see Note [Autocast]. An op that has no row runs as it does outside a scope.
+std::optional<Precision> precision_of(std::string_view op) {
+  static const auto& table = *[] {
+    auto* rows = new std::unordered_map<std::string_view, Precision>;
+    const auto add = [&](Precision precision, std::initializer_list<std::string_view> ops) {
+      for (const std::string_view name : ops) rows->emplace(name, precision);
+    };
+    add(Precision::narrow,
+        {"matmul", "mm", "bmm", "mv", "addmm", "linear", "einsum", "tensordot", "conv1d", "conv2d",
+         "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
+         "scaled_dot_product_attention", "RNN", "GRU", "LSTM"});
+    add(Precision::wide,
+        {"cross_entropy", "nll_loss", "mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss",
+         "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div", "ctc_loss",
+         "log_softmax", "cdist"});
+    add(Precision::promoted, {"dot"});
+    return rows;
+  }();
+  const auto row = table.find(op);
+  return row != table.end() ? std::optional(row->second) : std::nullopt;
+}
+
+bool is_eligible(const Tensor& x) {
+  return x.defined() && (x.dtype() == float32 || is_half(x.dtype()));
+}
+
+}  // namespace
+
+std::optional<DType> autocast_target(const char* op, TensorList operands) {
+  if (!narrow_dtype) return {};
+  const std::optional<Precision> precision = precision_of(op);
+  if (!precision) fail("{}: the op has no row in the table in ops/autocast.cpp; add one", op);
+  if (precision == Precision::wide || precision_of(called_op_or(op)) == Precision::wide) {
+    return float32;
+  }
+  if (precision == Precision::narrow) return narrow_dtype;
+  std::optional<DType> common;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Tensor& x = operands[i];
+    if (is_eligible(x)) common = promote_types(common.value_or(x.dtype()), x.dtype());
+  }
+  return common;
+}
+
+Tensor autocast_operand(const Tensor& x, std::optional<DType> target) {
+  return target && is_eligible(x) ? to(x, *target) : x;
+}
+
+}  // namespace detail
+
+Autocast::Autocast(std::optional<DType> dtype, bool enabled) : previous_(detail::narrow_dtype) {
+  if (!enabled) dtype.reset();
+  if (dtype && *dtype != bfloat16 && *dtype != float16) {
+    detail::fail("Autocast: the dtype is {}; give bfloat16 or float16, or std::nullopt for none",
+                 *dtype);
+  }
+  detail::narrow_dtype = dtype;
+}
+
+Autocast::~Autocast() { detail::narrow_dtype = previous_; }
+
+std::optional<DType> autocast_dtype() { return detail::narrow_dtype; }
+
+}  // namespace spool
