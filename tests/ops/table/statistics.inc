@@ -1,10 +1,9 @@
 // Special functions with options, quantiles, histograms, and the scans that follow the extreme.
 
-const Range proper_fraction = {0.05, 0.95};
 OP("polygamma 1", polygamma(1, a), with(matrix, positive));
 OP("polygamma 3", polygamma(3, a), with(matrix, above_one));
-OP("logit", logit(a), with(matrix, proper_fraction));
-OP("logit eps", a.logit(0.125), with(matrix, probability));
+// The eps keeps the integers, 0 and 1, from giving infinities.
+OP("logit", logit(a, 0.125), with(matrix, probability));
 
 OP("cummax first axis", cummax(a, 0), with(matrix, thousands));
 OP("cummax last axis", cummax(a, 1), with(matrix, thousands));
@@ -14,7 +13,7 @@ OP("logcumsumexp last axis", logcumsumexp(a, 1), matrix);
 
 // libtorch sorts for a quantile, so these are smaller.
 const Input observations = {{is_small ? n : n / 8, n}, thousands};
-const Input fractions = {{9}, proper_fraction, Role::constant, Fill::ascending};
+const Input fractions = {{9}, probability, Role::constant, Fill::ascending};
 OP("quantile all", quantile(a, 0.9), observations).is(breaks_ties);
 OP("quantile first axis", quantile(a, 0.25, 0), observations).is(breaks_ties);
 OP("quantile of several", quantile(a, b, 1), observations, fractions).is(breaks_ties);
