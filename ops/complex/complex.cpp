@@ -147,6 +147,7 @@ Tensor angle(const Tensor& z) {
   const CalledOp called("angle");
   if (z.is_complex()) return evaluate(angle_op, z);
   const Tensor x = z.is_floating_point() ? z : z.to(float32);
+  // The zeros come from x, so that it gets its gradient of 0.
   return where(isnan(x), x.detach(), where(x < 0, std::numbers::pi, abs(sign(x)) * 0));
 }
 

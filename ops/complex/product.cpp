@@ -4,6 +4,8 @@
 #include <spool/backends/kernels/complex.h>
 #include <spool/backends/math/complex_formulas.h>
 #include <spool/ops/complex/product.h>
+#include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/real_view.h>
@@ -53,6 +55,8 @@ Tensor by_parts(const char* op, const Tensor& a, const Tensor& b) {
 
 /// Takes the way that moves the fewest elements.
 Tensor multiply(const char* op, const Tensor& a, const Tensor& b) {
+  // As a real product, a single inner product would leave most of each vector empty.
+  if (a.size(-2) == 1 && b.size(-1) == 1) return sum(a * mT(b), -1, true);
   const auto packing = [](const Tensor& z) { return has_packed_rows(z) ? 0 : z.numel(); };
   const int64_t depth = std::max<int64_t>(a.size(-1), 1);
   const int64_t outputs = std::max(a.numel() / depth * b.size(-1), b.numel() / depth * a.size(-2));

@@ -76,37 +76,28 @@ bool moves_along(const Tensor& index, int64_t back) {
   return back <= index.ndim() && index.size(-back) > 1 && index.stride(-back) != 0;
 }
 
-/// Launches a Gather or a Scatter, which get complex operands as real ones.
-template <class Kernel>
-void launch_indexed(const char* op, const Kernel& kernel, const Tensor& out, const Tensor& in,
-                    TensorList indices) {
-  if (!out.is_complex()) {
-    if (indices.size() == 1) return launch(op, kernel, {out}, {in, indices[0]});
-    const std::vector<TensorRef> inputs = joined(in, indices);
-    return launch(op, kernel, {out}, {inputs.data(), inputs.size()});
+/// The kernel takes only real numbers, so complex ones go through their real views.
+void launch_scatter(const char* op, const kernel::Scatter& scatter, const Tensor& table,
+                    const Tensor& values, TensorList indices) {
+  if (!table.is_complex()) {
+    if (indices.size() == 1) return launch(op, scatter, {table}, {values, indices[0]});
+    const std::vector<TensorRef> inputs = joined(values, indices);
+    return launch(op, scatter, {table}, {inputs.data(), inputs.size()});
   }
-  const Tensor out_pairs = alias_as_real(out);
-  const Tensor in_pairs = alias_as_real(in);
+  const Tensor table_pairs = alias_as_real(table);
+  const Tensor value_pairs = alias_as_real(values);
   bool picks_elements = false;
   std::vector<Tensor> of_pairs;
   for (const Tensor& index : indices) {
     picks_elements |= moves_along(index, 1);
     of_pairs.push_back(unsqueeze(index, -1));
   }
-  // Rows of two elements are slower than a pass for each part.
-  if (!picks_elements) return launch_indexed(op, kernel, out_pairs, in_pairs, of_pairs);
+  if (!picks_elements) return launch_scatter(op, scatter, table_pairs, value_pairs, of_pairs);
+  // Rows of two elements would be slower than a pass for each part.
   for (const int64_t part : {0, 1}) {
-    launch_indexed(op, kernel, select(out_pairs, -1, part), select(in_pairs, -1, part), indices);
+    launch_scatter(op, scatter, select(table_pairs, -1, part), select(value_pairs, -1, part),
+                   indices);
   }
-}
-
-void launch_gather(const char* op, bool wrap_negative, const Tensor& out, const Tensor& table,
-                   TensorList indices) {
-  const kernel::Gather gather{wrap_negative};
-  if (out.dtype() != complex64) return launch_indexed(op, gather, out, table, indices);
-  // The kernel moves any element of eight bytes.
-  const std::vector<TensorRef> inputs = joined(table, indices);
-  launch(op, gather, {out}, {inputs.data(), inputs.size()});
 }
 
 Tensor zero_for(const Tensor& x) { return zeros({}, options_of(x)); }
@@ -246,7 +237,8 @@ Tensor take(const char* op, const Tensor& table, TensorList indices, bool wrap_n
   for (size_t k = 0; k < count && y.numel() > 0; ++k) {
     check_axis_has_elements(op, shape_of(table)[static_cast<int64_t>(k)], indices[k]);
   }
-  launch_gather(op, wrap_negative, y, table, indices);
+  const std::vector<TensorRef> inputs = joined(table, indices);
+  launch(op, kernel::Gather{wrap_negative}, {y}, {inputs.data(), inputs.size()});
 
   auto rule = [op, count](Step& step) {
     take_backward(op, step, saved_indices(step, count), step.take_grad());
@@ -267,7 +259,7 @@ void put(const char* op, const Tensor& table, TensorList indices, const Tensor& 
     check_axis_has_elements(op, shape_of(table)[static_cast<int64_t>(k)], indices[k]);
   }
   const bool is_recorded = begin_write(op, table, {values});
-  launch_indexed(op, kernel::Scatter{wrap_negative, accumulate}, table, spread, indices);
+  launch_scatter(op, {wrap_negative, accumulate}, table, spread, indices);
   if (!is_recorded) return;
 
   record_put(op, table, values, indices, accumulate,
@@ -286,7 +278,7 @@ void put(const char* op, const Tensor& table, TensorList indices, const Tensor& 
 Tensor take_along(const char* op, const Tensor& x, int64_t axis, const Tensor& index) {
   check_axis_has_elements(op, shape_of(x)[axis], index);
   const Tensor y = allocate(op, shape_of(index), x.dtype(), x.device());
-  launch_gather(op, false, y, table_for(y, x, axis, index), {index});
+  launch(op, kernel::Gather{.wrap_negative = false}, {y}, {table_for(y, x, axis, index), index});
   auto rule = [op, axis](Step& step) {
     take_along_backward(op, step, axis, step.saved(0), step.take_grad());
   };
@@ -300,7 +292,8 @@ Tensor take_along_into(const char* op, const Tensor& out, const Tensor& x, int64
     return write_out(op, out, take_along(op, x, axis, index));
   }
   check_axis_has_elements(op, shape_of(x)[axis], index);
-  launch_gather(op, false, out, table_for(out, x, axis, index), {index});
+  launch(op, kernel::Gather{.wrap_negative = false}, {out},
+         {table_for(out, x, axis, index), index});
   return out;
 }
 
@@ -315,7 +308,7 @@ void put_along(const char* op, const Tensor& x, int64_t axis, const Tensor& inde
         op, shape_of(x), x.strides());
   }
   const bool is_recorded = begin_write(op, x, {values});
-  launch_indexed(op, kernel::Scatter{.wrap_negative = false, .accumulate = accumulate},
+  launch_scatter(op, {.wrap_negative = false, .accumulate = accumulate},
                  table_along(x, axis, index), values, {index});
   if (!is_recorded) return;
 

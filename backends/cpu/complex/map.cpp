@@ -2,19 +2,22 @@
 
 #include <spool/backends/cpu/complex/rows.h>
 #include <spool/backends/cpu/elementwise/tiles.h>
+#include <spool/backends/cpu/scratch.h>
 #include <spool/backends/kernels/complex.h>
 #include <spool/tensor/dispatch.h>
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 namespace spool::detail::cpu {
 namespace {
 
 constexpr int max_arity = kernel::Map::max_arity;
-/// Tiles packs short rows into as many elements as this.
-constexpr int64_t tile_elements = 1024;
+using Tiling = Tiles<max_arity + 1>;
+/// Tiles also packs short rows into as many elements as this.
+constexpr int64_t longest_row = 1024;
 constexpr int64_t widest = sizeof(Complex<double>);
 
 /// The real or the imaginary parts of a complex block.
@@ -27,9 +30,8 @@ Block part_of(const Block& block, int part) {
 /// One thread's buffers for staging operands. Slot 0 is the output and slot k + 1 is input k.
 class Worker {
  public:
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the buffers are written before use.
-  Worker(const kernel::ComplexMap& map, const View* const* views, int arity, int64_t largest_tile)
-      : row_(complex_row(map.formula, map.compute)), views_(views), arity_(arity) {
+  Worker(const kernel::ComplexMap& map, const View* const* views, int arity, const Tiling& tiles)
+      : row_(complex_row(map.formula, map.compute)), views_(views), arity_(arity), tiles_(tiles) {
     for (int slot = 0; slot <= arity; ++slot) {
       const bool is_real = views[slot] != nullptr ? !is_complex(views[slot]->dtype)
                                                   : !map.constants[slot - 1].is_complex();
@@ -37,45 +39,56 @@ class Worker {
       if (views[slot] != nullptr) continue;
       dispatch<BlasTypes>("elementwise op", types_[slot], [&]<class T>() {
         T value = map.constants[slot - 1].to<T>();
-        convert_block(buffer(slot, largest_tile),
-                      {reinterpret_cast<std::byte*>(&value), types_[slot], 0, 0}, 1, largest_tile);
+        const Block repeated = {reinterpret_cast<std::byte*>(&value), types_[slot], 0, 0};
+        convert_block(buffer(slot, 0), repeated, 1, std::min(tiles.largest_tile(), longest_row));
       });
     }
   }
 
-  /// Runs the tile as one row, staging each operand that is not one already.
   void run_tile(const Block* blocks, int64_t rows, int64_t columns) {
-    ComplexRowInput inputs[max_arity];
+    Block ready[max_arity + 1];
+    const bool stages_output = !is_usable(0, blocks[0], rows, columns);
+    ready[0] = stages_output ? buffer(0, columns) : blocks[0];
     for (int slot = 1; slot <= arity_; ++slot) {
-      inputs[slot - 1] = {stage(slot, blocks[slot], rows, columns), !is_complex(types_[slot])};
+      ready[slot] =
+          views_[slot] != nullptr ? stage(slot, blocks[slot], rows, columns) : buffer(slot, 0);
     }
-    const bool is_direct = is_one_row(0, blocks[0], rows, columns);
-    run_row(is_direct ? blocks[0].data : buffers_[0], inputs, rows * columns);
-    if (!is_direct) convert_block(blocks[0], buffer(0, columns), rows, columns);
+    const int64_t lines = tiles_.packs_rows() ? 1 : rows;
+    for (int64_t line = 0; line < lines; ++line) {
+      const auto start_of = [&](int slot) {
+        return ready[slot].data + line * ready[slot].row_stride * element_size(types_[slot]);
+      };
+      ComplexRowInput inputs[max_arity];
+      for (int k = 0; k < arity_; ++k) inputs[k] = {start_of(k + 1), !is_complex(types_[k + 1])};
+      run_row(start_of(0), inputs, lines == 1 ? rows * columns : columns);
+    }
+    if (stages_output) convert_block(blocks[0], ready[0], rows, columns);
   }
 
  private:
-  Block buffer(int slot, int64_t columns) { return {buffers_[slot], types_[slot], columns, 1}; }
-
-  bool is_one_row(int slot, const Block& block, int64_t rows, int64_t columns) const {
-    return block.dtype == types_[slot] && (columns == 1 || block.column_stride == 1) &&
-           (rows == 1 || block.row_stride == columns);
+  Block buffer(int slot, int64_t row_stride) {
+    if (!buffers_[slot]) buffers_[slot].emplace(tiles_.largest_tile() * element_size(types_[slot]));
+    return {buffers_[slot]->data(), types_[slot], row_stride, 1};
   }
 
-  const std::byte* stage(int slot, const Block& block, int64_t rows, int64_t columns) {
-    if (views_[slot] == nullptr) return buffers_[slot];
-    if (is_one_row(slot, block, rows, columns)) return block.data;
+  bool is_usable(int slot, const Block& block, int64_t rows, int64_t columns) const {
+    return block.dtype == types_[slot] && (columns == 1 || block.column_stride == 1) &&
+           (!tiles_.packs_rows() || rows == 1 || block.row_stride == columns);
+  }
+
+  Block stage(int slot, const Block& block, int64_t rows, int64_t columns) {
+    if (is_usable(slot, block, rows, columns)) return block;
+    const Block packed = buffer(slot, columns);
     // A broadcast operand gives the same block tile after tile.
     const Staged wanted{block.data, rows, columns};
-    if (std::exchange(staged_[slot], wanted) == wanted) return buffers_[slot];
-    const Block packed = buffer(slot, columns);
+    if (std::exchange(staged_[slot], wanted) == wanted) return packed;
     if (block.dtype == packed.dtype || !is_complex(block.dtype)) {
       convert_block(packed, block, rows, columns);
     } else {
       for (const int part : {0, 1})
         convert_block(part_of(packed, part), part_of(block, part), rows, columns);
     }
-    return packed.data;
+    return packed;
   }
 
   /// The last elements are padded to a whole unit, so they cannot disagree with the rest.
@@ -107,10 +120,11 @@ class Worker {
     bool operator==(const Staged&) const = default;
   };
 
-  alignas(64) std::byte buffers_[max_arity + 1][tile_elements * widest];
   ComplexRow row_;
   const View* const* views_;
   int arity_;
+  const Tiling& tiles_;
+  std::optional<Scratch<std::byte>> buffers_[max_arity + 1];
   DType types_[max_arity + 1] = {};
   Staged staged_[max_arity + 1];
 };
@@ -121,9 +135,9 @@ void run(const kernel::ComplexMap& kernel, const Operands& operands) {
   const auto arity = static_cast<int>(operands.input_count);
   const View* views[max_arity + 1] = {&operands.out()};
   std::copy_n(operands.inputs, arity, views + 1);
-  const Tiles<max_arity + 1> tiles(views, tile_elements, {16, tile_elements / 16});
+  const Tiling tiles(views, longest_row, {16, longest_row / 2});
   tiles.share([&](int64_t first, int64_t last) {
-    Worker worker(kernel, views, arity, tiles.largest_tile());
+    Worker worker(kernel, views, arity, tiles);
     tiles.visit(first, last, [&](const Block* blocks, int64_t rows, int64_t columns) {
       worker.run_tile(blocks, rows, columns);
     });

@@ -18,7 +18,7 @@ void run(const kernel::Gather& kernel, const Operands& operands) {
   const Origins origins(out, lookup);
   const auto gather = [](const LoopPlan<3>& part, int64_t begin, int64_t end, const Origins& from) {
     if (has_packed_rows(part)) return walk_rows<plain>(part, begin, end, from, copy_rows);
-    dispatch_size(from.dtype, [&]<class T>() {
+    dispatch_bits(from.dtype, [&]<class T>() {
       walk<T>(part, begin, end, from, [](T& element, T entry) { element = entry; });
     });
   };

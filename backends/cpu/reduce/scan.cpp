@@ -96,6 +96,21 @@ void scan_row(T* out, const T* in, int64_t length, int64_t step, Running& state)
   state = running;
 }
 
+/// Two columns, such as the parts of complex numbers, whose running values stay in registers.
+template <bool product, class T, class Running>
+void scan_pairs(T* out, const T* in, int64_t length, int64_t step, Running* state) {
+  Running first = state[0];
+  Running second = state[1];
+  for (int64_t row = 0; row != length * step; row += step) {
+    first = combine<product, Running>(first, in[row]);
+    second = combine<product, Running>(second, in[row + 1]);
+    out[row] = static_cast<T>(first);
+    out[row + 1] = static_cast<T>(second);
+  }
+  state[0] = first;
+  state[1] = second;
+}
+
 template <bool product, class T>
 void scan_loop(void* to, const void* from, int64_t length, int64_t step, int64_t width,
                void* state) {
@@ -104,6 +119,7 @@ void scan_loop(void* to, const void* from, int64_t length, int64_t step, int64_t
   const T* in = static_cast<const T*>(from);
   auto* running = static_cast<Running*>(state);
   if (std::abs(step) == 1) return scan_row<product>(out, in, length, step, *running);
+  if (width == 2) return scan_pairs<product>(out, in, length, step, running);
 
   // The hardware does not prefetch from one short run to the next.
   const int64_t ahead = std::max<int64_t>(2, 512 / width) * step * int64_t{sizeof(T)};

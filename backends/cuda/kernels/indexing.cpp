@@ -250,7 +250,7 @@ void run(OpContext& context, const kernel::Gather& gather, const Operands& opera
   const View indices = is_resolved
                            ? resolve(context, operands, table, out.ndim(), gather.wrap_negative)
                            : operands.in(1);
-  dispatch_size(out.dtype, [&]<class T>() {
+  dispatch_bits(out.dtype, [&]<class T>() {
     launch_grid(context, GatherKernel<T>{{context, plan_for(out, indices, table)},
                                          out.as<T>(),
                                          indices.as<int64_t>(),

@@ -131,7 +131,11 @@ struct StoreChosen {
     SPOOL_UNROLL
     for (int i = 0; i < scan_width; ++i) {
       if (mask[i] == 0 || running[i] > capacity) continue;
-      out[running[i] - 1] = values != nullptr ? pack[i] : static_cast<T>(at + i);
+      if constexpr (std::is_integral_v<T>) {
+        out[running[i] - 1] = values != nullptr ? pack[i] : static_cast<T>(at + i);
+      } else {
+        out[running[i] - 1] = pack[i];
+      }
     }
   }
 };

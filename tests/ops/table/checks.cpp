@@ -38,9 +38,10 @@ Arguments as_complex(Arguments all) {
   return all;
 }
 
-/// Whether a message starts with the name of an op, and says that a complex dtype is the trouble.
+/// Whether the op itself, and no kernel by default, says that a complex dtype is the trouble.
 bool blames_complex(const std::string& message) {
-  return !message.starts_with("dispatch") && message.find("complex") != std::string::npos;
+  return message.find("dispatch") == std::string::npos &&
+         message.find("complex") != std::string::npos;
 }
 
 bool is_repeatable(const Row& row) { return !row.has(draws) && !row.has(uninitialised); }
@@ -130,7 +131,7 @@ TEST_CASE("each row refuses complex numbers by name, or extends its real result 
       const Tensor extended = row.call(on_real_axis);
       if (is_repeatable(row)) CHECK(agree(extended, *real));
     } catch (const spool::Error& error) {
-      const std::string message = error.what();
+      const std::string message = error.message();
       CAPTURE(message);
       CHECK(blames_complex(message));
     }
