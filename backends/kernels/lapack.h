@@ -33,6 +33,7 @@ struct Lapack {
   enum class Routine : uint8_t { cholesky, lu, qr, eigh, svd, eig, triangular_solve };
   static constexpr int32_t not_finite = -1;
   static constexpr int32_t not_converged = -2;
+  static constexpr int32_t overflowed = -3;
 
   Routine routine = Routine::lu;
   // These are for a solve.
@@ -97,8 +98,9 @@ constexpr RealOf<T> pivot_size(T x) {
 
 /// A pivot of lu counts as zero if it is at most this share of the terms that were subtracted to
 /// make it. It is then only their rounding error, as in most matrices that are exactly singular.
+/// float32 has no digits to spare for a wider margin.
 template <class R>
-inline constexpr R pivot_noise = sizeof(R) == 4 ? 0x1p-22 : 0x1p-51;
+inline constexpr R pivot_noise = sizeof(R) == 4 ? 0x1p-22 : 0x1p-47;
 
 /// That test for pivot `k` of column-major factors.
 template <class T>
@@ -112,6 +114,18 @@ constexpr bool is_zero_pivot(const T* lu, int64_t leading, int64_t k) {
   terms = 0;
   for (int64_t j = 0; j < k; ++j) terms += pivot_size(lu[j * leading + k]) * pivot_size(column[j]);
   return pivot_size(column[k]) <= pivot_noise<R> * terms;
+}
+
+/// The status of lu, from its `steps` pivots.
+template <class T>
+constexpr int32_t lu_status(const T* lu, int64_t leading, int64_t steps) {
+  for (int64_t k = 0; k < steps; ++k) {
+    if (pivot_size(lu[k * (leading + 1)]) * 0 != 0) return kernel::Lapack::overflowed;
+  }
+  for (int32_t k = 0; k < steps; ++k) {
+    if (is_zero_pivot(lu, leading, k)) return k + 1;
+  }
+  return 0;
 }
 
 /// An element of a real matrix's eigenvector. LAPACK gives a conjugate pair as a column of real

@@ -176,7 +176,11 @@ Tensor vector_norm(const Tensor& x, double ord, const Dims& dim, Flag keepdim = 
 /// `vector_norm` over one axis or with no `ord`, and `matrix_norm` over two.
 Tensor norm(const Tensor& x, std::optional<double> ord = {});
 Tensor norm(const Tensor& x, std::optional<double> ord, const Dims& dim, Flag keepdim = false);
-Tensor norm(const Tensor& x, MatrixNorm ord, const Dims& dim = {-2, -1}, Flag keepdim = false);
+// A template, so that an `ord` of {} means none.
+template <std::same_as<MatrixNorm> Order>
+Tensor norm(const Tensor& x, Order ord, const Dims& dim = {-2, -1}, Flag keepdim = false) {
+  return matrix_norm(x, ord, dim, keepdim);
+}
 /// The condition number, which is the norm of A times that of its inverse, or infinity.
 Tensor cond(const Tensor& A, double ord = 2);
 Tensor cond(const Tensor& A, MatrixNorm ord);

@@ -119,10 +119,7 @@ int32_t lu(const ColumnMajor& a, int32_t* pivots) {
   for_each_block(0, steps, panel_width(a), [&](Block block) {
     if (block.end() < steps) swap_rows(block, block.end(), steps);
   });
-  for (int32_t k = 0; k < steps; ++k) {
-    if (is_zero_pivot(a.at<T>(), lda, k)) return k + 1;
-  }
-  return 0;
+  return lu_status(a.at<T>(), lda, steps);
 }
 
 template <class T>

@@ -15,7 +15,9 @@ namespace {
 using Routine = kernel::Lapack::Routine;
 
 /// With fewer rows or columns, the products inside a driver are too short to share.
-constexpr int64_t least_threaded_size = 256;
+constexpr int64_t least_threaded_size(Routine routine) {
+  return routine == Routine::eigh ? 640 : 1200;
+}
 
 /// Runs `driver(work, size, info)` to ask how much memory it wants, and again with that much.
 /// Returns whether it converged.
@@ -135,7 +137,8 @@ bool eig(const LapackOperands& operands, int64_t entry, const ColumnMajor& a) {
 
 int32_t diagonalize(const kernel::Lapack& kernel, const LapackOperands& operands, int64_t entry,
                     const ColumnMajor& a) {
-  const LapackThreads threads(operands.steps() < least_threaded_size ? 1 : available_threads());
+  const bool is_large = operands.steps() >= least_threaded_size(kernel.routine);
+  const LapackThreads threads(is_large ? available_threads() : 1);
   const bool converged = dispatch<BlasTypes>("diagonalize", operands.a.dtype, [&]<class T>() {
     if (kernel.routine == Routine::eigh) return eigh<T>(operands, entry, a);
     return kernel.routine == Routine::svd ? svd<T>(operands, entry, a) : eig<T>(operands, entry, a);

@@ -89,16 +89,14 @@ struct FindStatus {
   SPOOL_DEVICE int32_t of(int64_t entry) const {
     const Routine routine = problem.routine;
     if (flags[entry] != 0) return kernel::Lapack::not_finite;
-    if (routine != Routine::lu && routine != Routine::triangular_solve) {
+    const T* const matrix = a.data + entry * a.step;
+    if (routine == Routine::lu) return lu_status(matrix, a.rows, steps);
+    if (routine != Routine::triangular_solve) {
       const bool is_pivot = routine == Routine::cholesky && info[entry] > 0;
       return info[entry] == 0 || is_pivot ? info[entry] : kernel::Lapack::not_converged;
     }
-    const T* const matrix = a.data + entry * a.step;
     for (int32_t k = 0; k < steps && !problem.unit_diagonal; ++k) {
-      if (routine == Routine::lu ? is_zero_pivot(matrix, a.rows, k)
-                                 : pivot_size(matrix[k * (a.rows + 1)]) == 0) {
-        return k + 1;
-      }
+      if (pivot_size(matrix[k * (a.rows + 1)]) == 0) return k + 1;
     }
     return 0;
   }

@@ -104,6 +104,7 @@ Tensor linalg::matrix_power(const Tensor& A, int64_t n) {
 Tensor linalg::matrix_exp(const Tensor& A) {
   constexpr const char* op = "matrix_exp";
   const CalledOp called(op);
+  if (is_half(A.dtype())) return to(matrix_exp(to(A, float32)), A.dtype());
   check_square(op, A);
   if (A.numel() == 0) return clone(A);
   const Tensor largest = amax(abs(detach(A)), matrix_axes(), true);
@@ -165,11 +166,6 @@ Tensor linalg::norm(const Tensor& x, std::optional<double> ord, const Dims& dim,
     fail("norm: an ord needs one axis or two, not {}; name them, or use vector_norm", dim.size());
   }
   return matrix_norm(x, *ord, dim, keepdim);
-}
-
-Tensor linalg::norm(const Tensor& x, MatrixNorm ord, const Dims& dim, Flag keepdim) {
-  const CalledOp called("norm");
-  return matrix_norm(x, ord, dim, keepdim);
 }
 
 Tensor linalg::cond(const Tensor& A, double ord) {

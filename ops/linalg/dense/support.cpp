@@ -139,6 +139,9 @@ void check_status(const char* op, const Tensor& status, BadPivot meaning) {
   if (*failure == kernel::Lapack::not_converged) {
     fail("{}: the iteration did not converge for {}; rescale it, or use float64", op, matrix);
   }
+  if (*failure == kernel::Lapack::overflowed) {
+    fail("{}: the factors of {} overflow; rescale it, or use float64", op, matrix);
+  }
   if (meaning == BadPivot::indefinite) {
     fail(
         "{}: {} is not positive definite, from its leading minor of order {}; add a little to its "

@@ -14,7 +14,7 @@ using namespace spool::test;
 TEST_CASE("a threaded LAPACK call is right in a region, on several threads, queued and forked") {
   const ThreadCount count(2);
   // The second difference matrix, whose eigenvalues are known.
-  const int64_t n = 256;
+  const int64_t n = 640;
   const Tensor A = 2 * eye(n) - diag(ones({n - 1}), -1);
   const Tensor expected = 2 - 2 * cos(arange(1.0, n + 1.0) * (std::acos(-1.0) / (n + 1)));
   const auto is_right = [&] { return allclose(linalg::eigvalsh(A), expected, {.atol = 1e-4}); };

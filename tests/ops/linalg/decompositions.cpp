@@ -130,6 +130,8 @@ TEST_CASE("eigh and eig give eigenvectors") {
                           matrix_of({{1, 1e9, 0}, {1e-9, 1, 1e9}, {0, 1e-9, 1}})}) {
     check_eig(A);
   }
+  // Sparse matrices of small integers are often reducible or defective.
+  check_eig((random_matrices({300, 7, 7}) / 2).round());
   const Tensor w = eigvals(random_matrices({50, 5, 5}));
   CHECK(equal(sort(w.imag()).values, sort(-w.imag()).values));
 }
@@ -182,6 +184,8 @@ TEST_CASE("a matrix that cannot be decomposed is an error that names it") {
   CHECK(linalg::cond(counting, 1).item<double>() == infinity);
   CHECK(slogdet(counting * 0).logabsdet.item<double>() == -infinity);
 
+  CHECK(refuses([&] { inv(matrix_of({{3e38, 3e38}, {-3e38, 3e38}}, float32)); }, "overflow"));
+
   const Tensor one = identity(1);
   CHECK(refuses([&] { inv(one.expand({50000, 50000})); }, "2^31"));
   CHECK(refuses([&] { svd(one.expand({50000, 2})); }, "2^31"));
@@ -226,6 +230,16 @@ TEST_CASE("matrix_exp and det are accurate at any scale") {
     const Tensor graded = diag(matrix_of({1e30, 1e30, 1e-30, 2e-30}, dtype));
     CHECK(is_near(det(graded), matrix_of(2, dtype)));
   }
+}
+
+TEST_CASE("linalg::norm is a vector's or a matrix's, by its arguments") {
+  const Tensor A = matrix_of({{3, -4}, {0, 12}});
+  CHECK(is_near(linalg::norm(A), matrix_of(13)));
+  CHECK(is_near(linalg::norm(A, 1), matrix_of(16)));
+  CHECK(is_near(linalg::norm(A[0], 1), matrix_of(7)));
+  CHECK(is_near(linalg::norm(A, {}, 1, true), matrix_of({{5}, {12}})));
+  CHECK(is_near(linalg::norm(A, MatrixNorm::nuc), svdvals(A).sum()));
+  CHECK(refuses([&] { linalg::norm(A.unsqueeze(0), 1); }, "one axis or two"));
 }
 
 TEST_CASE("factorizations give the same bits on any number of threads") {

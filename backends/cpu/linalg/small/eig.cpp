@@ -1,4 +1,4 @@
-// Eigenvalues and eigenvectors of one small matrix, in double precision: balancing, reduction to
+// Eigenvalues and eigenvectors of one small matrix, in double precision: reduction to
 // Hessenberg form, Francis's double-shift QR iteration, and back substitution. A real matrix stays
 // real until only blocks of 2 x 2 are left, so its eigenvalues are real or exact conjugates.
 
@@ -67,32 +67,20 @@ struct Schur {
     for (int i = 1; i < length; ++i) h[column + 1 + i][column] = 0;
   }
 
-  /// Scales rows and columns by powers of two until each pair is of like size, since rounding
-  /// errors are in proportion to the largest element. `scales` receives those of the columns.
-  void balance(double* scales) {
-    std::fill_n(scales, n, 1.0);
-    for (bool changed = true; changed;) {
-      changed = false;
-      for (int k = 0; k < n; ++k) {
-        double column = 0;
-        double row = 0;
-        for (int i = 0; i < n; ++i) {
-          column += pivot_size(h[i][k]);
-          row += pivot_size(h[k][i]);
-        }
-        if (std::min(column, row) < tiny || std::max(column, row) < 4 * std::min(column, row)) {
-          continue;
-        }
-        const double factor = std::ldexp(1.0, std::ilogb(row / column) / 2);
-        if (std::abs(std::ilogb(scales[k] * factor)) > 400) continue;
-        for (int i = 0; i < n; ++i) {
-          h[i][k] *= factor;
-          h[k][i] /= factor;
-        }
-        scales[k] *= factor;
-        changed = true;
+  /// Rounding errors are in proportion to the largest element, so a matrix in which some row and
+  /// its column differ much in size must first be scaled, as LAPACK does.
+  bool is_balanced() const {
+    for (int k = 0; k < n; ++k) {
+      double column = 0;
+      double row = 0;
+      for (int i = 0; i < n; ++i) {
+        column += pivot_size(h[i][k]);
+        row += pivot_size(h[k][i]);
       }
+      const double less = std::min(column, row);
+      if (less > 0 && std::max(column, row) > 64 * less) return false;
     }
+    return true;
   }
 
   /// Whether the subdiagonal is negligible in row `i`, in which case it becomes 0.
@@ -163,7 +151,7 @@ void split_blocks(Schur<Z>& s) {
 }
 
 /// The eigenvector for the kth diagonal element, with a norm of 1 and its largest element real.
-void find_eigenvector(const Schur<Z>& s, int k, const double* scales, bool is_real, Z* vector) {
+void find_eigenvector(const Schur<Z>& s, int k, bool is_real, Z* vector) {
   const Z value = s.h[k][k];
   Z x[small_size];
   x[k] = 1;
@@ -182,7 +170,7 @@ void find_eigenvector(const Schur<Z>& s, int k, const double* scales, bool is_re
   for (int i = 0; i < s.n; ++i) {
     Z sum = 0;
     for (int j = 0; j <= k; ++j) sum += s.z[i][j] * x[j];
-    vector[i] = (is_real ? sum.real() : sum) * scales[i];
+    vector[i] = is_real ? sum.real() : sum;
     squares += std::norm(vector[i]);
     if (std::norm(vector[i]) > std::norm(largest)) largest = vector[i];
   }
@@ -220,9 +208,7 @@ bool eig(const LapackOperands& operands, int64_t entry) {
       if (s.h[i][j] != 0.0 && pivot_size(s.h[i][j] /= scale) < 1e-60) return false;
     }
   }
-  double scales[small_size];
-  s.balance(scales);
-  if (!s.reduce()) return false;
+  if (!s.is_balanced() || !s.reduce()) return false;
 
   Schur<Z> triangular;
   triangular.n = n;
@@ -242,7 +228,7 @@ bool eig(const LapackOperands& operands, int64_t entry) {
     if (is_real && value.imag() < 0) {
       for (int i = 0; i < n; ++i) vector[i] = std::conj(vector[i]);
     } else {
-      find_eigenvector(triangular, k, scales, is_real && value.imag() == 0, vector);
+      find_eigenvector(triangular, k, is_real && value.imag() == 0, vector);
     }
     const Shape& strides = operands.left->strides;
     Complex<R>* const column =

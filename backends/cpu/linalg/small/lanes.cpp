@@ -135,6 +135,7 @@ struct Batch {
         status = Factorizations<T>::cholesky(a);
       } else if (routine == Routine::lu) {
         status = Factorizations<T>::lu(a, values);
+        status = N::select(has_non_finite(a), N::all(kernel::Lapack::overflowed), status);
       } else if (routine == Routine::qr) {
         Factorizations<T>::qr(a, left);
       } else if (routine == Routine::eigh) {

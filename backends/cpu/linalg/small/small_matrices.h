@@ -18,7 +18,7 @@ inline constexpr int small_elements = 512;
 void run_in_lanes(const kernel::Lapack& kernel, const LapackOperands& operands);
 
 /// eig of one matrix, whose steps depend too much on its values for lanes. Returns false, having
-/// written nothing, if the matrix is not finite or the iteration stalls.
+/// written nothing, if the matrix is not finite or is badly scaled, or if the iteration stalls.
 bool small_eig(const LapackOperands& operands, int64_t entry);
 
 }  // namespace spool::detail::cpu
