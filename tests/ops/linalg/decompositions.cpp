@@ -243,7 +243,7 @@ TEST_CASE("linalg::norm is a vector's or a matrix's, by its arguments") {
 }
 
 TEST_CASE("factorizations give the same bits on any number of threads") {
-  const Tensor A = well_conditioned({2 * several_panels(), 2 * several_panels()}, float32);
+  const Tensor A = well_conditioned({300, 300}, float32).cpu();
   const Tensor P = matmul(A, A.mT());
   const auto results = [&](int threads) {
     const ThreadCount count(threads);
