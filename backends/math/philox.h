@@ -28,9 +28,10 @@ struct Block {
   uint32_t words[4];
 };
 
-/// Block number `counter` of the stream that `seed` names.
-SPOOL_HOST_DEVICE inline Block block_at(uint64_t seed, uint64_t counter) {
-  Block x = {{static_cast<uint32_t>(counter), static_cast<uint32_t>(counter >> 32), 0, 0}};
+/// Block number `counter` of the stream that `seed` names. A rejection sampler gets further blocks
+/// for the same counter with a later `attempt`.
+SPOOL_HOST_DEVICE inline Block block_at(uint64_t seed, uint64_t counter, uint32_t attempt = 0) {
+  Block x = {{static_cast<uint32_t>(counter), static_cast<uint32_t>(counter >> 32), attempt, 0}};
   auto first_key = static_cast<uint32_t>(seed);
   auto second_key = static_cast<uint32_t>(seed >> 32);
   for (int round = 0; round < rounds; ++round) {

@@ -77,6 +77,8 @@ Tensor bernoulli(const Tensor& probabilities, Generator& generator = default_gen
 /// `num_samples` int64 positions drawn in proportion to `weights`, a vector or a matrix of rows.
 Tensor multinomial(const Tensor& weights, int64_t num_samples, Flag replacement = false,
                    Generator& generator = default_generator());
+/// A Poisson count for each of `rates`, in their dtype.
+Tensor poisson(const Tensor& rates, Generator& generator = default_generator());
 
 // These overwrite `x`, and return it.
 Tensor uniform_(const Tensor& x, double from = 0, double to = 1,

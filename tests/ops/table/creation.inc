@@ -40,6 +40,8 @@ OP("randint_like", randint_like(a, 0, 100), constant(matrix)).is(draws | dense_o
 OP("bernoulli", bernoulli(a), constant(with(matrix, probability))).is(draws);
 OP("multinomial 100", multinomial(a, std::min<int64_t>(100, n)), constant(with(matrix, positive))).is(draws);
 OP("multinomial with replacement", multinomial(a, n, true), constant(with(matrix, positive))).is(draws | wide_dtypes);
+OP("poisson", poisson(a), constant({{n, n / 8 + 1}, positive})).is(draws);
+OP("poisson of large rates", poisson(a), constant({{n, n / 8 + 1}, {10, 200}})).is(draws);
 OP("uniform_", a.uniform_(), matrix).is(draws | in_place);
 OP("normal_", a.normal_(), matrix).is(draws | in_place);
 OP("bernoulli_", a.bernoulli_(0.5), matrix).is(draws | in_place);
