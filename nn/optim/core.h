@@ -38,6 +38,8 @@ class OptimizerCore : public std::enable_shared_from_this<OptimizerCore> {
   virtual ~OptimizerCore() = default;
 
   virtual const char* name() const = 0;
+  /// Whether a step evaluates the loss itself, and so has no StepPlan.
+  virtual bool needs_closure() const { return false; }
   virtual double& lr(size_t group) = 0;
   /// The momentum or first beta. Null if the method has neither.
   virtual double* momentum(size_t group) = 0;
@@ -58,6 +60,9 @@ class OptimizerCore : public std::enable_shared_from_this<OptimizerCore> {
 
 /// A dense copy of `x` in `dtype`, with the device and axis order of `like`.
 Tensor copied_like(const char* op, const Tensor& x, const Tensor& like, DType dtype);
+
+/// Tells a DataParallel that the last write to `parameter` was an optimiser's.
+void mark_stepped(const Tensor& parameter);
 
 /// Throws if the gradient of `parameter` is one that a DataParallel has yet to sum over the ranks.
 void check_gradient_is_complete(const char* op, const Tensor& parameter);

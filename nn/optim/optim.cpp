@@ -58,7 +58,7 @@ void update(const OptimizerCore& core, size_t group, OptimizerCore::Slot& slot) 
     launch(op, plan.kernel, TensorList(written, 1 + count), {grad});
   }
   if (!in_place) launch_copy(op, parameter, values);
-  grad_slot(parameter)->stepped_version = impl_of(parameter).storage->version();
+  mark_stepped(parameter);
   ++slot.steps;
 }
 
@@ -68,6 +68,10 @@ Tensor copied_like(const char* op, const Tensor& x, const Tensor& like, DType dt
   Tensor copy = allocate_like(like, dtype);
   launch_copy(op, copy, x);
   return copy;
+}
+
+void mark_stepped(const Tensor& parameter) {
+  grad_slot(parameter)->stepped_version = impl_of(parameter).storage->version();
 }
 
 void check_gradient_is_complete(const char* op, const Tensor& parameter) {
@@ -122,12 +126,22 @@ OptimizerCore& Optimizer::core() const { return *core_; }
 
 void Optimizer::step() {
   OptimizerCore& own = core();
+  if (own.needs_closure()) {
+    fail("step: {} evaluates the loss several times; pass a closure that computes it", own.name());
+  }
   for (const OptimizerCore::Group& group : own.groups) {
     for (const auto& slot : group.slots) check_gradient_is_complete("step", slot.parameter);
   }
   for (size_t group = 0; group < own.groups.size(); ++group) {
     for (auto& slot : own.groups[group].slots) update(own, group, slot);
   }
+}
+
+Tensor Optimizer::step_with(const Closure& closure) {
+  const GradMode recording(true);
+  Tensor loss = closure();
+  step();
+  return loss;
 }
 
 void Optimizer::zero_grad() {

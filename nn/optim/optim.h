@@ -22,6 +22,14 @@ class OptimizerCore;
 template <class Options>
 struct PartialOptions;
 
+/// A borrowed callable that returns a loss.
+struct Closure {
+  void* callable;
+  Tensor (*call)(void* callable);
+
+  Tensor operator()() const { return call(callable); }
+};
+
 }  // namespace spool::detail
 
 namespace spool::optim {
@@ -35,6 +43,13 @@ class Optimizer {
 
   /// Updates each parameter that has a gradient.
   void step();
+  /// The same with a `closure` that computes the loss, calls backward on it and returns it. The
+  /// result is the loss before the update.
+  template <std::invocable Function>
+  Tensor step(Function&& closure) {
+    auto call = [&]() -> Tensor { return closure(); };
+    return step_with({&call, [](void* each) { return (*static_cast<decltype(call)*>(each))(); }});
+  }
   /// Makes each parameter's gradient undefined.
   void zero_grad();
 
@@ -46,9 +61,9 @@ class Optimizer {
   void set_lr(size_t group, double lr);
 
   /// The options of each group and the state of each parameter. Later steps do not change it.
-  TensorMap state_dict() const;
+  virtual TensorMap state_dict() const;
   /// Resumes exactly where the optimiser that gave `state` was. If it throws, nothing has changed.
-  void load_state_dict(const TensorMap& state);
+  virtual void load_state_dict(const TensorMap& state);
 
  protected:
   explicit Optimizer(std::shared_ptr<detail::OptimizerCore> core)
@@ -57,6 +72,8 @@ class Optimizer {
 
  private:
   friend class LRScheduler;
+
+  virtual Tensor step_with(const detail::Closure& closure);
 
   detail::CheckedPointer<std::shared_ptr<detail::OptimizerCore>> core_;
 };
