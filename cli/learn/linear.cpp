@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "cli/learn/minimize.h"
-
 namespace spool::cli {
 
 LinearSolver::LinearSolver(Features features, Tensor targets, const Objective& objective)
@@ -40,18 +38,28 @@ Tensor LinearSolver::solve(const Penalty& penalty, double precision) {
   // Nearly collinear columns can still hide much of an amount, but hardly change a class.
   const Tensor noise = objective_.classifies() ? 1000 * features_.size() * bend : errors;
 
-  const auto function = [&](const Tensor& position) {
-    const Tensor weights = position.detach().requires_grad_();
-    const Tensor loss = objective_.losses(features_.times(weights), targets_).sum();
-    const Tensor pull = l2 * position;
-    return ValueAndGradient{loss.item<double>() + (pull * position).sum().item<double>() / 2,
-                            grad(loss, {weights})[0] + pull};
-  };
-  weights_ = minimize(
-      function, weights_,
-      {.l1 = penalty.lasso ? strengths * sqrt(squares_.clamp_max(features_.size())) : Tensor(),
-       .curvature = squares_ * bend + l2,
-       .tolerance = precision * noise.sum().item<double>()});
+  // The weights are scaled so that the mean loss has a curvature of about 1 in each.
+  const auto rows = static_cast<double>(features_.size());
+  const Tensor scale = sqrt((squares_ * bend + l2) / rows);
+  const Tensor scaled = (weights_ * scale).requires_grad_();
+  // Newton's step would then gain half of the gradient's squared norm. Its largest element is about
+  // three times their root mean square.
+  const double gain = precision * noise.sum().item<double>() / rows;
+  const double largest = 3 * std::sqrt(2 * gain / static_cast<double>(scaled.numel()));
+  optim::LBFGS optimizer(
+      {scaled},
+      {.max_iter = 300, .tolerance_grad = largest, .tolerance_change = 0, .history_size = 12});
+  if (penalty.lasso) {
+    optimizer.set_l1_penalty({strengths * sqrt(squares_.clamp_max(rows)) / (scale * rows)});
+  }
+  const Tensor ridge = l2 / (2 * rows * square(scale));
+  optimizer.step([&] {
+    Tensor loss = objective_.losses(features_.times(scaled / scale), targets_).mean() +
+                  (ridge * square(scaled)).sum();
+    loss.backward();
+    return loss;
+  });
+  weights_ = scaled.detach() / scale;
   return weights_;
 }
 
