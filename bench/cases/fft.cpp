@@ -9,14 +9,14 @@ using T = const Tensor&;
 
 template <class Op>
 Case of_reals(const char* name, const Sizes& shape, Op op, table::DType dtype = float32) {
-  return {name, [=] { return [op, x = input(shape).to(dtype)] { return op(x); }; }};
+  return {name, [=] { return [op, x = input(scaled(shape)).to(dtype)] { return op(x); }; }};
 }
 
 template <class Op>
 Case of_complex(const char* name, const Sizes& shape, Op op, table::DType parts = float32) {
   return {name, [=] {
-            const Tensor real = input(shape).to(parts);
-            return [op, z = lib::complex(real, input(shape).to(parts))] { return op(z); };
+            const Tensor real = input(scaled(shape)).to(parts);
+            return [op, z = lib::complex(real, input(scaled(shape)).to(parts))] { return op(z); };
           }};
 }
 

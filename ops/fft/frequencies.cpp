@@ -4,9 +4,11 @@
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/fft/fft.h>
+#include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace spool::fft {
@@ -32,10 +34,14 @@ Tensor frequencies(const char* op, int64_t n, double d, bool is_onesided,
   if (n < (is_onesided ? 1 : 0) || d == 0 || !std::isfinite(d)) {
     fail("{}: n is {} and d is {}; give a positive n, and a finite d other than 0", op, n, d);
   }
-  const TensorOptions wide = {float64, options.device};
-  Tensor bins = is_onesided ? arange(n / 2 + 1, wide)
-                            : cat({arange(n - n / 2, wide), arange(-(n / 2), 0, wide)});
-  return finish_creation(to(std::move(bins) / (static_cast<double>(n) * d), dtype), options);
+  const int64_t half = n / 2;
+  const double step = 1 / (static_cast<double>(std::max<int64_t>(n, 1)) * d);
+  // Ending between two steps keeps rounding from changing the count.
+  Tensor values = arange(0, (static_cast<double>(half) + 0.5) * step, step,
+                         {real_dtype(dtype), options.device});
+  if (!is_onesided)
+    values = cat({narrow(values, 0, 0, n - half), -flip(narrow(values, 0, 1, half), 0)});
+  return finish_creation(to(values, dtype), options);
 }
 
 }  // namespace

@@ -230,6 +230,13 @@ TEST_CASE("fft: narrow dtypes are transformed in float32, and an empty batch giv
   CHECK(largest_difference(fft::fft(none, {.n = 2, .dim = 0}), zeros({2, 8})) == 0);
 }
 
+TEST_CASE("fft: frequencies are rounded once, and are in the order that fftshift sorts") {
+  const Tensor hertz = fft::fftfreq(256, 1.0 / 8000);
+  CHECK(equal(fft::fftshift(hertz), arange(-128, 128) * 31.25));
+  CHECK(equal(fft::fftfreq(256, -1.0 / 8000), -hertz));
+  CHECK(fft::fftfreq(0).shape() == Shape{0});
+}
+
 TEST_CASE("fft: bad arguments are errors that name the op") {
   const Tensor x = ones({2, 4});
   CHECK_THROWS_WITH_AS(fft::fft(zeros({0})), Contains("fft: cannot transform 0 points"), Error);
