@@ -1,7 +1,9 @@
 #include <spool/ops/autocast.h>
 #include <spool/ops/autocast_hook.h>
 #include <spool/ops/copy.h>
+#include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
+#include <spool/ops/weight_cache.h>
 #include <spool/tensor/errors/called_op.h>
 
 #include <string_view>
@@ -35,7 +37,31 @@ std::optional<Precision> precision_of(std::string_view op) {
         {"cross_entropy", "nll_loss", "mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss",
          "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div", "ctc_loss",
          "log_softmax", "cdist"});
-    add(Precision::promoted, {"dot"});
+    add(Precision::wide, {"solve",
+                          "solve_triangular",
+                          "cholesky_solve",
+                          "lu_factor",
+                          "lu_solve",
+                          "inv",
+                          "cholesky",
+                          "det",
+                          "slogdet",
+                          "qr",
+                          "svd",
+                          "svdvals",
+                          "eigh",
+                          "eigvalsh",
+                          "eig",
+                          "eigvals",
+                          "pinv",
+                          "matrix_rank",
+                          "lstsq",
+                          "matrix_power",
+                          "matrix_exp",
+                          "cond",
+                          "cov",
+                          "corrcoef"});
+    add(Precision::promoted, {"dot", "scatter", "scatter_add", "index_add"});
     return rows;
   }();
   const auto row = table.find(op);
@@ -44,6 +70,29 @@ std::optional<Precision> precision_of(std::string_view op) {
 
 bool is_eligible(const Tensor& x) {
   return x.defined() && (x.dtype() == float32 || is_half(x.dtype()));
+}
+
+constexpr std::string_view narrow_form = "autocast";
+
+/// A smaller tensor is converted about as soon as its copy is found.
+constexpr int64_t fewest_kept_elements = 1 << 10;
+
+/// The values of `x` as `dtype`, with no history. All the uses of `x` in a scope share them while
+/// it is unchanged, so the tape holds one copy, and an expanded `x` is converted only once.
+Tensor narrow_values(const Tensor& x, DType dtype) {
+  Window distinct = {x.shape(), x.strides()};
+  for (int64_t axis = 0; axis < x.ndim(); ++axis) {
+    if (distinct.strides[axis] == 0) distinct.shape[axis] = 1;
+  }
+  const Tensor source = alias(x, distinct);
+  const auto convert = [&] { return to(source, dtype); };
+  const WeightForm form = {.name = narrow_form,
+                           .options = {static_cast<int64_t>(dtype)},
+                           .bytes = source.numel() * element_size(dtype),
+                           .limit = INT64_MAX,
+                           .is_temporary = true};
+  const Tensor kept = cached_form(source, form, convert);
+  return detach(expand(kept.defined() ? kept : convert(), x.shape()));
 }
 
 }  // namespace
@@ -65,7 +114,10 @@ std::optional<DType> autocast_target(const char* op, TensorList operands) {
 }
 
 Tensor autocast_operand(const Tensor& x, std::optional<DType> target) {
-  return target && is_eligible(x) ? to(x, *target) : x;
+  if (!target || !is_eligible(x) || x.dtype() == *target) return x;
+  if (*target == float32 || x.numel() < fewest_kept_elements) return to(x, *target);
+  // Each use has its own entry, so the gradients of several are summed in the dtype of x.
+  return record("to", narrow_values(x, *target), {x}, saved(), [](Tensor grad) { return grad; });
 }
 
 }  // namespace detail
@@ -79,7 +131,10 @@ Autocast::Autocast(std::optional<DType> dtype, bool enabled) : previous_(detail:
   detail::narrow_dtype = dtype;
 }
 
-Autocast::~Autocast() { detail::narrow_dtype = previous_; }
+Autocast::~Autocast() {
+  if (detail::narrow_dtype && !previous_) detail::forget_forms(detail::narrow_form);
+  detail::narrow_dtype = previous_;
+}
 
 std::optional<DType> autocast_dtype() { return detail::narrow_dtype; }
 

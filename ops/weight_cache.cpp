@@ -53,6 +53,15 @@ struct Cache {
     holders.erase(&forms);
   }
 
+  void drop(Forms& forms, std::string_view name, Requests& dropped) {
+    for (auto next = forms.requests.begin(); next != forms.requests.end();) {
+      const auto request = next++;
+      if (request->form.name != name) continue;
+      if (request->values.defined()) bytes -= request->form.bytes;
+      dropped.splice(dropped.end(), forms.requests, request);
+    }
+  }
+
   int64_t bytes = 0;
   std::unordered_set<Forms*> holders;
   /// Forms that queued work still read when their weight was freed. The next call frees them.
@@ -83,9 +92,10 @@ Forms::~Forms() {
   }
 }
 
-bool may_keep_forms_of(const Tensor& weight) {
+bool may_keep_form(const Tensor& weight, const WeightForm& form) {
   const Storage& storage = *impl_of(weight).storage;
-  return !storage.is_exposed() && !(is_grad_enabled() && weight.requires_grad());
+  return !storage.is_exposed() &&
+         (form.is_temporary || !is_grad_enabled() || !weight.requires_grad());
 }
 
 Request* find(Forms& forms, const View& weight, const WeightForm& form) {
@@ -112,7 +122,7 @@ Tensor cached_form(const Tensor& weight, const WeightForm& form,
                    const std::function<Tensor()>& make) {
   const TensorImpl& view = impl_of(weight);
   Storage& storage = *view.storage;
-  const bool may_keep = may_keep_forms_of(weight);
+  const bool may_keep = may_keep_form(weight, form);
   if (!may_keep && storage.find_annotation<Forms>() == nullptr) return {};
   auto& forms = storage.annotation<Forms>();
   const uint64_t version = storage.version();
@@ -128,7 +138,8 @@ Tensor cached_form(const Tensor& weight, const WeightForm& form,
   Request* request = find(forms, view, form);
   if (request == nullptr) {
     note_first_request(forms, view, form);
-    return {};
+    request = form.is_temporary ? find(forms, view, form) : nullptr;
+    if (request == nullptr) return {};
   }
   if (request->values.defined()) {
     request->is_complete = request->is_complete || !is_queued(request->values);
@@ -159,12 +170,14 @@ void forget_forms(const Tensor& weight, std::string_view name) {
   if (forms == nullptr) return;
   Requests dropped;
   const std::lock_guard lock(cache_mutex);
-  for (auto next = forms->requests.begin(); next != forms->requests.end();) {
-    const auto request = next++;
-    if (request->form.name != name) continue;
-    if (request->values.defined()) cache().bytes -= request->form.bytes;
-    dropped.splice(dropped.end(), forms->requests, request);
-  }
+  cache().drop(*forms, name, dropped);
+}
+
+void forget_forms(std::string_view name) {
+  Requests dropped;
+  const std::lock_guard lock(cache_mutex);
+  dropped.swap(cache().orphans);
+  for (Forms* forms : cache().holders) cache().drop(*forms, name, dropped);
 }
 
 int64_t weight_cache_bytes() {

@@ -30,6 +30,8 @@ struct WeightForm {
   int64_t bytes = 0;
   /// It is kept only if all the forms then take no more than this.
   int64_t limit = weight_cache_limit;
+  /// It is made at the first request, and in training too. Whoever asks for it must forget it.
+  bool is_temporary = false;
 
   bool operator==(const WeightForm&) const = default;
 };
@@ -43,6 +45,8 @@ Tensor cached_form(const Tensor& weight, const WeightForm& form,
 /// For a use of `weight` that has no need of its forms of this name. It frees them, and the next
 /// request is a first one.
 void forget_forms(const Tensor& weight, std::string_view name);
+/// The same for every weight.
+void forget_forms(std::string_view name);
 
 int64_t weight_cache_bytes();
 void empty_weight_cache();

@@ -71,6 +71,7 @@ class Optimizer {
   detail::OptimizerCore& core() const;
 
  private:
+  friend class GradScaler;
   friend class LRScheduler;
 
   virtual Tensor step_with(const detail::Closure& closure);

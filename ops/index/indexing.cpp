@@ -1,4 +1,5 @@
 #include <spool/backends/kernels/indexing.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -116,6 +117,7 @@ Tensor index_select_out(const Tensor& out, const Tensor& x, int64_t dim, const T
 
 Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   const CalledOp called("index_add");
+  if (autocasts()) return autocast("index_add", index_add, x, dim, index, source);
   return index_add_into("index_add", clone(x), dim, index, source);
 }
 Tensor index_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
@@ -132,6 +134,8 @@ Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
 
 Tensor scatter(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source) {
   const CalledOp called("scatter");
+  if (autocasts() && source.is_tensor())
+    return autocast("scatter", scatter, x, dim, index, source.tensor());
   return scatter_into("scatter", clone(x), dim, index, source, false);
 }
 Tensor scatter_(const Tensor& x, int64_t dim, const Tensor& index, const Operand& source) {
@@ -140,6 +144,7 @@ Tensor scatter_(const Tensor& x, int64_t dim, const Tensor& index, const Operand
 }
 Tensor scatter_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   const CalledOp called("scatter_add");
+  if (autocasts()) return autocast("scatter_add", scatter_add, x, dim, index, source);
   return scatter_into("scatter_add", clone(x), dim, index, source, true);
 }
 Tensor scatter_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {

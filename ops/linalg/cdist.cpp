@@ -4,6 +4,7 @@
 
 #include <spool/autograd/backward.h>
 #include <spool/backends/kernels/distance.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -193,6 +194,7 @@ Tensor distances_by_kernel(const Tensors& points, const Shape& differences, doub
 
 Tensor cdist(const Tensor& a, const Tensor& b, double p) {
   const CalledOp called("cdist");
+  if (autocasts()) return autocast("cdist", cdist, a, b, p);
   check_floating("cdist", a);
   check_floating("cdist", b);
   if (a.ndim() < 2 || b.ndim() < 2 || a.size(-1) != b.size(-1)) {

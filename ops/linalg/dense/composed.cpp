@@ -1,5 +1,6 @@
 // Products, covariances and diagonal matrices, which need no decomposition.
 
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/half_precision.h>
 #include <spool/ops/linalg/dense/support.h>
 #include <spool/ops/shape/pieces.h>
@@ -61,11 +62,13 @@ Tensor as_result_for(const Tensor& x, const Tensor& matrix) {
 
 Tensor cov(const Tensor& x, const CovOptions& options) {
   const CalledOp called("cov");
+  if (autocasts()) return autocast("cov", cov, x, options);
   return as_result_for(x, covariance_matrix(x, options));
 }
 
 Tensor corrcoef(const Tensor& x) {
   const CalledOp called("corrcoef");
+  if (autocasts()) return autocast("corrcoef", corrcoef, x);
   const Tensor covariances = covariance_matrix(x, {});
   const Tensor spreads = sqrt(diagonal(covariances).real());
   const Tensor ratios = covariances / spreads / unsqueeze(spreads, 1);

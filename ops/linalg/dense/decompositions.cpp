@@ -1,6 +1,7 @@
 // QR, singular values and eigenvalues. The ops that give only some of the results find them all if
 // they are recorded, since the gradient needs them.
 
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/linalg/dense/decomposition_rules.h>
 #include <spool/ops/linalg/dense/support.h>
 
@@ -45,6 +46,7 @@ Tensor with_lower_triangle(const Tensor& A, linalg::Uplo uplo) {
 
 linalg::QrResult linalg::qr(const Tensor& A, QrMode mode) {
   const CalledOp called("qr");
+  if (autocasts()) return autocast("qr", qr, A, mode);
   check_matrices("qr", A);
   const int64_t inner = mode == QrMode::complete ? A.size(-2) : shorter_side(A);
   const bool needs_Q = mode != QrMode::r || is_recording({A});
@@ -58,6 +60,7 @@ linalg::QrResult linalg::qr(const Tensor& A, QrMode mode) {
 
 linalg::SvdResult linalg::svd(const Tensor& A, const SvdOptions& options) {
   const CalledOp called("svd");
+  if (autocasts()) return autocast("svd", svd, A, options);
   check_matrices("svd", A);
   const int64_t m = A.size(-2);
   const int64_t n = A.size(-1);
@@ -75,6 +78,7 @@ linalg::SvdResult linalg::svd(const Tensor& A, const SvdOptions& options) {
 
 Tensor linalg::svdvals(const Tensor& A) {
   const CalledOp called("svdvals");
+  if (autocasts()) return autocast("svdvals", svdvals, A);
   check_matrices("svdvals", A);
   if (is_recording({A})) return svd(A, {.full_matrices = false}).S;
   Tensor S = allocate_real_values(A);
@@ -84,6 +88,7 @@ Tensor linalg::svdvals(const Tensor& A) {
 
 linalg::EigResult linalg::eigh(const Tensor& A, Uplo uplo) {
   const CalledOp called("eigh");
+  if (autocasts()) return autocast("eigh", eigh, A, uplo);
   check_square("eigh", A);
   const int64_t n = A.size(-1);
   // What syevd asks for.
@@ -98,6 +103,7 @@ linalg::EigResult linalg::eigh(const Tensor& A, Uplo uplo) {
 
 Tensor linalg::eigvalsh(const Tensor& A, Uplo uplo) {
   const CalledOp called("eigvalsh");
+  if (autocasts()) return autocast("eigvalsh", eigvalsh, A, uplo);
   check_square("eigvalsh", A);
   if (is_recording({A})) return eigh(A, uplo).eigenvalues;
   Tensor w = allocate_real_values(A);
@@ -107,6 +113,7 @@ Tensor linalg::eigvalsh(const Tensor& A, Uplo uplo) {
 
 linalg::EigResult linalg::eig(const Tensor& A) {
   const CalledOp called("eig");
+  if (autocasts()) return autocast("eig", eig, A);
   check_square("eig", A);
   const int64_t n = A.size(-1);
   const Tensor w = allocate_for(A, n, complex_dtype(A));
@@ -123,6 +130,7 @@ linalg::EigResult linalg::eig(const Tensor& A) {
 
 Tensor linalg::eigvals(const Tensor& A) {
   const CalledOp called("eigvals");
+  if (autocasts()) return autocast("eigvals", eigvals, A);
   check_square("eigvals", A);
   if (is_recording({A})) return eig(A).eigenvalues;
   Tensor w = allocate_for(A, A.size(-1), complex_dtype(A));

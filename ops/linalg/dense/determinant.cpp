@@ -1,3 +1,4 @@
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/linalg/dense/support.h>
 #include <spool/runtime/nan_guard.h>
 
@@ -88,6 +89,7 @@ Tensor det_gradient(const Tensor& grad, const Tensor& A, const Tensor& det, cons
 
 Tensor linalg::det(const Tensor& A) {
   const CalledOp called("det");
+  if (autocasts()) return autocast("det", det, A);
   check_square("det", A);
   const Lu lu = factor_lu("det", A, BadPivot::allowed);
   const Tensor y = safe_product(signed_pivots(lu));
@@ -96,6 +98,7 @@ Tensor linalg::det(const Tensor& A) {
 
 linalg::SlogdetResult linalg::slogdet(const Tensor& A) {
   const CalledOp called("slogdet");
+  if (autocasts()) return autocast("slogdet", slogdet, A);
   check_square("slogdet", A);
   const Lu lu = factor_lu("slogdet", A, BadPivot::allowed);
   const SlogdetResult y = sign_and_log_of_product(signed_pivots(lu));

@@ -1,5 +1,6 @@
 // Ops that decide a matrix's rank.
 
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/linalg/dense/support.h>
 #include <spool/runtime/nan_guard.h>
 
@@ -107,12 +108,14 @@ Tensor solve_full_rank(const Tensor& A, const Tensor& B, double tolerance) {
 
 Tensor linalg::pinv(const Tensor& A, const RankOptions& options) {
   const CalledOp called("pinv");
+  if (autocasts()) return autocast("pinv", pinv, A, options);
   check_arguments("pinv", A, options);
   return pseudoinverse(A, options).matrix;
 }
 
 Tensor linalg::matrix_rank(const Tensor& A, const RankOptions& options) {
   const CalledOp called("matrix_rank");
+  if (autocasts()) return autocast("matrix_rank", matrix_rank, A, options);
   check_arguments("matrix_rank", A, options);
   const Tensor values = options.hermitian ? eigvalsh(detach(A)) : svdvals(detach(A));
   return sum(is_kept(values, A, options), -1);
@@ -121,6 +124,7 @@ Tensor linalg::matrix_rank(const Tensor& A, const RankOptions& options) {
 linalg::LstsqResult linalg::lstsq(const Tensor& A, const Tensor& B, std::optional<double> rcond,
                                   LstsqDriver driver) {
   const CalledOp called("lstsq");
+  if (autocasts()) return autocast("lstsq", lstsq, A, B, rcond, driver);
   const RankOptions options = {.rtol = rcond};
   check_arguments("lstsq", A, options);
   const bool is_vector = holds_vectors(A, B);

@@ -1,5 +1,6 @@
 // Powers, the exponential, norms and condition numbers, all composed of other ops.
 
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/linalg/dense/support.h>
 
 #include <array>
@@ -72,6 +73,7 @@ void check_order(const char* op, double ord) {
 
 template <class Order>
 Tensor cond_by_inverse(const Tensor& A, Order ord) {
+  if (autocasts()) return autocast("cond", cond_by_inverse<Order>, A, ord);
   check_square("cond", A);
   const Tensor is_singular = factor_lu("cond", A, BadPivot::allowed).status != 0;
   const Tensor regular = where(is_singular.unsqueeze(-1).unsqueeze(-1), identity_like(A), A);
@@ -83,6 +85,7 @@ Tensor cond_by_inverse(const Tensor& A, Order ord) {
 
 Tensor linalg::matrix_power(const Tensor& A, int64_t n) {
   const CalledOp called("matrix_power");
+  if (autocasts()) return autocast("matrix_power", matrix_power, A, n);
   check_has_square_matrices("matrix_power", A);
   if (n == 0) {
     return record("matrix_power", clone(contiguous(identity_like(A))), {A}, saved(),
@@ -104,6 +107,7 @@ Tensor linalg::matrix_power(const Tensor& A, int64_t n) {
 Tensor linalg::matrix_exp(const Tensor& A) {
   constexpr const char* op = "matrix_exp";
   const CalledOp called(op);
+  if (autocasts()) return autocast(op, matrix_exp, A);
   if (is_half(A.dtype())) return to(matrix_exp(to(A, float32)), A.dtype());
   check_square(op, A);
   if (A.numel() == 0) return clone(A);

@@ -1,5 +1,6 @@
 // Square systems of equations: substitution, and the Cholesky and LU factorizations on top of it.
 
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/linalg/dense/support.h>
 
 #include <algorithm>
@@ -178,6 +179,7 @@ Tensor detail::solve_factored(const Tensor& A, const Lu& lu, const Tensor& B, bo
 Tensor cholesky_solve(const Tensor& B, const Tensor& factor, Flag upper) {
   constexpr const char* op = "cholesky_solve";
   const CalledOp called(op);
+  if (autocasts()) return autocast(op, cholesky_solve, B, factor, upper);
   check_square(op, factor);
   const RightSide side(op, factor, B, true, B.ndim() == 1);
   const Tensor adjoint = factor.mH();
@@ -188,6 +190,7 @@ Tensor cholesky_solve(const Tensor& B, const Tensor& factor, Flag upper) {
 Tensor linalg::solve(const Tensor& A, const Tensor& B, Flag left) {
   constexpr const char* op = "solve";
   const CalledOp called(op);
+  if (autocasts()) return autocast(op, solve, A, B, left);
   check_square(op, A);
   const RightSide side(op, A, B, left, holds_vectors(A, B));
   const Lu lu = factor_lu(op, A, BadPivot::singular);
@@ -198,6 +201,7 @@ Tensor linalg::solve_triangular(const Tensor& A, const Tensor& B,
                                 const SolveTriangularOptions& options) {
   constexpr const char* op = "solve_triangular";
   const CalledOp called(op);
+  if (autocasts()) return autocast(op, solve_triangular, A, B, options);
   check_square(op, A);
   if (!options.upper) fail("{}: the triangle is not given; set .upper to true or false", op);
   const RightSide side(op, A, B, options.left, B.ndim() == 1);
@@ -208,6 +212,7 @@ Tensor linalg::solve_triangular(const Tensor& A, const Tensor& B,
 
 Tensor linalg::inv(const Tensor& A) {
   const CalledOp called("inv");
+  if (autocasts()) return autocast("inv", inv, A);
   check_square("inv", A);
   const Lu lu = factor_lu("inv", A, BadPivot::singular);
   const Tensor Y = solve_by_lu(lu.factors, lu.pivots, identity_like(A), false);
@@ -220,6 +225,7 @@ Tensor linalg::inv(const Tensor& A) {
 Tensor linalg::cholesky(const Tensor& A, Flag upper) {
   constexpr const char* op = "cholesky";
   const CalledOp called(op);
+  if (autocasts()) return autocast(op, cholesky, A, upper);
   check_square(op, A);
   // If A = U^H U, then U^T is the lower factor of A^T.
   const auto as_lower = [upper](const Tensor& x) { return upper ? mT(x) : x; };
@@ -235,6 +241,7 @@ Tensor linalg::cholesky(const Tensor& A, Flag upper) {
 linalg::LuFactorResult linalg::lu_factor(const Tensor& A) {
   constexpr const char* op = "lu_factor";
   const CalledOp called(op);
+  if (autocasts()) return autocast(op, lu_factor, A);
   check_matrices(op, A);
   const Lu lu = factor_lu(op, A, BadPivot::singular);
   return {record(op, lu.factors, {A}, saved(lu.factors, lu.pivots), &lu_gradient), lu.pivots};
@@ -244,6 +251,7 @@ Tensor linalg::lu_solve(const Tensor& LU, const Tensor& pivots, const Tensor& B,
                         Flag adjoint) {
   constexpr const char* op = "lu_solve";
   const CalledOp called(op);
+  if (autocasts()) return autocast(op, lu_solve, LU, pivots, B, left, adjoint);
   check_square(op, LU);
   const int64_t n = LU.size(-1);
   if (pivots.dtype() != int32 || pivots.shape() != batch_of(LU, n)) {
