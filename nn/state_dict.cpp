@@ -1,6 +1,7 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/nn/inventory.h>
 #include <spool/nn/module.h>
+#include <spool/nn/quantizable.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/runtime/launch.h>
 #include <spool/runtime/no_init.h>
@@ -98,6 +99,26 @@ const char* obstacle(const Tensor& target, const Tensor& source, bool assign) {
   return nullptr;
 }
 
+/// Throws if a weight has 8 bits on one side only, which `.strict = false` would pass over.
+void check_quantization(const std::vector<Member>& members, const TensorMap& state) {
+  for (const Member& member : members) {
+    const std::string& key = member.key;
+    if (state.contains(key)) continue;
+    if (state.contains(key + std::string(quantized_suffix))) {
+      fail("load_state_dict: \"{}\" has 8 bits in the state; call quantize on the module first",
+           key);
+    }
+    if (!key.ends_with(quantized_suffix)) continue;
+    const std::string float_key = key.substr(0, key.size() - quantized_suffix.size());
+    if (state.contains(float_key)) {
+      fail(
+          "load_state_dict: \"{}\" has 8 bits in the module and not in the state; load first "
+          "and then call quantize, or list its layer in exclude",
+          float_key);
+    }
+  }
+}
+
 void copy_values(std::vector<Load> loads) {
   // The state may be the module's own under other keys, which the first copies would overwrite.
   std::unordered_set<const void*> targets;
@@ -168,6 +189,7 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
   // Only now, since `visit` is the user's code.
   const CalledOp called("load_state_dict");
   TensorMap unused = renamed(state, options.rename);
+  check_quantization(members, unused);
   std::vector<Load> loads;
   std::unordered_map<const void*, TensorMap::value_type> found;
   std::vector<std::string> wrong_shapes;

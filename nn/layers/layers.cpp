@@ -1,8 +1,10 @@
 #include <spool/nn/init.h>
 #include <spool/nn/layers/layers.h>
 #include <spool/nn/layers/new_parameter.h>
+#include <spool/nn/quantizable.h>
 #include <spool/ops/index/indexing.h>
 #include <spool/ops/linalg/products.h>
+#include <spool/ops/linalg/quantized.h>
 #include <spool/ops/nn/normalization.h>
 #include <spool/ops/random/random.h>
 #include <spool/tensor/errors/called_op.h>
@@ -87,7 +89,13 @@ Linear::Linear(int64_t in_features, int64_t out_features, Flag with_bias) {
 
 Tensor Linear::operator()(const Tensor& x) const {
   const CalledOp called("Linear");
-  return linear(x, weight, bias);
+  if (weight.defined() || !quantized.values.defined()) return linear(x, weight, bias);
+  return quantized_linear("Linear", x, {quantized.values, quantized.scales}, bias);
+}
+
+void Linear::visit(Visitor& v) {
+  Quantizable{&weight, &quantized}.visit(v);
+  v("bias", bias);
 }
 
 Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
@@ -164,8 +172,13 @@ Embedding::Embedding(int64_t num_embeddings, int64_t embedding_dim,
 
 Tensor Embedding::operator()(const Tensor& ids) const {
   const CalledOp called("Embedding");
-  return embedding(ids, weight, padding_idx);
+  if (weight.defined() || !quantized.values.defined()) return embedding(ids, weight, padding_idx);
+  if (!ids.defined()) fail("Embedding: the ids are an undefined tensor");
+  return dequantize_rows("Embedding", {quantized.values, quantized.scales}, ids,
+                         dtype_holder_.defined() ? dtype_holder_.dtype() : float32);
 }
+
+void Embedding::visit(Visitor& v) { Quantizable{&weight, &quantized, &dtype_holder_}.visit(v); }
 
 Dropout::Dropout(double p) : p(checked_probability("Dropout", p)) {}
 

@@ -3,6 +3,7 @@
 // Layers, with PyTorch's keys, weight shapes and initialisation. They start as float32 on the
 // default device; `nn::to` changes that. A copy of a layer shares its weights.
 
+#include <spool/nn/quantize.h>
 #include <spool/nn/visitor.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/nn/convolution.h>
@@ -91,6 +92,10 @@ namespace spool::nn {
 struct Linear : detail::WeightAndBias {
   Linear(int64_t in_features, int64_t out_features, Flag with_bias = true);
   Tensor operator()(const Tensor& x) const;
+  void visit(Visitor& v);
+
+  /// Used where `weight` is undefined: see `quantize`.
+  QuantizedWeight quantized;
 };
 
 /// See `conv1d`.
@@ -147,10 +152,16 @@ struct LayerNorm : detail::WeightAndBias {
 struct Embedding {
   Embedding(int64_t num_embeddings, int64_t embedding_dim, std::optional<int64_t> padding_idx = {});
   Tensor operator()(const Tensor& ids) const;
-  void visit(Visitor& v) { v("weight", weight); }
+  void visit(Visitor& v);
 
   Tensor weight;
   std::optional<int64_t> padding_idx;
+  /// Used where `weight` is undefined: see `quantize`.
+  QuantizedWeight quantized;
+
+ private:
+  /// Beside `quantized`, an empty tensor with the results' dtype, which `to` and loading change.
+  Tensor dtype_holder_;
 };
 
 /// Zeroes elements with probability `p` while training.

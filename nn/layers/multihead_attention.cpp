@@ -113,7 +113,8 @@ MultiheadAttentionResult MultiheadAttention::operator()(
          query.shape(), key.shape(), value.shape());
   }
 
-  const int64_t head_size = out_proj.weight.size(1) / num_heads;
+  const int64_t head_size =
+      (in_proj_weight.defined() ? in_proj_weight : q_proj_weight).size(1) / num_heads;
   const auto to_heads = [&](const Tensor& x) {
     const Tensor batch = batched ? x.transpose(0, batch_axis) : x.unsqueeze(0);
     return batch.unflatten(2, {num_heads, head_size}).transpose(1, 2);

@@ -34,6 +34,7 @@ Tensor Sequential::operator()(Tensor x) const {
     if (any.type() == typeid(Linear)) {
       const detail::CalledOp called("Linear");
       const Linear& layer = static_cast<const Holder<Linear>&>(any).layer;
+      if (!layer.weight.defined()) return {};
       return detail::fused_linear(x, layer.weight, layer.bias, true);
     }
     if (any.type() == typeid(Conv2d)) {
