@@ -67,6 +67,7 @@ constexpr Formulas uniform_formulas = {
           check_elements(op, "the value", x, (x >= p[0]) & (x <= p[1]), "from low to high");
         },
     .mean = [](const Parameters& p) { return p[0] + width_of(p) / 2; },
+    .variance = [](const Parameters& p) { return square(width_of(p)) / 12; },
     .stddev = [](const Parameters& p) { return width_of(p) / std::sqrt(12); },
     .entropy = [](const Parameters& p) { return log(width_of(p)); },
     .sample =

@@ -69,7 +69,7 @@ constexpr Formulas gamma_formulas = {
     .check_support = [](const char* op, const Parameters&,
                         const Tensor& value) { check_not_negative(op, "the value", value); },
     .mean = [](const Parameters& p) { return p[0] / p[1]; },
-    .stddev = [](const Parameters& p) { return sqrt(p[0]) / p[1]; },
+    .variance = [](const Parameters& p) { return p[0] / p[1] / p[1]; },
     .entropy = [](const Parameters& p) { return gamma_entropy(p[0]) - log(p[1]); },
     .sample =
         [](const Parameters& p, const Draw& draw) {

@@ -1,6 +1,7 @@
 // MultivariateNormal. Its parameters are the mean and the lower Cholesky factor of the covariance.
 
 #include <spool/nn/distributions/formulas.h>
+#include <spool/ops/autocast.h>
 #include <spool/ops/linalg/linalg.h>
 #include <spool/ops/linalg/products.h>
 
@@ -14,6 +15,11 @@ constexpr const char* name = "MultivariateNormal";
 
 /// No gradient goes above the diagonal, so a factor that is trained stays triangular.
 Tensor factor_of(const Parameters& p) { return p[1].tril(); }
+
+Tensor multiplied(const Tensor& a, const Tensor& b) {
+  const Autocast no_autocast(std::nullopt);
+  return matmul(a, b);
+}
 
 Tensor solved(const Tensor& factor, const Tensor& columns) {
   return linalg::solve_triangular(factor, columns, {.upper = false});
@@ -71,7 +77,7 @@ constexpr Formulas multivariate_formulas = {
     .sample =
         [](const Parameters& p, const Draw& draw) {
           const Tensor noise = randn(draw.shape, draw.generator, options_of(p[0]));
-          return (times_vectors(matmul, factor_of(p), noise) + p[0]).contiguous();
+          return (times_vectors(multiplied, factor_of(p), noise) + p[0]).contiguous();
         },
     .log_prob =
         [](const Parameters& p, const Tensor& x) {
@@ -158,14 +164,14 @@ Tensor MultivariateNormal::loc() const {
 Tensor MultivariateNormal::covariance_matrix() const {
   return evaluate_matrix("covariance_matrix", state(), [](const Parameters& p) {
     const Tensor factor = factor_of(p);
-    return matmul(factor, factor.mT());
+    return multiplied(factor, factor.mT());
   });
 }
 
 Tensor MultivariateNormal::precision_matrix() const {
   return evaluate_matrix("precision_matrix", state(), [](const Parameters& p) {
     const Tensor inverse = solved(p[1], identity_like(p[1]));
-    return matmul(inverse.mT(), inverse);
+    return multiplied(inverse.mT(), inverse);
   });
 }
 

@@ -7,6 +7,7 @@
 #include <spool/nn/optim/lbfgs.h>
 #include <spool/nn/optim/line_search.h>
 #include <spool/nn/state_reader.h>
+#include <spool/ops/autocast.h>
 #include <spool/ops/check_elements.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -153,14 +154,17 @@ class Descent {
   }
 
  private:
+  Tensor call_closure() const {
+    const GradMode recording(true);
+    const Autocast as_outside(outer_autocast_);
+    return closure_();
+  }
+
   Point evaluate() {
     ++evaluations_;
     for (const Slot& slot : slots_) slot.parameter.set_grad({});
     // Reading the parameters back gives the position as their dtypes have rounded it.
-    Point point = {flattening_.read(), [&] {
-                     const GradMode recording(true);
-                     return closure_();
-                   }()};
+    Point point = {flattening_.read(), call_closure()};
     if (!point.loss.defined() || point.loss.numel() != 1 || point.loss.is_complex()) {
       fail("step: the closure returned {}; it must return the loss, as one real number",
            point.loss.defined() ? format_message("{} {}", point.loss.dtype(), point.loss.shape())
@@ -196,6 +200,7 @@ class Descent {
 
   /// Writes the parameters that have a gradient at the current point.
   void move_to(const Tensor& position) {
+    has_moved_ = true;
     for (size_t i = 0; i < slots_.size(); ++i) {
       if (!point_.grads[i].defined()) continue;
       flattening_.write(position, i);
@@ -205,7 +210,7 @@ class Descent {
 
   /// Leaves the parameters and their gradients at the current point, and not at the last trial.
   void settle() {
-    if (evaluations_ > 1) move_to(point_.position);
+    if (has_moved_) move_to(point_.position);
     for (size_t i = 0; i < slots_.size(); ++i) slots_[i].parameter.set_grad(point_.grads[i]);
   }
 
@@ -285,8 +290,12 @@ class Descent {
   const Flattening flattening_;
   const Closure closure_;
   const Tensor l1_;
+  // Only the closure runs in a narrow dtype.
+  const std::optional<DType> outer_autocast_ = autocast_dtype();
+  const Autocast no_autocast_{std::nullopt};
   Point point_;
   int64_t evaluations_ = 0;
+  bool has_moved_ = false;
 };
 
 constexpr const char* l1_key = "l1_penalty";
@@ -349,6 +358,7 @@ TensorMap LBFGS::state_dict() const {
 
 void LBFGS::load_state_dict(const TensorMap& state) {
   const NoGrad no_grad;
+  const Autocast no_autocast(std::nullopt);
   const Flattening flattening(core().groups.front().slots);
   StateReader reader(state, "optimiser");
   TensorMap rest = state;

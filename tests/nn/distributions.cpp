@@ -94,6 +94,7 @@ TEST_CASE("every distribution keeps its shapes, dtype and device, and repeats by
       Generator generator(4);
       Generator same = generator;
       const Tensor x = d.sample({50, 2}, generator);
+      const Autocast without_effect(bfloat16);
       CHECK((x[0][0].shape() == d.mean().shape() && !x.requires_grad()));
       CHECK(x.dtype() == (kind.name.starts_with("Categorical") ? int64 : dtype));
       CHECK(equal(x, d.has_rsample() ? d.rsample({50, 2}, same) : d.sample({50, 2}, same)));
@@ -104,6 +105,15 @@ TEST_CASE("every distribution keeps its shapes, dtype and device, and repeats by
       }
       CHECK(d.log_prob(d.sample({0})).numel() == 0);
     }
+  }
+}
+
+TEST_CASE("a batch may be empty") {
+  const Tensor none = numbers().narrow(0, 0, 0);
+  for (const Distribution& d :
+       std::vector<Distribution>{Categorical(none), Dirichlet(none), Poisson(none.select(1, 0)),
+                                 MultivariateNormal(none, covariance_from(numbers()))}) {
+    CHECK((d.log_prob(d.sample({2})) + d.entropy() + kl_divergence(d, d)).shape() == Shape{2, 0});
   }
 }
 

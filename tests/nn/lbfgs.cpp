@@ -88,6 +88,17 @@ TEST_CASE("a step returns the first loss, and leaves the gradient of where it en
   CHECK(allclose(x, expected));
 }
 
+TEST_CASE("autocast reaches the closure, and not L-BFGS itself") {
+  const Tensor x = leaf({-1.2, 1.0}, float32);
+  const Tensor y = leaf({-1.2, 1.0}, float32);
+  LBFGS plain({x});
+  LBFGS narrow({y});
+  descend(plain, 1, [&] { return rosenbrock(x); });
+  const Autocast scope(bfloat16);
+  descend(narrow, 1, [&] { return autocast_dtype() == bfloat16 ? rosenbrock(y) : y.sum(); });
+  CHECK(equal(x, y));
+}
+
 TEST_CASE("L-BFGS takes parameters of any dtype and layout, and skips those without a gradient") {
   const Tensor half = leaf({4, 4}, bfloat16);
   const Tensor strided = leaf({{1, 2}, {3, 4}}, float32).detach().t().requires_grad_();
