@@ -172,17 +172,19 @@ void substitute(const kernel::Lapack& kernel, const View& stored, bool is_transp
   const char uplo = kernel.upper ? 'U' : 'L';
   const char diag = kernel.unit_diagonal ? 'U' : 'N';
   // Each call packs the triangle again, so blocks are wide.
-  const int64_t width = std::max<int64_t>(columns > 512 ? 256 : 128, (1 << 14) / n);
-  for_each_block(
-      0, columns, round_up(ceil_div(columns, ceil_div(columns, width)), 16), [&](Block block) {
-        if (columns == 1) {
-          return fortran::trsv(uplo, is_transpose ? 'T' : 'N', diag, n, stored.as<T>(),
-                               stored.strides[1], x.as<T>(), 1);
-        }
-        // To the BLAS, x is its transpose.
-        fortran::trsm('R', uplo, is_transpose ? 'N' : 'T', diag, block.width, n, T(1),
-                      stored.as<T>(), stored.strides[1], x.as<T>() + block.first, columns);
-      });
+  const int64_t widest = std::max<int64_t>(columns > 512 ? 256 : 128, (1 << 14) / n);
+  const int64_t width = round_up(ceil_div(columns, ceil_div(columns, widest)), 16);
+  const T* const a = stored.as<T>();
+  const int64_t lda = stored.strides[1];
+  for_each_block(0, columns, width, [&](Block block) {
+    // A complex trsv would read past the end of x: see Note [Spare column].
+    if (columns == 1 && !ComplexNumber<T>) {
+      return fortran::trsv(uplo, is_transpose ? 'T' : 'N', diag, n, a, lda, x.as<T>(), 1);
+    }
+    // To the BLAS, x is its transpose.
+    fortran::trsm('R', uplo, is_transpose ? 'N' : 'T', diag, block.width, n, T(1), a, lda,
+                  x.as<T>() + block.first, columns);
+  });
 }
 
 }  // namespace

@@ -2,6 +2,10 @@
 
 // The BLAS and LAPACK routines that spool calls, overloaded by type. OpenBLAS has no C header for
 // LAPACK. Fortran takes every argument by reference, and then the length of each string.
+//
+// Note [Spare column]
+// OpenBLAS's complex gemv reads one step past the end of its vector, which may be a row of a
+// matrix. So every matrix and workspace that a routine is given has room for one more column.
 
 #include <spool/tensor/complex.h>
 

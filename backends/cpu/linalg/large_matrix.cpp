@@ -54,7 +54,7 @@ bool is_finite(const kernel::Lapack& kernel, const View& matrix) {
 }
 
 ColumnMajor::ColumnMajor(int64_t rows, int64_t columns, DType dtype)
-    : memory_(padded(rows) * columns * element_size(dtype)),
+    : memory_(padded(rows) * (columns + 1) * element_size(dtype)),
       view_{memory_.data(), {rows, columns}, {1, padded(rows)}, 0, Device::cpu(), dtype} {
   finish_layout(view_);
 }

@@ -16,7 +16,7 @@ void copy_matrix(const View& to, const View& from);
 /// Whether the part of a matrix with packed columns that `kernel` reads has no NaN or infinity.
 bool is_finite(const kernel::Lapack& kernel, const View& matrix);
 
-/// A matrix in working memory, as LAPACK takes it.
+/// A matrix in working memory, as LAPACK takes it: see Note [Spare column].
 class ColumnMajor {
  public:
   ColumnMajor(int64_t rows, int64_t columns, DType dtype);

@@ -22,14 +22,14 @@ constexpr int64_t least_threaded_size(Routine routine) {
 /// Runs `driver(work, size, info)` to ask how much memory it wants, and again with that much.
 /// Returns whether it converged.
 template <class T, class Driver>
-bool with_workspace(const Driver& driver) {
+bool with_workspace(const ColumnMajor& a, const Driver& driver) {
   T wanted(1);
   int info = 0;
   driver(&wanted, -1, info);
   // A float may have rounded the answer down.
   const double size = std::min<double>(pivot_size(wanted) * (1 + 0x1p-22) + 1,  //
                                        std::numeric_limits<int>::max());
-  const Scratch<T> work(static_cast<int64_t>(size));
+  const Scratch<T> work(static_cast<int64_t>(size) + a.leading());  // see Note [Spare column]
   driver(work.data(), static_cast<int>(size), info);
   return info == 0;
 }
@@ -42,7 +42,7 @@ bool eigh(const LapackOperands& operands, int64_t entry, const ColumnMajor& a) {
   R* const w = matrix_at(*operands.values, entry).as<R>();
   const int64_t integers = 5 * n + 3;
   const Scratch<int> iwork(integers);
-  const bool converged = with_workspace<T>([&](T* work, int size, int& info) {
+  const bool converged = with_workspace<T>(a, [&](T* work, int size, int& info) {
     if constexpr (ComplexNumber<T>) {
       const int64_t reals = job == 'V' ? (2 * n + 5) * n + 1 : n;
       fortran::heevd(job, 'L', n, a.at<T>(), a.leading(), w, work, size, Scratch<R>(reals).data(),
@@ -71,7 +71,7 @@ bool svd(const LapackOperands& operands, int64_t entry, const ColumnMajor& a) {
   const Scratch<R> rwork(ComplexNumber<T> ? reals : 1);
 
   const auto run = [&](bool divides) {
-    return with_workspace<T>([&](T* work, int size, int& info) {
+    return with_workspace<T>(a, [&](T* work, int size, int& info) {
       const auto call = [&](auto... real_work) {
         if (divides) {
           fortran::gesdd(job, m, n, a.at<T>(), a.leading(), s, u.at<T>(), u.leading(), vh.at<T>(),
@@ -107,7 +107,7 @@ bool eig(const LapackOperands& operands, int64_t entry, const ColumnMajor& a) {
   const ColumnMajor v(n, has_vectors ? n : 1, dtype_of<T>);
   Complex<R>* const w = matrix_at(*operands.values, entry).as<Complex<R>>();
   const Scratch<R> reals(2 * n);
-  const bool converged = with_workspace<T>([&](T* work, int size, int& info) {
+  const bool converged = with_workspace<T>(a, [&](T* work, int size, int& info) {
     if constexpr (ComplexNumber<T>) {
       fortran::geev('N', job, n, a.at<T>(), a.leading(), w, nullptr, 1, v.at<T>(), v.leading(),
                     work, size, reals.data(), info);

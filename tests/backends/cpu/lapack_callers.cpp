@@ -4,6 +4,7 @@
 #include <omp.h>
 
 #include <atomic>
+#include <numbers>
 #include <thread>
 
 #include "tests/backends/cpu/support.h"
@@ -16,7 +17,7 @@ TEST_CASE("a threaded LAPACK call is right in a region, on several threads, queu
   // The second difference matrix, whose eigenvalues are known.
   const int64_t n = 640;
   const Tensor A = 2 * eye(n) - diag(ones({n - 1}), -1);
-  const Tensor expected = 2 - 2 * cos(arange(1.0, n + 1.0) * (std::acos(-1.0) / (n + 1)));
+  const Tensor expected = 2 - 2 * cos(arange(1.0, n + 1.0) * (std::numbers::pi / (n + 1)));
   const auto is_right = [&] { return allclose(linalg::eigvalsh(A), expected, {.atol = 1e-4}); };
 
   omp_set_num_threads(5);

@@ -89,6 +89,29 @@ void solve_one(const SolverCall& c) {
   }
 }
 
+/// Works on copies with room after them: see Note [Spare column].
+template <class T>
+void solve_copies(const SolverCall& original) {
+  SolverCall c = original;
+  const auto with_room = [&](std::byte*& data, size_t elements) {
+    std::vector<std::byte> copy(data, data + elements * sizeof(T));
+    copy.resize(copy.size() + c.m * sizeof(T));
+    data = copy.data();
+    return copy;
+  };
+  const size_t m = c.m;
+  const size_t a_size = m * c.n;
+  const size_t left_size = c.left == c.a ? 0 : m * c.left_columns;
+  const size_t right_size = c.right == c.a ? 0 : static_cast<size_t>(c.n) * c.n;
+  const std::vector<std::byte> a = with_room(c.a, a_size);
+  const std::vector<std::byte> left = with_room(c.left, left_size);
+  const std::vector<std::byte> right = with_room(c.right, right_size);
+  solve_one<T>(c);
+  std::copy_n(a.data(), a_size * sizeof(T), original.a);
+  std::copy_n(left.data(), left_size * sizeof(T), original.left);
+  std::copy_n(right.data(), right_size * sizeof(T), original.right);
+}
+
 bool is_accepted(const SolverCall& c) {
   const Routine routine = c.kernel.routine;
   const int k = std::min(c.m, c.n);
@@ -116,7 +139,7 @@ void platform::solve(OpContext& context, const SolverCall* calls, int64_t count)
   set_threads(1);
   for (const SolverCall& call : all) {
     dispatch<BlasTypes>(context.op(), call.dtype,
-                        [&]<class T>() { host_solver::solve_one<T>(call); });
+                        [&]<class T>() { host_solver::solve_copies<T>(call); });
   }
   set_threads(threads);
 }
