@@ -10,7 +10,6 @@
 namespace spool {
 
 using namespace detail;
-using linalg::MatrixNorm;
 
 namespace {
 

@@ -99,7 +99,7 @@ struct Jacobi {
     const int n = a.columns;
     N::set_identity(v);
     for (int sweeps = 1;; ++sweeps) {
-      Mask rotated = N::all(0) > N::all(0);
+      Mask rotated = hn::FirstN(typename N::D(), 0);
       // Pairs with one sum share no column, so the processor can overlap their square roots.
       for (int sum = 1; sum <= 2 * n - 3; ++sum) {
         for (int p = HWY_MAX(0, sum - n + 1); 2 * p < sum; ++p) {
