@@ -34,7 +34,7 @@ class Evaluation {
     if (v.defined()) {
       check_vector(v, value_, "result");
     } else if (value_.numel() != 1 || value_.is_complex()) {
-      fail("{}: the result has shape {} and is {}; pass a v like it", op_, shape_of(value_),
+      fail("{}: the result has shape {} and is {}; pass a v of that shape", op_, shape_of(value_),
            value_.dtype());
     }
     return pull_back({value_}, {v.defined() ? v : ones_like(value_)}, inputs_, create_graph_);
