@@ -74,6 +74,8 @@ set(SPOOL_INSTALLED_HEADERS
   ops/vision/vision.h
   nn/layers/vision.h
   ops/nn/sequences.h
+  ops/nn/channelwise.h
+  nn/layers/channelwise.h
   ops/derivatives/checkpoint.h
   nn/layers/norms.h
   nn/layers/transformer.h

@@ -20,6 +20,8 @@ namespace kernel {
 struct LayerNorm {
   Pass pass = Pass::forward;
   double eps = 0;
+  /// False takes the mean to be 0, as RMS norm does.
+  bool centers = true;
 };
 
 /// Normalises each column of `x`. Every vector has an element for each column.
@@ -44,13 +46,28 @@ struct BatchNorm {
 /// backend lacks it, the op moves the channels last.
 struct PlanarBatchNorm : BatchNorm {};
 
+/// Normalises each group of neighbouring channels in each sample. The operands are those of
+/// LayerNorm. `x`, `y` and their gradients are [N, C, pixels] or [N, pixels, C], `weight` and
+/// `bias` are [C], and the rest are [N, C]. Where a backend lacks it, the op uses LayerNorm.
+struct GroupNorm {
+  Pass pass = Pass::forward;
+  bool channels_last = false;
+  int64_t groups = 1;
+  double eps = 0;
+};
+
 }  // namespace kernel
 
 namespace cpu {
 void run(const kernel::LayerNorm& kernel, const Operands& operands);
 void run(const kernel::BatchNorm& kernel, const Operands& operands);
 void run(const kernel::PlanarBatchNorm& kernel, const Operands& operands);
+void run(const kernel::GroupNorm& kernel, const Operands& operands);
 }  // namespace cpu
+
+template <>
+inline constexpr Descriptor<kernel::GroupNorm> descriptor<kernel::GroupNorm> = {.name = "GroupNorm",
+                                                                                .on_cpu = cpu::run};
 
 template <>
 inline constexpr Descriptor<kernel::LayerNorm> descriptor<kernel::LayerNorm> = {.name = "LayerNorm",

@@ -16,6 +16,7 @@
 #include <spool/nn/data/data_loader.h>
 #include <spool/nn/distributions/distributions.h>
 #include <spool/nn/init.h>
+#include <spool/nn/layers/channelwise.h>
 #include <spool/nn/layers/layers.h>
 #include <spool/nn/layers/lazy.h>
 #include <spool/nn/layers/multihead_attention.h>
@@ -43,6 +44,7 @@
 #include <spool/ops/linalg/linalg.h>
 #include <spool/ops/linalg/products.h>
 #include <spool/ops/nn/attention.h>
+#include <spool/ops/nn/channelwise.h>
 #include <spool/ops/nn/convolution.h>
 #include <spool/ops/nn/losses.h>
 #include <spool/ops/nn/normalization.h>

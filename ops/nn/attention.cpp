@@ -211,20 +211,9 @@ Tensor additive_mask(const Tensor& mask, int64_t keys, DType dtype) {
   return additive.expand(broadcast_shapes(op, shape_of(mask), keys));
 }
 
-}  // namespace
-
-Tensor detail::attention_weights(const Tensor& query, const Tensor& key, const Tensor& mask,
-                                 bool causal, double scale) {
-  const auto steps = [causal, scale](const Tensor& query, const Tensor& key, const Tensor& mask) {
-    return weights_by_ops(query, key, mask, causal, scale);
-  };
-  return with_halves_widened(op, query.dtype(), steps, query, key, mask);
-}
-
-Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
-                                    const AttentionOptions& options) {
-  const CalledOp called("scaled_dot_product_attention");
-  if (autocasts()) return autocast(op, scaled_dot_product_attention, query, key, value, options);
+/// Attention with as many key and value heads as query heads, or with one.
+Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value,
+              const AttentionOptions& options) {
   const Shape batch = check(query, key, value, options);
   const int64_t features = query.size(-1);
   const double scale =
@@ -243,6 +232,73 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const int64_t job = query.numel() + unexpanded(key).numel() + unexpanded(value).numel();
   return fused_in_pieces({kernel::Pass::forward, options.is_causal, scale}, query, key, value, mask,
                          batch, repeats_keys ? std::max(least_budget, 2 * job) : INT64_MAX);
+}
+
+/// Whether `mask` has an entry for each query, and not one for all.
+bool varies_by_query(const Tensor& mask) {
+  return mask.defined() &&
+         ((mask.ndim() > 1 && mask.size(-2) != 1) || (mask.ndim() > 2 && mask.size(-3) != 1));
+}
+
+/// Takes a group's heads as more queries of one head, which reads its keys once and in place.
+Tensor attend_by_groups(const Tensor& query, const Tensor& key, const Tensor& value,
+                        AttentionOptions options) {
+  const int64_t heads = query.size(-3);
+  const int64_t group = heads / key.size(-3);
+  const int64_t length = query.size(-2);
+  const auto merged = [&](const Tensor& x) {
+    return x.unflatten(-3, {x.size(-3) / group, group}).flatten(-3, -2);
+  };
+  if (Tensor& mask = options.attn_mask; varies_by_query(mask)) {
+    const bool is_shared = mask.ndim() == 2 || mask.size(-3) == 1;
+    mask = merged(
+        mask.expand(broadcast_shapes(op, shape_of(mask), {is_shared ? group : heads, length, 1})));
+  }
+  return attend(merged(query), key, value, options).unflatten(-2, {group, length}).flatten(-4, -3);
+}
+
+Tensor attend_with_fewer_heads(const Tensor& query, const Tensor& key, const Tensor& value,
+                               const AttentionOptions& options) {
+  const auto serves = [&](const Tensor& x) {
+    return x.ndim() > 2 &&
+           (x.size(-3) == query.size(-3) || (x.size(-3) > 0 && query.size(-3) % x.size(-3) == 0));
+  };
+  if (query.ndim() < 3 || !serves(key) || !serves(value)) {
+    fail(
+        "{}: enable_gqa needs an axis of heads before the last two, with the query's a multiple of "
+        "the key's and the value's, but they are {}, {} and {}",
+        op, query.shape(), key.shape(), value.shape());
+  }
+  const int64_t heads = query.size(-3);
+  // Past this many queries, a copy of the keys costs little beside the products.
+  constexpr int64_t most_merged = 16;
+  if (!options.is_causal && query.size(-2) <= most_merged && key.size(-3) == value.size(-3) &&
+      key.size(-3) < heads) {
+    check(query, key.narrow(-3, 0, 1), value.narrow(-3, 0, 1), options);
+    return attend_by_groups(query, key, value, options);
+  }
+  const auto repeated = [&](const Tensor& x) {
+    return x.size(-3) == heads ? x : repeat_interleave(x, heads / x.size(-3), -3);
+  };
+  return attend(query, repeated(key), repeated(value), options);
+}
+
+}  // namespace
+
+Tensor detail::attention_weights(const Tensor& query, const Tensor& key, const Tensor& mask,
+                                 bool causal, double scale) {
+  const auto steps = [causal, scale](const Tensor& query, const Tensor& key, const Tensor& mask) {
+    return weights_by_ops(query, key, mask, causal, scale);
+  };
+  return with_halves_widened(op, query.dtype(), steps, query, key, mask);
+}
+
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options) {
+  const CalledOp called("scaled_dot_product_attention");
+  if (autocasts()) return autocast(op, scaled_dot_product_attention, query, key, value, options);
+  return options.enable_gqa ? attend_with_fewer_heads(query, key, value, options)
+                            : attend(query, key, value, options);
 }
 
 }  // namespace spool

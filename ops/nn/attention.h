@@ -15,6 +15,9 @@ struct AttentionOptions {
   bool is_causal = false;
   /// Unset, it is 1 / sqrt(E).
   std::optional<double> scale = {};
+  /// Lets `key` and `value` have fewer heads (axis -3) than `query`. Each then serves a group of
+  /// neighbouring query heads.
+  bool enable_gqa = false;
 };
 
 /// softmax(scale * query @ key^T + mask) @ value, for `query` [..., L, E], `key` [..., S, E] and

@@ -1,39 +1,22 @@
 #include <spool/backends/kernels/normalization.h>
 #include <spool/ops/creation.h>
+#include <spool/ops/derivatives/checkpoint.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
 #include <spool/ops/nn/normalization.h>
+#include <spool/ops/nn/norms/support.h>
 #include <spool/ops/nn/sliding.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
 
+#include <limits>
 #include <type_traits>
 
 namespace spool {
 namespace {
 
 using namespace detail;
-
-void check_parameter(const char* op, const char* name, const Tensor& parameter, const Shape& shape,
-                     const Tensor& x) {
-  if (!parameter.defined()) return;
-  if (shape_of(parameter) != shape) {
-    fail("{}: {} must be {} for the input {}, but it is {}", op, name, shape, x.shape(),
-         parameter.shape());
-  }
-  if (parameter.dtype() != x.dtype() && parameter.dtype() != compute_type(x.dtype())) {
-    fail("{}: the input is {} and {} is {}; convert one with to()", op, x.dtype(), name,
-         parameter.dtype());
-  }
-}
-
-void check_eps(const char* op, double eps) {
-  if (!(eps >= 0)) fail("{}: eps is {}, but it must not be negative", op, eps);
-}
-
-/// A parameter or a statistic as the kernels take it: contiguous and at least float32, or
-/// undefined.
-Tensor packed(const Tensor& x) { return x.defined() ? in_float32(x).contiguous() : x; }
+using namespace detail::norms;
 
 /// The memory of a dense `x` as rows of `columns` elements.
 Tensor as_matrix(const Tensor& x, int64_t columns) {
@@ -50,23 +33,6 @@ Tensor as_operand(const Tensor& x, int64_t count) {
 }
 
 Tensor as_vector(const Tensor& x) { return x.defined() ? alias_as(x, x.numel()) : x; }
-
-Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  const Tensor scaled = weight.defined() ? x * weight : x.clone();
-  return bias.defined() ? scaled + bias : scaled;
-}
-
-/// The gradients by ops, for a normalisation over `axes`. The backward pass sums those of the
-/// weight and bias over the axes that they were broadcast along.
-Gradients composed_gradients(const Tensor& grad, const Tensor& x, const Tensor& weight,
-                             const Dims& axes, double eps) {
-  const Tensor centred = x - x.mean(axes, true);
-  const Tensor rstd = rsqrt(square(centred).mean(axes, true) + eps);
-  const Tensor normal = centred * rstd;
-  const Tensor scaled = weight.defined() ? grad * weight : grad;
-  return {rstd * (scaled - scaled.mean(axes, true) - normal * (scaled * normal).mean(axes, true)),
-          grad * normal, grad};
-}
 
 /// The gradients by the fused kernel. `grad` has the layout of `x`.
 template <class Kernel>
@@ -86,14 +52,12 @@ Gradients fused_gradients(const char* op, Kernel kernel, const Shape& parameter_
   return grads;
 }
 
-Tensor packed_layer_norm(const Tensor& x, const Shape& shape, const Tensor& weight,
-                         const Tensor& bias, double eps) {
-  const char* op = "layer_norm";
+Tensor packed_layer_norm(const char* op, const kernel::LayerNorm& kernel, const Tensor& x,
+                         const Shape& shape, const Tensor& weight, const Tensor& bias) {
   const int64_t columns = checked_numel(op, shape);
   const Tensor y = allocate(op, shape_of(x), x.dtype(), x.device());
   const Tensor mean = allocate(op, x.numel() / columns, compute_type(x.dtype()), x.device());
   const Tensor rstd = allocate_like(mean, mean.dtype());
-  const kernel::LayerNorm kernel = {.eps = eps};
   launch(op, kernel, {as_matrix(y, columns), mean, rstd},
          {as_matrix(x, columns), as_vector(packed(weight)), as_vector(packed(bias))});
   return record(op, y, {x, weight, bias}, saved(x, weight, mean, rstd),
@@ -106,8 +70,28 @@ Tensor packed_layer_norm(const Tensor& x, const Shape& shape, const Tensor& weig
                   Dims axes;
                   for (int64_t i = 1; i <= shape.size(); ++i) axes.push_back(-i);
                   return composed_gradients(in_float32(grad), in_float32(x), weight, axes,
-                                            kernel.eps);
+                                            kernel.eps, kernel.centers);
                 });
+}
+
+Tensor normalize_last_axes(const char* op, const kernel::LayerNorm& kernel, const Tensor& x,
+                           const Shape& normalized_shape, const Tensor& weight,
+                           const Tensor& bias) {
+  check_floating(op, x);
+  check_eps(op, kernel.eps);
+  const int64_t leading = x.ndim() - normalized_shape.size();
+  bool matches = leading >= 0 && !normalized_shape.empty();
+  for (int64_t i = 0; matches && i < normalized_shape.size(); ++i) {
+    matches = shape_of(x)[leading + i] == normalized_shape[i];
+  }
+  if (!matches) {
+    fail("{}: normalized_shape {} must be one or more last axes of the input {}", op,
+         normalized_shape, x.shape());
+  }
+  check_parameter(op, "the weight", weight, normalized_shape, x);
+  check_parameter(op, "the bias", bias, normalized_shape, x);
+  if (x.numel() == 0) return affine(x, weight, bias).to(x.dtype());
+  return packed_layer_norm(op, kernel, x.contiguous(), normalized_shape, weight, bias);
 }
 
 template <class Kernel>
@@ -142,7 +126,10 @@ Tensor packed_batch_norm(const Tensor& x, const Tensor& running_mean, const Tens
   const Kernel kernel = {
       kernel::BatchNorm{kernel::Pass::forward, options.training, options.momentum, options.eps}};
   if (options.training) {
-    launch(op, kernel, {as_operand<Kernel>(y, channels), mean, rstd, running_mean, running_var},
+    const bool updates = !is_recomputing();
+    launch(op, kernel,
+           {as_operand<Kernel>(y, channels), mean, rstd, updates ? running_mean : Tensor(),
+            updates ? running_var : Tensor()},
            {as_operand<Kernel>(x, channels), packed(weight), packed(bias)});
   } else {
     launch(
@@ -159,20 +146,8 @@ Tensor packed_batch_norm(const Tensor& x, const Tensor& running_mean, const Tens
 void check_batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
                       const Tensor& weight, const Tensor& bias, const BatchNormOptions& options) {
   const char* op = "batch_norm";
-  check_floating(op, x);
-  check_eps(op, options.eps);
-  if (x.ndim() < 2) fail("batch_norm: the input must be [N, C, ...], but it is {}", x.shape());
-  check_parameter(op, "running_mean", running_mean, x.size(1), x);
-  check_parameter(op, "running_var", running_var, x.size(1), x);
-  check_parameter(op, "the weight", weight, x.size(1), x);
-  check_parameter(op, "the bias", bias, x.size(1), x);
-  if (running_mean.defined() != running_var.defined() ||
-      (!options.training && !running_mean.defined())) {
-    fail("batch_norm: give both running_mean and running_var, or in training neither");
-  }
-  if (is_recording({running_mean, running_var})) {
-    fail("batch_norm: the running statistics have no gradient, so they must not require one");
-  }
+  check_channels(op, x, weight, bias, options.eps);
+  check_running_statistics(op, x, running_mean, running_var, !options.training);
   if (options.training && x.numel() > 0 && x.numel() == x.size(1)) {
     fail(
         "batch_norm: training needs more than one value for each channel, but the input is {}; "
@@ -186,22 +161,16 @@ void check_batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor&
 Tensor layer_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
                   const Tensor& bias, double eps) {
   const CalledOp called("layer_norm");
-  const char* op = "layer_norm";
-  check_floating(op, x);
-  check_eps(op, eps);
-  const int64_t leading = x.ndim() - normalized_shape.size();
-  bool matches = leading >= 0 && !normalized_shape.empty();
-  for (int64_t i = 0; matches && i < normalized_shape.size(); ++i) {
-    matches = shape_of(x)[leading + i] == normalized_shape[i];
-  }
-  if (!matches) {
-    fail("layer_norm: normalized_shape {} must be one or more last axes of the input {}",
-         normalized_shape, x.shape());
-  }
-  check_parameter(op, "the weight", weight, normalized_shape, x);
-  check_parameter(op, "the bias", bias, normalized_shape, x);
-  if (x.numel() == 0) return affine(x, weight, bias).to(x.dtype());
-  return packed_layer_norm(x.contiguous(), normalized_shape, weight, bias, eps);
+  return normalize_last_axes("layer_norm", {.eps = eps}, x, normalized_shape, weight, bias);
+}
+
+Tensor rms_norm(const Tensor& x, const Shape& normalized_shape, const Tensor& weight,
+                std::optional<double> eps) {
+  const CalledOp called("rms_norm");
+  const double epsilon = x.dtype() == float64 ? std::numeric_limits<double>::epsilon()
+                                              : std::numeric_limits<float>::epsilon();
+  return normalize_last_axes("rms_norm", {.eps = eps.value_or(epsilon), .centers = false}, x,
+                             normalized_shape, weight, {});
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_var,
@@ -212,15 +181,13 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
 
   const Tensor means = packed(running_mean);
   const Tensor variances = packed(running_var);
-  // Smaller planes would leave most of a vector empty.
-  constexpr int64_t fewest_pixels = 16;
   const bool is_planar = x.is_contiguous() && x.numel() >= fewest_pixels * x.size(0) * x.size(1) &&
                          has_kernel<kernel::PlanarBatchNorm>(x.device(), x.dtype());
   const Tensor y = is_planar ? packed_batch_norm<kernel::PlanarBatchNorm>(x, means, variances,
                                                                           weight, bias, options)
                              : packed_batch_norm<kernel::BatchNorm>(
                                    channels_last(x), means, variances, weight, bias, options);
-  if (options.training && means.defined()) {
+  if (options.training && means.defined() && !is_recomputing()) {
     if (!same_storage(means, running_mean)) launch_copy("batch_norm", running_mean, means);
     if (!same_storage(variances, running_var)) launch_copy("batch_norm", running_var, variances);
   }

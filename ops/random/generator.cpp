@@ -24,6 +24,7 @@ uint64_t fresh_seed() {
 
 /// Set inside a GeneratorScope.
 thread_local std::optional<Generator> scoped_generator;
+thread_local DrawScope* draw_scope = nullptr;
 
 }  // namespace
 
@@ -32,8 +33,23 @@ GeneratorScope::GeneratorScope(uint64_t seed)
 
 GeneratorScope::~GeneratorScope() { scoped_generator = outer_; }
 
+DrawScope::DrawScope(std::vector<uint64_t>* positions, bool replays)
+    : positions_(positions), replays_(replays), outer_(std::exchange(draw_scope, this)) {}
+
+DrawScope::~DrawScope() { draw_scope = outer_; }
+
+uint64_t DrawScope::take(DrawScope* scope, std::atomic<uint64_t>& stream, uint64_t count) {
+  if (scope == nullptr || scope->positions_ == nullptr) return stream.fetch_add(count);
+  std::vector<uint64_t>& positions = *scope->positions_;
+  if (!scope->replays_) return positions.emplace_back(take(scope->outer_, stream, count));
+  if (scope->replayed_ == positions.size()) {
+    fail("checkpoint: the function makes more random draws in backward than it did at first");
+  }
+  return positions[scope->replayed_++];
+}
+
 uint64_t detail::take_blocks(Generator& generator, uint64_t count) {
-  return generator.position_.fetch_add(count);
+  return DrawScope::take(draw_scope, generator.position_, count);
 }
 
 Generator& Generator::operator=(const Generator& other) noexcept {

@@ -1,5 +1,6 @@
-// Layer norm. Sums are taken in blocks that depend only on the shape, so the results are the same
-// at any thread count, and about the first element, so that a large mean costs no accuracy.
+// Layer norm and RMS norm. Sums are taken in blocks that depend only on the shape, so the results
+// are the same at any thread count, and about the first element, so that a large mean costs no
+// accuracy.
 
 #include <spool/backends/cpu/nn/optional_operands.h>
 #include <spool/backends/cpu/scratch.h>
@@ -57,7 +58,7 @@ class VectorOr {
 };
 
 template <class T>
-void layer_norm_forward(double eps, const Operands& operands) {
+void layer_norm_forward(const kernel::LayerNorm& kernel, const Operands& operands) {
   const int64_t n = operands.in(0).shape[1];
   const double share = 1 / static_cast<double>(n);
   const VectorOr<T> weights(input<T>(operands, 1), n, 1);
@@ -74,15 +75,16 @@ void layer_norm_forward(double eps, const Operands& operands) {
       T* y = results.target(first * n);
       for (int64_t row = first; row < first + count; ++row, x += n, y += n) {
         const T origin = x[0];
-        const auto mean =
-            static_cast<T>(origin + share * sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
-                                      return hn::Sub(hn::LoadU(d, x + i), hn::Set(d, origin));
-                                    }));
+        const auto shifted = [&](auto d, int64_t i) HWY_ATTR {
+          return hn::Sub(hn::LoadU(d, x + i), hn::Set(d, origin));
+        };
+        const T mean =
+            kernel.centers ? static_cast<T>(origin + share * sum_terms<T>(n, shifted)) : 0;
         const double squares = sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
           const auto centred = hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean));
           return hn::Mul(centred, centred);
         });
-        const T rstd = 1 / std::sqrt(static_cast<T>(squares * share + eps));
+        const T rstd = 1 / std::sqrt(static_cast<T>(squares * share + kernel.eps));
 #pragma omp simd
         for (int64_t i = 0; i < n; ++i) y[i] = (x[i] - mean) * rstd * weight[i] + bias[i];
         operands.out(1).as<T>()[row] = mean;
@@ -94,7 +96,7 @@ void layer_norm_forward(double eps, const Operands& operands) {
 }
 
 template <class T>
-void layer_norm_backward(const Operands& operands) {
+void layer_norm_backward(const kernel::LayerNorm& kernel, const Operands& operands) {
   const int64_t rows = operands.in(0).shape[0];
   const int64_t n = operands.in(0).shape[1];
   const double share = 1 / static_cast<double>(n);
@@ -130,7 +132,7 @@ void layer_norm_backward(const Operands& operands) {
         const auto scaled = [&](auto d, int64_t i) HWY_ATTR {
           return hn::Mul(hn::LoadU(d, grad + i), hn::LoadU(d, weight + i));
         };
-        const auto level = static_cast<T>(share * sum_terms<T>(n, scaled));
+        const T level = kernel.centers ? static_cast<T>(share * sum_terms<T>(n, scaled)) : 0;
         const auto slope = static_cast<T>(
             share * rstd * rstd * sum_terms<T>(n, [&](auto d, int64_t i) HWY_ATTR {
               return hn::Mul(scaled(d, i), hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean)));
@@ -162,9 +164,9 @@ void layer_norm_backward(const Operands& operands) {
 void layer_norm(const kernel::LayerNorm& kernel, const Operands& operands) {
   dispatch_widened(operands.op, operands.in(0).dtype, [&]<class T>() HWY_ATTR {
     if (kernel.pass == kernel::Pass::forward) {
-      layer_norm_forward<T>(kernel.eps, operands);
+      layer_norm_forward<T>(kernel, operands);
     } else {
-      layer_norm_backward<T>(operands);
+      layer_norm_backward<T>(kernel, operands);
     }
   });
 }

@@ -74,12 +74,13 @@ struct Flow {
 template <class S, class T = Widened<S>>
 struct LayerNormForward {
   ForwardOperands<S> o;
+  bool centers;
 
   SPOOL_DEVICE void operator()(int64_t row, const ThreadGroup& group) const {
     const int64_t start = row * o.columns;
     const double share = 1 / static_cast<double>(o.columns);
     HeldLine line(group, o.columns, [&](int64_t i) { return widen(o.x[start + i]); });
-    const double mean = line.sum([](T x) { return x; }) * share;
+    const double mean = centers ? line.sum([](T x) { return x; }) * share : 0;
     const T rstd = o.rstd_for(line.sum([&](T x) { return (x - mean) * (x - mean); }) * share);
     line.each([&](int64_t i, T x) {
       o.y[start + i] = convert<S>(o.scale_and_shift(static_cast<T>(x - mean) * rstd, i));
@@ -94,6 +95,7 @@ struct LayerNormForward {
 template <class S, class T = Widened<S>>
 struct LayerNormBackward {
   BackwardOperands<S> o;
+  bool centers;
 
   SPOOL_DEVICE void operator()(int64_t row, const ThreadGroup& group) const {
     const int64_t start = row * o.columns;
@@ -108,7 +110,7 @@ struct LayerNormBackward {
         [](Flow<T> flow) {
           return SumPair{flow.grad, flow.grad * flow.normalized};
         });
-    const auto shift = static_cast<T>(sums.first / static_cast<double>(o.columns));
+    const T shift = centers ? static_cast<T>(sums.first / static_cast<double>(o.columns)) : 0;
     const auto slope = static_cast<T>(sums.second / static_cast<double>(o.columns));
     line.each([&](int64_t i, Flow<T> flow) {
       o.grad_x[start + i] = convert<S>((flow.grad - shift - flow.normalized * slope) * rstd);
@@ -260,12 +262,14 @@ void run(OpContext& context, const kernel::LayerNorm& norm, const Operands& oper
   dispatch<FloatingTypes>(operands.op, operands.in().dtype, [&]<class S>() {
     if (norm.pass == kernel::Pass::forward) {
       const ForwardOperands<S> o(operands, norm.eps);
-      launch_groups(context, o.rows, layout_for({o.rows, o.columns}), LayerNormForward<S>{o});
+      launch_groups(context, o.rows, layout_for({o.rows, o.columns}),
+                    LayerNormForward<S>{o, norm.centers});
       return;
     }
     const BackwardOperands<S> o(operands);
     if (o.grad_x != nullptr) {
-      launch_groups(context, o.rows, layout_for({o.rows, o.columns}), LayerNormBackward<S>{o});
+      launch_groups(context, o.rows, layout_for({o.rows, o.columns}),
+                    LayerNormBackward<S>{o, norm.centers});
     }
     if (o.wants_parameters()) {
       reduce_lines(context, columns_of(o.rows, o.columns), ParameterGradients<S>{o, true, nullptr});
