@@ -85,7 +85,7 @@ TEST_CASE("a quantized layer multiplies by its dequantized weight") {
   const int64_t sizes[][3] = {{1, 1, 1},    {1, 576, 70}, {2, 63, 5},    {3, 203, 37},
                               {4, 128, 33}, {12, 65, 3},  {13, 900, 99}, {400, 70, 9}};
   for (const auto& [dtype, tolerance] :
-       {std::pair{float32, 2e-6}, {bfloat16, 4e-3}, {float16, 5e-4}, {float64, 1e-14}}) {
+       {std::pair{float32, 1e-4}, {bfloat16, 4e-3}, {float16, 6e-4}, {float64, 1e-14}}) {
     for (const auto& size : sizes) {
       INFO(dtype, " ", size[0], " ", size[1], " ", size[2]);
       const nn::Linear layer = quantized_layer(size[1], size[2], dtype);
@@ -96,6 +96,23 @@ TEST_CASE("a quantized layer multiplies by its dequantized weight") {
                                layer.bias.to(float64))) < tolerance);
     }
   }
+}
+
+TEST_CASE("a quantized layer keeps small inputs beside a large one, and NaN and infinity") {
+  nn::Linear layer(4, 4, false);
+  layer.weight = eye(4).to(test::test_device());
+  nn::quantize(layer);
+  const auto apply = [&](const Tensor& x) {
+    return layer(x.to(test::test_device())).to(x.device());
+  };
+  for (const Tensor& x :
+       {tensor({1e9, 1.0, -2.0, 0.5}), tensor({1e-36, 2e-36, 0.0, 0.0}), zeros({4})}) {
+    CHECK(((apply(x) - x).abs() <= 1e-6 * x.abs()).all().item<bool>());
+  }
+  CHECK(isnan(apply(full({4}, NAN))).all().item<bool>());
+  const Tensor x = ones({4});
+  x[2].fill_(INFINITY);
+  CHECK(apply(x)[2].item<float>() == INFINITY);
 }
 
 TEST_CASE("a quantized layer takes any batch, and gives the same bits on any number of threads") {

@@ -1,6 +1,8 @@
-// Products with an 8-bit weight. For a few rows of x the time is that of reading the weight, which
-// is widened in registers. For more, a tile of it is dequantized for the float kernels. x is never
-// rounded, since a language model's activations have outliers.
+// Products with an 8-bit weight. A tile of it is dequantized for the float kernels, except for a
+// few rows of x, where widening each byte to a float would take longer than reading it from memory.
+// Those rows are rounded to 16-bit integers, with a scale for each group, which adds a 256th of the
+// error that the weight has. 8 bits would not do, since a language model's activations have
+// outliers.
 
 #include <spool/backends/cpu/elementwise/tiles.h>
 #include <spool/backends/cpu/gemm/gemm.h>
@@ -12,6 +14,8 @@
 #include <spool/backends/kernels/quantized_linear.h>
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/gemm/quantized_linear.cpp"
@@ -24,64 +28,85 @@ namespace spool::detail::cpu::HWY_NAMESPACE {
 namespace {
 
 using Floats = hn::ScalableTag<float>;
+using Ints = hn::ScalableTag<int32_t>;
+using Shorts = hn::ScalableTag<int16_t>;
 constexpr int64_t group = quantization_group;
 
-HWY_INLINE hn::Vec<Floats> load_widened(const int8_t* values) {
-  const auto bytes = hn::LoadU(hn::Rebind<int8_t, Floats>(), values);
-  return hn::ConvertTo(Floats(), hn::PromoteTo(hn::RebindToSigned<Floats>(), bytes));
+/// The products of a group, summed into a vector's lanes.
+HWY_INLINE hn::Vec<Floats> group_dot(const int16_t* x, const int8_t* values) {
+  auto sum = hn::Zero(Ints());
+  auto other_sum = hn::Zero(Ints());
+  SPOOL_UNROLL for (int64_t i = 0; i < group; i += lanes<int16_t>) {
+    const auto wide = hn::PromoteTo(Shorts(), hn::LoadU(hn::Rebind<int8_t, Shorts>(), values + i));
+    sum = hn::ReorderWidenMulAccumulate(Ints(), wide, hn::LoadU(Shorts(), x + i), sum, other_sum);
+  }
+  return hn::ConvertTo(Floats(), hn::RearrangeToOddPlusEven(sum, other_sum));
 }
 
-/// The inner products of `x` with `Rows` rows of the weight, each summed as it would be alone.
-template <int Rows>
-HWY_INLINE void dot_rows(const float* x, const int8_t* values, const float* scales, int64_t k,
-                         float* out) {
+/// Returns the scale, or NaN if 16 bits cannot stand for this group.
+HWY_INLINE float round_group(const float* x, int16_t* rounded) {
   const Floats d;
-  const int64_t groups = ceil_div(k, group);
-  const int64_t whole = k / group * group;
-  hn::Vec<Floats> sums[Rows];
-  SPOOL_UNROLL for (int r = 0; r < Rows; ++r) sums[r] = hn::Zero(d);
-  for (int64_t p = 0; p < whole; p += group) {
-    hn::Vec<Floats> parts[Rows];
-    SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
-      // The next rows, in memory's order.
-      prefetch(values, Rows * (k + p) + r * group + 2048);
-      parts[r] = hn::Mul(hn::LoadU(d, x + p), load_widened(values + r * k + p));
-    }
-    SPOOL_UNROLL for (int64_t i = lanes<float>; i < group; i += lanes<float>) {
-      const auto terms = hn::LoadU(d, x + p + i);
-      SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
-        parts[r] = hn::MulAdd(terms, load_widened(values + r * k + p + i), parts[r]);
-      }
-    }
-    prefetch(scales, (Rows * (groups + p / group)) * int64_t{sizeof(float)} + 512);
-    SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
-      sums[r] = hn::MulAdd(parts[r], hn::Set(d, scales[r * groups + p / group]), sums[r]);
-    }
+  auto largest = hn::Zero(d);
+  for (int64_t i = 0; i < group; i += lanes<float>) {
+    const auto part = hn::LoadU(d, x + i);
+    if (!hn::AllTrue(d, hn::IsFinite(part))) return NAN;
+    largest = hn::Max(largest, hn::Abs(part));
   }
-  SPOOL_UNROLL for (int r = 0; r < Rows; ++r) out[r] = hn::GetLane(hn::SumOfLanes(d, sums[r]));
-  if (whole == k) return;
-  for (int r = 0; r < Rows; ++r) {
-    const int8_t* row = values + r * k;
-    auto part = hn::Zero(d);
-    int64_t p = whole;
-    for (; p + lanes<float> <= k; p += lanes<float>) {
-      part = hn::MulAdd(hn::LoadU(d, x + p), load_widened(row + p), part);
-    }
-    float rest = hn::GetLane(hn::SumOfLanes(d, part));
-    for (; p < k; ++p) rest += x[p] * static_cast<float>(row[p]);
-    out[r] += rest * scales[(r + 1) * groups - 1];
+  const float most = hn::GetLane(hn::MaxOfLanes(d, largest));
+  const float scale = most / INT16_MAX;
+  if (most > 0 && !std::isnormal(scale)) return NAN;
+  size_t nonzero = 0;
+  size_t precise = 0;
+  for (int64_t i = 0; i < group; i += lanes<float>) {
+    const auto part = hn::LoadU(d, x + i);
+    const auto steps = hn::Mul(part, hn::Set(d, most > 0 ? 1 / scale : 0));
+    nonzero += hn::CountTrue(d, hn::Ne(part, hn::Zero(d)));
+    precise += hn::CountTrue(d, hn::Gt(hn::Abs(steps), hn::Set(d, 8)));
+    const hn::Rebind<int16_t, Floats> narrow;
+    hn::StoreU(hn::DemoteTo(narrow, hn::NearestInt(steps)), narrow, rounded + i);
   }
+  // An outlier must not round most of its group away.
+  return 2 * precise > nonzero || nonzero == 0 ? scale : NAN;
 }
 
 }  // namespace
 
-/// The inner products of `x` with `n` rows of `k` values.
-void quantized_dots(const float* x, const int8_t* values, const float* scales, int64_t n, int64_t k,
-                    float* out) {
+/// Rounds `k` elements, and zeros up to a whole group. False if that would lose too much.
+bool round_row(const float* x, int64_t k, int16_t* rounded, float* scales) {
+  for (int64_t p = 0; p < k; p += group) {
+    float padded[group] = {};
+    std::copy(x + p, x + std::min(p + group, k), padded);
+    scales[p / group] = round_group(padded, rounded + p);
+    if (std::isnan(scales[p / group])) return false;
+  }
+  return true;
+}
+
+/// The inner products of a rounded row with `n` rows of `k` values.
+void quantized_dots(const int16_t* x, const float* x_scales, const int8_t* values,
+                    const float* scales, int64_t n, int64_t k, float* out) {
+  const Floats d;
   const int64_t groups = ceil_div(k, group);
-  int64_t j = 0;
-  for (; j + 4 <= n; j += 4) dot_rows<4>(x, values + j * k, scales + j * groups, k, out + j);
-  for (; j < n; ++j) dot_rows<1>(x, values + j * k, scales + j * groups, k, out + j);
+  const int64_t whole = k / group;
+  // A row at a time, since one stream comes from memory as fast as several.
+  for (int64_t j = 0; j < n; ++j, values += k, scales += groups) {
+    auto sum = hn::Zero(d);
+    const auto add = [&](int64_t g, const int8_t* from) HWY_ATTR {
+      const auto part = hn::Mul(group_dot(x + g * group, from), hn::Set(d, x_scales[g]));
+      sum = hn::MulAdd(part, hn::Set(d, scales[g]), sum);
+    };
+    for (int64_t g = 0; g < whole; ++g) {
+      prefetch(values + g * group, 16 * cache_line);
+      prefetch(scales + g, 4 * cache_line);
+      add(g, values + g * group);
+    }
+    if (whole < groups) {
+      int8_t last[group] = {};
+      std::copy(values + whole * group, values + k, last);
+      add(whole, last);
+    }
+    out[j] = hn::GetLane(hn::SumOfLanes(d, sum));
+  }
 }
 
 /// `count` values of a row, from the start of a group. It prefetches `ahead` bytes further on.
@@ -93,7 +118,8 @@ void dequantize_run(const int8_t* values, const float* scales, int64_t count, in
     prefetch(values, p + ahead);
     const auto scale = hn::Set(d, scales[p / group]);
     SPOOL_UNROLL for (int64_t i = 0; i < group; i += lanes<float>) {
-      hn::StoreU(hn::Mul(load_widened(values + p + i), scale), d, out + p + i);
+      const auto bytes = hn::LoadU(hn::Rebind<int8_t, Floats>(), values + p + i);
+      hn::StoreU(hn::Mul(hn::ConvertTo(d, hn::PromoteTo(Ints(), bytes)), scale), d, out + p + i);
     }
   }
   for (; p < count; ++p) out[p] = static_cast<float>(values[p]) * scales[p / group];
@@ -105,6 +131,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace spool::detail::cpu {
 
+HWY_EXPORT(round_row);
 HWY_EXPORT(quantized_dots);
 HWY_EXPORT(dequantize_run);
 
@@ -128,17 +155,18 @@ class QuantizedProduct {
         depth_(even_piece(k_, 768, quantization_group)) {}
 
   void run() const {
+    const std::optional<RoundedRows> rounded = rounded_x();
     const int64_t across = ceil_div(n_, columns_);
     const int64_t grain = grain_for(product_cost(rows_, columns_, k_));
     parallel_for(ceil_div(m_, rows_) * across, grain, [&](int64_t begin, int64_t end) {
       const int64_t sums_size = rows_ * columns_;
-      const Scratch<float> memory(sums_size + (widens_in_registers() ? 0 : columns_ * depth_));
+      const Scratch<float> memory(sums_size + (rounded ? 0 : columns_ * depth_));
       for (int64_t number = begin; number < end; ++number) {
         const int64_t row = number / across * rows_;
         const int64_t column = number % across * columns_;
         const Tile tile = {row, column, std::min(rows_, m_ - row), std::min(columns_, n_ - column),
                            memory.data()};
-        widens_in_registers() ? sum_by_dots(tile) : sum_dequantized(tile, &memory[sums_size]);
+        rounded ? sum_by_dots(tile, *rounded) : sum_dequantized(tile, &memory[sums_size]);
         store(tile);
       }
     });
@@ -151,13 +179,28 @@ class QuantizedProduct {
     float* sums;
   };
 
-  bool widens_in_registers() const { return m_ <= 3; }
+  struct RoundedRows {
+    Scratch<int16_t> values;
+    Scratch<float> scales;
+  };
 
-  void sum_by_dots(const Tile& tile) const {
-    for (int64_t i = 0; i < tile.rows; ++i) {
+  std::optional<RoundedRows> rounded_x() const {
+    if (m_ > few_rows) return {};
+    const int64_t width = groups_ * quantization_group;
+    RoundedRows x = {Scratch<int16_t>(m_ * width), Scratch<float>(m_ * groups_)};
+    const auto round = HWY_DYNAMIC_DISPATCH(round_row);
+    for (int64_t i = 0; i < m_; ++i) {
+      if (!round(x_ + i * k_, k_, &x.values[i * width], &x.scales[i * groups_])) return {};
+    }
+    return x;
+  }
+
+  void sum_by_dots(const Tile& tile, const RoundedRows& x) const {
+    for (int64_t i = 0; i < m_; ++i) {
       HWY_DYNAMIC_DISPATCH(quantized_dots)
-      (x_ + (tile.row + i) * k_, values_ + tile.column * k_, scales_ + tile.column * groups_,
-       tile.columns, k_, tile.sums + i * columns_);
+      (&x.values[i * groups_ * quantization_group], &x.scales[i * groups_],
+       values_ + tile.column * k_, scales_ + tile.column * groups_, tile.columns, k_,
+       tile.sums + i * columns_);
     }
   }
 
