@@ -13,7 +13,10 @@ option(SPOOL_TOKENIZER "Build spool::tokenizer if PCRE2 and utf8proc are found" 
 option(SPOOL_OCTAVE "Build the MEX functions for Octave" OFF)
 option(SPOOL_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(SPOOL_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
+option(SPOOL_UNITY_BUILD "Compile the files of a folder as one unit" ON)
 option(SPOOL_WERROR "Treat compiler warnings as errors" OFF)
+set(SPOOL_CPU_KERNELS all CACHE STRING
+  "The x86 instruction sets that get kernels beside plain C++: all, or some of avx512;avx2;sse4")
 
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_SHARED_LIBS "Build a shared library" ON)

@@ -31,42 +31,30 @@ set(SPOOL_DETAIL_FOR_HEADERS
   unshare
 )
 
-# What libspool_distributed calls besides.
-set(SPOOL_DETAIL_FOR_DISTRIBUTED
+# What the optional libraries call besides.
+set(SPOOL_DETAIL_FOR_COMPONENTS
   GeneratorScope
-  streaming_backward
+  accumulate_grad
+  allocate
   called_op
   checksum_of
   cpu::cpu_quota
-  accumulate_grad
-  is_dense
-  members_of
-  refresh_view
-)
-
-# What libspool_image calls besides.
-set(SPOOL_DETAIL_FOR_IMAGE
-  allocate
-  called_op
+  cpu::parallel_for_erased
   io::Source
   io::check_path
   io::has_extension
   io::is_url
+  io::one_line
   io::open_sink
   io::open_source
   io::shown
   io::shown_path
+  is_dense
+  members_of
+  refresh_view
+  streaming_backward
   wait_for
   wait_for_values
-)
-
-# What libspool_tokenizer calls besides.
-set(SPOOL_DETAIL_FOR_TOKENIZER
-  cpu::parallel_for_erased
-  io::Source::read_string
-  io::one_line
-  io::open_source
-  io::shown
 )
 
 # What the benchmark and tests/support call besides, so that they run against the real library.
@@ -80,8 +68,7 @@ set(SPOOL_DETAIL_FOR_TOOLS
 # The patterns are for mangled names, since a demangled template starts with its return type. GNU ld
 # lets a global pattern override a local one, so these must match everything but "6detail".
 set(scopes "[^6]" "6[^d]" "6d[^e]" "6de[^t]" "6det[^a]" "6deta[^i]" "6detai[^l]")
-foreach(name IN LISTS SPOOL_DETAIL_FOR_HEADERS SPOOL_DETAIL_FOR_DISTRIBUTED SPOOL_DETAIL_FOR_IMAGE
-    SPOOL_DETAIL_FOR_TOKENIZER SPOOL_DETAIL_FOR_TOOLS)
+foreach(name IN LISTS SPOOL_DETAIL_FOR_HEADERS SPOOL_DETAIL_FOR_COMPONENTS SPOOL_DETAIL_FOR_TOOLS)
   string(REPLACE "::" ";" parts ${name})
   set(scope 6detail)
   foreach(part IN LISTS parts)

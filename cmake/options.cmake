@@ -39,18 +39,38 @@ function(spool_tune target)
   if(SPOOL_CAN_ALIGN_JUMPS)
     target_compile_options(${target} PRIVATE ${aligns_jumps})
   endif()
-  # Kernels are built for AVX-512, AVX2, SSE4 and plain C++; the other x86 targets add build time
-  # and no speed. They are named by bit, since their names vary by version.
+  # The x86 targets other than AVX-512, AVX2, SSE4 and plain C++ add build time and no speed. They
+  # are named by bit, since their names vary by version.
   set(left_out "HWY_SSSE3|(HWY_SSSE3<<1)|(HWY_SSSE3<<2)|(HWY_AVX3-1)")
-  if(SPOOL_SANITIZE)
-    # That build runs one instruction set, and each further one costs a minute.
-    string(APPEND left_out "|HWY_SSE4|HWY_AVX2")
-  elseif(SPOOL_SANITIZE_THREADS)
-    # Races do not depend on the instruction set.
-    string(APPEND left_out "|HWY_SSE4|HWY_AVX2|HWY_AVX3")
-  endif()
+  set(names sse4 avx2 avx512)
+  set(bits HWY_SSE4 HWY_AVX2 HWY_AVX3)
+  foreach(name bit IN ZIP_LISTS names bits)
+    if(NOT SPOOL_CPU_KERNELS STREQUAL "all" AND NOT name IN_LIST SPOOL_CPU_KERNELS)
+      string(APPEND left_out "|${bit}")
+    endif()
+  endforeach()
   target_compile_definitions(${target} PRIVATE "HWY_DISABLED_TARGETS=(${left_out})")
   if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
   endif()
+endfunction()
+
+# Compiles each folder's files as one unit, which takes 40% less time. Highway compiles a file once
+# for each instruction set, so those stay apart.
+function(spool_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SPOOL_UNITY_BUILD} UNITY_BUILD_MODE GROUP)
+  if(SPOOL_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # g++ takes each file of a unit for a header.
+    target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
+  endif()
+  foreach(source IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH source)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    file(STRINGS ${source} uses_highway REGEX "#include <hwy/" LIMIT_COUNT 1)
+    if(NOT uses_highway)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endif()
+  endforeach()
 endfunction()

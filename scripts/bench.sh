@@ -28,7 +28,8 @@ run_bench() {
     weight.py) targets=spool ;;
     compare.py) targets=$(python3 "$root/bench/$script" --build "$build" --list-targets "$@") ;;
   esac
-  configure "$build" -DSPOOL_BUILD_BENCH=ON -DSPOOL_BUILD_TESTS=OFF -DSPOOL_LIBTORCH="$libtorch"
+  configure "$build" -DSPOOL_BUILD_BENCH=ON -DSPOOL_BUILD_TESTS=OFF -DSPOOL_LIBTORCH="$libtorch" \
+    -DSPOOL_CPU_KERNELS=all
   # shellcheck disable=SC2086
   compile "$build" $targets
   if [[ $script == csv/compare.py ]]; then

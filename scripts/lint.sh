@@ -53,6 +53,8 @@ optional() {
 }
 optional "the CUDA toolkit" backends/cuda/vendor/
 optional MPI distributed/ tests/distributed/ 'tutorials/13_*'
+optional libspng io/image/ tests/image/
+optional PCRE2 io/tokenizer/ tests/tokenizer/
 optional Octave bindings/octave/
 optional Eigen bench/eigen.cpp
 

@@ -4,14 +4,16 @@
 library_packages=(g++ cmake ninja-build libdnnl-dev libopenblas-openmp-dev libhwy-dev libfmt-dev
   libfast-float-dev libhowardhinnant-date-dev nlohmann-json3-dev zlib1g-dev libzip-dev
   libcurl4-openssl-dev libpugixml-dev libcli11-dev)
+image_packages=(libjpeg-dev libspng-dev)
+tokenizer_packages=(libpcre2-dev libutf8proc-dev)
 test_packages=(doctest-dev libdlpack-dev libopenmpi-dev openmpi-bin git gdb clang python3
-  dataset-fashion-mnist)
+  dataset-fashion-mnist "${image_packages[@]}" "${tokenizer_packages[@]}")
 bench_packages=(libbenchmark-dev libeigen3-dev python3 python3-venv time)
 remote_packages=(python3-boto3 openssl iproute2 time default-jre-headless libjersey1-core-java
   libjersey1-server-java libjersey1-servlet-java libjsr311-api-java libasm-java)
 octave_packages=(octave-dev)
 lint_packages=(clang clang-format clang-tidy libclang-dev llvm-dev libomp-dev "${octave_packages[@]}")
-fuzz_packages=(clang libclang-rt-dev libomp-dev)
+fuzz_packages=(clang libclang-rt-dev libomp-dev "${image_packages[@]}")
 
 # need PACKAGE...: installs those that are missing.
 need() {

@@ -44,6 +44,9 @@ run_tutorial() {
   if grep -q support/fashion_mnist.h "$root/tutorials/$chapter.cpp"; then
     packages+=(dataset-fashion-mnist)
   fi
+  if grep -q spool/image.h "$root/tutorials/$chapter.cpp"; then
+    packages+=("${image_packages[@]}")
+  fi
   if [[ $chapter == 13_* ]]; then
     packages+=(libopenmpi-dev openmpi-bin)
     # Two processes of one thread each, also as root in a container and on a single core.

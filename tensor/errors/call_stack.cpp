@@ -59,8 +59,9 @@ bool is_system_name(string_view function) {
 /// A shared library that holds none of the user's code.
 bool is_spool_or_system_library(string_view path) {
   const string_view name = path.substr(path.rfind('/') + 1);
-  return starts_with_any(name, {"libspool.so", "libspool_cuda", "libspool_distributed.so",
-                                "libc.so", "libstdc++.so", "libzip.so"}) ||
+  return starts_with_any(
+             name, {"libspool.so", "libspool_cuda", "libspool_distributed.so", "libspool_image.so",
+                    "libspool_tokenizer.so", "libc.so", "libstdc++.so", "libzip.so"}) ||
          (name.starts_with("lib") && starts_with_any(path, {"/lib", "/usr/lib"}));
 }
 

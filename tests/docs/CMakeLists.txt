@@ -5,9 +5,12 @@ if(SPOOL_SANITIZE OR SPOOL_SANITIZE_THREADS)
   return()
 endif()
 
-# The other pages need a GPU, a second process or Octave, so their blocks are only compiled.
-set(pages_to_run README autograd coming_from devices files networks optimizers reductions tables
-  tensors)
+# These need a GPU, a server, a second process, Octave or a download, so they are only compiled.
+set(pages_not_run debugging distributed gpu octave remote tokenizer)
+# The optional library that a page needs.
+set(library_of_distributed spool::distributed)
+set(library_of_images spool::image)
+set(library_of_tokenizer spool::tokenizer)
 
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
@@ -18,7 +21,8 @@ function(add_example name source)
   file(COPY_FILE ${file}.new ${file} ONLY_IF_DIFFERENT)
   add_executable(${name} ${file})
   target_link_libraries(${name} PRIVATE spool::spool fmt::fmt
-    $<TARGET_NAME_IF_EXISTS:spool::distributed>)
+    $<TARGET_NAME_IF_EXISTS:spool::distributed> $<TARGET_NAME_IF_EXISTS:spool::image>
+    $<TARGET_NAME_IF_EXISTS:spool::tokenizer>)
 endfunction()
 
 function(run_example name)
@@ -30,8 +34,9 @@ file(CONFIGURE OUTPUT houses.csv CONTENT
 set(includes "#include <iostream>\n")
 foreach(path IN LISTS pages)
   cmake_path(GET path STEM page)
-  if(page STREQUAL "distributed" AND NOT TARGET spool::distributed)
-    add_test(NAME docs_${page} COMMAND ${CMAKE_COMMAND} -E echo "skipped: it needs MPI")
+  if(library_of_${page} AND NOT TARGET "${library_of_${page}}")
+    add_test(NAME docs_${page} COMMAND ${CMAKE_COMMAND} -E echo
+      "skipped: it needs ${library_of_${page}}")
     set_tests_properties(docs_${page} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
     continue()
   endif()
@@ -58,7 +63,7 @@ foreach(path IN LISTS pages)
 
     if(code MATCHES "int main")
       add_example(docs_${page}_${line} "${code}")
-      if(page IN_LIST pages_to_run)
+      if(NOT page IN_LIST pages_not_run)
         run_example(docs_${page}_${line})
       endif()
     else()
@@ -72,7 +77,7 @@ foreach(path IN LISTS pages)
 
   string(MAKE_C_IDENTIFIER page_${page} function)
   string(APPEND functions "void ${function}() {\n${body}${closers}}\n")
-  if(page IN_LIST pages_to_run)
+  if(NOT page IN_LIST pages_not_run)
     string(APPEND calls "${function}();\n")
   endif()
 endforeach()

@@ -8,10 +8,13 @@ endif()
 
 # The sanitizers add symbols of their own.
 if(BUILD_SHARED_LIBS AND NOT SPOOL_SANITIZE AND NOT SPOOL_SANITIZE_THREADS)
-  if(TARGET spool_distributed)
-    set(distributed $<TARGET_FILE:spool_distributed>)
-  endif()
+  set(libraries $<TARGET_FILE:spool>)
+  foreach(library spool_distributed spool_image spool_tokenizer)
+    if(TARGET ${library})
+      list(APPEND libraries $<TARGET_FILE:${library}>)
+    endif()
+  endforeach()
   add_test(NAME exports WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} COMMAND
-    python3 -B -m tests.package.check_exports ${PROJECT_BINARY_DIR} $<TARGET_FILE:spool> ${distributed})
+    python3 -B -m tests.package.check_exports ${PROJECT_BINARY_DIR} ${libraries})
   set_tests_properties(exports PROPERTIES SKIP_RETURN_CODE 77)
 endif()

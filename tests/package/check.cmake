@@ -22,6 +22,11 @@ set(configure ${CMAKE_COMMAND} -S ${SOURCE}/tests/package/consumer -G ${GENERATO
 run(${configure} -B ${WORK}/installed -DCMAKE_PREFIX_PATH=${WORK}/prefix)
 run(${CMAKE_COMMAND} --build ${WORK}/installed)
 run(${WORK}/installed/train)
+foreach(component image tokenizer)
+  if(EXISTS ${BUILD}/io/${component}/CMakeFiles/spool_${component}.dir)
+    run(${WORK}/installed/${component})
+  endif()
+endforeach()
 
 # Building the library a second time would take minutes, so this only configures.
 run(${configure} -B ${WORK}/fetched -DGIT_URL=unused -DFETCHCONTENT_SOURCE_DIR_SPOOL=${SOURCE}

@@ -1,6 +1,6 @@
 """Fails unless the shared libraries export what the installed headers declare, and nothing else.
 
-In the repository's root: python3 -m tests.package.check_exports BUILD_FOLDER LIBSPOOL [DISTRIBUTED]
+In the repository's root: python3 -m tests.package.check_exports BUILD_FOLDER LIBSPOOL [OTHER...]
 The only exceptions are the names that cmake/exports.cmake lists for spool's own use.
 """
 
@@ -15,9 +15,10 @@ from tests.package.installed_ast import ROOT, Node, declarations
 LISTS = "cmake/exports.cmake"
 DETAIL = "spool::detail::"
 FOR_HEADERS = "SPOOL_DETAIL_FOR_HEADERS"
-FOR_DISTRIBUTED = "SPOOL_DETAIL_FOR_DISTRIBUTED"
+FOR_COMPONENTS = "SPOOL_DETAIL_FOR_COMPONENTS"
 FOR_TOOLS = "SPOOL_DETAIL_FOR_TOOLS"
 CLASS_DATA = re.compile(r"(vtable|typeinfo|typeinfo name) for ")
+COMPONENT_COUNT = 3
 SKIPPED = 77
 
 
@@ -115,17 +116,15 @@ def find_faults(headers: Headers, libraries: list[str]) -> set[str]:
     needed = {
         FOR_HEADERS: {symbol for each in defined for symbol in each if headers.needs.get(symbol)},
         FOR_TOOLS: exported,
-        FOR_DISTRIBUTED: exported,
     }
-    if len(libraries) > 1:
-        imported = symbols(libraries[1], "-D", "--undefined-only")
+    used: set[str] = set()
+    for library, own_symbols in zip(libraries[1:], defined[1:], strict=True):
+        used |= symbols(library, "-D", "--undefined-only").keys()
         # Both libraries hold a copy of an inline variable, and only an exported one is merged.
-        copied = [symbol for symbol, letter in defined[1].items() if letter in "bBu"]
-        needed[FOR_DISTRIBUTED] = {
-            symbol
-            for symbol in [*imported, *copied]
-            if symbol in defined[0] and symbol.startswith(DETAIL) and not headers.declare(symbol)
-        }
+        used |= {symbol for symbol, letter in own_symbols.items() if letter in "bBu"}
+    used = {s for s in used if s in defined[0] and s.startswith(DETAIL) and not headers.declare(s)}
+    # A line may be for a component that was not built.
+    needed[FOR_COMPONENTS] = used if len(libraries) == 1 + COMPONENT_COUNT else used | exported
     for name, wanted in needed.items():
         for symbol in wanted - exported:
             faults.add(
@@ -137,7 +136,7 @@ def find_faults(headers: Headers, libraries: list[str]) -> set[str]:
             if not any(is_within(symbol, entry) for symbol in wanted if entry in symbol):
                 faults.add(f"remove the line `{entry}` from {name} in {LISTS}")
 
-    own = lists[FOR_DISTRIBUTED] + lists[FOR_TOOLS]
+    own = lists[FOR_COMPONENTS] + lists[FOR_TOOLS]
     for symbol in exported - {"spool_debug_layout"}:
         if not headers.declare(symbol) and not any(is_within(symbol, entry) for entry in own):
             faults.add(

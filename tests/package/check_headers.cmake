@@ -14,7 +14,8 @@ set(light_headers array atomic bit concepts cstddef cstdint cstring functional i
 set(allowed_in_spool/dlpack.h dlpack/dlpack.h)
 set(allowed_in_spool/fmt.h fmt/format.h algorithm)
 
-set(included spool/spool.h spool/dlpack.h spool/fmt.h spool/distributed/distributed.h)
+set(included spool/spool.h spool/dlpack.h spool/fmt.h spool/image.h spool/tokenizer.h
+  spool/distributed/distributed.h)
 foreach(header IN LISTS headers)
   if(IS_SYMLINK ${include_dir}/${header})
     message(SEND_ERROR "${header} is installed as a link")

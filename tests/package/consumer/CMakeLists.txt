@@ -18,3 +18,10 @@ endif()
 
 add_executable(train train.cpp)
 target_link_libraries(train PRIVATE spool::spool)
+
+foreach(component image tokenizer)
+  if(TARGET spool::${component})
+    add_executable(${component} ${component}.cpp)
+    target_link_libraries(${component} PRIVATE spool::${component})
+  endif()
+endforeach()
