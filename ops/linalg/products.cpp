@@ -153,20 +153,20 @@ Tensor conjugate_matrices(const Tensor& z) {
   return is_recording({z}) ? conj(z) : expand(conj(unexpanded(z)), shape_of(z));
 }
 
-/// The differentiable product of checked operands. `bias` is contiguous, with one element a column.
-Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
-  Tensor out = launch_product(op, a, b, bias);
-  if (!is_recording({a.tensor, b.tensor, bias})) return out;
-
+/// Returns `out` as the product of `a` and `b`, which were converted to its dtype for that.
+Tensor record_product(const char* op, const Tensor& out, const Factor& a, const Factor& b,
+                      const Tensor& bias) {
   auto rule = [op, left = OperandLayout(a), right = OperandLayout(b)](Step& step) {
     Tensor grad = step.take_grad();
     // The gradient of a sum arrives broadcast, so it is copied once here and not for each product.
     if (!has_blas_layout(grad)) grad = contiguous(grad);
     const auto propagate = [&](size_t input, OperandLayout operand, bool transposed) {
       const Tensor& other = step.saved(1 - input);
-      if (!other.is_complex()) [[likely]]
+      if (!other.is_complex() && other.dtype() == grad.dtype()) [[likely]]
         return propagate_to_operand(step, input, operand, op, grad, {other, transposed});
-      propagate_to_operand(step, input, operand, op, grad, {conjugate_matrices(other), transposed});
+      const Tensor factor =
+          other.is_complex() ? conjugate_matrices(other) : to(other, grad.dtype());
+      propagate_to_operand(step, input, operand, op, grad, {factor, transposed});
     };
     if (step.needs_grad(0)) propagate(0, left, !right.transposed);
     if (step.needs_grad(1)) propagate(1, right, left.transposed);
@@ -175,6 +175,13 @@ Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& b
   return record_one(op, out, {a.tensor, b.tensor, bias},
                     saved(needed_by(b.tensor, a.tensor), needed_by(a.tensor, b.tensor)),
                     RuleRef(rule));
+}
+
+/// The differentiable product of checked operands. `bias` is contiguous, with one element a column.
+Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
+  Tensor out = launch_product(op, a, b, bias);
+  return is_recording({a.tensor, b.tensor, bias}) ? record_product(op, out, a, b, bias)
+                                                  : std::move(out);
 }
 
 void check_alike(const char* op, const Tensor& first, const Tensor& second) {
@@ -237,6 +244,27 @@ void check_addend(const char* op, const Tensor& addend, const Tensor& result) {
   }
 }
 
+/// Beside the product of so many rows, converting the weight takes little time.
+constexpr int64_t fewest_rows_to_reconvert = 256;
+
+/// `linear` under Autocast. For many rows the backward pass converts the weight again, so that
+/// no narrow copy of it outlives the call.
+[[gnu::noinline]] Tensor autocast_linear(const Tensor& x, const Tensor& weight,
+                                         const Tensor& bias) {
+  if (weight.ndim() != 2 || weight.dtype() != float32 || x.ndim() < 2 ||
+      x.numel() / std::max<int64_t>(x.size(-1), 1) < fewest_rows_to_reconvert ||
+      (bias.defined() && !is_row_of(bias, weight.size(0)))) {
+    return autocast("linear", linear, x, weight, bias);
+  }
+  const DType dtype = autocast_target("linear", {}).value_or(float32);
+  const auto of_narrow = [&](const Tensor& x, const Tensor& bias) {
+    const Tensor y =
+        linear(x.detach(), to(weight.detach(), dtype), bias.defined() ? bias.detach() : bias);
+    return record_product("linear", y, {x}, {weight, true}, bias);
+  };
+  return autocast("linear", of_narrow, x, bias);
+}
+
 bool equals(const Scalar& number, double value) {
   return number.to<Complex<double>>() == Complex<double>(value);
 }
@@ -280,7 +308,7 @@ Tensor matmul_out(const Tensor& out, const Tensor& a, const Tensor& b) {
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const CalledOp called("linear");
-  if (autocasts()) return autocast("linear", linear, x, weight, bias);
+  if (autocasts()) return autocast_linear(x, weight, bias);
   if (x.ndim() == 0 || weight.ndim() == 0 || weight.ndim() > 2 ||
       shape_of(x).back() != shape_of(weight).back()) {
     fail("linear: an input of shape {} does not fit a weight of shape {}, which is [out, in]",

@@ -150,6 +150,7 @@ TEST_CASE("Autocast: products, convolutions and attention run narrow") {
       {"mv", {{3, 4}, {4}}, [](auto& x) { return mv(x[0], x[1]); }},
       {"addmm", {{5}, {3, 4}, {4, 5}}, [](auto& x) { return addmm(x[0], x[1], x[2], 2, 3); }},
       {"linear", {{3, 40}, {33, 40}, {33}}, [](auto& x) { return linear(x[0], x[1], x[2]); }},
+      {"many rows", {{2, 130, 9}, {5, 9}, {5}}, [](auto& x) { return linear(x[0], x[1], x[2]); }},
       {"einsum", {{3, 4}, {4, 5}, {5}}, [](auto& x) { return einsum("ij,jk,k", x); }},
       {"tensordot", {{3, 4, 2}, {4, 2}}, [](auto& x) { return tensordot(x[0], x[1]); }},
       {"conv1d", {{2, 3, 9}, {4, 3, 2}, {4}}, [](auto& x) { return conv1d(x[0], x[1], x[2]); }},
@@ -327,12 +328,14 @@ TEST_CASE("Autocast: narrow copies are shared, and last no longer than their sou
 
 TEST_CASE("Autocast: second derivatives") {
   const Tensor w = drawn_leaf({40, 40});
-  const Tensor x = drawn_leaf({3, 40});
-  const auto penalty_gradient = [&] {
-    const Tensor slope = grad(square(linear(x, w)).sum(), {x}, {.create_graph = true})[0];
-    return grad(square(slope).sum(), {w})[0];
-  };
-  CHECK(relative_error(under(bfloat16, penalty_gradient), penalty_gradient()) < 0.02);
+  for (const int64_t rows : {3, 256}) {
+    const Tensor x = drawn_leaf({rows, 40});
+    const auto penalty_gradient = [&] {
+      const Tensor slope = grad(square(linear(x, w)).sum(), {x}, {.create_graph = true})[0];
+      return grad(square(slope).sum(), {w})[0];
+    };
+    CHECK(relative_error(under(bfloat16, penalty_gradient), penalty_gradient()) < 0.02);
+  }
 }
 
 TEST_CASE("Autocast: a transformer trains in two thirds of the memory") {
