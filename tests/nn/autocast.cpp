@@ -211,10 +211,13 @@ TEST_CASE("Autocast: ops that need one dtype promote") {
       bfloat16, {bfloat16, float32}, float32);
 }
 
-TEST_CASE("Autocast: integers, _out forms and views are left alone") {
+TEST_CASE("Autocast: integers, _out forms, views and distributions are left alone") {
   const Tensor a = randn({40, 40}, {.device = test_device()});
   const Tensor exact = matmul(a, a);
+  const distributions::MultivariateNormal normal(a[0], cov(a) + eye(40, {.device = test_device()}));
+  const Tensor covariances = normal.covariance_matrix();
   const Autocast scope(bfloat16);
+  CHECK(is_identical(normal.covariance_matrix(), covariances));
   CHECK(is_identical(matmul_out(empty_like(a), a, a), exact));
   CHECK(matmul(a.to(int32), a.to(int32)).dtype() == int32);
   CHECK(is_identical(einsum("ij->ji", {a}), a.t()));
