@@ -1,4 +1,5 @@
 #include <spool/backends/kernels/normalization.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/derivatives/checkpoint.h>
 #include <spool/ops/elementwise/elementwise.h>
@@ -9,6 +10,7 @@
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
 
+#include <algorithm>
 #include <limits>
 #include <type_traits>
 
@@ -52,6 +54,24 @@ Gradients fused_gradients(const char* op, Kernel kernel, const Shape& parameter_
   return grads;
 }
 
+/// A statistic of the last `axes` axes of `x`, in a shape that broadcasts to it.
+Tensor by_row(const Tensor& statistic, const Tensor& x, int64_t axes) {
+  Shape shape = x.shape();
+  std::fill(shape.end() - axes, shape.end(), 1);
+  return alias_as(statistic, shape);
+}
+
+/// What the tape keeps of a float32 `x` under Autocast, in half the memory. Unlike `x` itself, its
+/// normalised values suit a narrow dtype whatever their mean and spread were.
+Tensor narrow_normalized(const char* op, const Tensor& x, int64_t axes, const Tensor& mean,
+                         const Tensor& rstd) {
+  const Tensor scale = by_row(rstd, x, axes);
+  const Tensor values =
+      to((x.detach() - by_row(mean, x, axes)) * scale, narrow_dtype.value_or(float32));
+  return record(op, values, {x}, saved(scale),
+                [](const Tensor& grad, const Tensor& scale) { return grad * scale; });
+}
+
 Tensor packed_layer_norm(const char* op, const kernel::LayerNorm& kernel, const Tensor& x,
                          const Shape& shape, const Tensor& weight, const Tensor& bias) {
   const int64_t columns = checked_numel(op, shape);
@@ -60,17 +80,30 @@ Tensor packed_layer_norm(const char* op, const kernel::LayerNorm& kernel, const 
   const Tensor rstd = allocate_like(mean, mean.dtype());
   launch(op, kernel, {as_matrix(y, columns), mean, rstd},
          {as_matrix(x, columns), as_vector(packed(weight)), as_vector(packed(bias))});
-  return record(op, y, {x, weight, bias}, saved(x, weight, mean, rstd),
-                [op, kernel, shape](const Tensor& grad, Wanted wanted, const Tensor& x,
-                                    const Tensor& weight, const Tensor& mean, const Tensor& rstd) {
-                  if (!is_grad_enabled()) {
-                    return fused_gradients(op, kernel, shape, wanted, grad.contiguous(), x, weight,
-                                           mean, rstd);
-                  }
-                  Dims axes;
-                  for (int64_t i = 1; i <= shape.size(); ++i) axes.push_back(-i);
-                  return composed_gradients(in_float32(grad), in_float32(x), weight, axes,
-                                            kernel.eps, kernel.centers);
+  const auto rule = [op, kernel, shape](const Tensor& grad, Wanted wanted, const Tensor& x,
+                                        const Tensor& weight, const Tensor& mean,
+                                        const Tensor& rstd) {
+    if (!is_grad_enabled()) {
+      return fused_gradients(op, kernel, shape, wanted, grad.contiguous(), x, weight, mean, rstd);
+    }
+    Dims axes;
+    for (int64_t i = 1; i <= shape.size(); ++i) axes.push_back(-i);
+    return composed_gradients(in_float32(grad), in_float32(x), weight, axes, kernel.eps,
+                              kernel.centers);
+  };
+  if (!autocasts() || x.dtype() != float32 || !is_recording({x, weight, bias})) {
+    return record(op, y, {x, weight, bias}, saved(x, weight, mean, rstd), rule);
+  }
+  // The gradients do not depend on the mean, so the centred values stand in for x. They are an
+  // input too, since `checkpoint` finds entries by their edges.
+  const Tensor normal = narrow_normalized(op, x, shape.size(), mean, rstd);
+  return record(op, y, {x, weight, bias, normal}, saved(normal, weight, rstd),
+                [rule, axes = shape.size()](const Tensor& grad, Wanted wanted, const Tensor& normal,
+                                            const Tensor& weight, const Tensor& rstd) {
+                  Gradients grads = rule(grad, wanted, normal / by_row(rstd, normal, axes), weight,
+                                         zeros_like(rstd), rstd);
+                  grads.emplace_back();
+                  return grads;
                 });
 }
 

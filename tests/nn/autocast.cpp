@@ -102,7 +102,8 @@ struct TransformerBlock {
 
 nn::Sequential small_transformer(int64_t width, int64_t words) {
   return nn::Sequential(nn::Embedding(words, width), TransformerBlock(width),
-                        TransformerBlock(width), nn::LayerNorm({width}), nn::Linear(width, words));
+                        TransformerBlock(width), TransformerBlock(width), TransformerBlock(width),
+                        nn::LayerNorm({width}), nn::Linear(width, words));
 }
 
 /// One step towards predicting each token's successor in the vocabulary. It returns the loss.
@@ -341,13 +342,53 @@ TEST_CASE("Autocast: second derivatives") {
   }
 }
 
+TEST_CASE("Autocast: a norm of float32 values is exact, and its gradients are close at any scale") {
+  const Tensor weight = drawn_leaf({5, 8});
+  const Tensor seed = randn({6, 5, 8}, {.device = test_device()});
+  for (const bool centers : {true, false}) {
+    // Float16 could not hold these, and bfloat16 would round most of their spread away.
+    const Tensor x = (randn_like(seed) * 1e3 + (centers ? 1e6 : 0)).requires_grad_();
+    const auto results = [&](std::optional<DType> dtype) {
+      const Autocast scope(dtype);
+      const Tensor y = centers ? layer_norm(x, {5, 8}, weight) : rms_norm(x, {5, 8}, weight);
+      const Tensors first = grad(y, {x, weight}, {.grad_outputs = {seed}, .retain_graph = true});
+      const Tensor slope = grad(y, {x}, {.grad_outputs = {seed}, .create_graph = true})[0];
+      return Tensors{y, first[0], first[1], grad(square(slope * 1e3).sum(), {x})[0]};
+    };
+    const Tensors reference = results(std::nullopt);
+    for (const DType dtype : {bfloat16, float16}) {
+      const Tensors given = results(dtype);
+      CHECK(is_identical(given[0], reference[0]));
+      for (size_t i = 1; i < given.size(); ++i)
+        CHECK(relative_error(given[i], reference[i]) < 0.02);
+    }
+  }
+}
+
+TEST_CASE("Autocast: checkpoint runs again in the scope's dtype, and still saves memory") {
+  const TransformerBlock block(32);
+  const Tensor x = randn({4, 64, 32}).requires_grad_();
+  const auto run = [&](bool checkpoints) {
+    const int64_t before = memory_stats().allocated_bytes;
+    const Tensor y = under(bfloat16, [&] {
+      return checkpoints ? checkpoint([&](const Tensor& h) { return block(h); }, x) : block(x);
+    });
+    const int64_t kept = memory_stats().allocated_bytes - before;
+    return std::pair(kept, grad(square(y).sum(), {x})[0]);
+  };
+  const auto plain = run(false);
+  const auto checkpointed = run(true);
+  CHECK(4 * checkpointed.first < plain.first);
+  CHECK(is_identical(checkpointed.second, plain.second));
+}
+
 TEST_CASE("Autocast: a transformer trains in two thirds of the memory") {
   const auto peak_of = [](std::optional<DType> dtype) {
     const PeakMemory peak;
     const nn::Sequential net = small_transformer(64, 128);
     optim::AdamW opt(nn::parameters(net));
     // The first step makes the optimiser's state.
-    for (const int64_t batch : {1, 16})
+    for (const int64_t batch : {1, 8})
       train_step(net, opt, dtype, randint(0, 128, {batch, 64}), 128);
     return peak.bytes();
   };
