@@ -1,6 +1,7 @@
 #include <spool/io/files.h>
 #include <spool/io/fs/extensions.h>
 #include <spool/nn/checkpoint.h>
+#include <spool/nn/inventory.h>
 #include <spool/ops/creation.h>
 #include <spool/runtime/no_init.h>
 #include <spool/runtime/unset.h>
@@ -123,6 +124,8 @@ IncompatibleKeys load_checkpoint(const std::string& path, ModuleRef model,
     if (!key.starts_with(parts_prefix)) weights.insert(key, tensor);
   }
 
+  // An optimiser checks its state against the shapes of its parameters.
+  const auto placeholders = detail::shape_lazy_parameters(model, weights, options);
   // Each load is atomic by itself, so only those before a failure need undoing.
   std::vector<Snapshot> before;
   try {
@@ -134,6 +137,7 @@ IncompatibleKeys load_checkpoint(const std::string& path, ModuleRef model,
     return load_state_dict(model, weights, options);
   } catch (...) {
     for (size_t i = before.size(); i-- > 0;) before[i].restore();
+    detail::replace_leaves(placeholders);
     throw;
   }
 }

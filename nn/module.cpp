@@ -1,3 +1,4 @@
+#include <spool/autograd/entry.h>
 #include <spool/autograd/write.h>
 #include <spool/nn/inventory.h>
 #include <spool/nn/module.h>
@@ -20,6 +21,7 @@ std::vector<Member> members_of(nn::ModuleRef module) {
       members.push_back({key, tensor, role == Role::parameter, role != Role::transient_buffer,
                          !seen.insert(identity(tensor)).second, role == Role::running_statistic});
     }
+    void on_lazy(const Shape& shape) override { members.back().lazy_shape = shape; }
     std::vector<Member> members;
     std::unordered_set<std::string> keys;
     std::unordered_set<const void*> seen;
@@ -33,12 +35,17 @@ void replace_leaves(const std::vector<Replacement>& replacements) {
   for (const auto& [leaf, data] : replacements) {
     const Tensor grad = leaf.grad();
     const bool keeps_grad =
-        grad.defined() && (grad.is_complex() ? data.is_complex() : is_differentiable(data.dtype()));
+        grad.defined() && grad.shape() == data.shape() &&
+        (grad.is_complex() ? data.is_complex() : is_differentiable(data.dtype()));
     grads.push_back(keeps_grad ? grad.detach().to(data.device(), data.dtype()) : Tensor());
   }
   for (size_t i = 0; i < replacements.size(); ++i) {
     const auto& [leaf, data] = replacements[i];
     leaf.set_grad({});
+    // Only a lazy parameter's shape changes.
+    TensorImpl& impl = impl_of(leaf);
+    impl.shape = data.shape();
+    if (impl.entry) impl.entry->outputs()[0].shape = impl.shape;
     replace_data(leaf, data);
     leaf.set_grad(grads[i]);
   }
@@ -140,6 +147,11 @@ std::string Visitor::join(std::string_view prefix, std::string_view name) {
 
 void Visitor::operator()(std::string_view name, Tensor& parameter) {
   if (parameter.defined()) on_tensor(join(prefix_, name), parameter, Role::parameter);
+}
+
+void Visitor::lazy_parameter(std::string_view name, Tensor& parameter, const Shape& shape) {
+  (*this)(name, parameter);
+  if (is_placeholder(parameter)) on_lazy(shape);
 }
 
 void Visitor::running_statistic(std::string_view name, Tensor& statistic) {

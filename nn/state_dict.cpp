@@ -119,6 +119,27 @@ void check_quantization(const std::vector<Member>& members, const TensorMap& sta
   }
 }
 
+/// Whether `member` is a lazy parameter that can take the shape of `source`.
+bool takes_shape(const Member& member, const Tensor& source) {
+  const auto fits = [](int64_t wanted, int64_t size) { return wanted == -1 || wanted == size; };
+  return member.lazy_shape && std::ranges::equal(*member.lazy_shape, source.shape(), fits);
+}
+
+/// Gives the lazy parameters among `loads` their shapes, and returns what undoes that.
+std::vector<Replacement> take_shapes(const std::vector<Load>& loads) {
+  std::vector<Replacement> shaped;
+  std::vector<Replacement> placeholders;
+  for (const auto& [member, source] : loads) {
+    if (!takes_shape(*member, source)) continue;
+    const Tensor& leaf = member->tensor;
+    shaped.push_back(
+        {leaf, allocate("load_state_dict", source.shape(), leaf.dtype(), leaf.device())});
+    placeholders.push_back({leaf, leaf.detach()});
+  }
+  replace_leaves(shaped);
+  return placeholders;
+}
+
 void copy_values(std::vector<Load> loads) {
   // The state may be the module's own under other keys, which the first copies would overwrite.
   std::unordered_set<const void*> targets;
@@ -201,9 +222,10 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
     unused.erase(member.key);
     const auto [first, is_new] = found.try_emplace(identity(member.tensor), member.key, source);
     const auto& [first_key, first_source] = first->second;
-    if (source.shape() != member.tensor.shape()) {
+    if (source.shape() != member.tensor.shape() && !takes_shape(member, source)) {
       wrong_shapes.push_back(format_message("{} is {} in the state and {} in the module",
-                                            member.key, source.shape(), member.tensor.shape()));
+                                            member.key, source.shape(),
+                                            member.lazy_shape.value_or(member.tensor.shape())));
     } else if (const char* reason = obstacle(member.tensor, source, options.assign)) {
       obstacles.push_back(fmt::format("{} {}", member.key, reason));
     } else if (is_new) {
@@ -235,6 +257,7 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
   }
 
   const NoGrad no_grad;
+  take_shapes(loads);
   options.assign ? assign_values(loads, members) : copy_values(std::move(loads));
   for (const Member& member : members) {
     if (!is_unset(member.tensor)) continue;
@@ -247,3 +270,18 @@ IncompatibleKeys load_state_dict(ModuleRef module, const TensorMap& state,
 }
 
 }  // namespace spool::nn
+
+namespace spool::detail {
+
+std::vector<Replacement> shape_lazy_parameters(nn::ModuleRef module, const TensorMap& state,
+                                               const nn::LoadOptions& options) {
+  const std::vector<Member> members = members_of(module);
+  const TensorMap sources = nn::renamed(state, options.rename);
+  std::vector<nn::Load> loads;
+  for (const Member& member : members) {
+    if (sources.contains(member.key)) loads.push_back({&member, sources.at(member.key)});
+  }
+  return nn::take_shapes(loads);
+}
+
+}  // namespace spool::detail

@@ -50,6 +50,9 @@ class Visitor {
  public:
   /// A parameter. An undefined tensor is skipped.
   void operator()(std::string_view name, Tensor& parameter);
+  /// A parameter that has the shape [0] until its module gives it `shape`, in which -1 stands for
+  /// any size. Until then `load_state_dict` may do so.
+  void lazy_parameter(std::string_view name, Tensor& parameter, const Shape& shape);
   /// A tensor that is not trained. Unless `persistent`, it stays out of the state dict.
   void buffer(std::string_view name, Tensor& buffer, Flag persistent = true);
   /// A buffer that accumulates small updates, which half precision would lose. Where `to` converts
@@ -90,6 +93,8 @@ class Visitor {
   static std::string join(std::string_view prefix, std::string_view name);
 
   virtual void on_tensor(const std::string& /*key*/, Tensor& /*tensor*/, Role /*role*/) {}
+  /// Follows the `on_tensor` of a parameter that is yet to get its shape.
+  virtual void on_lazy(const Shape& /*shape*/) {}
   virtual void on_mode(bool& /*training*/) {}
   virtual void on_enter(const std::string& /*key*/, const std::type_info& /*type*/) {}
   virtual void on_leave() {}

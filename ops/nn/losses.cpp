@@ -12,7 +12,9 @@
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
+#include <spool/tensor/real_view.h>
 
+#include <limits>
 #include <utility>
 
 namespace spool {
@@ -21,7 +23,13 @@ using namespace detail;
 
 namespace {
 
+void check_reduction(Reduction reduction) {
+  if (reduction != Reduction::batchmean) return;
+  fail("{}: only kl_div has batchmean; use mean or sum", called_op_or("loss"));
+}
+
 Tensor reduced(Tensor losses, Reduction reduction) {
+  check_reduction(reduction);
   if (reduction == Reduction::none) return losses;
   return reduction == Reduction::mean ? mean(losses) : sum(losses);
 }
@@ -179,17 +187,21 @@ constexpr Pointwise l1_op =
 constexpr Pointwise huber_op =
     difference_loss<formula::Huber, formula::HuberGrad, huber_slope>("huber_loss");
 
-template <class... Parameters>
-Tensor loss_of_difference(const Pointwise& op, const Tensor& input, const Tensor& target,
-                          Reduction reduction, Parameters... parameters) {
+/// Returns the dtype of the loss.
+DType check_pair(const char* op, const Tensor& input, const Tensor& target) {
   const Shape& a = shape_of(input);
   const Shape& b = shape_of(target);
   if (!broadcasts_to(a, b) && !broadcasts_to(b, a)) {
-    fail("{}: the input has shape {} and the target {}; reshape one to match the other", op.name, a,
-         b);
+    fail("{}: the input has shape {} and the target {}; reshape one to match the other", op, a, b);
   }
-  if (!target.is_floating_point()) check_floating(op.name, input);
-  const DType dtype = result_type(std::array{address_of(input), address_of(target)});
+  if (!target.is_floating_point()) check_floating(op, input);
+  return result_type(std::array{address_of(input), address_of(target)});
+}
+
+template <class... Parameters>
+Tensor loss_of_difference(const Pointwise& op, const Tensor& input, const Tensor& target,
+                          Reduction reduction, Parameters... parameters) {
+  const DType dtype = check_pair(op.name, input, target);
   return to(reduced(evaluate(op, input, target, parameters...), reduction), dtype);
 }
 
@@ -207,10 +219,45 @@ constexpr Pointwise logistic_op = pointwise<formula::LogisticLoss>(
      }},
     {wide_all, [](Tensor g, const Values& v) { return std::move(g) * v.b * logaddexp(-v.x, 0); }});
 
-void check_fits(const char* name, const Tensor& weight, const Tensor& input) {
+void check_same_shape(const char* op, const Tensor& input, const Tensor& target) {
+  if (shape_of(input) == shape_of(target)) return;
+  fail("{}: the input has shape {} and the target {}; reshape one to match the other", op,
+       shape_of(input), shape_of(target));
+}
+
+void check_fits(const char* op, const char* name, const Tensor& weight, const Tensor& input) {
   if (weight.defined() && !broadcasts_to(shape_of(weight), shape_of(input))) {
-    fail("binary_cross_entropy_with_logits: {} of shape {} does not broadcast to the input's, {}",
-         name, shape_of(weight), shape_of(input));
+    fail("{}: {} of shape {} does not broadcast to the input's, {}", op, name, shape_of(weight),
+         shape_of(input));
+  }
+}
+
+Tensor clamped_log(Tensor logarithm) { return clamp_min(std::move(logarithm), -100); }
+
+/// The input's gradient is not that of the clamped logarithms, so that a prediction of exactly 0 or
+/// 1 can still learn.
+Tensor binary_entropies(const Tensor& input, const Tensor& target) {
+  const Tensor x = input.detach();
+  const Tensor y = target.detach();
+  const Tensor losses = (y - 1) * clamped_log(log1p(-x)) - y * clamped_log(log(x));
+  return record("binary_cross_entropy", losses, {input, target}, saved(input, target),
+                [](const Tensor& grad, Wanted wanted, const Tensor& x, const Tensor& y) {
+                  Gradients grads(2);
+                  if (wanted[0]) grads[0] = grad * (x - y) / clamp_min((1 - x) * x, 1e-12);
+                  if (wanted[1]) grads[1] = grad * (clamped_log(log1p(-x)) - clamped_log(log(x)));
+                  return grads;
+                });
+}
+
+void check_probabilities(const char* name, const Tensor& given) {
+  if (given.numel() == 0) return;
+  for (const Tensor& extreme : {amin(given.detach()), amax(given.detach())}) {
+    if (const auto value = extreme.item<double>(); value < 0 || value > 1) {
+      fail(
+          "binary_cross_entropy: the {} holds {}, but must be from 0 to 1; for logits use "
+          "binary_cross_entropy_with_logits",
+          name, value);
+    }
   }
 }
 
@@ -220,6 +267,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target,
                      const CrossEntropyOptions& options) {
   const CalledOp called("cross_entropy");
   check_scores("cross_entropy", logits, options.weight);
+  check_reduction(options.reduction);
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
     fail("cross_entropy: label_smoothing is {}; it must be from 0 to 1", options.label_smoothing);
   }
@@ -262,6 +310,52 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction
   return loss_of_difference(huber_op, input, target, reduction, delta);
 }
 
+Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, Reduction reduction, double beta) {
+  const CalledOp called("smooth_l1_loss");
+  if (autocasts())
+    return autocast("smooth_l1_loss", smooth_l1_loss, input, target, reduction, beta);
+  if (!(beta >= 0)) fail("smooth_l1_loss: beta is {}; it must not be negative", beta);
+  if (beta == 0) return l1_loss(input, target, reduction);
+  const DType dtype = check_pair("smooth_l1_loss", input, target);
+  return to(reduced(evaluate(huber_op, input, target, beta), reduction) / beta, dtype);
+}
+
+Tensor kl_div(const Tensor& input, const Tensor& target, Reduction reduction, Flag log_target) {
+  const CalledOp called("kl_div");
+  if (autocasts()) return autocast("kl_div", kl_div, input, target, reduction, log_target);
+  check_floating("kl_div", input);
+  check_floating("kl_div", target);
+  const DType dtype = check_pair("kl_div", input, target);
+  const auto steps = [reduction, log_target](const Tensor& x, const Tensor& y) {
+    // A masked class has a log-probability of minus infinity in both.
+    const Tensor is_impossible = y == (log_target ? -std::numeric_limits<double>::infinity() : 0);
+    const Tensor log_y = log_target ? y : log(where(is_impossible, 1, y));
+    Tensor terms = (log_target ? exp(y) : y) * where(is_impossible, 0, log_y - x);
+    if (reduction != Reduction::batchmean) return reduced(std::move(terms), reduction);
+    return sum(terms) / (terms.ndim() > 0 ? terms.size(0) : 1);
+  };
+  return with_halves_widened("kl_div", dtype, steps, input, target);
+}
+
+Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Tensor& weight,
+                            Reduction reduction) {
+  constexpr const char* op = "binary_cross_entropy";
+  const CalledOp called("binary_cross_entropy");
+  if (autocasts()) return autocast(op, binary_cross_entropy, input, target, weight, reduction);
+  check_floating(op, input);
+  check_not_complex(op, target.dtype());
+  if (weight.defined()) check_not_complex(op, weight.dtype());
+  check_same_shape(op, input, target);
+  check_fits(op, "a weight", weight, input);
+  check_probabilities("input", input);
+  check_probabilities("target", target);
+  const auto steps = [reduction](const Tensor& x, const Tensor& y, const Tensor& weight) {
+    Tensor losses = binary_entropies(x, to(y, x.dtype()));
+    return reduced(weight.defined() ? std::move(losses) * weight : std::move(losses), reduction);
+  };
+  return with_halves_widened(op, input.dtype(), steps, input, target, weight);
+}
+
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options) {
   const CalledOp called("binary_cross_entropy_with_logits");
@@ -270,12 +364,9 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
                     target, options);
   constexpr const char* op = "binary_cross_entropy_with_logits";
   check_floating(op, input);
-  if (shape_of(input) != shape_of(target)) {
-    fail("{}: the input has shape {} and the target {}; reshape one to match the other", op,
-         shape_of(input), shape_of(target));
-  }
-  check_fits("a weight", options.weight, input);
-  check_fits("a pos_weight", options.pos_weight, input);
+  check_same_shape(op, input, target);
+  check_fits(op, "a weight", options.weight, input);
+  check_fits(op, "a pos_weight", options.pos_weight, input);
   const Tensor y =
       target.dtype() == input.dtype() ? target : to(target, compute_type(input.dtype()));
   Tensor losses = options.pos_weight.defined() ? evaluate(logistic_op, input, y, options.pos_weight)

@@ -2,10 +2,13 @@
 
 #include <spool/tensor/tensor.h>
 
+#include <vector>
+
 namespace spool {
 
-/// Whether a loss gives a value for each element, their mean or their sum.
-enum class Reduction : uint8_t { none, mean, sum };
+/// Whether a loss gives a value for each element, their mean or their sum. `batchmean`, which only
+/// `kl_div` takes, is the sum divided by the size of the first axis.
+enum class Reduction : uint8_t { none, mean, sum, batchmean };
 
 struct CrossEntropyOptions {
   /// A weight for each class. A mean over class indices then divides by their total weight.
@@ -31,7 +34,7 @@ struct NllLossOptions {
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
                 const NllLossOptions& options = {});
 
-// For these four, `input` and `target` may not broadcast each other: [N, 1] against [N] is an
+// For the rest, `input` and `target` may not broadcast each other: [N, 1] against [N] is an
 // error, since it would silently compare every pair.
 
 /// The squared difference.
@@ -41,6 +44,17 @@ Tensor l1_loss(const Tensor& input, const Tensor& target, Reduction reduction = 
 /// Half the squared difference up to `delta`, and a straight line beyond it.
 Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean,
                   double delta = 1);
+/// `huber_loss` divided by its `delta`, here `beta`, so that the straight line has slope 1.
+Tensor smooth_l1_loss(const Tensor& input, const Tensor& target,
+                      Reduction reduction = Reduction::mean, double beta = 1);
+/// target * (log(target) - input), for log-probabilities `input` and probabilities `target`, or
+/// with `log_target` their logarithms. It is 0 where the target's probability is.
+Tensor kl_div(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::mean,
+              Flag log_target = false);
+/// The cross entropy of probabilities against probabilities, with no logarithm below -100. `weight`
+/// broadcasts to the input, and multiplies each element's loss.
+Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const Tensor& weight = {},
+                            Reduction reduction = Reduction::mean);
 
 struct BinaryCrossEntropyOptions {
   /// Multiplies each element's loss. It broadcasts to the input.
@@ -52,5 +66,21 @@ struct BinaryCrossEntropyOptions {
 /// The cross entropy of sigmoid(`input`) against probabilities, without overflow.
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BinaryCrossEntropyOptions& options = {});
+
+struct CtcLossOptions {
+  /// The class that stands for no label.
+  int64_t blank = 0;
+  /// The mean first divides each sample's loss by the length of its target.
+  Reduction reduction = Reduction::mean;
+  /// Gives 0 in place of infinity, as for an input that is too short for its target.
+  bool zero_infinity = false;
+};
+/// Minus the log-probability of each target, over all its alignments with `log_probs`, which is
+/// [T, N, C] or [T, C]. `targets` is [N, L] with padding, or a vector of one target after another.
+Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,
+                const Tensor& target_lengths, const CtcLossOptions& options = {});
+Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets,
+                const std::vector<int64_t>& input_lengths,
+                const std::vector<int64_t>& target_lengths, const CtcLossOptions& options = {});
 
 }  // namespace spool
