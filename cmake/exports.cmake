@@ -52,6 +52,7 @@ set(SPOOL_DETAIL_FOR_COMPONENTS
   is_dense
   members_of
   refresh_view
+  resize_axis_as_pillow
   streaming_backward
   wait_for
   wait_for_values

@@ -6,6 +6,7 @@
 #include <spool/ops/linalg/products.h>
 #include <spool/ops/linalg/quantized.h>
 #include <spool/ops/nn/normalization.h>
+#include <spool/ops/nn/sliding.h>
 #include <spool/ops/random/random.h>
 #include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/moved_from.h>
@@ -68,16 +69,20 @@ WeightAndBias conv_parameters(const char* layer, int64_t axes, int64_t first, in
     fail("{}: groups is {}, but it must be positive and divide the channel counts {} and {}", layer,
          groups, first, second);
   }
-  if (kernel_size.size() != 1 && kernel_size.size() != axes) {
-    fail("{}: the kernel size is {}; give one number{}", layer, kernel_size,
-         axes == 2 ? " or two" : "");
-  }
-  Shape shape = {second / groups, kernel_size[0]};
-  if (axes == 2) shape.push_back(kernel_size.back());
+  Shape shape = per_axis(layer, axes, "the kernel size", kernel_size, 0);
+  shape.insert(0, second / groups);
   const int64_t fan_in = checked_numel(layer, shape);
   shape.insert(0, first);
   return {uniform_parameter(layer, shape, fan_in),
           with_bias ? uniform_parameter(layer, bias_size, fan_in) : Tensor()};
+}
+
+ConvOptions op_options(const ConvLayerOptions& o) {
+  return {o.stride, o.padding, o.dilation, o.groups, o.padding_mode};
+}
+
+ConvTransposeOptions op_options(const ConvTransposeLayerOptions& o) {
+  return {o.stride, o.padding, o.output_padding, o.groups, o.dilation};
 }
 
 }  // namespace
@@ -102,7 +107,7 @@ Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, const Shape& kernel_si
                const ConvLayerOptions& options)
     : WeightAndBias(conv_parameters("Conv1d", 1, out_channels, in_channels, kernel_size,
                                     options.groups, options.bias, out_channels)),
-      options{options.stride, options.padding, options.dilation, options.groups} {}
+      options(op_options(options)) {}
 
 Tensor Conv1d::operator()(const Tensor& x) const {
   const CalledOp called("Conv1d");
@@ -113,23 +118,55 @@ Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, const Shape& kernel_si
                const ConvLayerOptions& options)
     : WeightAndBias(conv_parameters("Conv2d", 2, out_channels, in_channels, kernel_size,
                                     options.groups, options.bias, out_channels)),
-      options{options.stride, options.padding, options.dilation, options.groups} {}
+      options(op_options(options)) {}
 
 Tensor Conv2d::operator()(const Tensor& x) const {
   const CalledOp called("Conv2d");
   return conv2d(x, weight, bias, options);
 }
 
+Conv3d::Conv3d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
+               const ConvLayerOptions& options)
+    : WeightAndBias(conv_parameters("Conv3d", 3, out_channels, in_channels, kernel_size,
+                                    options.groups, options.bias, out_channels)),
+      options(op_options(options)) {}
+
+Tensor Conv3d::operator()(const Tensor& x) const {
+  const CalledOp called("Conv3d");
+  return conv3d(x, weight, bias, options);
+}
+
+ConvTranspose1d::ConvTranspose1d(int64_t in_channels, int64_t out_channels,
+                                 const Shape& kernel_size, const ConvTransposeLayerOptions& options)
+    : WeightAndBias(conv_parameters("ConvTranspose1d", 1, in_channels, out_channels, kernel_size,
+                                    options.groups, options.bias, out_channels)),
+      options(op_options(options)) {}
+
+Tensor ConvTranspose1d::operator()(const Tensor& x) const {
+  const CalledOp called("ConvTranspose1d");
+  return conv_transpose1d(x, weight, bias, options);
+}
+
 ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels,
                                  const Shape& kernel_size, const ConvTransposeLayerOptions& options)
     : WeightAndBias(conv_parameters("ConvTranspose2d", 2, in_channels, out_channels, kernel_size,
                                     options.groups, options.bias, out_channels)),
-      options{options.stride, options.padding, options.output_padding, options.groups,
-              options.dilation} {}
+      options(op_options(options)) {}
 
 Tensor ConvTranspose2d::operator()(const Tensor& x) const {
   const CalledOp called("ConvTranspose2d");
   return conv_transpose2d(x, weight, bias, options);
+}
+
+ConvTranspose3d::ConvTranspose3d(int64_t in_channels, int64_t out_channels,
+                                 const Shape& kernel_size, const ConvTransposeLayerOptions& options)
+    : WeightAndBias(conv_parameters("ConvTranspose3d", 3, in_channels, out_channels, kernel_size,
+                                    options.groups, options.bias, out_channels)),
+      options(op_options(options)) {}
+
+Tensor ConvTranspose3d::operator()(const Tensor& x) const {
+  const CalledOp called("ConvTranspose3d");
+  return conv_transpose3d(x, weight, bias, options);
 }
 
 Tensor BatchNorm1d::operator()(const Tensor& x) const {
@@ -143,6 +180,14 @@ Tensor BatchNorm1d::operator()(const Tensor& x) const {
 Tensor BatchNorm2d::operator()(const Tensor& x) const {
   const CalledOp called("BatchNorm2d");
   if (x.ndim() != 4) fail("BatchNorm2d: the input must be [N, C, H, W], but it is {}", x.shape());
+  return normalize(x);
+}
+
+Tensor BatchNorm3d::operator()(const Tensor& x) const {
+  const CalledOp called("BatchNorm3d");
+  if (x.ndim() != 5) {
+    fail("BatchNorm3d: the input must be [N, C, D, H, W], but it is {}", x.shape());
+  }
   return normalize(x);
 }
 
@@ -197,6 +242,11 @@ Tensor MaxPool2d::operator()(const Tensor& x) const {
   return max_pool2d(x, kernel_size, options);
 }
 
+Tensor MaxPool3d::operator()(const Tensor& x) const {
+  const CalledOp called("MaxPool3d");
+  return max_pool3d(x, kernel_size, options);
+}
+
 Tensor AvgPool1d::operator()(const Tensor& x) const {
   const CalledOp called("AvgPool1d");
   return avg_pool1d(x, kernel_size, options);
@@ -207,6 +257,11 @@ Tensor AvgPool2d::operator()(const Tensor& x) const {
   return avg_pool2d(x, kernel_size, options);
 }
 
+Tensor AvgPool3d::operator()(const Tensor& x) const {
+  const CalledOp called("AvgPool3d");
+  return avg_pool3d(x, kernel_size, options);
+}
+
 Tensor AdaptiveAvgPool1d::operator()(const Tensor& x) const {
   const CalledOp called("AdaptiveAvgPool1d");
   return adaptive_avg_pool1d(x, output_size);
@@ -215,6 +270,26 @@ Tensor AdaptiveAvgPool1d::operator()(const Tensor& x) const {
 Tensor AdaptiveAvgPool2d::operator()(const Tensor& x) const {
   const CalledOp called("AdaptiveAvgPool2d");
   return adaptive_avg_pool2d(x, output_size);
+}
+
+Tensor AdaptiveAvgPool3d::operator()(const Tensor& x) const {
+  const CalledOp called("AdaptiveAvgPool3d");
+  return adaptive_avg_pool3d(x, output_size);
+}
+
+Tensor AdaptiveMaxPool1d::operator()(const Tensor& x) const {
+  const CalledOp called("AdaptiveMaxPool1d");
+  return adaptive_max_pool1d(x, output_size);
+}
+
+Tensor AdaptiveMaxPool2d::operator()(const Tensor& x) const {
+  const CalledOp called("AdaptiveMaxPool2d");
+  return adaptive_max_pool2d(x, output_size);
+}
+
+Tensor AdaptiveMaxPool3d::operator()(const Tensor& x) const {
+  const CalledOp called("AdaptiveMaxPool3d");
+  return adaptive_max_pool3d(x, output_size);
 }
 
 Tensor Flatten::operator()(const Tensor& x) const {

@@ -20,6 +20,7 @@ struct ConvLayerOptions {
   Shape dilation = 1;
   int64_t groups = 1;
   bool bias = true;
+  PadMode padding_mode = PadMode::constant;
 };
 
 struct ConvTransposeLayerOptions {
@@ -84,6 +85,13 @@ struct PoolLayer : Stateless {
   Options options;
 };
 
+struct AdaptivePoolLayer : Stateless {
+  explicit AdaptivePoolLayer(Shape size) : output_size(std::move(size)) {}
+  explicit AdaptivePoolLayer(std::initializer_list<AnyInteger> size) : output_size(size) {}
+
+  Shape output_size;
+};
+
 }  // namespace spool::detail
 
 namespace spool::nn {
@@ -116,9 +124,36 @@ struct Conv2d : detail::WeightAndBias {
   ConvOptions options;
 };
 
+/// See `conv3d`.
+struct Conv3d : detail::WeightAndBias {
+  Conv3d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
+         const ConvLayerOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+
+  ConvOptions options;
+};
+
+/// See `conv_transpose1d`.
+struct ConvTranspose1d : detail::WeightAndBias {
+  ConvTranspose1d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
+                  const ConvTransposeLayerOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+
+  ConvTransposeOptions options;
+};
+
 /// See `conv_transpose2d`.
 struct ConvTranspose2d : detail::WeightAndBias {
   ConvTranspose2d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
+                  const ConvTransposeLayerOptions& options = {});
+  Tensor operator()(const Tensor& x) const;
+
+  ConvTransposeOptions options;
+};
+
+/// See `conv_transpose3d`.
+struct ConvTranspose3d : detail::WeightAndBias {
+  ConvTranspose3d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
                   const ConvTransposeLayerOptions& options = {});
   Tensor operator()(const Tensor& x) const;
 
@@ -133,6 +168,12 @@ struct BatchNorm1d : detail::BatchNormBase {
 
 /// Batch norm of [N, C, H, W].
 struct BatchNorm2d : detail::BatchNormBase {
+  using BatchNormBase::BatchNormBase;
+  Tensor operator()(const Tensor& x) const;
+};
+
+/// Batch norm of [N, C, D, H, W].
+struct BatchNorm3d : detail::BatchNormBase {
   using BatchNormBase::BatchNormBase;
   Tensor operator()(const Tensor& x) const;
 };
@@ -184,6 +225,10 @@ struct MaxPool2d : detail::PoolLayer<MaxPoolOptions> {
   using PoolLayer::PoolLayer;
   Tensor operator()(const Tensor& x) const;
 };
+struct MaxPool3d : detail::PoolLayer<MaxPoolOptions> {
+  using PoolLayer::PoolLayer;
+  Tensor operator()(const Tensor& x) const;
+};
 struct AvgPool1d : detail::PoolLayer<AvgPoolOptions> {
   using PoolLayer::PoolLayer;
   Tensor operator()(const Tensor& x) const;
@@ -192,20 +237,35 @@ struct AvgPool2d : detail::PoolLayer<AvgPoolOptions> {
   using PoolLayer::PoolLayer;
   Tensor operator()(const Tensor& x) const;
 };
-
-struct AdaptiveAvgPool1d : detail::Stateless {
-  explicit AdaptiveAvgPool1d(int64_t size) : output_size(size) {}
+struct AvgPool3d : detail::PoolLayer<AvgPoolOptions> {
+  using PoolLayer::PoolLayer;
   Tensor operator()(const Tensor& x) const;
-
-  Shape output_size;
 };
 
-struct AdaptiveAvgPool2d : detail::Stateless {
-  explicit AdaptiveAvgPool2d(Shape size) : output_size(std::move(size)) {}
-  explicit AdaptiveAvgPool2d(std::initializer_list<detail::AnyInteger> size) : output_size(size) {}
+// These take the output size of the op of that name.
+struct AdaptiveAvgPool1d : detail::AdaptivePoolLayer {
+  using AdaptivePoolLayer::AdaptivePoolLayer;
   Tensor operator()(const Tensor& x) const;
-
-  Shape output_size;
+};
+struct AdaptiveAvgPool2d : detail::AdaptivePoolLayer {
+  using AdaptivePoolLayer::AdaptivePoolLayer;
+  Tensor operator()(const Tensor& x) const;
+};
+struct AdaptiveAvgPool3d : detail::AdaptivePoolLayer {
+  using AdaptivePoolLayer::AdaptivePoolLayer;
+  Tensor operator()(const Tensor& x) const;
+};
+struct AdaptiveMaxPool1d : detail::AdaptivePoolLayer {
+  using AdaptivePoolLayer::AdaptivePoolLayer;
+  Tensor operator()(const Tensor& x) const;
+};
+struct AdaptiveMaxPool2d : detail::AdaptivePoolLayer {
+  using AdaptivePoolLayer::AdaptivePoolLayer;
+  Tensor operator()(const Tensor& x) const;
+};
+struct AdaptiveMaxPool3d : detail::AdaptivePoolLayer {
+  using AdaptivePoolLayer::AdaptivePoolLayer;
+  Tensor operator()(const Tensor& x) const;
 };
 
 /// Merges axes; by default all but the batch.

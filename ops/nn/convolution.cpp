@@ -156,33 +156,11 @@ Tensor backward_weight(const Plan& plan, const Tensor& any_grad_y, const Tensor&
                 });
 }
 
-/// Returns the weight's kernel size.
-Shape check_weight(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
-                   int64_t groups) {
-  check_floating(op, x);
-  if (weight.ndim() != axes + 2) {
-    fail("{}: the weight must have {} axes, but it is {}", op, axes + 2, weight.shape());
-  }
+void check_dtypes(const char* op, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                  int64_t out_channels) {
   if (weight.dtype() != x.dtype()) {
     fail("{}: the input is {} and the weight is {}; convert one with to()", op, x.dtype(),
          weight.dtype());
-  }
-  if (weight.device() != x.device()) {
-    fail("{}: the input is on {} and the weight on {}; move one with to()", op, x.device(),
-         weight.device());
-  }
-  if (groups < 1 || weight.size(0) % groups != 0) {
-    fail("{}: groups is {}, but it must be positive and divide axis 0 of the weight {}", op, groups,
-         weight.shape());
-  }
-  return axes == 1 ? Shape(weight.size(2)) : Shape{weight.size(2), weight.size(3)};
-}
-
-void check_channels(const char* op, const Tensor& x, const Tensor& images, const Tensor& weight,
-                    const Tensor& bias, int64_t in_channels, int64_t out_channels) {
-  if (images.size(1) != in_channels) {
-    fail("{}: the input {} has {} channels, but the weight {} takes {}", op, x.shape(),
-         images.size(1), weight.shape(), in_channels);
   }
   if (bias.defined() && (shape_of(bias) != Shape(out_channels) || bias.dtype() != x.dtype())) {
     fail("{}: the bias must be [{}] of {}, but it is {} of {}", op, out_channels, x.dtype(),
@@ -204,10 +182,12 @@ Tensor convolve(const char* op, int64_t axes, const Tensor& x, const Tensor& wei
                 const Tensor& bias, const ConvOptions& options, bool rectifies = false) {
   if (autocasts()) return autocast(op, convolve, op, axes, x, weight, bias, options, rectifies);
   const Sliding sliding(op, axes, x);
-  const auto slides = sliding.slides(check_weight(op, axes, x, weight, options.groups),
-                                     options.stride, options.padding, options.dilation);
-  const Tensor images = sliding.to_images(x);
-  check_channels(op, x, images, weight, bias, weight.size(1) * options.groups, weight.size(0));
+  const Shape size = check_filters(op, axes, x, weight, options.groups);
+  ConvOptions rest = options;
+  const Tensor images = sliding.to_images(pad_explicitly(op, x, size, rest));
+  const auto slides = sliding.slides(size, rest.stride, rest.padding, rest.dilation);
+  check_channels(op, x, images, weight, weight.size(1) * options.groups);
+  check_dtypes(op, x, weight, bias, weight.size(0));
   const Plan plan = {op,
                      {.height = slides[0], .width = slides[1], .groups = options.groups},
                      image_size(images),
@@ -221,28 +201,19 @@ Tensor convolve_transposed(const char* op, int64_t axes, const Tensor& x, const 
                            const Tensor& bias, const ConvTransposeOptions& options) {
   if (autocasts()) return autocast(op, convolve_transposed, op, axes, x, weight, bias, options);
   const Sliding sliding(op, axes, x);
-  const auto slides = sliding.slides(check_weight(op, axes, x, weight, options.groups),
+  const auto slides = sliding.slides(check_filters(op, axes, x, weight, options.groups),
                                      options.stride, options.padding, options.dilation);
   const Pair extra = sliding.option("output_padding", options.output_padding, 0);
   Tensor images = sliding.to_images(x);
   const int64_t out_channels = weight.size(1) * options.groups;
-  check_channels(op, x, images, weight, bias, weight.size(0), out_channels);
+  check_channels(op, x, images, weight, weight.size(0));
+  check_dtypes(op, x, weight, bias, out_channels);
 
   const Pair given = image_size(images);
   Plan plan = {op, {.height = slides[0], .width = slides[1], .groups = options.groups}, {}, given};
   check_sizes(plan, images, out_channels);
   for (size_t axis = 0; axis < 2; ++axis) {
-    const kernel::Slide& slide = slides[axis];
-    if (extra[axis] >= std::max(slide.stride, slide.dilation)) {
-      fail("{}: output_padding {} must be less than the stride {} or the dilation {}", op,
-           options.output_padding, options.stride, options.dilation);
-    }
-    plan.x_size[axis] =
-        (given[axis] - 1) * slide.stride - 2 * slide.padding + extent(slide) + extra[axis];
-    if (given[axis] == 0 || plan.x_size[axis] < 1) {
-      fail("{}: the input {} and the weight {} leave no result after padding {}", op, x.shape(),
-           weight.shape(), options.padding);
-    }
+    plan.x_size[axis] = transposed_size(op, given[axis], slides[axis], extra[axis]);
   }
   // With an output_padding of a whole stride, more windows fit in the result than the input has.
   plan.y_size = sliding.window_counts(plan.x_size, slides);

@@ -4,15 +4,26 @@
 // batch axis may be left out. A convolution's result has its channels last in memory, so flatten it
 // with `flatten` or `reshape`, and not with `view`.
 
+#include <spool/ops/shape/shaping.h>
 #include <spool/tensor/tensor.h>
 
 namespace spool {
+
+/// Values for a convolution's `padding`, besides numbers.
+struct Padding {
+  /// None.
+  static constexpr int64_t valid = 0;
+  /// As much as keeps the size, with a stride of 1. If that is odd, the far end gets the extra.
+  static constexpr int64_t same = INT64_MIN;
+};
 
 struct ConvOptions {
   Shape stride = 1;
   Shape padding = 0;
   Shape dilation = 1;
   int64_t groups = 1;
+  /// What the padding holds; `constant` is zeros.
+  PadMode padding_mode = PadMode::constant;
 };
 
 /// Correlates `x` [N, C, L] with `weight` [O, C / groups, K]. `bias` is [O] or undefined.
@@ -20,6 +31,9 @@ Tensor conv1d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const ConvOptions& options = {});
 /// Correlates `x` [N, C, H, W] with `weight` [O, C / groups, KH, KW].
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+              const ConvOptions& options = {});
+/// Correlates `x` [N, C, D, H, W] with `weight` [O, C / groups, KD, KH, KW].
+Tensor conv3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
               const ConvOptions& options = {});
 
 struct ConvTransposeOptions {
@@ -36,6 +50,9 @@ Tensor conv_transpose1d(const Tensor& x, const Tensor& weight, const Tensor& bia
                         const ConvTransposeOptions& options = {});
 /// The adjoint of conv2d, for `x` [N, C, H, W] and `weight` [C, O / groups, KH, KW].
 Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                        const ConvTransposeOptions& options = {});
+/// The adjoint of conv3d, for `x` [N, C, D, H, W] and `weight` [C, O / groups, KD, KH, KW].
+Tensor conv_transpose3d(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                         const ConvTransposeOptions& options = {});
 
 struct Im2colOptions {

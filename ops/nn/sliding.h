@@ -4,6 +4,7 @@
 // image of height 1.
 
 #include <spool/backends/kernels/convolution.h>
+#include <spool/ops/nn/convolution.h>
 #include <spool/tensor/tensor.h>
 
 #include <array>
@@ -45,6 +46,48 @@ class Sliding {
   int64_t axes_;
   bool batched_;
 };
+
+/// The same for an op with three, which it computes by ops on planes.
+class Volumes {
+ public:
+  /// An option's value along the depth, and those along the height and the width.
+  struct Split {
+    int64_t depth;
+    Shape plane;
+  };
+
+  Volumes(const char* op, const Tensor& x);
+
+  Split split(const char* name, const Shape& values, int64_t least) const;
+  Tensor batch(const Tensor& x) const { return batched_ ? x : x.unsqueeze(0); }
+  Tensor unbatch(const Tensor& y) const { return batched_ ? y : y.squeeze(0); }
+
+ private:
+  const char* op_;
+  bool batched_;
+};
+
+/// Checks that `x` is [N, C, ...] or [C, ...], with that many spatial axes.
+void check_spatial_axes(const char* op, int64_t axes, const Tensor& x);
+/// An option's value for each axis, from one or from as many, each at least `least`.
+Shape per_axis(const char* op, int64_t axes, const char* name, const Shape& values, int64_t least);
+/// How many windows fit along the named axis. It throws if none does.
+int64_t window_count(const char* op, const char* axis, int64_t size, const kernel::Slide& slide,
+                     bool ceil_mode);
+/// The size that a transposed convolution gives to an axis of `size`. It throws if there is none.
+int64_t transposed_size(const char* op, int64_t size, const kernel::Slide& slide,
+                        int64_t output_padding);
+
+/// Checks a convolution's weight, but for its dtype, and returns its kernel size.
+Shape check_filters(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
+                    int64_t groups);
+/// Checks that `batch`, which is `x` with its batch axis, has the channels that `weight` takes.
+void check_channels(const char* op, const Tensor& x, const Tensor& batch, const Tensor& weight,
+                    int64_t channels);
+/// Adds to `x` the padding that the kernels cannot, which is any but equal zeros at both ends, and
+/// leaves the rest in `options`.
+Tensor pad_explicitly(const char* op, const Tensor& x, const Shape& kernel_size,
+                      ConvOptions& options);
 
 inline Pair image_size(const Tensor& images) { return {images.size(2), images.size(3)}; }
 
