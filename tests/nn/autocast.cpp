@@ -388,7 +388,7 @@ TEST_CASE("Autocast: a transformer trains in two thirds of the memory") {
     const nn::Sequential net = small_transformer(64, 128);
     optim::AdamW opt(nn::parameters(net));
     // The first step makes the optimiser's state.
-    for (const int64_t batch : {1, 8})
+    for (const int64_t batch : {1, 16})
       train_step(net, opt, dtype, randint(0, 128, {batch, 64}), 128);
     return peak.bytes();
   };
