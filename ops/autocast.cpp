@@ -4,7 +4,6 @@
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
 #include <spool/ops/weight_cache.h>
-#include <spool/tensor/errors/called_op.h>
 
 #include <string_view>
 #include <unordered_map>
@@ -16,14 +15,14 @@ namespace {
 enum class Precision : uint8_t {
   /// Its operands are converted to the scope's dtype.
   narrow,
-  /// Its halves are converted to float32, and the ops that it is composed of are left alone.
+  /// Its halves are converted to float32.
   wide,
   /// Its operands are converted to the dtype that they promote to.
   promoted,
 };
 
-/// The table: see Note [Autocast]. An op that has no row runs as it does outside a scope.
-std::optional<Precision> precision_of(std::string_view op) {
+/// The table: see Note [Autocast].
+Precision precision_of(const char* op) {
   static const auto& table = *[] {
     auto* rows = new std::unordered_map<std::string_view, Precision>;
     const auto add = [&](Precision precision, std::initializer_list<std::string_view> ops) {
@@ -65,7 +64,9 @@ std::optional<Precision> precision_of(std::string_view op) {
     return rows;
   }();
   const auto row = table.find(op);
-  return row != table.end() ? std::optional(row->second) : std::nullopt;
+  if (row == table.end())
+    fail("{}: the op has no row in the table in ops/autocast.cpp; add one", op);
+  return row->second;
 }
 
 bool is_eligible(const Tensor& x) {
@@ -99,11 +100,8 @@ Tensor narrow_values(const Tensor& x, DType dtype) {
 
 std::optional<DType> autocast_target(const char* op, TensorList operands) {
   if (!narrow_dtype) return {};
-  const std::optional<Precision> precision = precision_of(op);
-  if (!precision) fail("{}: the op has no row in the table in ops/autocast.cpp; add one", op);
-  if (precision == Precision::wide || precision_of(called_op_or(op)) == Precision::wide) {
-    return float32;
-  }
+  const Precision precision = precision_of(op);
+  if (precision == Precision::wide) return float32;
   if (precision == Precision::narrow) return narrow_dtype;
   std::optional<DType> common;
   for (size_t i = 0; i < operands.size(); ++i) {

@@ -6,7 +6,8 @@
 //   if (autocasts()) return autocast("matmul", matmul, a, b);
 //
 // which converts the tensors as the row says and calls the op again with autocast off. A layer
-// needs neither. An op that is composed of products needs only a row, to keep them from narrowing.
+// needs neither. An op that is composed of products must join, or hold a NoAutocast, to keep them
+// from narrowing. Any other op runs as it does outside a scope.
 
 #include <spool/autograd/autocast_state.h>
 #include <spool/tensor/tensor.h>
