@@ -207,7 +207,7 @@ void check_ranks(const char* op, const Tensor& a, int64_t a_ndim, const Tensor& 
 void check_multipliable(const char* op, const Tensor& first, const Tensor& second) {
   const Shape& a = shape_of(first);
   const Shape& b = shape_of(second);
-  if (a.size() == 0 || b.size() == 0) {
+  if (a.empty() || b.empty()) {
     fail("{}: shapes {} and {} must each have an axis; use * for a scalar", op, a, b);
   }
   check_alike(op, first, second);
