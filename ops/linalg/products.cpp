@@ -180,8 +180,8 @@ Tensor record_product(const char* op, const Tensor& out, const Factor& a, const 
 /// The differentiable product of checked operands. `bias` is contiguous, with one element a column.
 Tensor product(const char* op, const Factor& a, const Factor& b, const Tensor& bias) {
   Tensor out = launch_product(op, a, b, bias);
-  return is_recording({a.tensor, b.tensor, bias}) ? record_product(op, out, a, b, bias)
-                                                  : std::move(out);
+  if (!is_recording({a.tensor, b.tensor, bias})) return out;
+  return record_product(op, out, a, b, bias);
 }
 
 void check_alike(const char* op, const Tensor& first, const Tensor& second) {

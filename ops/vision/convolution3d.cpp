@@ -1,5 +1,6 @@
 // A convolution of volumes is one of images, in which the kernel's depth joins the channels.
 
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/half_precision.h>
 #include <spool/ops/nn/convolution.h>
 #include <spool/ops/nn/sliding.h>
@@ -18,6 +19,7 @@ Tensor conv3d(const Tensor& input, const Tensor& weight, const Tensor& bias,
               const ConvOptions& given) {
   constexpr const char* op = "conv3d";
   const CalledOp called(op);
+  if (autocasts()) return autocast(op, conv3d, input, weight, bias, given);
   const Volumes volumes(op, input);
   const Shape size = check_filters(op, 3, input, weight, given.groups);
   ConvOptions options = given;
@@ -48,6 +50,7 @@ Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor&
                         const ConvTransposeOptions& options) {
   constexpr const char* op = "conv_transpose3d";
   const CalledOp called(op);
+  if (autocasts()) return autocast(op, conv_transpose3d, input, weight, bias, options);
   const Volumes volumes(op, input);
   const Shape size = check_filters(op, 3, input, weight, options.groups);
   const Tensor x = volumes.batch(input);

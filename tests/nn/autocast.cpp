@@ -152,6 +152,12 @@ TEST_CASE("Autocast: products, convolutions and attention run narrow") {
       {"addmm", {{5}, {3, 4}, {4, 5}}, [](auto& x) { return addmm(x[0], x[1], x[2], 2, 3); }},
       {"linear", {{3, 40}, {33, 40}, {33}}, [](auto& x) { return linear(x[0], x[1], x[2]); }},
       {"many rows", {{2, 130, 9}, {5, 9}, {5}}, [](auto& x) { return linear(x[0], x[1], x[2]); }},
+      {"conv3d",
+       {{1, 2, 3, 4, 4}, {3, 2, 2, 2, 2}, {3}},
+       [](auto& x) { return conv3d(x[0], x[1], x[2]); }},
+      {"conv_transpose3d",
+       {{1, 2, 3, 4, 4}, {2, 3, 2, 2, 2}, {3}},
+       [](auto& x) { return conv_transpose3d(x[0], x[1], x[2]); }},
       {"einsum", {{3, 4}, {4, 5}, {5}}, [](auto& x) { return einsum("ij,jk,k", x); }},
       {"tensordot", {{3, 4, 2}, {4, 2}}, [](auto& x) { return tensordot(x[0], x[1]); }},
       {"conv1d", {{2, 3, 9}, {4, 3, 2}, {4}}, [](auto& x) { return conv1d(x[0], x[1], x[2]); }},
@@ -180,6 +186,8 @@ TEST_CASE("Autocast: losses and linear algebra run in float32") {
       {"logistic",
        {{7}, {7}},
        [](auto& x) { return binary_cross_entropy_with_logits(x[0], x[1]); }},
+      {"smooth_l1_loss", {{7}, {7}}, [](auto& x) { return smooth_l1_loss(x[0], x[1]); }},
+      {"kl_div", {{7}, {7}}, [](auto& x) { return kl_div(x[0], x[1], Reduction::sum, true); }},
       {"log_softmax", {{4, 5}}, [](auto& x) { return log_softmax(x[0], 1); }},
       {"cdist", {{4, 5}, {3, 5}}, [](auto& x) { return cdist(x[0], x[1]); }},
       {"cov", {{3, 9}}, [](auto& x) { return cov(x[0]); }},
@@ -255,6 +263,12 @@ TEST_CASE("Autocast: layers with float32 parameters stay close to float32") {
                        nn::Softmax(1)),
         {4, 3, 8, 8}, call);
 
+  check("volumes",
+        nn::Sequential(nn::Conv3d(2, 8, 2), nn::GroupNorm(2, 8), nn::SiLU(), nn::Flatten(2, 3),
+                       nn::Upsample({.scale_factor = {2}}), nn::Conv2d(8, 8, 3, {.bias = false}),
+                       nn::InstanceNorm2d(8), nn::PixelShuffle(2), nn::RMSNorm({12})),
+        {2, 2, 4, 4, 5}, call);
+
   const Tensor state = randn({2, 3, 16}, {.device = test_device()});
   // Two steps are composed of ops, and more run as one kernel.
   for (const int64_t steps : {2, 6}) {
@@ -278,6 +292,14 @@ TEST_CASE("Autocast: layers with float32 parameters stay close to float32") {
             return layer(x, x, x, masks).output;
           });
   }
+
+  check("decoder",
+        nn::TransformerDecoderLayer(
+            32, 4, {.dim_feedforward = 32, .dropout = 0, .activation = nn::Activation::gelu}),
+        {20, 2, 32}, [&](const nn::TransformerDecoderLayer& layer, const Tensor& x) {
+          // The residual sums are float32.
+          return layer(x, x, {.tgt_mask = bias}).to(autocast_dtype().value_or(float32));
+        });
 
   const nn::Sequential rectified(nn::Linear(32, 32), nn::ReLU());
   const NoGrad no_grad;
