@@ -35,7 +35,7 @@ Precision precision_of(const char* op) {
     add(Precision::wide,
         {"cross_entropy", "nll_loss", "mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss",
          "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div", "ctc_loss",
-         "log_softmax", "cdist"});
+         "log_softmax", "cdist", "affine_grid"});
     add(Precision::wide, {"solve",
                           "solve_triangular",
                           "cholesky_solve",

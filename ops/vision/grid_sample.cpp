@@ -2,6 +2,7 @@
 // linear in the input and in the weights, so the derivatives of each pass are the other two.
 
 #include <spool/backends/kernels/resample.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
@@ -167,6 +168,7 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridSampleOptions&
 
 Tensor affine_grid(const Tensor& theta, const Shape& size, bool align_corners) {
   const CalledOp called("affine_grid");
+  if (autocasts()) return autocast("affine_grid", affine_grid, theta, size, align_corners);
   check_floating("affine_grid", theta);
   const int64_t axes = size.size() - 2;
   if ((axes != 2 && axes != 3) || theta.shape() != Shape{size[0], axes, axes + 1} ||

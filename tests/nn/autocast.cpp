@@ -189,6 +189,11 @@ TEST_CASE("Autocast: losses and linear algebra run in float32") {
       {"smooth_l1_loss", {{7}, {7}}, [](auto& x) { return smooth_l1_loss(x[0], x[1]); }},
       {"kl_div", {{7}, {7}}, [](auto& x) { return kl_div(x[0], x[1], Reduction::sum, true); }},
       {"log_softmax", {{4, 5}}, [](auto& x) { return log_softmax(x[0], 1); }},
+      {"affine_grid",
+       {{1, 2, 3}},
+       [](auto& x) {
+         return affine_grid(x[0], {1, 1, 3, 3});
+       }},
       {"cdist", {{4, 5}, {3, 5}}, [](auto& x) { return cdist(x[0], x[1]); }},
       {"cov", {{3, 9}}, [](auto& x) { return cov(x[0]); }},
       {"solve", {{3, 3}, {3, 2}}, [](auto& x) { return linalg::solve(x[0], x[1]); }},
