@@ -16,6 +16,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/gemm/quantized_linear.cpp"
@@ -41,6 +42,39 @@ HWY_INLINE hn::Vec<Floats> group_dot(const int16_t* x, const int8_t* values) {
     sum = hn::ReorderWidenMulAccumulate(Ints(), wide, hn::LoadU(Shorts(), x + i), sum, other_sum);
   }
   return hn::ConvertTo(Floats(), hn::RearrangeToOddPlusEven(sum, other_sum));
+}
+
+/// The inner products of a rounded row with `Rows` rows of the weight that are `step` rows apart.
+/// Each is summed as it would be alone.
+template <int Rows>
+HWY_INLINE void dot_rows(const int16_t* x, const float* x_scales, const int8_t* values,
+                         const float* scales, int64_t k, int64_t step, float* out) {
+  const Floats d;
+  const int64_t groups = ceil_div(k, group);
+  const int64_t whole = k / group;
+  hn::Vec<Floats> sums[Rows];
+  const auto add = [&](int r, int64_t g, const int8_t* from) HWY_ATTR {
+    const float* scale = scales + r * step * groups + g;
+    prefetch(scale, 2 * cache_line);
+    const auto part = hn::Mul(group_dot(x + g * group, from), hn::Set(d, x_scales[g]));
+    sums[r] = hn::MulAdd(part, hn::Set(d, *scale), sums[r]);
+  };
+  SPOOL_UNROLL for (int r = 0; r < Rows; ++r) sums[r] = hn::Zero(d);
+  for (int64_t g = 0; g < whole; ++g) {
+    SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+      const int8_t* from = values + r * step * k + g * group;
+      prefetch(from, 4 * cache_line);
+      add(r, g, from);
+    }
+  }
+  SPOOL_UNROLL for (int r = 0; r < Rows; ++r) {
+    if (whole < groups) {
+      int8_t last[group] = {};
+      std::copy_n(values + r * step * k + whole * group, k - whole * group, last);
+      add(r, whole, last);
+    }
+    out[r * step] = hn::GetLane(hn::SumOfLanes(d, sums[r]));
+  }
 }
 
 /// Returns the scale, or NaN if 16 bits cannot stand for this group.
@@ -82,31 +116,20 @@ bool round_row(const float* x, int64_t k, int16_t* rounded, float* scales) {
   return true;
 }
 
-/// The inner products of a rounded row with `n` rows of `k` values.
+/// The `m` by `n` inner products of rounded rows with rows of `k` values.
 void quantized_dots(const int16_t* x, const float* x_scales, const int8_t* values,
-                    const float* scales, int64_t n, int64_t k, float* out) {
-  const Floats d;
+                    const float* scales, int64_t m, int64_t n, int64_t k, float* out) {
   const int64_t groups = ceil_div(k, group);
-  const int64_t whole = k / group;
-  // A row at a time, since one stream comes from memory as fast as several.
-  for (int64_t j = 0; j < n; ++j, values += k, scales += groups) {
-    auto sum = hn::Zero(d);
-    const auto add = [&](int64_t g, const int8_t* from) HWY_ATTR {
-      const auto part = hn::Mul(group_dot(x + g * group, from), hn::Set(d, x_scales[g]));
-      sum = hn::MulAdd(part, hn::Set(d, scales[g]), sum);
-    };
-    for (int64_t g = 0; g < whole; ++g) {
-      prefetch(values + g * group, 16 * cache_line);
-      prefetch(scales + g, 4 * cache_line);
-      add(g, values + g * group);
+  // The four quarters are read side by side, which is a third faster from memory than one stream.
+  const int64_t quarter = n / 4;
+  const auto pass = [&](auto rows, int64_t j) HWY_ATTR {
+    for (int64_t i = 0; i < m; ++i) {
+      dot_rows<decltype(rows)::value>(x + i * groups * group, x_scales + i * groups, values + j * k,
+                                      scales + j * groups, k, quarter, out + i * n + j);
     }
-    if (whole < groups) {
-      int8_t last[group] = {};
-      std::copy(values + whole * group, values + k, last);
-      add(whole, last);
-    }
-    out[j] = hn::GetLane(hn::SumOfLanes(d, sum));
-  }
+  };
+  for (int64_t j = 0; j < quarter; ++j) pass(std::integral_constant<int, 4>(), j);
+  for (int64_t j = 4 * quarter; j < n; ++j) pass(std::integral_constant<int, 1>(), j);
 }
 
 /// `count` values of a row, from the start of a group. It prefetches `ahead` bytes further on.
@@ -137,7 +160,8 @@ HWY_EXPORT(dequantize_run);
 
 namespace {
 
-/// The tiles follow from the shapes alone, so the thread count changes no bit.
+/// The thread count changes no bit: it has a say only in the tiles of rounded rows, whose sums do
+/// not depend on them.
 class QuantizedProduct {
  public:
   explicit QuantizedProduct(const Operands& operands)
@@ -151,20 +175,21 @@ class QuantizedProduct {
         m_(out_.numel / n_),
         groups_(ceil_div(k_, quantization_group)),
         rows_(even_piece(m_, 384, few_rows)),
-        columns_(m_ <= few_rows ? 32 : 96),
         depth_(even_piece(k_, 768, quantization_group)) {}
 
   void run() const {
     const std::optional<RoundedRows> rounded = rounded_x();
-    const int64_t across = ceil_div(n_, columns_);
-    const int64_t grain = grain_for(product_cost(rows_, columns_, k_));
+    const int64_t share = rounded ? ceil_div(n_, available_threads()) : n_;
+    const int64_t columns = std::min<int64_t>(round_up(share, 16), 96);
+    const int64_t across = ceil_div(n_, columns);
+    const int64_t grain = grain_for(product_cost(rows_, columns, k_));
     parallel_for(ceil_div(m_, rows_) * across, grain, [&](int64_t begin, int64_t end) {
-      const int64_t sums_size = rows_ * columns_;
-      const Scratch<float> memory(sums_size + (rounded ? 0 : columns_ * depth_));
+      const int64_t sums_size = rows_ * columns;
+      const Scratch<float> memory(sums_size + (rounded ? 0 : columns * depth_));
       for (int64_t number = begin; number < end; ++number) {
         const int64_t row = number / across * rows_;
-        const int64_t column = number % across * columns_;
-        const Tile tile = {row, column, std::min(rows_, m_ - row), std::min(columns_, n_ - column),
+        const int64_t column = number % across * columns;
+        const Tile tile = {row, column, std::min(rows_, m_ - row), std::min(columns, n_ - column),
                            memory.data()};
         rounded ? sum_by_dots(tile, *rounded) : sum_dequantized(tile, &memory[sums_size]);
         store(tile);
@@ -175,7 +200,7 @@ class QuantizedProduct {
  private:
   struct Tile {
     int64_t row, column, rows, columns;
-    /// Rows that are `columns_` apart.
+    /// Packed rows.
     float* sums;
   };
 
@@ -196,12 +221,9 @@ class QuantizedProduct {
   }
 
   void sum_by_dots(const Tile& tile, const RoundedRows& x) const {
-    for (int64_t i = 0; i < m_; ++i) {
-      HWY_DYNAMIC_DISPATCH(quantized_dots)
-      (&x.values[i * groups_ * quantization_group], &x.scales[i * groups_],
-       values_ + tile.column * k_, scales_ + tile.column * groups_, tile.columns, k_,
-       tile.sums + i * columns_);
-    }
+    const auto dots = HWY_DYNAMIC_DISPATCH(quantized_dots);
+    dots(x.values.data(), x.scales.data(), values_ + tile.column * k_,
+         scales_ + tile.column * groups_, m_, tile.columns, k_, tile.sums);
   }
 
   void sum_dequantized(const Tile& tile, float* weights) const {
@@ -219,20 +241,20 @@ class QuantizedProduct {
                            .a = {x_ + tile.row * k_ + p, k_, 1},
                            .b = {weights, 1, depth_},
                            .out = tile.sums,
-                           .out_stride = columns_,
+                           .out_stride = tile.columns,
                            .accumulates = p > 0});
     }
   }
 
   void store(const Tile& tile) const {
     for (int64_t i = 0; bias_ != nullptr && i < tile.rows; ++i) {
-      float* sums = tile.sums + i * columns_;
+      float* sums = tile.sums + i * tile.columns;
 #pragma omp simd
       for (int64_t j = 0; j < tile.columns; ++j) sums[j] += bias_[tile.column + j];
     }
     std::byte* out = out_.data + (tile.row * n_ + tile.column) * element_size(out_.dtype);
     convert_block({out, out_.dtype, n_, 1},
-                  {reinterpret_cast<std::byte*>(tile.sums), float32, columns_, 1}, tile.rows,
+                  {reinterpret_cast<std::byte*>(tile.sums), float32, tile.columns, 1}, tile.rows,
                   tile.columns);
   }
 
@@ -242,8 +264,8 @@ class QuantizedProduct {
   const float* scales_;
   const float* bias_;
   int64_t n_, k_, m_, groups_;
-  /// A tile's sides, and how many of its terms are dequantized at a time.
-  int64_t rows_, columns_, depth_;
+  /// A tile's height, and how many of its terms are dequantized at a time.
+  int64_t rows_, depth_;
 };
 
 }  // namespace
