@@ -1,81 +1,126 @@
-"""Compares the resnet18 and gpt2 examples with PyTorch, on the published weights.
+"""Runs an example and its twin in in_pytorch.py, and prints their speed and peak memory.
 
-    pip install torch torchvision timm transformers
-    python examples/compare.py resnet18 build/examples/resnet18 FOLDER
-    python examples/compare.py gpt2 build/examples/gpt2 FOLDER
+    python examples/compare.py EXAMPLE PROGRAM FOLDER [FILE]
 
-It fails if a logit is more than 1e-3 from PyTorch's in float64. On GPT-2, PyTorch's float32 logits
-can themselves be that far from those, so their difference is only printed.
+It fails if their results disagree. FILE is the picture for resnet18, or a text in place of the
+start of Python's licence for llama and sentences.
 """
 
 import argparse
+import os
+import re
+import statistics
 import subprocess
 import sys
+import sysconfig
 import tempfile
-import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
-TOLERANCE = 1e-3
+MESSAGES = "What is the capital of France?\nTell me about it in three sentences.\n"
 PROMPT = "In 1905, Einstein's café notes (all 12 of them) showed that"
-NEW_TOKENS = 64
 
 
-def resnet18(program: Path, folder: Path, logits: Path) -> tuple[Tensor, Tensor]:
-    import timm
+def run(label: str, command: list[str | Path], text: str) -> str:
+    """Returns the output. A child's peak memory starts from ours, so torch is not imported here."""
+    with tempfile.TemporaryDirectory() as scratch:
+        given, output, log = (Path(scratch) / name for name in ("given", "output", "log"))
+        given.write_text(text)
+        with given.open() as stdin, output.open("w") as stdout, log.open("w") as stderr:
+            child = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr)
+            _, status, usage = os.wait4(child.pid, 0)
+        if status != 0:
+            sys.exit(f"{label} failed:\n{log.read_text()}")
+        rates = re.findall(r"^(\S+) ([a-z ]+ a second)$", log.read_text(), re.MULTILINE)
+        rate = statistics.median(float(number) for number, _ in rates)
+        print(f"{label:18}{rate:8.1f} {rates[0][1]}, {usage.ru_maxrss / 1024:.0f} MiB", flush=True)
+        return output.read_text()
 
-    coarse = torch.rand(4, 3, 14, 14, generator=torch.Generator().manual_seed(0))
-    pixels = (torch.nn.functional.interpolate(coarse, 224, mode="bilinear") * 255).byte()
-    images = logits.with_name("images.npy")
-    np.save(images, pixels.permute(0, 2, 3, 1).contiguous().numpy())
-    subprocess.run([program, folder, images, logits], check=True)
 
-    model = timm.create_model("resnet18", checkpoint_path=str(folder / "model.safetensors")).eval()
-    mean = torch.tensor(timm.data.IMAGENET_DEFAULT_MEAN).view(3, 1, 1)
-    deviation = torch.tensor(timm.data.IMAGENET_DEFAULT_STD).view(3, 1, 1)
-    x = (pixels / 255 - mean) / deviation
-    return model(x), model.double()(x.double())
+def within(what: str, difference: float, tolerance: float) -> bool:
+    print(f"  {what}: {difference:.1e} (at most {tolerance:g})")
+    return abs(difference) <= tolerance
 
 
-def gpt2(program: Path, folder: Path, logits: Path) -> tuple[Tensor, Tensor]:
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+@dataclass
+class Comparison:
+    example: str
+    program: Path
+    folder: Path
+    file: Path | None
+    scratch: Path
 
-    subprocess.run([program, folder, PROMPT, str(NEW_TOKENS), logits], check=True)
+    def spool(self, *arguments: str | Path, text: str = "", label: str = "") -> str:
+        return run(f"spool {label}", [self.program, self.folder, *arguments], text)
 
-    model = AutoModelForCausalLM.from_pretrained(folder).eval()
-    tokens = AutoTokenizer.from_pretrained(folder)(PROMPT, return_tensors="pt").input_ids
-    model(tokens)  # the weights are mapped lazily, and reading them in is not to be timed
-    prompt, steps, cache = tokens, [], None
-    start = time.perf_counter()
-    for _ in range(NEW_TOKENS):
-        output = model(tokens, past_key_values=cache, use_cache=True)
-        steps.append(output.logits[0])
-        tokens, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
-    print(f"PyTorch: {NEW_TOKENS / (time.perf_counter() - start):.1f} tokens a second")
-    text = torch.cat([prompt[0], *(step[-1:].argmax(-1) for step in steps[:-1])])
-    return torch.cat(steps), model.double()(text[None]).logits[0]
+    def pytorch(self, *arguments: str | Path, text: str = "", label: str = "") -> str:
+        twin = Path(__file__).with_name("in_pytorch.py")
+        command: list[str | Path] = [sys.executable, twin, self.example, self.folder, *arguments]
+        return run(f"PyTorch {label}", command, text)
+
+    def english(self) -> str:
+        if self.file is not None:
+            return self.file.read_text()
+        return (Path(sysconfig.get_path("stdlib")) / "LICENSE.txt").read_text()[:8000]
+
+    def difference(self, *arguments: str | Path, text: str = "") -> float:
+        """The largest between the arrays that the two save to their last argument."""
+        ours, theirs = self.scratch / "ours.npy", self.scratch / "theirs.npy"
+        self.spool(*arguments, ours, text=text)
+        self.pytorch(*arguments, theirs, text=text)
+        return float(np.abs(np.load(ours) - np.load(theirs)).max())
+
+
+def llama(sides: Comparison) -> bool:
+    precisions = ("float32", "bfloat16", "int8")
+    replies = [sides.spool(each, text=MESSAGES, label=each) for each in precisions]
+    expected = [sides.pytorch(each, text=MESSAGES, label=each) for each in precisions[:2]]
+    # With fewer bits, a near tie between two tokens may go either way.
+    checks = [replies[0] == expected[0]]
+    print(f"  the float32 replies are {'equal' if checks[0] else 'different'}:\n{replies[0]}")
+
+    text = sides.scratch / "text"
+    text.write_text(sides.english())
+    exact = float(sides.pytorch("float32", text, label="float32"))
+    for precision, tolerance in zip(precisions, (1e-4, 2e-2, 1e-2), strict=True):
+        ours = float(sides.spool(precision, text, label=precision))
+        checks.append(within(f"perplexity {ours} against {exact:.5f}", ours / exact - 1, tolerance))
+    return all(checks)
+
+
+def sentences(sides: Comparison) -> bool:
+    lines = "".join(f"{line}\n" for line in sides.english().splitlines() if line.strip())
+    return within("largest difference", sides.difference(text=lines), 1e-5)
+
+
+def resnet18(sides: Comparison) -> bool:
+    if sides.file is None:
+        sys.exit("resnet18 needs a picture as FILE")
+    return within("largest difference of a logit", sides.difference(sides.file), 1e-3)
+
+
+def gpt2(sides: Comparison) -> bool:
+    """PyTorch's float32 logits can be 1e-3 from its own float64 ones, so those are the reference."""
+    print(f"  largest difference of a logit: {sides.difference(PROMPT, '64'):.1e}")
+    exact = sides.scratch / "exact.npy"
+    sides.pytorch(PROMPT, "64", exact, "float64", label="float64")
+    error = np.abs(np.load(sides.scratch / "ours.npy") - np.load(exact)).max()
+    return within("and from float64", float(error), 1e-3)
 
 
 def main() -> None:
-    models = {"resnet18": resnet18, "gpt2": gpt2}
+    examples = {"gpt2": gpt2, "llama": llama, "resnet18": resnet18, "sentences": sentences}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=models)
+    parser.add_argument("example", choices=examples)
     parser.add_argument("program", type=Path)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("file", type=Path, nargs="?")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
-        logits = Path(scratch) / "logits.npy"
-        single, double = models[arguments.model](arguments.program, arguments.folder, logits)
-        ours = torch.from_numpy(np.load(logits))
-    error = float((ours - double).abs().max())
-    print(f"largest differences in {ours.numel()} logits:")
-    print(f"  spool from PyTorch in float64: {error:.1e}")
-    print(f"  spool from PyTorch in float32: {(ours - single).abs().max():.1e}")
-    print(f"  PyTorch in float32 from float64: {(single - double).abs().max():.1e}")
-    sys.exit(0 if error <= TOLERANCE else 1)
+    with tempfile.TemporaryDirectory() as scratch:
+        agree = examples[arguments.example](Comparison(**vars(arguments), scratch=Path(scratch)))
+    sys.exit(0 if agree else 1)
 
 
 if __name__ == "__main__":

@@ -125,8 +125,8 @@ Tensor generate(const std::string& folder, const std::string& prompt, int64_t co
     std::cout << text.step(next.item<int64_t>()) << std::flush;
   }
   const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  std::cout << text.finish() << '\n'
-            << static_cast<double>(count) / seconds.count() << " tokens a second\n";
+  std::cout << text.finish() << '\n';
+  std::cerr << static_cast<double>(count) / seconds.count() << " tokens a second\n";
   return sp::cat(logits);
 }
 

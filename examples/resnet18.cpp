@@ -1,12 +1,13 @@
-// Classifies images with the published ResNet-18 of timm/resnet18.a1_in1k.
+// Classifies a picture with the published ResNet-18 of timm/resnet18.a1_in1k.
 //
-//   resnet18 FOLDER IMAGES [LOGITS]
+//   resnet18 FOLDER IMAGE [LOGITS]
 //
-// FOLDER holds model.safetensors. IMAGES is a tensor file, such as .npy, of uint8 RGB pixels:
-// [H, W, 3] or [N, H, W, 3], best at 224 by 224. The logits are saved to LOGITS.
+// FOLDER holds model.safetensors, and IMAGE is a JPEG or PNG file. The logits are saved to LOGITS.
 
+#include <spool/image.h>
 #include <spool/spool.h>
 
+#include <chrono>
 #include <iostream>
 #include <optional>
 #include <string>
@@ -82,41 +83,43 @@ ResNet18 load_model(const std::string& folder) {
   return net;
 }
 
-/// From pixels to [N, 3, H, W], scaled by ImageNet's statistics as the training images were.
-Tensor prepare(const Tensor& pixels) {
-  if (pixels.dtype() != sp::uint8 || pixels.ndim() < 3 || pixels.ndim() > 4 ||
-      pixels.size(-1) != 3) {
-    throw sp::Error("the images must be uint8 [H, W, 3] or [N, H, W, 3], but they are " +
-                    to_string(pixels.dtype()) + " " + to_string(pixels.shape()));
-  }
-  const Tensor batch = pixels.ndim() == 3 ? pixels.unsqueeze(0) : pixels;
-  const Tensor mean = sp::tensor({0.485, 0.456, 0.406});
-  const Tensor deviation = sp::tensor({0.229, 0.224, 0.225});
-  return ((batch / 255 - mean) / deviation).permute({0, 3, 1, 2});
+/// From a file to [1, 3, 224, 224], by the steps that the model's config.json gives.
+Tensor prepare(const std::string& path) {
+  namespace T = sp::transforms;
+  Tensor pixels = sp::read_image(path);
+  pixels = T::resize(pixels, 235, {.interpolation = T::InterpolationMode::bicubic});
+  pixels = T::convert_image_dtype(T::center_crop(pixels, 224));
+  return T::normalize(pixels, {0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}).unsqueeze(0);
 }
 
 void print_best_classes(const Tensor& logits) {
-  const auto [probabilities, classes] = logits.softmax(1).topk(5);
-  for (int64_t image = 0; image < logits.size(0); ++image) {
-    std::cout << "image " << image << ":";
-    for (int64_t rank = 0; rank < 5; ++rank) {
-      std::cout << "  class " << classes[{image, rank}].item<int64_t>() << " ("
-                << probabilities[{image, rank}].item<double>() << ")";
-    }
-    std::cout << '\n';
+  const auto [probabilities, classes] = logits.softmax(0).topk(5);
+  for (int64_t rank = 0; rank < 5; ++rank) {
+    std::cout << "ImageNet class " << classes[rank].item<int64_t>() << ": "
+              << probabilities[rank].item<double>() << '\n';
   }
+}
+
+/// From the file to the logits, once the first call has packed the weights.
+void print_speed(const ResNet18& net, const std::string& path) {
+  constexpr int repeats = 20;
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < repeats; ++i) net(prepare(path)).wait_to_read();
+  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+  std::cerr << repeats / seconds.count() << " images a second\n";
 }
 
 int main(int argc, char** argv) {
   if (argc != 3 && argc != 4) {
-    std::cerr << "usage: resnet18 FOLDER IMAGES [LOGITS]\n";
+    std::cerr << "usage: resnet18 FOLDER IMAGE [LOGITS]\n";
     return 2;
   }
   try {
     const ResNet18 net = load_model(argv[1]);
     const sp::NoGrad no_grad;
-    const Tensor logits = net(prepare(sp::load_tensor(argv[2])));
+    const Tensor logits = net(prepare(argv[2]))[0];
     print_best_classes(logits);
+    print_speed(net, argv[2]);
     if (argc == 4) sp::save(argv[3], logits);
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

@@ -355,18 +355,39 @@ void add_recurrent_layers() {
   add_layer("RNN 128-256 of 100", 32, recurrent(Cell::rnn, 100, 128, 256));
 }
 
+using Projection = std::function<Tensor(T)>;
+
+Projection plain(T weight) {
+  return [w = weight.clone()](T x) { return lib::linear(x, w); };
+}
+
+Projection in_8_bits(T weight) {
+#ifdef BENCH_LIBTORCH
+  // Its kernel has one scale for each row.
+  const Tensor scales = weight.abs().amax(1) / 127;
+  return [scales, values = (weight / scales.unsqueeze(1)).round().to(torch::kInt8)](T x) {
+    return at::_weight_int8pack_mm(x, values, scales);
+  };
+#else
+  spool::nn::Linear layer(1, 1, false);
+  layer.weight = weight;
+  spool::nn::quantize(layer);
+  return layer;
+#endif
+}
+
 /// One token through 134 million weights, which are 537 MB in float32 and fit in no cache.
-StepOfMany decode_step(table::DType dtype) {
+StepOfMany decode_step(table::DType dtype, Projection (*layer_of)(T) = plain) {
   const int64_t narrow = sized(2048);
   const int64_t wide = sized(8192);
   // At this scale a layer keeps the variance of its input.
   const Tensor up = input({wide, narrow}, std::sqrt(3.0 / narrow)).to(dtype);
   const Tensor down = input({narrow, wide}, std::sqrt(3.0 / wide)).to(dtype);
-  Tensors weights;
-  for (int i = 0; i < 4; ++i) weights.insert(weights.end(), {up.clone(), down.clone()});
-  return [weights, token = input({1, narrow}).to(dtype)] {
+  std::vector<Projection> layers;
+  for (int i = 0; i < 4; ++i) layers.insert(layers.end(), {layer_of(up), layer_of(down)});
+  return [layers, token = input({1, narrow}).to(dtype)] {
     Tensor x = token;
-    for (const Tensor& w : weights) x = lib::linear(x, w);
+    for (const Projection& layer : layers) x = layer(x);
     return Tensors{x};
   };
 }
@@ -380,6 +401,10 @@ void add_layer_cases() {
   add_case_of_many("decode/one token/float32", [] { return decode_step(float32); });
   add_case_of_many("decode/one token/bfloat16", [] { return decode_step(bfloat16); });
   add_case_of_many("decode/one token/float16", [] { return decode_step(float16); });
+  // The two sides round the weights differently.
+  add_case_of_many(
+      "decode/one token/8 bits", [] { return decode_step(float32, in_8_bits); }, Result::exact,
+      5e-2);
 }
 
 }  // namespace bench
