@@ -102,7 +102,7 @@ def resnet18(sides: Comparison) -> bool:
 
 
 def gpt2(sides: Comparison) -> bool:
-    """PyTorch's float32 logits can be 1e-3 from its own float64 ones, so those are the reference."""
+    """The reference is in float64, since PyTorch's float32 logits can be 1e-3 from those."""
     print(f"  largest difference of a logit: {sides.difference(PROMPT, '64'):.1e}")
     exact = sides.scratch / "exact.npy"
     sides.pytorch(PROMPT, "64", exact, "float64", label="float64")

@@ -1,6 +1,6 @@
 """The examples as a user of PyTorch would write them, with the same arguments and outputs.
 
-    python examples/in_pytorch.py EXAMPLE FOLDER ARGUMENT...
+python examples/in_pytorch.py EXAMPLE FOLDER ARGUMENT...
 """
 
 import sys

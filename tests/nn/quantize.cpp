@@ -87,7 +87,8 @@ TEST_CASE("a quantized layer multiplies by its dequantized weight") {
   for (const auto& [dtype, tolerance] :
        {std::pair{float32, 1e-4}, {bfloat16, 4e-3}, {float16, 6e-4}, {float64, 1e-14}}) {
     for (const auto& size : sizes) {
-      INFO(dtype, " ", size[0], " ", size[1], " ", size[2]);
+      const std::string name = to_string(dtype);
+      INFO(name, " ", size[0], " ", size[1], " ", size[2]);
       const nn::Linear layer = quantized_layer(size[1], size[2], dtype);
       const Tensor x = draw({size[1], size[0]}, dtype).t();
       const Tensor y = layer(x);
