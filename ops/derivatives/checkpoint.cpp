@@ -14,7 +14,7 @@
 #include <spool/ops/derivatives/checkpoint.h>
 #include <spool/ops/random/generator.h>
 #include <spool/ops/support.h>
-#include <spool/runtime/runtime.h>
+#include <spool/runtime/async/engine.h>
 
 #include <algorithm>
 #include <map>
@@ -122,6 +122,8 @@ class Recomputation {
   void restore_values(const Step& step) {
     const std::lock_guard lock(mutex_);
     if (dropped_.empty()) return;
+    // Queued work would keep the values of the checkpoint before this one alive.
+    if (engine::is_in_scope()) engine::drain();
     const Tensors results = run_again(step);
     require_same(checksums_of(results) == checksums_, "results");
     std::vector<Entry*> entries;

@@ -6,7 +6,9 @@
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/normalization.h>
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/nn/batch_norm.cpp"
@@ -173,23 +175,32 @@ Scratch<double> group_sums(int64_t channels, int64_t size, const Term& term) {
 template <class T, class Layout>
 void group_norm_forward(const kernel::GroupNorm& kernel, const Operands& operands, int64_t sample) {
   const View x = sample_of(kernel, operands.in(0), sample);
-  const Layout runs(x);
   const int64_t channels = x.shape[1];
   const int64_t size = channels / kernel.groups;
-  const double share = 1 / static_cast<double>(size);
-  const double pixel_share = 1 / rows_of(x);
-  const Scratch<double> own = channel_statistics<T>(runs, x);
-  const auto means = group_sums(channels, size, [&](int64_t c) { return own[c] * share; });
-  const auto variances = group_sums(channels, size, [&](int64_t c) {
-    return (own[channels + c] * pixel_share + (own[c] - means[c]) * (own[c] - means[c])) * share;
-  });
+  // The planes of a group are neighbours in memory, so they are summed as one.
+  View parts = x;
+  if (!kernel.channels_last) {
+    parts.shape = {1, kernel.groups, size * x.shape[2]};
+    parts.strides[1] = parts.shape[2];
+  }
+  const int64_t count = parts.shape[1] / kernel.groups;
+  const double share = 1 / static_cast<double>(count);
+  const double pixel_share = 1 / rows_of(parts);
+  const Scratch<double> statistics = channel_statistics<T>(Layout(parts), parts);
   T* mean = operands.out(1).as<T>() + sample * channels;
   T* rstd = operands.out(2).as<T>() + sample * channels;
-  for (int64_t c = 0; c < channels; ++c) {
-    mean[c] = static_cast<T>(means[c]);
-    rstd[c] = static_cast<T>(1 / std::sqrt(variances[c] + kernel.eps));
+  for (int64_t group = 0; group < kernel.groups; ++group) {
+    const double* means = &statistics[group * count];
+    const double* squares = means + parts.shape[1];
+    const double center = std::accumulate(means, means + count, 0.0) * share;
+    double sum = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      sum += squares[i] * pixel_share + (means[i] - center) * (means[i] - center);
+    }
+    std::fill_n(mean + group * size, size, static_cast<T>(center));
+    std::fill_n(rstd + group * size, size, static_cast<T>(1 / std::sqrt(sum * share + kernel.eps)));
   }
-  normalize<T>(runs, operands, sample_of(kernel, operands.out(0), sample), x, mean, rstd);
+  normalize<T>(Layout(x), operands, sample_of(kernel, operands.out(0), sample), x, mean, rstd);
 }
 
 template <class T, class Layout>

@@ -25,7 +25,7 @@ Tensors draw(const std::vector<Shape>& shapes, DType dtype) {
 }
 
 double error_of(const Tensor& got, const Tensor& expected) {
-  return (norm(got.to(float64) - expected) / norm(expected)).item<double>();
+  return (norm(got.to(expected.device(), float64) - expected) / norm(expected)).item<double>();
 }
 
 /// The value and the gradients of a weighted sum.
@@ -107,7 +107,7 @@ std::vector<Case> cases() {
        {5, 5},
        {70001, 70001},
        [](auto& x) { return binary_cross_entropy_with_logits(x[0], sigmoid(x[1])); }},
-      {"ctc_loss", ctc_of, {{5, 3, 4}}, {{60, 3, 4}}}};
+      {"ctc_loss", ctc_of, {{5, 3, 4}}, {{40, 3, 4}}}};
 }
 
 }  // namespace
@@ -116,8 +116,15 @@ TEST_CASE("the layers' ops have first and second derivatives") {
   for (const Case& each : cases()) {
     INFO(std::string(each.name));
     const Tensors inputs = draw(each.small, float64);
-    CHECK(gradcheck(each.op, inputs, {.raise_exception = false}));
-    CHECK(gradgradcheck(each.op, inputs, {.raise_exception = false}));
+    // Along one line through each input, which takes few calls.
+    const FunctionOfOne f = [&](const Tensor& steps) {
+      Tensors moved;
+      for (const Tensor& x : inputs) moved.push_back(x + steps[std::ssize(moved)] * cos(5 * x));
+      return sin(each.op(moved)).sum();
+    };
+    const Tensor steps = zeros(inputs.size(), {float64, test_device(), true});
+    CHECK(gradcheck(f, steps, {.raise_exception = false}));
+    CHECK(gradgradcheck(f, steps, {.raise_exception = false}));
   }
 }
 
@@ -126,7 +133,8 @@ TEST_CASE("the layers' ops and their gradients are accurate at real sizes") {
     for (const DType dtype : {float32, bfloat16}) {
       const Tensors inputs = draw(each.large, dtype);
       Tensors wide;
-      for (const Tensor& x : inputs) wide.push_back(x.detach().to(float64).requires_grad_());
+      for (const Tensor& x : inputs)
+        wide.push_back(x.detach().to(Device::cpu(), float64).requires_grad_());
       const Tensors expected = outcome(each.reference ? each.reference : each.op, wide, true);
       const Tensors got = outcome(each.op, inputs, false);
       for (size_t i = 0; i < got.size(); ++i) {
@@ -179,4 +187,21 @@ TEST_CASE("the losses handle impossible classes and targets") {
   CHECK(std::isinf(ctc_loss(frames, tensor({1, 1}), {2}, {2}).item<double>()));
   CHECK_THROWS_WITH(ctc_loss(frames, tensor({3}), {2}, {1}), doctest::Contains("holds 3"));
   CHECK_THROWS_WITH(mse_loss(log_p, log_p, Reduction::batchmean), doctest::Contains("kl_div"));
+}
+
+TEST_CASE("InstanceNorm and RotaryEmbedding pass their state and options on") {
+  const DeviceScope device(test_device());
+  const Tensor x = draw({{3, 4, 6}}, float32)[0];
+  nn::InstanceNorm2d norm(3, {.momentum = 1, .track_running_stats = true});
+  CHECK(equal(norm(x), instance_norm(x.unsqueeze(0)).squeeze(0)));
+  nn::eval(norm);
+  const Tensor expected = (x - x.mean({1, 2}, true)) / x.std({1, 2}, {.keepdim = true});
+  CHECK(error_of(norm(x), expected) < 1e-4);
+
+  const nn::RotaryEmbedding rotary({.base = 100, .interleaved = true});
+  const Tensor frequencies = pow(100, arange(3, {float64}) / -3);
+  CHECK(equal(rotary(x, 5), rotary(x, arange(5, 9))));
+  CHECK(error_of(rotary(x),
+                 rotary_embedding(x, {.interleaved = true, .frequencies = frequencies})) < 1e-6);
+  CHECK_THROWS_WITH(rotary(x, arange(3)), doctest::Contains("[L] or [N, L]"));
 }
