@@ -98,8 +98,7 @@ class Pass {
     if (is_complex(impl.dtype) && !seed.defined()) {
       fail(
           "{}: a {} tensor needs a seed gradient; pass one, or make the loss real, as with abs() "
-          "or "
-          "real()",
+          "or real()",
           op_, impl.dtype);
     }
     if (seed.defined() && seed.is_complex() && !is_complex(impl.dtype)) {

@@ -14,6 +14,8 @@ struct ComplexMap : Map {};
 /// with one shape and one complex dtype.
 struct ComplexCumprod {
   int64_t axis = 0;
+  /// The output is instead complex128 with size 1 on `axis`, and takes each line's last product.
+  bool only_last = false;
 };
 
 }  // namespace kernel

@@ -9,7 +9,8 @@ namespace spool::detail::math {
 template <class Z>
 struct CumprodLines {
   CumprodLines(const kernel::ComplexCumprod& kernel, const Operands& operands)
-      : out(operands.out().as<Z>()),
+      : out(kernel.only_last ? nullptr : operands.out().as<Z>()),
+        last(kernel.only_last ? operands.out().as<Complex<double>>() : nullptr),
         in(operands.in().as<Z>()),
         length(operands.in().shape[kernel.axis]),
         count(operands.in().numel / length) {
@@ -18,28 +19,28 @@ struct CumprodLines {
     }
   }
 
-  /// Runs up to `Width` neighbouring lines, from `line` and before `end`, and returns how many.
+  /// Runs `width` lines from `line` on, which are at most `Width` and lie `apart`.
   template <int Width>
-  SPOOL_HOST_DEVICE int64_t run(int64_t line, int64_t end) const {
-    const int64_t column = line % step;
-    int64_t width = step - column < end - line ? step - column : end - line;
-    if (width > Width) width = Width;
+  SPOOL_HOST_DEVICE void run(int64_t line, int64_t width = Width, int64_t apart = 1) const {
     Complex<double> products[Width];
-    int64_t at = line / step * length * step + column;
+    int64_t at = line / step * length * step + line % step;
     for (int64_t i = 0; i < length; ++i, at += step) {
       for (int64_t k = 0; k < width; ++k) {
-        const Complex<double> z(in[at + k].re, in[at + k].im);
+        const Complex<double> z(in[at + k * apart].re, in[at + k * apart].im);
         Complex<double>& p = products[k];
         p = i == 0 ? z : Complex<double>(p.re * z.re - p.im * z.im, p.re * z.im + p.im * z.re);
-        out[at + k] = Z(static_cast<RealOf<Z>>(p.re), static_cast<RealOf<Z>>(p.im));
+        if (out == nullptr) continue;
+        out[at + k * apart] = Z(static_cast<RealOf<Z>>(p.re), static_cast<RealOf<Z>>(p.im));
       }
     }
-    return width;
+    for (int64_t k = 0; last != nullptr && k < width; ++k) last[line + k] = products[k];
   }
 
-  SPOOL_HOST_DEVICE void operator()(int64_t line) const { run<1>(line, line + 1); }
+  SPOOL_HOST_DEVICE void operator()(int64_t line) const { run<1>(line); }
 
+  /// One of these two is null.
   Z* out;
+  Complex<double>* last;
   const Z* in;
   int64_t length;
   int64_t count;

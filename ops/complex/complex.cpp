@@ -114,6 +114,7 @@ Tensor view_as_real(const Tensor& z) {
 
 Tensor view_as_complex(const Tensor& pairs) {
   const CalledOp called("view_as_complex");
+  check_not_complex("view_as_complex", pairs.dtype());
   require_dtype<FloatAndDouble>("view_as_complex", pairs.dtype());
   if (pairs.ndim() == 0 || shape_of(pairs).back() != 2) {
     fail("view_as_complex: shape {} does not end in 2; use complex(real, imag)", shape_of(pairs));
@@ -158,6 +159,9 @@ Tensor sgn(const Tensor& z) {
 
 Tensor vdot(const Tensor& a, const Tensor& b) {
   const CalledOp called("vdot");
+  if (a.is_complex() && a.ndim() == 1 && b.dtype() == a.dtype() && shape_of(b) == shape_of(a)) {
+    return mul_conj(b, a).sum();
+  }
   return dot(conj(a), b);
 }
 

@@ -1,8 +1,10 @@
-// Reductions of complex tensors, by real kernels and elementwise ops. Nothing is recorded.
+// Reductions of complex tensors, mostly by the real kernels. Nothing is recorded.
 
+#include <spool/backends/kernels/complex.h>
 #include <spool/ops/complex/reduce.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/shape/shaping.h>
 #include <spool/ops/shape/views.h>
 #include <spool/tensor/real_view.h>
 
@@ -11,22 +13,33 @@ namespace {
 
 using Kind = kernel::Reduce::Kind;
 
-/// Multiplies one half of `axis` by the other until one position is left.
-Tensor product_along(Tensor z, int64_t axis) {
-  for (int64_t size = z.size(axis); size > 1; size /= 2) {
-    const int64_t half = size / 2;
-    const Tensor products = narrow(z, axis, 0, half) * narrow(z, axis, half, half);
-    if (size % 2 != 0) narrow(products, axis, 0, 1).mul_(narrow(z, axis, size - 1, 1));
-    z = products;
+/// Keeps `axis`. It multiplies neighbours, in complex128, since other partial products can leave
+/// the range though the running one does not, as with 2, 0.5, 2, 0.5...
+Tensor product_along(const char* op, const Tensor& z, int64_t axis) {
+  // With too few lines for the threads, each is cut into pieces.
+  constexpr int64_t enough_lines = 16;
+  constexpr int64_t piece = 1000;
+  const int64_t size = z.size(axis);
+  if (size >= enough_lines * piece && z.numel() / size < enough_lines) {
+    const int64_t rest = size % piece;
+    const Tensor pieces = unflatten(narrow(z, axis, 0, size - rest), axis, {-1, piece});
+    const Tensor products = squeeze(product_along(op, pieces, axis + 1), axis + 1);
+    return product_along(op, cat({products, narrow(z, axis, size - rest, rest)}, axis), axis);
   }
-  return z;
+  Shape shape = shape_of(z);
+  shape[axis] = 1;
+  Tensor y = allocate(op, shape, complex128, z.device());
+  launch(op, kernel::ComplexCumprod{axis, true}, {y}, {z.contiguous()});
+  return y;
 }
 
 Tensor product_over(const char* op, Tensor z, ReducedAxes axes) {
   const Shape shape = axes.result_shape(shape_of(z));
   if (z.numel() == 0) return ones(shape, options_of(z));
-  for (const int64_t axis : axes.dims()) z = product_along(z, axis);
   Tensor y = allocate(op, shape, z.dtype(), z.device());
+  for (int64_t axis = z.ndim() - 1; axis >= 0; --axis) {
+    if (axes.has(axis) && z.size(axis) > 1) z = product_along(op, z, axis);
+  }
   launch_copy(op, alias_as(y, shape_of(z)), z);
   return y;
 }

@@ -5,6 +5,7 @@
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
+#include <spool/tensor/real_view.h>
 
 #include <cmath>
 
@@ -17,13 +18,11 @@ using namespace detail;
 enum class Kind { to_complex, real_to_half, half_to_real };
 enum class Direction { forward, inverse };
 
-DType complex_of(DType dtype) { return promote_types(dtype, complex64); }
-
 /// Runs the kernel on an `x` of the right dtype and length. Each kind's gradient is another's.
 Tensor transform_lines(const char* op, Tensor x, Kind kind, const kernel::Fourier& kernel) {
   Shape shape = x.shape();
   shape[kernel.axis] = kind == Kind::real_to_half ? kernel.length / 2 + 1 : kernel.length;
-  const DType dtype = kind == Kind::half_to_real ? real_dtype(x.dtype()) : complex_of(x.dtype());
+  const DType dtype = kind == Kind::half_to_real ? real_dtype(x.dtype()) : complex_dtype(x.dtype());
   const bool is_recorded = is_recording({x});
   const bool donates =
       dtype == x.dtype() && !x.requires_grad() && x.is_contiguous() && is_sole_owner(x);
@@ -82,7 +81,7 @@ Tensor transform_axes(const char* op, const Tensor& input, Kind kind, Direction 
   if (kind == Kind::real_to_half && input.is_complex()) {
     fail("{}: needs a real input, not {}; take its real(), or use fft or ifft", op, input.dtype());
   }
-  const DType complex = complex_of(input.dtype());
+  const DType complex = complex_dtype(input.dtype());
   const bool stays_real = !input.is_complex() && kind != Kind::half_to_real && !axes.empty();
   Tensor x = to(input, stays_real ? real_dtype(complex) : complex);
   if (axes.empty()) return clone(x);

@@ -19,7 +19,7 @@ Tensor window(const char* op, int64_t length, bool periodic, const TensorOptions
               const Formula& shape) {
   const CalledOp called(op);
   const DType dtype = options.dtype.value_or(float32);
-  require_dtype<FloatingTypes>(op, dtype);
+  if (!is_floating_point(dtype)) fail("{}: {} is not a floating dtype; ask for one", op, dtype);
   if (length < 0) fail("{}: the length is {}; give one that is not negative", op, length);
   if (length <= 1) return ones({length}, options);
   const double middle = static_cast<double>(periodic ? length : length - 1) / 2;

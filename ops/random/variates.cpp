@@ -59,7 +59,7 @@ Tensor detail::log_gamma_draws(const Tensor& concentration, const Shape& shape,
 
 Tensor poisson(const Tensor& rates, Generator& generator) {
   const CalledOp called("poisson");
-  require_dtype<FloatingTypes>("poisson", rates.dtype());
+  check_floating("poisson", rates);
   check_not_negative("poisson", "the rate", rates);
   return to(drawn("poisson", Distribution::poisson, rates, shape_of(rates), generator),
             rates.dtype());

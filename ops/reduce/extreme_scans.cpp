@@ -11,6 +11,7 @@
 #include <spool/ops/shape/views.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
+#include <spool/tensor/real_view.h>
 
 #include <limits>
 
@@ -24,7 +25,7 @@ constexpr const char* log_sum_name = "logcumsumexp";
 
 ValuesAndIndices running_extreme(const char* op, const Tensor& x, int64_t dim, bool smallest) {
   const int64_t axis = wrap_axis(op, dim, x.ndim());
-  if (x.is_complex()) fail("{}: {} has no order; compare abs(x) or real(x)", op, x.dtype());
+  check_not_complex(op, x.dtype());
   const Tensor values = allocate(op, shape_of(x), x.dtype(), x.device());
   const Tensor indices = allocate(op, shape_of(x), int64, x.device());
   launch(op, kernel::ExtremeScan{axis, smallest}, {values, indices}, {contiguous(detach(x))});

@@ -10,6 +10,7 @@
 #include <spool/ops/reduce/reduce_axes.h>
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/views.h>
+#include <spool/tensor/real_view.h>
 
 #include <array>
 #include <cmath>
@@ -88,7 +89,7 @@ Tensor fill_bins(const char* op, const Tensor& elements, const Tensor& edges, bo
 /// The weights as a vector, or an undefined tensor.
 Tensor checked_weights(const Tensor& x, const Tensor& weight) {
   if (!weight.defined()) return weight;
-  if (weight.is_complex()) fail("histogram: the weight must be real, but is {}", weight.dtype());
+  check_not_complex("histogram", weight.dtype());
   if (shape_of(weight) != shape_of(x)) {
     fail("histogram: the weight has shape {}, and must have the input's, {}", shape_of(weight),
          shape_of(x));

@@ -10,6 +10,7 @@
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/shape/views.h>
+#include <spool/tensor/real_view.h>
 
 #include <algorithm>
 #include <cmath>
@@ -43,7 +44,7 @@ Fractions read_fractions(const char* op, const Operand& q) {
       fractions.precision = std::ldexp(2, -dtype_traits(given.dtype()).digits);
     }
   } else {
-    if (is_complex(q.scalar().dtype())) fail("{}: q must be real, but is complex", op);
+    check_not_complex(op, q.scalar().dtype());
     fractions.values = {q.scalar().to<double>()};
   }
   for (const double each : fractions.values) {

@@ -83,7 +83,7 @@ void run(OpContext& context, const kernel::ComplexMap& map, const Operands& oper
 }
 
 void run(OpContext& context, const kernel::ComplexCumprod& cumprod, const Operands& operands) {
-  dispatch<ComplexTypes>(operands.op, operands.out().dtype, [&]<class Z>() {
+  dispatch<ComplexTypes>(operands.op, operands.in().dtype, [&]<class Z>() {
     const math::CumprodLines<Z> lines(cumprod, operands);
     launch_threads(context, lines.count, lines);
   });

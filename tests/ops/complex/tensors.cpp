@@ -99,6 +99,28 @@ TEST_CASE("long complex sums and products are accurate") {
   }
 }
 
+TEST_CASE("a complex product stays in range and does not drift") {
+  const TensorOptions narrow_complex = {complex64, test_device()};
+  const Tensor pair = tensor({Z(0, 2), Z(0, -0.5)}, narrow_complex);
+  for (const int64_t repeats : {512, 4096, 10'003}) {
+    const Tensor rows = tile(pair, {5, repeats});
+    CHECK(prod(rows).item<Z>() == Z(1));
+    CHECK(all(prod(rows, 1) == 1).item<bool>());
+    CHECK(all(prod(rows.t().contiguous(), 0) == 1).item<bool>());
+  }
+  constexpr int count = 100'001;
+  const Tensor turn = full({}, std::polar(1.0, 1e-3), narrow_complex);
+  const Z expected = std::pow(turn.item<Z>(), count);
+  CHECK(std::abs(prod(turn.expand({count})).item<Z>() - expected) < 1e-6);
+}
+
+TEST_CASE("no refusal asks for a complex tensor to be converted to a real dtype") {
+  const Tensor z = random_complex({2});
+  CHECK_REFUSES(view_as_complex(z), "take real()");
+  CHECK_REFUSES(poisson(z), "take real()");
+  CHECK_REFUSES(hann_window(4, {complex64}), "not a floating dtype");
+}
+
 TEST_CASE("writes through views between real and complex have the right derivatives") {
   manual_seed(5);
   const std::function<Tensor(Tensor, const Tensor&)> writes[] = {

@@ -67,7 +67,7 @@ TEST_CASE("poisson keeps the dtype and shape, and refuses a bad rate") {
   CHECK_THROWS_WITH(poisson(tensor({{1, 2}, {-0.5, 3}}, wide())),
                     Contains("poisson: the rate is -0.5 at [1, 0]"));
   CHECK_THROWS_WITH(poisson(full({}, INFINITY, wide())), Contains("the rate is inf;"));
-  CHECK_THROWS_WITH(poisson(tensor({1, 2})), Contains("int64 is not supported"));
+  CHECK_THROWS_WITH(poisson(tensor({1, 2})), Contains("floating dtype, not int64"));
 }
 
 TEST_CASE("the slope of a gamma draw is that of its quantile") {

@@ -40,7 +40,7 @@ Arguments as_complex(Arguments all) {
 
 /// Whether the op itself, and no kernel by default, says that a complex dtype is the trouble.
 bool blames_complex(const std::string& message) {
-  return message.find("dispatch") == std::string::npos &&
+  return message.find("is not supported; convert") == std::string::npos &&
          message.find("complex") != std::string::npos;
 }
 
