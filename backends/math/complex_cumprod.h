@@ -5,6 +5,11 @@
 
 namespace spool::detail::math {
 
+template <class T>
+SPOOL_HOST_DEVICE Complex<double> wide_product(Complex<double> z, Complex<T> w) {
+  return {z.re * w.re - z.im * w.im, z.re * w.im + z.im * w.re};
+}
+
 /// The work of a ComplexCumprod, as independent lines along its axis.
 template <class Z>
 struct CumprodLines {
@@ -19,24 +24,27 @@ struct CumprodLines {
     }
   }
 
-  /// Runs `width` lines from `line` on, which are at most `Width` and lie `apart`.
+  SPOOL_HOST_DEVICE int64_t start_of(int64_t line) const {
+    return line / step * length * step + line % step;
+  }
+
+  /// Runs `width` lines that lie side by side, at most `Width`.
   template <int Width>
-  SPOOL_HOST_DEVICE void run(int64_t line, int64_t width = Width, int64_t apart = 1) const {
+  SPOOL_HOST_DEVICE void run(int64_t line, int64_t width) const {
     Complex<double> products[Width];
-    int64_t at = line / step * length * step + line % step;
-    for (int64_t i = 0; i < length; ++i, at += step) {
+    for (int64_t i = 0, at = start_of(line); i < length; ++i, at += step) {
       for (int64_t k = 0; k < width; ++k) {
-        const Complex<double> z(in[at + k * apart].re, in[at + k * apart].im);
+        const Z z = in[at + k];
         Complex<double>& p = products[k];
-        p = i == 0 ? z : Complex<double>(p.re * z.re - p.im * z.im, p.re * z.im + p.im * z.re);
+        p = i == 0 ? Complex<double>(z.re, z.im) : wide_product(p, z);
         if (out == nullptr) continue;
-        out[at + k * apart] = Z(static_cast<RealOf<Z>>(p.re), static_cast<RealOf<Z>>(p.im));
+        out[at + k] = Z(static_cast<RealOf<Z>>(p.re), static_cast<RealOf<Z>>(p.im));
       }
     }
     for (int64_t k = 0; last != nullptr && k < width; ++k) last[line + k] = products[k];
   }
 
-  SPOOL_HOST_DEVICE void operator()(int64_t line) const { run<1>(line); }
+  SPOOL_HOST_DEVICE void operator()(int64_t line) const { run<1>(line, 1); }
 
   /// One of these two is null.
   Z* out;

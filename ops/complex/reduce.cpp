@@ -13,8 +13,7 @@ namespace {
 
 using Kind = kernel::Reduce::Kind;
 
-/// Keeps `axis`. It multiplies neighbours, in complex128, since other partial products can leave
-/// the range though the running one does not, as with 2, 0.5, 2, 0.5...
+/// The product along `axis`, which is kept, in complex128.
 Tensor product_along(const char* op, const Tensor& z, int64_t axis) {
   // With too few lines for the threads, each is cut into pieces.
   constexpr int64_t enough_lines = 16;
