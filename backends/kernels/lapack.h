@@ -34,6 +34,8 @@ struct Lapack {
   static constexpr int32_t not_finite = -1;
   static constexpr int32_t not_converged = -2;
   static constexpr int32_t overflowed = -3;
+  /// Plus the position of lu's least pivot, if that is small but none is zero.
+  static constexpr int32_t doubtful = 1 << 20;
 
   Routine routine = Routine::lu;
   // These are for a solve.
@@ -102,30 +104,40 @@ constexpr RealOf<T> pivot_size(T x) {
 template <class R>
 inline constexpr R pivot_noise = sizeof(R) == 4 ? 0x1p-22 : 0x1p-47;
 
-/// That test for pivot `k` of column-major factors.
-template <class T>
-constexpr bool is_zero_pivot(const T* lu, int64_t leading, int64_t k) {
-  using R = RealOf<T>;
-  const T* column = lu + k * leading;
-  R terms = 0;
-  for (int64_t j = 0; j < k; ++j) terms += pivot_size(column[j]);
-  // No element of L exceeds 2, so its row, which is scattered, is seldom needed.
-  if (pivot_size(column[k]) > 2 * pivot_noise<R> * terms) return false;
-  terms = 0;
-  for (int64_t j = 0; j < k; ++j) terms += pivot_size(lu[j * leading + k]) * pivot_size(column[j]);
-  return pivot_size(column[k]) <= pivot_noise<R> * terms;
-}
+/// Below this share, it may still be only rounding error: see Note [Doubtful pivots]. It is above
+/// the square root of epsilon, since two pivots may share the smallness of one.
+template <class R>
+inline constexpr R pivot_doubt = sizeof(R) == 4 ? 0x1p-9 : 0x1p-23;
 
-/// The status of lu, from its `steps` pivots.
+/// The status of lu, from column-major factors with `steps` pivots.
 template <class T>
 constexpr int32_t lu_status(const T* lu, int64_t leading, int64_t steps) {
   for (int64_t k = 0; k < steps; ++k) {
     if (pivot_size(lu[k * (leading + 1)]) * 0 != 0) return kernel::Lapack::overflowed;
   }
+  int32_t status = 0;
+  using R = RealOf<T>;
+  double least = pivot_doubt<R>;
   for (int32_t k = 0; k < steps; ++k) {
-    if (is_zero_pivot(lu, leading, k)) return k + 1;
+    const T* column = lu + k * leading;
+    const double pivot = pivot_size(column[k]);
+    double above = 0;
+    for (int64_t j = 0; j < k; ++j) above += pivot_size(column[j]);
+    // No element of L exceeds 2, so its row, which is scattered, is often not needed.
+    if (pivot > 2 * pivot_doubt<R> * above) continue;
+    double terms = 0;
+    for (int64_t j = 0; j < k; ++j) {
+      terms += pivot_size(lu[j * leading + k]) * pivot_size(column[j]);
+    }
+    if (pivot <= pivot_noise<R> * terms) return k + 1;
+    const bool is_least = pivot < least * terms;
+    if (is_least) least = pivot / terms;
+    // In a sparse matrix, the terms themselves may be only rounding errors.
+    if (is_least || (status == 0 && k * pivot < pivot_doubt<R> * above)) {
+      status = kernel::Lapack::doubtful + k + 1;
+    }
   }
-  return 0;
+  return status;
 }
 
 /// An element of a real matrix's eigenvector. LAPACK gives a conjugate pair as a column of real

@@ -74,7 +74,7 @@ template <class Order>
 Tensor cond_by_inverse(const Tensor& A, Order ord) {
   if (autocasts()) return autocast("cond", cond_by_inverse<Order>, A, ord);
   check_square("cond", A);
-  const Tensor is_singular = factor_lu("cond", A, BadPivot::allowed).status != 0;
+  const Tensor is_singular = settle_lu_status(A, factor_lu("cond", A, BadPivot::allowed)) != 0;
   const Tensor regular = where(is_singular.unsqueeze(-1).unsqueeze(-1), identity_like(A), A);
   return where(is_singular, std::numeric_limits<double>::infinity(),
                linalg::matrix_norm(regular, ord) * linalg::matrix_norm(linalg::inv(regular), ord));

@@ -161,7 +161,7 @@ Lu detail::factor_lu(const char* op, const Tensor& A, BadPivot meaning) {
   Lu lu = {allocate_for(A, {A.size(-2), A.size(-1)}),
            allocate_for(A, std::min(A.size(-2), A.size(-1)), int32)};
   lu.status = launch_routine(op, {Routine::lu}, {.values = lu.pivots, .left = lu.factors}, A);
-  check_status(op, lu.status, meaning);
+  check_status(op, meaning == BadPivot::allowed ? lu.status : settle_lu_status(A, lu), meaning);
   return lu;
 }
 
@@ -230,9 +230,11 @@ Tensor linalg::cholesky(const Tensor& A, Flag upper) {
   // If A = U^H U, then U^T is the lower factor of A^T.
   const auto as_lower = [upper](const Tensor& x) { return upper ? mT(x) : x; };
   const Tensor factor = allocate_for(A, {A.size(-1), A.size(-1)});
-  const Tensor status = launch_routine(op, {Routine::cholesky}, {.left = as_lower(alias(factor))},
-                                       as_lower(detach(A)));
-  check_status(op, status, BadPivot::indefinite);
+  const Tensor lower = as_lower(detach(A));
+  const Tensor L = as_lower(alias(factor));
+  check_status(op, launch_routine(op, {Routine::cholesky}, {.left = L}, lower),
+               BadPivot::indefinite);
+  check_cholesky_pivots(lower, L);
   return record(op, factor, {A}, saved(factor), [as_lower](const Tensor& grad, const Tensor& F) {
     return as_lower(cholesky_gradient(as_lower(grad), as_lower(F)));
   });

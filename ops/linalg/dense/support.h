@@ -75,6 +75,10 @@ struct Lu {
   Tensor status = {};
 };
 Lu factor_lu(const char* op, const Tensor& A, BadPivot meaning);
+/// The status of `lu`, with each doubtful pivot found to be zero or not.
+Tensor settle_lu_status(const Tensor& A, const Lu& lu);
+/// Throws if a pivot of L, the factor of A's lower triangle, is positive only through rounding.
+void check_cholesky_pivots(const Tensor& A, const Tensor& L);
 /// The inverse of A or of its adjoint, times B, which has A's batch. Derivatives of every order use
 /// the same factors.
 Tensor solve_factored(const Tensor& A, const Lu& lu, const Tensor& B, bool adjoint);

@@ -196,6 +196,54 @@ TEST_CASE("a matrix that cannot be decomposed is an error that names it") {
   CHECK(refuses([&] { lu_solve(one, matrix_of({2}, int32), one); }, "from 1 to 1"));
 }
 
+TEST_CASE("a singular matrix is found where rounding leaves it a pivot") {
+  manual_seed(19);
+  for (const DType dtype : lapack_dtypes) {
+    // Products of small integers are exact.
+    const auto integers = [&](const Shape& shape) {
+      const auto part = [&] { return (random_matrices(shape) * 3).round(); };
+      return (is_complex(dtype) ? complex(part(), part()) : part()).to(dtype);
+    };
+    for (const int64_t n : {12, 30}) {
+      const Tensor B = integers({12, n, n - 1});
+      const Tensor scales = pow(2, (random_matrices({12, 1, n}) * 6).round()).to(dtype);
+      const Tensor singular = matmul(B, integers({12, n - 1, n})) * scales * scales.mT();
+      const Tensor regular = well_conditioned({n, n}, dtype);
+      INFO(dtype, " with ", n, " rows");
+      CHECK(isinf(linalg::cond(singular, 1)).all().item<bool>());
+      for (int64_t i = 0; i < B.size(0); ++i) {
+        const Tensor pair = stack({regular, singular[i]});
+        CHECK(refuses([&] { solve(pair, pair); }, "matrix [1] of the batch is singular"));
+        CHECK(refuses([&] { cholesky(matmul(B[i], B[i].mH())); }, "not positive definite"));
+      }
+    }
+  }
+}
+
+TEST_CASE("a sparse singular matrix is found, although its last pivot cancels nothing") {
+  manual_seed(19);
+  for (const int64_t n : {5, 18}) {
+    const auto integers = [](const Shape& shape) {
+      return (random_matrices(shape) * 4).round() * (random_matrices(shape) > 0.5);
+    };
+    const Tensor A = matmul(integers({200, n, n - 1}), integers({200, n - 1, n}));
+    CHECK(isinf(linalg::cond(A, 1)).all().item<bool>());
+  }
+}
+
+TEST_CASE("an ill-conditioned matrix that leaves some digits is not singular") {
+  for (const DType dtype : {float32, float64}) {
+    const double jitter = dtype == float32 ? 3e-5 : 6e-14;
+    for (const int64_t n : {16, 60}) {
+      const Tensor x = linspace(0, 3, n, {dtype, test_device()}).unsqueeze(1);
+      const Tensor K = exp(-square(x - x.mT())) + jitter * identity(n, dtype);
+      const Tensor y = matmul(K, x);
+      CHECK((solve(K, y) - x).abs().mean().item<double>() < 0.5);
+      CHECK((spool::cholesky_solve(y, cholesky(K)) - x).abs().mean().item<double>() < 0.5);
+    }
+  }
+}
+
 TEST_CASE("lstsq gives the solution of least norm") {
   for_each_case({{2, 9, 4}, {4, 9}, {40, 20}}, [](Tensor G) {
     const Tensor b = random_matrices({G.size(-2), 2}, G.dtype());

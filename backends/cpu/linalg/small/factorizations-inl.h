@@ -40,8 +40,11 @@ struct Factorizations {
     return status;
   }
 
+  /// Its tests of the pivots are those of `lu_status`.
   static HWY_NOINLINE V lu(const Matrix a, V* pivots) {
     V status = N::all(0);
+    V doubt = N::all(0);
+    V least = N::all(pivot_doubt<R>);
     for (int k = 0; k < a.rows && k < a.columns; ++k) {
       Z* const column = a.column(k);
       V largest = N::size(column[k]);
@@ -57,15 +60,24 @@ struct Factorizations {
         for (int j = 0; j < a.columns; ++j) N::swap_where(is_chosen, a(k, j), a(i, j));
       }
       V terms = N::all(0);
-      for (int j = 0; j < k; ++j) terms = terms + N::size(a(k, j)) * N::size(column[j]);
+      V above = N::all(0);
+      for (int j = 0; j < k; ++j) {
+        terms = terms + N::size(a(k, j)) * N::size(column[j]);
+        above = above + N::size(column[j]);
+      }
       status = N::first_failure(status, largest <= terms * N::all(pivot_noise<R>), k + 1);
+      const Mask is_least = largest < least * terms;
+      least = N::select(is_least, largest / terms, least);
+      doubt = N::first_failure(doubt, N::all(k) * largest < N::all(pivot_doubt<R>) * above,
+                               kernel::Lapack::doubtful + k + 1);
+      doubt = N::select(is_least, N::all(kernel::Lapack::doubtful + k + 1), doubt);
       const Z pivot = N::select(largest == N::all(0), N::number(N::all(1)), column[k]);
       for (int i = k + 1; i < a.rows; ++i) column[i] = N::div(column[i], pivot);
       for (int j = k + 1; j < a.columns; ++j) {
         N::subtract_multiple(a.column(j), column, a(k, j), k + 1, a.rows);
       }
     }
-    return status;
+    return N::select(status == N::all(0), doubt, status);
   }
 
   /// Overwrites `x` with the solution.
