@@ -2,8 +2,13 @@
 // The vectors of a repeated value, the extra columns of a full factor, and the phase of a complex
 // vector are the algorithm's arbitrary choice. The usual formulas divide by zero there. If the loss
 // does not depend on the choice, the numerator is zero too, and the term is left out. If it does,
-// there is no derivative, which is an error. So is a loss such as V f(w) V^H at a repeated value,
-// whose derivative there needs f', which the gradients of w and V do not determine.
+// there is no derivative, which is an error.
+//
+// A loss of V f(w) V^H, or of U f(S) V^H, needs f' at a repeated value. If G is that matrix's
+// gradient in the basis of the vectors, the values' gradient is f' times G's diagonal, and the
+// vectors' is 2 f G. So where those two diagonals vary and are in proportion, their ratio gives the
+// missing terms, and those that rounding spoils at close values. Where they are not, the derivative
+// at a repeated value is not determined, which is an error too.
 
 #include <spool/ops/linalg/dense/decomposition_rules.h>
 #include <spool/ops/linalg/dense/support.h>
@@ -18,6 +23,7 @@ using linalg::Uplo;
 Tensor as_row(const Tensor& x) { return unsqueeze(x, -2); }
 Tensor as_column(const Tensor& x) { return unsqueeze(x, -1); }
 Tensor magnitude(const Tensor& x) { return abs(detach(x)); }
+Tensor largest_of(const Tensor& x) { return as_column(amax(magnitude(x), -1, true)); }
 Tensor skew(const Tensor& x) { return x - x.mH(); }
 
 /// A result that was not used has a gradient of constant zeros.
@@ -53,20 +59,41 @@ void refuse_undetermined(const char* op, const Tensor& is_undetermined) {
 struct Quotient {
   Tensor value;
   Tensor is_tied;
+  /// Where the divisor is so small that the quotient has lost half of its digits.
+  Tensor is_close;
 };
 
 /// Divides by the sums or differences of pairs of `values`, except where those vanish.
 Quotient divide_by_pairs(const char* op, const Tensor& numerator, const Tensor& divisor,
-                         const Tensor& values, const Tensor& scale) {
+                         const Tensor& values, const Tensor& grad_values, const Tensor& scale) {
   const double epsilon = epsilon_of(values.dtype());
-  const Tensor size = magnitude(values);
+  const Tensor gap = magnitude(divisor);
   // Small values may be accurate, so they are compared with the largest only if the numerator has
-  // cancelled.
-  const Tensor reference = where(magnitude(numerator) <= std::sqrt(epsilon) * scale,
-                                 as_column(amax(size, -1, true)), as_row(size));
-  const Tensor is_tied = magnitude(divisor) <= 8 * epsilon * reference;
+  // cancelled, and its rounding error would show in the gradient.
+  const Tensor is_noise = (magnitude(numerator) <= std::sqrt(epsilon) * scale) &
+                          (gap * largest_of(grad_values) <= 1000 * epsilon * scale);
+  const Tensor reference = where(is_noise, largest_of(values), as_row(magnitude(values)));
+  const Tensor is_tied = gap <= 8 * epsilon * reference;
   refuse_choice(op, is_tied & is_significant(numerator, scale));
-  return {where(is_tied, 0, numerator / where(is_tied, 1, divisor)), is_tied};
+  return {where(is_tied, 0, numerator / where(is_tied, 1, divisor)), is_tied,
+          gap <= std::sqrt(epsilon) * reference};
+}
+
+struct Slopes {
+  /// f' / 2 f at each value, as a column.
+  Tensor ratio;
+  Tensor is_known;
+};
+
+/// Fits the values' gradient `g` to `diagonal` over the values that are close to each.
+Slopes fit_slopes(const Tensor& is_close, const Tensor& g, const Tensor& diagonal) {
+  const auto total = [&](const Tensor& x) { return sum(where(is_close, x, 0), -1, true); };
+  const Tensor weight = total(as_row(abs(diagonal)));
+  const Tensor ratio = total(as_row(g * sign(diagonal))) / where(weight == 0, 1, weight);
+  const Tensor size = total(as_row(abs(g)));
+  const Tensor misfit = total(abs(as_row(g) - ratio * as_row(diagonal)));
+  const Tensor spread = total(abs(as_row(g) - as_column(g)));
+  return {ratio, (misfit <= 0.01 * size) & (spread >= 100 * epsilon_of(g.dtype()) * size)};
 }
 
 /// The gradient in the basis of the vectors. `projected` is the vectors' own gradient in that
@@ -74,16 +101,28 @@ Quotient divide_by_pairs(const char* op, const Tensor& numerator, const Tensor& 
 Tensor in_own_basis(const char* op, const Tensor& projected, const Tensor& numerator,
                     const Tensor& values, const Tensor& grad_values, const Tensor& scale) {
   const Tensor gaps = (as_row(values) - as_column(values)).conj();
-  const Quotient rotation = divide_by_pairs(op, numerator, gaps, values, scale);
-  const Tensor is_repeated = triu(rotation.is_tied, 1);
-  if (any_of(is_repeated)) {
-    const Tensor g = detach(grad_values);
-    const Tensor largest = as_column(amax(abs(g), -1, true));
-    const Tensor differs = is_significant(as_row(g) - as_column(g), largest);
-    const Tensor mixes = is_significant(as_row(g), largest) & is_significant(projected, scale);
-    refuse_undetermined(op, is_repeated & (differs | mixes));
+  const Quotient rotation = divide_by_pairs(op, numerator, gaps, values, grad_values, scale);
+  Tensor middle = rotation.value + diag_embed(grad_values);
+  const Tensor is_close = triu(rotation.is_close, 1);
+  if (!any_of(is_close)) return middle;
+  Tensor is_repeated = is_close & rotation.is_tied;
+  // The fit holds only for orthogonal vectors, and has no derivative of its own.
+  if (!values.is_complex() && !is_recording({values, grad_values, projected})) {
+    const Slopes slopes = fit_slopes(rotation.is_close, grad_values, diagonals(projected).real());
+    const Tensor fitted = slopes.ratio * (projected - numerator);
+    // It replaces a quotient only within that one's rounding error.
+    const Tensor agrees = abs(fitted * gaps - numerator) <= 8 * epsilon_of(gaps.dtype()) * scale;
+    const Tensor is_fitted = is_close & slopes.is_known & (is_repeated | agrees);
+    middle = where(is_fitted, fitted, where(mT(is_fitted), fitted.mH(), middle));
+    is_repeated = is_repeated & ~is_fitted;
   }
-  return rotation.value + diag_embed(grad_values);
+  if (!any_of(is_repeated)) return middle;
+  const Tensor g = detach(grad_values);
+  const Tensor largest = largest_of(g);
+  const Tensor differs = is_significant(as_row(g) - as_column(g), largest);
+  const Tensor mixes = is_significant(as_row(g), largest) & is_significant(projected, scale);
+  refuse_undetermined(op, is_repeated & (differs | mixes));
+  return middle;
 }
 
 /// The gradient of the first `k` columns of an orthonormal Q. The others turn only as far as they
@@ -115,6 +154,9 @@ Tensor qr_gradient(const Gradients& grads, const Tensor& full_Q, const Tensor& f
   const Tensor Q = narrow(full_Q, -1, 0, k);
   const std::vector<Tensor> R = split(narrow(full_R, -2, 0, k), {k, extra}, -1);
   const std::vector<Tensor> gR = split(narrow(grads[1], -2, 0, k), {k, extra}, -1);
+  if (any_of(diagonals(R[0]) == 0)) {
+    fail("qr: there is no derivative, since the columns are not independent; perturb A");
+  }
   Tensor gQ = first_columns_gradient("qr", grads[0], full_Q, k);
   // The extra columns of a wide R are Q^H times those of A.
   if (extra > 0) gQ = gQ + matmul(Q, matmul(R[1], gR[1].mH()));
@@ -141,7 +183,7 @@ Tensor svd_gradient(const Gradients& grads, const Tensor& full_U, const Tensor& 
   const Tensor together = left + right;
   const Tensor middle =
       in_own_basis("svd", together, skew(together) / 2, S, gS, scale) +
-      divide_by_pairs("svd", skew(left - right) / 2, for_pairs(S), S, scale).value;
+      divide_by_pairs("svd", skew(left - right) / 2, for_pairs(S), S, gS, scale).value;
   if (U.size(-2) != Vh.size(-1) || U.is_complex()) {
     refuse_undetermined("svd", (S == 0) & is_significant(gS, amax(magnitude(gS), -1, true)));
   }

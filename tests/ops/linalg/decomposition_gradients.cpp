@@ -151,4 +151,43 @@ TEST_CASE("repeated values give the gradient where it is determined, and otherwi
   CHECK(refuses([&] { gradient_at(twice, one_vector); }, "not unique"));
   const auto exponential = [](const Tensor& A) { return through_pairs(eigh(A)).sum(); };
   CHECK(refuses([&] { gradient_at(twice, exponential); }, "repeated or zero"));
+  const auto triangle = [](const Tensor& A) { return qr(A).R.sum(); };
+  CHECK(refuses([&] { gradient_at(twice - I, triangle); }, "not independent"));
+}
+
+TEST_CASE("a function of a matrix through its vectors has its gradient at close and equal values") {
+  manual_seed(19);
+  for (const DType dtype : {float32, float64, complex64}) {
+    for (const int64_t n : {12, 40}) {
+      INFO(dtype, " with ", n, " rows");
+      const Tensor weights = random_matrices({n, n}, dtype);
+      const auto agree = [&](const Tensor& at, const FunctionOfOne& f, const FunctionOfOne& plain) {
+        const auto gradient = [&](const FunctionOfOne& each) {
+          return gradient_at(at,
+                             [&](const Tensor& A) { return (each(A) * weights).real().mean(); });
+        };
+        return is_near(gradient(f), gradient(plain), 1000);
+      };
+      const auto exponential = [](const Tensor& A) { return through_pairs(eigh(hermitian(A))); };
+      const auto series = [](const Tensor& A) { return matrix_exp(hermitian(A)); };
+      const auto rebuilt = [](const Tensor& A) {
+        const SvdResult parts = svd(A);
+        return matmul(parts.U * parts.S, parts.Vh);
+      };
+      // Rounding spreads the values of these over many units in the last place.
+      const Tensor Q = qr(random_matrices({n, n}, dtype)).Q;
+      const Tensor low_rank = gram(Q.narrow(1, 0, n / 4));
+      for (const Tensor& A : {gram(Q), low_rank, identity(n, dtype)}) {
+        CHECK(agree(A, exponential, series));
+      }
+      for (const Tensor& A : {Q, low_rank}) {
+        CHECK(agree(A, rebuilt, [](const Tensor& same) { return same * 1; }));
+      }
+      const auto nearest_rotation = [](const Tensor& A) {
+        const SvdResult parts = svd(A);
+        return matmul(parts.U, parts.Vh);
+      };
+      CHECK(agree(Q, nearest_rotation, [](const Tensor& A) { return (A + inv(A).mH()) / 2; }));
+    }
+  }
 }
