@@ -18,12 +18,13 @@ def print_rate(count: int, what: str, start: float) -> None:
 
 
 def language_model(folder: str, dtype: str) -> tuple[Any, Any]:
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=getattr(torch, dtype)).eval()
     # The weights are mapped lazily, and reading them in is not to be timed.
     model(torch.tensor([[0]]))
-    return model, AutoTokenizer.from_pretrained(folder)
+    # AutoTokenizer 5.27 does not give the ids of SmolLM2's own tokenizer.json.
+    return model, PreTrainedTokenizerFast.from_pretrained(folder)
 
 
 def chat(model: Any, tokenizer: Any) -> None:
