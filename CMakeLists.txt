@@ -61,6 +61,7 @@ spool_link_dependencies(spool)
 spool_set_warnings(spool)
 spool_tune(spool)
 spool_precompile(spool)
+spool_unite(spool ${sources})
 spool_limit_exports(spool)
 # dlclose must not unmap the code that the pool's threads wait in.
 target_link_options(spool PRIVATE LINKER:-z,nodelete)

@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TABLE = ROOT / "tests/ops/table"
 NOT_OPS = {
+    "autocast_dtype": "reads a setting",
     "cond": "calls one of the caller's functions",
     "default_generator": "returns a reference",
     "from_blob": "wraps the caller's memory",

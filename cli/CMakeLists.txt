@@ -9,6 +9,7 @@ target_link_libraries(spool_cli PRIVATE spool::spool CLI11::CLI11 fmt::fmt ZLIB:
 target_compile_options(spool_cli PRIVATE -O0)
 spool_set_warnings(spool_cli)
 spool_precompile(spool_cli <spool/spool.h>)
+spool_unite(spool_cli ${sources})
 
 file(RELATIVE_PATH libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(spool_cli PROPERTIES

@@ -25,6 +25,7 @@ function(spool_add_component name)
     VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   spool_set_warnings(${target})
+  spool_unite(${target} ${ARGN})
   spool_limit_exports(${target})
 
   # An export of its own, so that a program that links only spool::spool needs nothing more.

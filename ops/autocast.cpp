@@ -5,68 +5,39 @@
 #include <spool/ops/support.h>
 #include <spool/ops/weight_cache.h>
 
+#include <algorithm>
+#include <span>
 #include <string_view>
-#include <unordered_map>
 
 namespace spool {
 namespace detail {
 namespace {
 
-enum class Precision : uint8_t {
-  /// Its operands are converted to the scope's dtype.
-  narrow,
-  /// Its halves are converted to float32.
-  wide,
-  /// Its operands are converted to the dtype that they promote to.
-  promoted,
-};
+// The table: see Note [Autocast].
+// clang-format off
+/// Their operands are converted to the scope's dtype.
+constexpr std::string_view narrow_ops[] = {
+    "linear", "matmul", "mm", "bmm", "mv", "addmm", "einsum", "tensordot",
+    "scaled_dot_product_attention", "conv1d", "conv2d", "conv3d",
+    "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "RNN", "GRU", "LSTM"};
+/// Their halves are converted to float32.
+constexpr std::string_view wide_ops[] = {
+    "cross_entropy", "nll_loss", "mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss",
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div", "ctc_loss",
+    "log_softmax", "cdist", "affine_grid",
+    "solve", "solve_triangular", "cholesky_solve", "lu_factor", "lu_solve", "inv", "cholesky",
+    "det", "slogdet", "qr", "svd", "svdvals", "eigh", "eigvalsh", "eig", "eigvals", "pinv",
+    "matrix_rank", "lstsq", "matrix_power", "matrix_exp", "cond", "cov", "corrcoef"};
+/// Their operands are converted to the dtype that they promote to.
+constexpr std::string_view promoting_ops[] = {"dot", "scatter", "scatter_add", "index_add"};
+/// They give float32 for float16, whose range ends at 65,504.
+constexpr std::string_view growing_ops[] = {
+    "sum", "nansum", "prod", "cumsum", "cumprod", "var", "norm", "vector_norm", "matrix_norm",
+    "exp", "expm1", "sinh", "cosh", "pow", "square", "reciprocal"};
+// clang-format on
 
-/// The table: see Note [Autocast].
-Precision precision_of(const char* op) {
-  static const auto& table = *[] {
-    auto* rows = new std::unordered_map<std::string_view, Precision>;
-    const auto add = [&](Precision precision, std::initializer_list<std::string_view> ops) {
-      for (const std::string_view name : ops) rows->emplace(name, precision);
-    };
-    add(Precision::narrow,
-        {"matmul", "mm", "bmm", "mv", "addmm", "linear", "einsum", "tensordot", "conv1d", "conv2d",
-         "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
-         "scaled_dot_product_attention", "RNN", "GRU", "LSTM"});
-    add(Precision::wide,
-        {"cross_entropy", "nll_loss", "mse_loss", "l1_loss", "huber_loss", "smooth_l1_loss",
-         "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div", "ctc_loss",
-         "log_softmax", "cdist", "affine_grid"});
-    add(Precision::wide, {"solve",
-                          "solve_triangular",
-                          "cholesky_solve",
-                          "lu_factor",
-                          "lu_solve",
-                          "inv",
-                          "cholesky",
-                          "det",
-                          "slogdet",
-                          "qr",
-                          "svd",
-                          "svdvals",
-                          "eigh",
-                          "eigvalsh",
-                          "eig",
-                          "eigvals",
-                          "pinv",
-                          "matrix_rank",
-                          "lstsq",
-                          "matrix_power",
-                          "matrix_exp",
-                          "cond",
-                          "cov",
-                          "corrcoef"});
-    add(Precision::promoted, {"dot", "scatter", "scatter_add", "index_add"});
-    return rows;
-  }();
-  const auto row = table.find(op);
-  if (row == table.end())
-    fail("{}: the op has no row in the table in ops/autocast.cpp; add one", op);
-  return row->second;
+bool is_among(std::span<const std::string_view> ops, std::string_view op) {
+  return std::ranges::find(ops, op) != ops.end();
 }
 
 bool is_eligible(const Tensor& x) {
@@ -98,11 +69,15 @@ Tensor narrow_values(const Tensor& x, DType dtype) {
 
 }  // namespace
 
+bool widens_float16(const char* op) { return op != nullptr && is_among(growing_ops, op); }
+
 std::optional<DType> autocast_target(const char* op, TensorList operands) {
   if (!narrow_dtype) return {};
-  const Precision precision = precision_of(op);
-  if (precision == Precision::wide) return float32;
-  if (precision == Precision::narrow) return narrow_dtype;
+  if (is_among(narrow_ops, op)) return narrow_dtype;
+  if (is_among(wide_ops, op)) return float32;
+  if (!is_among(promoting_ops, op)) {
+    fail("{}: the op has no row in the table in ops/autocast.cpp; add one", op);
+  }
   std::optional<DType> common;
   for (size_t i = 0; i < operands.size(); ++i) {
     const Tensor& x = operands[i];

@@ -10,6 +10,7 @@
 // from narrowing. Any other op runs as it does outside a scope.
 
 #include <spool/autograd/autocast_state.h>
+#include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/tensor.h>
 
 #include <type_traits>
@@ -17,6 +18,13 @@
 namespace spool::detail {
 
 inline bool autocasts() { return __builtin_expect(narrow_dtype.has_value(), false); }
+
+bool widens_float16(const char* op);
+/// Whether the op that the user called could overflow on this dtype, and so must compute and return
+/// float32. It is true only of float16, in a scope of float16.
+inline bool autocast_widens(DType dtype) {
+  return autocasts() && dtype == float16 && narrow_dtype == float16 && widens_float16(called_op);
+}
 
 /// The dtype in which `op` runs on these operands, or nothing if they are to stay as they are.
 std::optional<DType> autocast_target(const char* op, TensorList operands);

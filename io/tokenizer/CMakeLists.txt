@@ -7,8 +7,6 @@ endif()
 
 spool_add_component(tokenizer added_tokens.cpp decoders.cpp json.cpp models.cpp normalizers.cpp
   oniguruma.cpp post_processing.cpp pre_tokenizers.cpp regex.cpp tokenizer.cpp unicode.cpp)
-# As one unit, the files share the templates that take most of their time to compile.
-set_target_properties(spool_tokenizer PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Optimising nlohmann/json fully costs seconds in each build, and a file is parsed once.
 set_source_files_properties(json.cpp PROPERTIES COMPILE_OPTIONS -Og)
 target_link_libraries(spool_tokenizer PRIVATE spool::pcre2-8 spool::utf8proc)

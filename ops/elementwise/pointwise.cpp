@@ -2,6 +2,7 @@
 #include <spool/autograd/write.h>
 #include <spool/backends/kernels/complex.h>
 #include <spool/backends/kernels/elementwise.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/complex/rules.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/pointwise.h>
@@ -227,6 +228,7 @@ class Call {
     if (op_.typing == Typing::comparison) common_ = comparison_type(common_, operands_);
     if (op_.typing == Typing::logical) common_ = bool_;
     if (op_.typing == Typing::floating && !is_floating_point(common_)) common_ = float32;
+    if (op_.typing != Typing::comparison && autocast_widens(common_)) common_ = float32;
     if (op_.typing == Typing::widened && common_ != float64) common_ = float32;
     dtype_ = op_.typing == Typing::comparison ? bool_ : common_;
 

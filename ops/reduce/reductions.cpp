@@ -1,6 +1,7 @@
 // Sums, products, minima and maxima, all and any. The statistics are in statistics.cpp.
 
 #include <spool/autograd/grad_mode.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/complex/complex.h>
 #include <spool/ops/complex/reduce.h>
 #include <spool/ops/copy.h>
@@ -123,6 +124,7 @@ Tensor share_among_ties(const Tensor& grad, const Tensor& x, const Tensor& resul
 namespace {
 
 Tensor sum_over(const Tensor& x, ReducedAxes axes) {
+  if (autocast_widens(x.dtype())) return sum_over(in_float32(x), axes);
   return record(
       "sum", reduce("sum", {Kind::sum}, x, axes), {x}, saved(),
       [axes, shape = x.shape()](const Tensor& grad) { return expand(axes.restore(grad), shape); });
@@ -149,6 +151,7 @@ bool is_all_normal(const Tensor& x) {
 // The derivative is the product of the other elements. Dividing the result by this one is far
 // cheaper, but fails at 0 and where the result is out of range, and has a poor derivative itself.
 Tensor prod_over(const Tensor& x, ReducedAxes axes) {
+  if (autocast_widens(x.dtype())) return prod_over(in_float32(x), axes);
   return record("prod", reduce("prod", {Kind::prod}, x, axes), {x}, saved(x),
                 [axes](const Tensor& grad, const Tensor& x) {
                   Tensor slope = axes.restore(grad);

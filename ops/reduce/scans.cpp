@@ -2,6 +2,7 @@
 
 #include <spool/autograd/grad_mode.h>
 #include <spool/backends/kernels/complex.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/complex/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
@@ -93,11 +94,13 @@ Tensor detail::product_of_earlier(const Tensor& x, int64_t axis) {
 
 Tensor cumsum(const Tensor& x, int64_t dim) {
   const CalledOp called("cumsum");
+  if (autocast_widens(x.dtype())) return cumsum(in_float32(x), dim);
   return running_sum(x, wrap_axis("cumsum", dim, x.ndim()), false);
 }
 
 Tensor cumprod(const Tensor& x, int64_t dim) {
   const CalledOp called("cumprod");
+  if (autocast_widens(x.dtype())) return cumprod(in_float32(x), dim);
   const int64_t axis = wrap_axis("cumprod", dim, x.ndim());
   return record(
       "cumprod", scan("cumprod", {kernel::Scan::Kind::prod, axis}, x), {x}, saved(x),

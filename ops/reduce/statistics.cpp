@@ -1,6 +1,7 @@
 // Variance, norms, logsumexp, medians, and the reductions that skip NaN.
 
 #include <spool/autograd/grad_mode.h>
+#include <spool/ops/autocast_hook.h>
 #include <spool/ops/complex/complex.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
@@ -51,6 +52,7 @@ double degrees_of_freedom(const char* op, const Tensor& x, ReducedAxes axes, dou
 }
 
 Tensor var_over(const Tensor& x, ReducedAxes axes, double correction) {
+  if (autocast_widens(x.dtype())) return var_over(in_float32(x), axes, correction);
   const double divisor = degrees_of_freedom("var", x, axes, correction);
   const Tensor y = reduce("var", {Kind::sum_of_squared_deviations, divisor}, x, axes);
   return record("var", y, {x}, saved(x), [axes, divisor](const Tensor& grad, const Tensor& x) {
@@ -95,6 +97,7 @@ Tensor power_norm(const Tensor& x, double p, ReducedAxes axes) {
 }
 
 Tensor norm_over(const Tensor& x, double p, ReducedAxes axes) {
+  if (autocast_widens(x.dtype())) return norm_over(in_float32(x), p, axes);
   if (!x.is_complex()) check_floating("norm", x);
   if (p == 2) return euclidean_norm(x, axes);
   if (p == 1) {
@@ -134,6 +137,7 @@ Tensor logsumexp_over(const Tensor& x, ReducedAxes axes) {
 }
 
 Tensor nansum_over(const Tensor& x, ReducedAxes axes) {
+  if (autocast_widens(x.dtype())) return nansum_over(in_float32(x), axes);
   if (!is_differentiable(x.dtype())) return sum_over(x, axes);
   const Tensor y = reduce("nansum", {Kind::sum_of_numbers}, x, axes);
   if (!x.requires_grad() || !is_grad_enabled()) return y;

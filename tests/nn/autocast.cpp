@@ -212,6 +212,19 @@ TEST_CASE("Autocast: losses and linear algebra run in float32") {
         }).item<double>() == 2.4e5);
 }
 
+TEST_CASE("Autocast: sums and powers of float16 do not overflow") {
+  const Tensor x = full({400}, 300, {float16, test_device()});
+  const Autocast scope(float16);
+  CHECK(sum(x).item<double>() == 120'000);
+  CHECK(cumsum(x, 0)[-1].item<double>() == 120'000);
+  CHECK(pow(x, 2).mean().item<double>() == 90'000);
+  CHECK(prod(x[Slice(0, 2)]).item<double>() == 90'000);
+  CHECK(exp(x / 15)[0].item<double>() == doctest::Approx(4.8516520e8));
+  CHECK(norm(x, 1).item<double>() == 120'000);
+  CHECK((x + x).dtype() == float16);
+  CHECK(x.clone().square_().dtype() == float16);
+}
+
 TEST_CASE("Autocast: ops that need one dtype promote") {
   check_casts(
       {{"dot", {{5}, {5}}, [](auto& x) { return dot(x[0], x[1]); }},
