@@ -13,10 +13,12 @@ ROOT = Path(__file__).resolve().parent.parent
 TABLE = ROOT / "tests/ops/table"
 NOT_OPS = {
     "autocast_dtype": "reads a setting",
+    "batched_nms": "libtorch has no peer",
     "cond": "calls one of the caller's functions",
     "default_generator": "returns a reference",
     "from_blob": "wraps the caller's memory",
     "manual_seed": "stores a number",
+    "nms": "libtorch has no peer",
     "tensor": "copies the caller's numbers",
 }
 # Jacobians and gradient checks run the caller's function.
