@@ -86,7 +86,7 @@ class Runs {
   int64_t count_ = 0;
 };
 
-uint64_t checksum_of(const Storage& storage) {
+uint64_t checksum_of_storage(const Storage& storage) {
   Checksum checksum;
   checksum.add(storage.data(), storage.size());
   return checksum.value();
@@ -98,7 +98,7 @@ View expose(const Tensor& x) {
   View view = wait_for(x);
   Storage& storage = *impl_of(x).storage;
   if (!storage.is_exposed()) {
-    storage.expose(storage.was_saved() && view.device.is_cpu() ? checksum_of(storage) : 0);
+    storage.expose(storage.was_saved() && view.device.is_cpu() ? checksum_of_storage(storage) : 0);
     fusion::finish_reads(storage);
   }
   return view;
@@ -115,7 +115,7 @@ bool ExposureCheck::has_changed(const Tensor& values, uint64_t checksum) {
   if (checksum != 0) return checksum_of(values) != checksum;
   const Storage& storage = *impl_of(values).storage;
   if (storage.checksum_when_exposed() == 0 || unchanged_.contains(&storage)) return false;
-  if (checksum_of(storage) != storage.checksum_when_exposed()) return true;
+  if (checksum_of_storage(storage) != storage.checksum_when_exposed()) return true;
   unchanged_.insert(&storage);
   return false;
 }

@@ -12,8 +12,6 @@
 namespace spool::detail {
 namespace {
 
-constexpr const char* backward_op = "backward";
-
 Tensor sum_to(const char* op, const Tensor& grad, const Shape& shape) {
   const Shape& given = impl_of(grad).shape;
   if (!broadcasts_to(shape, given)) {

@@ -7,6 +7,8 @@
 
 namespace spool::detail {
 
+inline constexpr const char* backward_op = "backward";
+
 /// A gradient for `output` with every element `value`.
 Tensor constant_gradient(const Output& output, double value);
 inline bool fits(const Tensor& grad, const Output& output) {

@@ -1,4 +1,5 @@
 #include <spool/autograd/complex_views.h>
+#include <spool/autograd/gradient_math.h>
 #include <spool/autograd/gradient_sum.h>
 #include <spool/autograd/history.h>
 #include <spool/runtime/launch.h>
@@ -6,8 +7,6 @@
 
 namespace spool::detail {
 namespace {
-
-constexpr const char* backward_op = "backward";
 
 /// The axis along which to split an overlapping window into the fewest pieces.
 int64_t axis_to_split(const Window& window) {

@@ -6,6 +6,7 @@
 set(SPOOL_DETAIL_FOR_HEADERS
   BatchNormBase
   Batches
+  InstanceNormBase
   Recurrent
   Step
   WeightAndBias
@@ -25,6 +26,7 @@ set(SPOOL_DETAIL_FOR_HEADERS
   record_many
   record_one
   refuse_moved_from
+  run_checkpointed
   set_mode
   take_blocks
   to_string_with

@@ -12,8 +12,8 @@ namespace {
 
 using namespace detail;
 
-constexpr int64_t state_version = 1;
-constexpr const char* version_key = "WeightAverage.version";
+constexpr int64_t average_version = 1;
+constexpr const char* average_version_key = "WeightAverage.version";
 constexpr const char* updates_key = "num_updates";
 
 std::string average_key(const std::string& key) { return "average." + key; }
@@ -105,7 +105,7 @@ TensorMap WeightAverage::state_dict() const {
   require_restored("state_dict");
   constexpr TensorOptions on_cpu = {.device = Device::cpu()};
   TensorMap state;
-  state.insert(version_key, tensor(state_version, on_cpu));
+  state.insert(average_version_key, tensor(average_version, on_cpu));
   state.insert(updates_key, tensor(updates_, on_cpu));
   if (updates_ == 0) return state;
   for (const Slot& slot : slots_) state.insert(average_key(slot.key), slot.average.detach());
@@ -115,7 +115,7 @@ TensorMap WeightAverage::state_dict() const {
 void WeightAverage::load_state_dict(const TensorMap& state) {
   require_restored("load_state_dict");
   StateReader reader(state, "average");
-  reader.take_version(version_key, state_version);
+  reader.take_version(average_version_key, average_version);
   const int64_t updates = reader.take_count(updates_key);
   std::vector<Slot> slots = slots_;
   for (auto& [key, tensor, is_averaged, average] : slots) {

@@ -13,9 +13,9 @@ constexpr uint32_t version_1 = 0xF993FAC8;
 constexpr uint32_t version_2 = 0xF993FAC9;
 constexpr uint32_t version_3 = 0xF993FACA;
 
-constexpr Stored types[] = {{float32},     {float64},     {float16}, {uint8}, {int32},
-                            {int8},        {int64},       {bool_},   {int16}, stored_uint16,
-                            stored_uint32, stored_uint64, {bfloat16}};
+constexpr Stored mxnet_types[] = {{float32},     {float64},     {float16}, {uint8}, {int32},
+                                  {int8},        {int64},       {bool_},   {int16}, stored_uint16,
+                                  stored_uint32, stored_uint64, {bfloat16}};
 
 Tensor read_record(Source& source, const std::string& what) {
   const auto magic = source.read_value<uint32_t>(what);
@@ -41,10 +41,10 @@ Tensor read_record(Source& source, const std::string& what) {
 
   source.read_value<uint64_t>(what);  // the device that it was on
   const auto type = source.read_value<uint32_t>(what);
-  if (type >= std::size(types)) {
+  if (type >= std::size(mxnet_types)) {
     fail("{}: {} has the unknown dtype {}; the file is damaged", source.name(), what, type);
   }
-  return read_elements(source, what, shape, types[type]);
+  return read_elements(source, what, shape, mxnet_types[type]);
 }
 
 }  // namespace

@@ -13,9 +13,9 @@ namespace {
 
 constexpr std::string_view signature = "\x93NUMPY";
 /// NumPy's own limit.
-constexpr uint32_t max_header_size = 10'000;
+constexpr uint32_t max_npy_header = 10'000;
 
-constexpr std::pair<std::string_view, Stored> types[] = {
+constexpr std::pair<std::string_view, Stored> npy_types[] = {
     {"b1", {bool_}},       {"u1", {uint8}},      {"i1", {int8}},        {"i2", {int16}},
     {"i4", {int32}},       {"i8", {int64}},      {"f2", {float16}},     {"f4", {float32}},
     {"f8", {float64}},     {"c8", {complex64}},  {"c16", {complex128}}, {"u2", stored_uint16},
@@ -124,7 +124,7 @@ class HeaderParser {
 
 Stored numpy_type(const std::string& file_name, std::string_view descr) {
   const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-  for (const auto& [name, stored] : types) {
+  for (const auto& [name, stored] : npy_types) {
     if (name == code) return {stored.dtype, stored.unsigned_size, descr[0] == '>'};
   }
   fail("{}: spool has no dtype for NumPy's {}{}; convert it with astype before saving", file_name,
@@ -140,9 +140,9 @@ Tensor read_npy(Source& source) {
   }
   const uint32_t header_size = version == 1 ? source.read_value<uint16_t>("the header")
                                             : source.read_value<uint32_t>("the header");
-  if (header_size > max_header_size) {
+  if (header_size > max_npy_header) {
     fail("{}: the .npy header has {} bytes, and the limit is {}; the file is damaged",
-         source.name(), header_size, max_header_size);
+         source.name(), header_size, max_npy_header);
   }
   const std::string text = source.read_string(header_size, "the header");
   const Header header = HeaderParser(source, text).parse();
@@ -162,10 +162,10 @@ Tensor read_npy(Source& source) {
 }
 
 std::string npy_header(const Sink& sink, const Tensor& tensor) {
-  const auto* const type = std::find_if(std::begin(types), std::end(types), [&](const auto& each) {
-    return each.second.dtype == tensor.dtype();
-  });
-  if (type == std::end(types)) {
+  const auto* const type =
+      std::find_if(std::begin(npy_types), std::end(npy_types),
+                   [&](const auto& each) { return each.second.dtype == tensor.dtype(); });
+  if (type == std::end(npy_types)) {
     fail("{}: spool cannot write {} to .npy; use .safetensors, or convert with to(float32)",
          sink.name(), tensor.dtype());
   }

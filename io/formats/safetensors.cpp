@@ -15,14 +15,14 @@ namespace {
 using Json = nlohmann::json;
 
 /// The format's own limit.
-constexpr uint64_t max_header_size = 100'000'000;
+constexpr uint64_t max_safetensors_header = 100'000'000;
 constexpr std::string_view metadata_key = "__metadata__";
 
 /// The format has no complex128. Its real view is written, as F64 with this field set to true.
 constexpr std::string_view complex_key = "complex";
 
 /// A dtype is written under the first name that it has here.
-constexpr std::pair<std::string_view, Stored> types[] = {
+constexpr std::pair<std::string_view, Stored> safetensors_types[] = {
     {"BOOL", {bool_}},
     {"U8", {uint8}},
     {"I8", {int8}},
@@ -90,7 +90,7 @@ class HeaderReader {
     if (depth_ != 2) return unexpected("text");
     if (in_metadata_) return metadata_.emplace(key_, value).second || unexpected("a second value");
     if (key_ != "dtype") return unexpected("text");
-    for (const auto& [name, stored] : types) {
+    for (const auto& [name, stored] : safetensors_types) {
       if (name != value) continue;
       entries.back().type = stored;
       return true;
@@ -169,7 +169,7 @@ std::string json_string(const Sink& sink, const std::string& text) {
 }
 
 std::string_view name_of(const Sink& sink, DType dtype) {
-  for (const auto& [name, stored] : types) {
+  for (const auto& [name, stored] : safetensors_types) {
     if (stored.dtype == dtype) return name;
   }
   fail("{}: spool cannot write {} to safetensors; convert it with to()", sink.name(), dtype);
@@ -179,9 +179,9 @@ std::string_view name_of(const Sink& sink, DType dtype) {
 
 TensorMap read_safetensors(Source& source) {
   const auto header_size = source.read_value<uint64_t>("the header");
-  if (header_size > max_header_size) {
+  if (header_size > max_safetensors_header) {
     fail("{}: the safetensors header claims {} bytes, and the limit is {}; the file is damaged",
-         source.name(), header_size, max_header_size);
+         source.name(), header_size, max_safetensors_header);
   }
   TensorMap tensors;
   HeaderReader header(source, tensors.metadata());
@@ -235,9 +235,9 @@ void write_safetensors(Sink& sink, const TensorMap& tensors) {
   header += '}';
   header.append((8 - header.size() % 8) % 8, ' ');
   const uint64_t header_size = header.size();
-  if (header_size > max_header_size) {
+  if (header_size > max_safetensors_header) {
     fail("{}: names and metadata take {} bytes, and safetensors allows {}; store less in them",
-         sink.name(), header_size, max_header_size);
+         sink.name(), header_size, max_safetensors_header);
   }
 
   sink.write({reinterpret_cast<const char*>(&header_size), sizeof header_size});

@@ -2,6 +2,7 @@
 #include <spool/nn/layers/layers.h>
 #include <spool/nn/layers/new_parameter.h>
 #include <spool/nn/quantizable.h>
+#include <spool/ops/derivatives/checkpoint.h>
 #include <spool/ops/index/indexing.h>
 #include <spool/ops/linalg/products.h>
 #include <spool/ops/linalg/quantized.h>
@@ -50,7 +51,7 @@ Tensor BatchNormBase::normalize(const Tensor& x) const {
   if (tracks && !options.momentum) momentum = 1 / (num_batches_tracked.item<double>() + 1);
   Tensor y = batch_norm(x, running_mean, running_var, weight, bias,
                         {training || !running_mean.defined(), momentum, options.eps});
-  if (tracks) num_batches_tracked.add_(1);
+  if (tracks && !is_recomputing()) num_batches_tracked.add_(1);
   return y;
 }
 

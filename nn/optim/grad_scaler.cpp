@@ -20,8 +20,8 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* version_key = "GradScaler.version";
-constexpr int64_t state_version = 1;
+constexpr const char* scaler_version_key = "GradScaler.version";
+constexpr int64_t scaler_version = 1;
 
 /// Within these, a scale and its inverse are both normal numbers in float32.
 constexpr double least_scale = std::numeric_limits<float>::min();
@@ -242,7 +242,7 @@ TensorMap GradScaler::state_dict() const {
   const Scaling next = state_->next_scaling();
   const auto real = [](double x) { return full({}, x, {float64, Device::cpu()}); };
   const auto count = [](int64_t n) { return full({}, n, {int64, Device::cpu()}); };
-  return {{version_key, count(state_version)},
+  return {{scaler_version_key, count(scaler_version)},
           {"scale", real(next.scale)},
           {"growth_factor", real(next.growth_factor)},
           {"backoff_factor", real(next.backoff_factor)},
@@ -252,7 +252,7 @@ TensorMap GradScaler::state_dict() const {
 
 void GradScaler::load_state_dict(const TensorMap& state) {
   StateReader reader(state, "scaler");
-  reader.take_version(version_key, state_version);
+  reader.take_version(scaler_version_key, scaler_version);
   const auto real = [&](const char* key) { return reader.take(key, {}, true).item<double>(); };
   const Scaling loaded = {real("scale"), real("growth_factor"), real("backoff_factor"),
                           reader.take_count("growth_interval"),

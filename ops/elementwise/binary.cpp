@@ -18,7 +18,6 @@ namespace f = formula;
 
 constexpr unsigned uses_both = uses_a | uses_b;
 constexpr unsigned wide_both = uses_both | uses_float32;
-constexpr unsigned wide_result = uses_result | uses_float32;
 constexpr unsigned compares = uses_both | uses_comparison;
 
 Tensor pow_base_rule(Tensor grad, V v) {

@@ -23,21 +23,21 @@ constexpr Pointwise where_named(const char* name) {
 constexpr Pointwise where_op = where_named("where");
 constexpr Pointwise masked_fill_op = where_named("masked_fill");
 
-Tensor share(const Tensor& grad, const Tensor& wins, const Tensor& ties) {
+Tensor winning_share(const Tensor& grad, const Tensor& wins, const Tensor& ties) {
   return where(wins, grad, where(ties, grad * 0.5, 0));
 }
 
 Tensor clamp_rule(Tensor g, V v) {
   const Tensor ties = ((v.a == v.b) | (v.a == v.c)) & (v.b < v.c);
-  return share(g, ~((v.a < v.b) | (v.a > v.c) | ties), ties);
+  return winning_share(g, ~((v.a < v.b) | (v.a > v.c) | ties), ties);
 }
 
 Tensor lower_bound_rule(Tensor g, V v) {
-  return share(g, (v.a < v.b) & (v.b <= v.c), (v.a == v.b) & (v.b < v.c));
+  return winning_share(g, (v.a < v.b) & (v.b <= v.c), (v.a == v.b) & (v.b < v.c));
 }
 
 Tensor upper_bound_rule(Tensor g, V v) {
-  return share(g, (v.a > v.c) | (v.c < v.b), (v.a == v.c) & (v.b < v.c));
+  return winning_share(g, (v.a > v.c) | (v.c < v.b), (v.a == v.c) & (v.b < v.c));
 }
 
 constexpr unsigned uses_ab = uses_a | uses_b;
@@ -56,11 +56,11 @@ constexpr Pointwise numbers_op = pointwise<f::Clamp>("clamp", same,
      [](Tensor g, V v) { return where((v.a > v.b) & (v.a < v.c), std::move(g), 0); },
      &fused_op<f::ClampGrad>});
 constexpr Pointwise min_tensor_op = pointwise<f::Maximum>("clamp", same,
-    {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a <= v.b), v.a == v.b); }},
-    {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a >= v.b), v.a == v.b); }});
+    {uses_ab, [](Tensor g, V v) { return winning_share(g, ~(v.a <= v.b), v.a == v.b); }},
+    {uses_ab, [](Tensor g, V v) { return winning_share(g, ~(v.a >= v.b), v.a == v.b); }});
 constexpr Pointwise max_tensor_op = pointwise<f::Minimum>("clamp", same,
-    {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a >= v.b), v.a == v.b); }},
-    {uses_ab, [](Tensor g, V v) { return share(g, ~(v.a <= v.b), v.a == v.b); }});
+    {uses_ab, [](Tensor g, V v) { return winning_share(g, ~(v.a >= v.b), v.a == v.b); }},
+    {uses_ab, [](Tensor g, V v) { return winning_share(g, ~(v.a <= v.b), v.a == v.b); }});
 constexpr Pointwise tensors_op = pointwise<f::Clamp>("clamp", same,
     {uses_all, clamp_rule}, {uses_all, lower_bound_rule}, {uses_all, upper_bound_rule});
 // clang-format on

@@ -50,6 +50,7 @@ enum Uses : unsigned {
   /// The fused formula takes b before a.
   uses_swapped = 64
 };
+inline constexpr unsigned wide_result = uses_result | uses_float32;
 
 struct Pointwise;
 

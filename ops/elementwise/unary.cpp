@@ -53,7 +53,6 @@ constexpr double erf_peak = 2 * std::numbers::inv_sqrtpi;
 constexpr int64_t max_polygamma_order = 1000;
 
 constexpr unsigned wide_x = uses_x | uses_float32;
-constexpr unsigned wide_result = uses_result | uses_float32;
 
 // A row is: the name, the formula, the typing, what the derivative uses, and the derivative, as an
 // expression of the result's gradient g and the Values v. A fused row also has a formula for its

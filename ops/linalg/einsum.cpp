@@ -99,7 +99,7 @@ Term contract(const char* op, const Term& first, const Term& second, const Label
           joined(batch, rows, columns)};
 }
 
-void check_alike(const char* op, const Tensor& a, const Tensor& b) {
+void check_same_dtype(const char* op, const Tensor& a, const Tensor& b) {
   if (a.dtype() != b.dtype()) {
     fail("{}: dtypes {} and {} differ; convert one with to()", op, a.dtype(), b.dtype());
   }
@@ -257,7 +257,7 @@ Tensor einsum(std::string_view equation, TensorList operands) {
   const NoAutocast off;
   for (Term& term : terms) {
     term.tensor = autocast_operand(term.tensor, target);
-    check_alike("einsum", terms[0].tensor, term.tensor);
+    check_same_dtype("einsum", terms[0].tensor, term.tensor);
     take_diagonals(term);
   }
   return evaluate("einsum", std::move(terms), set_of(output)).in_order(output);
@@ -271,7 +271,7 @@ Tensor tensordot(const Tensor& a, const Tensor& b, const Dims& dims_a, const Dim
     };
     return autocast("tensordot", again, a, b);
   }
-  check_alike("tensordot", a, b);
+  check_same_dtype("tensordot", a, b);
   if (dims_a.size() != dims_b.size()) {
     fail("tensordot: the lists of axes {} and {} differ in length", dims_a, dims_b);
   }

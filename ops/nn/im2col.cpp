@@ -10,27 +10,27 @@ namespace {
 
 using namespace detail;
 
-struct Plan {
+struct ColumnPlan {
   const char* op;
   std::array<kernel::Slide, 2> slides;
   Pair size;
   Pair windows;
 };
 
-Tensor padded_zeros(const Plan& plan, int64_t batch, int64_t channels,
+Tensor padded_zeros(const ColumnPlan& plan, int64_t batch, int64_t channels,
                     const TensorOptions& options) {
   return zeros({batch, channels, plan.size[0] + 2 * plan.slides[0].padding,
                 plan.size[1] + 2 * plan.slides[1].padding},
                options);
 }
 
-Tensor inside(const Plan& plan, const Tensor& padded) {
+Tensor inside(const ColumnPlan& plan, const Tensor& padded) {
   return padded.narrow(2, plan.slides[0].padding, plan.size[0])
       .narrow(3, plan.slides[1].padding, plan.size[1]);
 }
 
 /// The view [N, C, KH, KW, OH, OW] of the taps of every window.
-Tensor taps(const Plan& plan, const Tensor& padded) {
+Tensor taps(const ColumnPlan& plan, const Tensor& padded) {
   const kernel::Slide& height = plan.slides[0];
   const kernel::Slide& width = plan.slides[1];
   const int64_t row = padded.size(3);
@@ -40,9 +40,9 @@ Tensor taps(const Plan& plan, const Tensor& padded) {
                          height.stride * row, width.stride}});
 }
 
-Tensor to_images(const Plan& plan, const Tensor& columns);
+Tensor to_images(const ColumnPlan& plan, const Tensor& columns);
 
-Tensor to_columns(const Plan& plan, const Tensor& images) {
+Tensor to_columns(const ColumnPlan& plan, const Tensor& images) {
   const Tensor padded = padded_zeros(plan, images.size(0), images.size(1), options_of(images));
   launch_copy(plan.op, inside(plan, padded), images);
   const Tensor columns = taps(plan, padded).contiguous().flatten(4, 5).flatten(1, 3);
@@ -51,7 +51,7 @@ Tensor to_columns(const Plan& plan, const Tensor& images) {
 }
 
 /// The images that `sources`, shaped like `taps`, add up to.
-Tensor sum_of_taps(const Plan& plan, const Tensor& sources) {
+Tensor sum_of_taps(const ColumnPlan& plan, const Tensor& sources) {
   const DType dtype = sources.dtype();
   const Device device = sources.device();
   if (plan.slides[1].stride == 1 && has_kernel<kernel::Col2im>(device, dtype)) {
@@ -73,7 +73,7 @@ Tensor sum_of_taps(const Plan& plan, const Tensor& sources) {
   return inside(plan, padded).to(dtype).contiguous();
 }
 
-Tensor to_images(const Plan& plan, const Tensor& columns) {
+Tensor to_images(const ColumnPlan& plan, const Tensor& columns) {
   const int64_t height = plan.slides[0].size;
   const int64_t width = plan.slides[1].size;
   const Tensor sources =

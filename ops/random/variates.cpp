@@ -12,14 +12,14 @@ using namespace detail;
 
 namespace {
 
-using Distribution = kernel::Variate::Distribution;
+using Variate = kernel::Variate::Distribution;
 
 Tensor for_kernel(const Tensor& x, const Shape& shape) {
   return to(detach(x), float64).expand(shape).contiguous();
 }
 
-Tensor drawn(const char* op, Distribution distribution, const Tensor& parameters,
-             const Shape& shape, Generator& generator) {
+Tensor drawn(const char* op, Variate distribution, const Tensor& parameters, const Shape& shape,
+             Generator& generator) {
   Tensor out = allocate(op, shape, float64, parameters.device());
   const kernel::Variate draw = {distribution, generator.initial_seed(),
                                 take_blocks(generator, out.numel())};
@@ -50,7 +50,7 @@ Tensor detail::log_gamma_draws(const Tensor& concentration, const Shape& shape,
                                Generator& generator) {
   // The slope grows as 1 / a^2, and must stay finite.
   const Tensor a = clamp_min(to(concentration, float64), 1e-150);
-  const Tensor draws = drawn("rsample", Distribution::log_gamma, a, shape, generator);
+  const Tensor draws = drawn("rsample", Variate::log_gamma, a, shape, generator);
   return record("rsample", draws, {a}, saved(draws, a),
                 [](const Tensor& grad, const Tensor& y, const Tensor& saved_a) {
                   return grad * slope_of(y, saved_a);
@@ -61,8 +61,7 @@ Tensor poisson(const Tensor& rates, Generator& generator) {
   const CalledOp called("poisson");
   check_floating("poisson", rates);
   check_not_negative("poisson", "the rate", rates);
-  return to(drawn("poisson", Distribution::poisson, rates, shape_of(rates), generator),
-            rates.dtype());
+  return to(drawn("poisson", Variate::poisson, rates, shape_of(rates), generator), rates.dtype());
 }
 
 }  // namespace spool

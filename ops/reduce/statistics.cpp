@@ -26,7 +26,7 @@ using Kind = kernel::Reduce::Kind;
 
 namespace {
 
-Tensor sum_over(const Tensor& x, ReducedAxes axes) { return sum(x, axes.dims(), axes.keepdim()); }
+Tensor total_over(const Tensor& x, ReducedAxes axes) { return sum(x, axes.dims(), axes.keepdim()); }
 
 /// a / b, and 0 where b is 0, with finite derivatives there too.
 Tensor quotient_or_zero(const Tensor& a, const Tensor& b) {
@@ -84,7 +84,7 @@ Tensor euclidean_norm(const Tensor& x, ReducedAxes axes) {
 
 Tensor power_norm(const Tensor& x, double p, ReducedAxes axes) {
   const Tensor y =
-      to(pow(sum_over(pow(abs(in_float32(detach(x))), p), axes), 1 / p), real_dtype(x.dtype()));
+      to(pow(total_over(pow(abs(in_float32(detach(x))), p), axes), 1 / p), real_dtype(x.dtype()));
   return record(
       "norm", y, {x}, saved(x, y), [axes, p](const Tensor& grad, const Tensor& x, const Tensor& y) {
         const Tensor length =
@@ -118,10 +118,10 @@ Tensor norm_over(const Tensor& x, double p, ReducedAxes axes) {
 
 /// For halves the result is float32, to which they are promoted by the shift.
 Tensor wide_logsumexp(const Tensor& x, ReducedAxes axes) {
-  if (x.numel() == 0) return log(sum_over(in_float32(x), axes));
+  if (x.numel() == 0) return log(total_over(in_float32(x), axes));
   const Tensor largest = in_float32(reduce("logsumexp", {Kind::max}, real(x), axes.kept()));
   const Tensor shift = where(isinf(largest), 0, largest);
-  const Tensor total = sum_over(exp(x - shift), axes);
+  const Tensor total = total_over(exp(x - shift), axes);
   return log(total) + view(shift, shape_of(total));
 }
 
@@ -138,7 +138,7 @@ Tensor logsumexp_over(const Tensor& x, ReducedAxes axes) {
 
 Tensor nansum_over(const Tensor& x, ReducedAxes axes) {
   if (autocast_widens(x.dtype())) return nansum_over(in_float32(x), axes);
-  if (!is_differentiable(x.dtype())) return sum_over(x, axes);
+  if (!is_differentiable(x.dtype())) return total_over(x, axes);
   const Tensor y = reduce("nansum", {Kind::sum_of_numbers}, x, axes);
   if (!x.requires_grad() || !is_grad_enabled()) return y;
   return record("nansum", y, {x}, saved(isnan(x)), [axes](const Tensor& grad, const Tensor& nans) {
@@ -149,7 +149,7 @@ Tensor nansum_over(const Tensor& x, ReducedAxes axes) {
 Tensor nanmean_over(const Tensor& x, ReducedAxes axes) {
   if (!x.is_complex()) check_floating("nanmean", x);
   const Tensor is_number = x == x;  // NOLINT(misc-redundant-expression)
-  return to(nansum_over(in_float32(x), axes) / sum_over(is_number, axes), x.dtype());
+  return to(nansum_over(in_float32(x), axes) / total_over(is_number, axes), x.dtype());
 }
 
 }  // namespace

@@ -42,9 +42,7 @@ TEST_CASE("checkpoint changes no gradient, random draw or running statistic") {
     for (const nn::ModuleRef module : {nn::ModuleRef(layer), nn::ModuleRef(tail)}) {
       for (const Tensor& parameter : nn::parameters(module)) all.push_back(parameter.grad());
     }
-    for (const Tensor& buffer : nn::buffers(tail)) {
-      if (buffer.is_floating_point()) all.push_back(buffer);
-    }
+    for (const Tensor& buffer : nn::buffers(tail)) all.push_back(buffer.to(float32));
     all.insert(all.end(), {rand(2), rand(2, own)});
     return all;
   };

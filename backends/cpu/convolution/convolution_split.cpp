@@ -24,9 +24,9 @@ int64_t padding_after(const kernel::Slide& slide, int64_t x_size, int64_t y_size
 
 /// Sees y as a sequence of lines, through all its images. A line is a row or, where an image has
 /// only one row, a pixel.
-class Lines {
+class SplitLines {
  public:
-  explicit Lines(const ConvolutionCall& call)
+  explicit SplitLines(const ConvolutionCall& call)
       : pass_(call.kernel.pass),
         image_{1,
                {call.x->shape[2], call.x->shape[3]},
@@ -190,7 +190,7 @@ class Slices {
 }  // namespace
 
 std::vector<Share> split_convolution(const ConvolutionCall& call, int64_t threads) {
-  const Lines lines(call);
+  const SplitLines lines(call);
   const Slices channels(call);
   threads = static_cast<int64_t>(
       std::clamp(multiplications(call) / least_work, 1.0, static_cast<double>(threads)));

@@ -21,7 +21,7 @@ namespace {
 
 using Routine = kernel::Lapack::Routine;
 
-struct Block {
+struct Submatrix {
   int64_t first;
   int64_t width;
 
@@ -31,7 +31,7 @@ struct Block {
 /// Calls `body` on the blocks that tile the columns from `begin` to `end`. Their costs differ, so
 /// each thread takes the next when it is free.
 void for_each_block(int64_t begin, int64_t end, int64_t width,
-                    const std::function<void(Block)>& body) {
+                    const std::function<void(Submatrix)>& body) {
   std::atomic<int64_t> next = begin;
   const int64_t threads = std::min<int64_t>(available_threads(), ceil_div(end - begin, width));
   parallel_for(threads, 1, [&](int64_t, int64_t) {
@@ -48,15 +48,17 @@ int64_t panel_width(const ColumnMajor& a) {
 
 /// A right-looking factorization: `factor` takes a panel whose columns are up to date, and `update`
 /// applies it to a block further right. The next panel is factored while the rest are updated.
-void by_panels(const ColumnMajor& a, const std::function<void(Block panel)>& factor,
-               const std::function<void(Block panel, Block block)>& update) {
+void by_panels(const ColumnMajor& a, const std::function<void(Submatrix panel)>& factor,
+               const std::function<void(Submatrix panel, Submatrix block)>& update) {
   const int64_t width = panel_width(a);
   const int64_t steps = std::min(a.rows(), a.columns());
-  const auto panel_at = [&](int64_t first) { return Block{first, std::min(width, steps - first)}; };
+  const auto panel_at = [&](int64_t first) {
+    return Submatrix{first, std::min(width, steps - first)};
+  };
   for_each_block(0, panel_at(0).width, width, factor);
   for (int64_t first = 0; first < steps; first += width) {
-    const Block panel = panel_at(first);
-    for_each_block(panel.end(), a.columns(), width, [&](Block block) {
+    const Submatrix panel = panel_at(first);
+    for_each_block(panel.end(), a.columns(), width, [&](Submatrix block) {
       update(panel, block);
       if (block.first == panel.end() && block.first < steps) factor(panel_at(block.first));
     });
@@ -68,7 +70,7 @@ int32_t cholesky(const ColumnMajor& a) {
   const int64_t n = a.rows();
   const int64_t lda = a.leading();
   std::atomic<int32_t> status = 0;
-  const auto factor = [&](Block panel) {
+  const auto factor = [&](Submatrix panel) {
     if (status != 0) return;
     T* const corner = a.at<T>(panel.first, panel.first);
     int info = 0;
@@ -84,7 +86,7 @@ int32_t cholesky(const ColumnMajor& a) {
     fortran::trsm('R', 'L', fortran::adjoint<T>, 'N', n - panel.end(), panel.width, T(1), corner,
                   lda, corner + panel.width, lda);
   };
-  by_panels(a, factor, [&](Block panel, Block block) {
+  by_panels(a, factor, [&](Submatrix panel, Submatrix block) {
     if (status != 0) return;
     const T* const below = a.at<T>(block.first, panel.first);
     fortran::gemm('N', fortran::adjoint<T>, n - block.first, block.width, panel.width, T(-1), below,
@@ -98,16 +100,16 @@ template <class T>
 int32_t lu(const ColumnMajor& a, int32_t* pivots) {
   const int64_t lda = a.leading();
   const int64_t steps = std::min(a.rows(), a.columns());
-  const auto swap_rows = [&](Block block, int64_t begin, int64_t end) {
+  const auto swap_rows = [&](Submatrix block, int64_t begin, int64_t end) {
     fortran::laswp(block.width, a.at<T>(0, block.first), lda, begin + 1, end, pivots, 1);
   };
-  const auto factor = [&](Block panel) {
+  const auto factor = [&](Submatrix panel) {
     int info = 0;
     fortran::getrf(a.rows() - panel.first, panel.width, a.at<T>(panel.first, panel.first), lda,
                    pivots + panel.first, info);
     for (int64_t i = panel.first; i < panel.end(); ++i) pivots[i] += panel.first;
   };
-  const auto update = [&](Block panel, Block block) {
+  const auto update = [&](Submatrix panel, Submatrix block) {
     const T* const corner = a.at<T>(panel.first, panel.first);
     T* const top = a.at<T>(panel.first, block.first);
     swap_rows(block, panel.first, panel.end());
@@ -116,7 +118,7 @@ int32_t lu(const ColumnMajor& a, int32_t* pivots) {
                   corner + panel.width, lda, top, lda, T(1), top + panel.width, lda);
   };
   by_panels(a, factor, update);
-  for_each_block(0, steps, panel_width(a), [&](Block block) {
+  for_each_block(0, steps, panel_width(a), [&](Submatrix block) {
     if (block.end() < steps) swap_rows(block, block.end(), steps);
   });
   return lu_status(a.at<T>(), lda, steps);
@@ -129,24 +131,25 @@ void qr(const LapackOperands& operands, int64_t entry, const ColumnMajor& a) {
   const int64_t steps = operands.steps();
   // Each panel's reflections are I - V T V^H, with V below A's diagonal and T here.
   const ColumnMajor t(width, steps, dtype_of<T>);
-  const auto reflect = [&](char op, Block panel, const ColumnMajor& target, Block block) {
+  const auto reflect = [&](char op, Submatrix panel, const ColumnMajor& target, Submatrix block) {
     const Scratch<T> work(block.width * panel.width);
     fortran::larfb('L', op, 'F', 'C', m - panel.first, block.width, panel.width,
                    a.at<T>(panel.first, panel.first), a.leading(), t.at<T>(0, panel.first),
                    t.leading(), target.at<T>(panel.first, block.first), target.leading(),
                    work.data(), block.width);
   };
-  const auto factor = [&](Block panel) {
+  const auto factor = [&](Submatrix panel) {
     int info = 0;
     fortran::geqrt3(m - panel.first, panel.width, a.at<T>(panel.first, panel.first), a.leading(),
                     t.at<T>(0, panel.first), t.leading(), info);
   };
-  by_panels(a, factor,
-            [&](Block panel, Block block) { reflect(fortran::adjoint<T>, panel, a, block); });
+  by_panels(a, factor, [&](Submatrix panel, Submatrix block) {
+    reflect(fortran::adjoint<T>, panel, a, block);
+  });
 
   if (operands.left != nullptr) {
     const ColumnMajor q(m, operands.left->shape[2], dtype_of<T>);
-    for_each_block(0, q.columns(), width, [&](Block block) {
+    for_each_block(0, q.columns(), width, [&](Submatrix block) {
       std::fill_n(q.at<T>(0, block.first), block.width * q.leading(), T(0));
       for (int64_t j = block.first; j < block.end(); ++j) *q.at<T>(j, j) = T(1);
       // Later panels do not reach these columns of the identity.
@@ -176,7 +179,7 @@ void substitute(const kernel::Lapack& kernel, const View& stored, bool is_transp
   const int64_t width = round_up(ceil_div(columns, ceil_div(columns, widest)), 16);
   const T* const a = stored.as<T>();
   const int64_t lda = stored.strides[1];
-  for_each_block(0, columns, width, [&](Block block) {
+  for_each_block(0, columns, width, [&](Submatrix block) {
     // A complex trsv would read past the end of x: see Note [Spare column].
     if (columns == 1 && !ComplexNumber<T>) {
       return fortran::trsv(uplo, is_transpose ? 'T' : 'N', diag, n, a, lda, x.as<T>(), 1);

@@ -11,8 +11,6 @@
 namespace spool::detail::io {
 namespace {
 
-constexpr auto npos = std::string_view::npos;
-
 /// A setting that is indented under another is named "outer.inner".
 using Section = std::map<std::string, std::string>;
 using Sections = std::map<std::string, Section>;
@@ -27,7 +25,7 @@ std::string first_of(std::initializer_list<std::string> values) {
 /// A comment starts a line or follows a blank.
 std::string_view without_comment(std::string_view line) {
   std::size_t mark = line.find_first_of("#;");
-  while (mark != npos && mark > 0 && line[mark - 1] != ' ' && line[mark - 1] != '\t') {
+  while (mark != std::string::npos && mark > 0 && line[mark - 1] != ' ' && line[mark - 1] != '\t') {
     mark = line.find_first_of("#;", mark + 1);
   }
   return line.substr(0, mark);
@@ -46,7 +44,8 @@ Sections parse_ini(std::string_view text) {
     if (line.starts_with('[')) {
       section = &sections[std::string(trim(line.substr(1, line.find(']') - 1)))];
       outer.clear();
-    } else if (const std::size_t equals = line.find('='); equals != npos && section != nullptr) {
+    } else if (const std::size_t equals = line.find('=');
+               equals != std::string::npos && section != nullptr) {
       const std::string key = fold_case(trim(line.substr(0, equals)));
       const std::string_view value = trim(line.substr(equals + 1));
       const std::size_t indent = whole.find_first_not_of(" \t");
@@ -113,7 +112,7 @@ void read_credentials(S3Settings& settings, Profile& profile, const std::string&
     if (settings.key_id.empty()) return false;
     settings.session_token = trim(section["aws_session_token"]);
     if ((settings.key_id + settings.secret_key + settings.session_token).find_first_of("\r\n") !=
-        npos) {
+        std::string::npos) {
       fail("{}: the credentials in {} hold a line break; remove it", context, where);
     }
     return true;

@@ -9,8 +9,6 @@
 namespace spool::detail::io {
 namespace {
 
-constexpr auto npos = std::string_view::npos;
-
 Scheme parse_scheme(std::string_view name) {
   if (equals_ignoring_case(name, "s3")) return Scheme::s3;
   if (equals_ignoring_case(name, "hdfs") || equals_ignoring_case(name, "webhdfs")) {
@@ -32,16 +30,18 @@ void check_bucket(std::string_view bucket) {
 
 /// Moves the user and the port out of `url.host`.
 void split_authority(RemotePath& url) {
-  if (const std::size_t at = url.host.rfind('@'); at != npos) {
+  if (const std::size_t at = url.host.rfind('@'); at != std::string::npos) {
     url.user = url.host.substr(0, at);
     url.host.erase(0, at + 1);
   }
-  if (const std::size_t colon = url.host.rfind(':'); colon != npos && !url.host.ends_with(']')) {
+  if (const std::size_t colon = url.host.rfind(':');
+      colon != std::string::npos && !url.host.ends_with(']')) {
     url.port = url.host.substr(colon + 1);
     url.host.resize(colon);
   }
   const bool is_ipv6 = url.host.starts_with('[') && url.host.ends_with(']');
-  if (url.user.find(':') != npos || !is_alphanumeric(url.host, is_ipv6 ? "[:.]" : "._-") ||
+  if (url.user.find(':') != std::string::npos ||
+      !is_alphanumeric(url.host, is_ipv6 ? "[:.]" : "._-") ||
       (!url.port.empty() && parse_count(url.port).value_or(INT64_MAX) > UINT16_MAX)) {
     fail("hdfs://...: the URL must read hdfs://[USER@]NAMENODE[:HTTP_PORT]/PATH, with no password");
   }
@@ -51,7 +51,7 @@ void split_authority(RemotePath& url) {
 
 bool is_url(std::string_view path) {
   const std::size_t scheme_end = path.find("://");
-  return scheme_end != npos && path.find('/') > scheme_end;
+  return scheme_end != std::string::npos && path.find('/') > scheme_end;
 }
 
 RemotePath parse_remote_path(const std::string& url) {
@@ -81,7 +81,7 @@ RemotePath parse_remote_path(const std::string& url) {
 
 std::string without_queries(std::string text) {
   for (const std::string_view mark : {"?", "%3F", "%3f"}) {
-    for (std::size_t at = 0; (at = text.find(mark, at)) != npos;) {
+    for (std::size_t at = 0; (at = text.find(mark, at)) != std::string::npos;) {
       at += mark.size();
       const std::size_t length = std::min(text.find(' ', at), text.size()) - at;
       if (length > 0) text.replace(at, length, "...");
@@ -93,14 +93,14 @@ std::string without_queries(std::string text) {
 bool is_alphanumeric(std::string_view text, std::string_view others) {
   return !text.empty() && std::ranges::all_of(text, [&](char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
-           others.find(c) != npos;
+           others.find(c) != std::string::npos;
   });
 }
 
 std::string percent_encode(std::string_view text, std::string_view kept) {
   std::string encoded;
   for (const char c : text) {
-    if (is_alphanumeric({&c, 1}, "-._~") || kept.find(c) != npos) {
+    if (is_alphanumeric({&c, 1}, "-._~") || kept.find(c) != std::string::npos) {
       encoded += c;
     } else {
       encoded += fmt::format("%{:02X}", static_cast<unsigned char>(c));

@@ -18,23 +18,23 @@ namespace {
 using namespace detail;
 using Integers = std::vector<int64_t>;
 
-constexpr const char* op = "ctc_loss";
+constexpr const char* ctc_op = "ctc_loss";
 
 Integers integers_in(const char* name, const Tensor& x) {
   if (is_differentiable(x.dtype()) || x.dtype() == bool_) {
-    fail("{}: {} must be integers, not {}; convert them with to(int64)", op, name, x.dtype());
+    fail("{}: {} must be integers, not {}; convert them with to(int64)", ctc_op, name, x.dtype());
   }
   return x.to_vector<int64_t>();
 }
 
 void check_lengths(const char* name, const Integers& lengths, int64_t samples, int64_t most) {
   if (std::ssize(lengths) != samples) {
-    fail("{}: there are {} {} for {} sample(s); give one for each", op, lengths.size(), name,
+    fail("{}: there are {} {} for {} sample(s); give one for each", ctc_op, lengths.size(), name,
          samples);
   }
   for (const int64_t length : lengths) {
     if (length >= 0 && length <= most) continue;
-    fail("{}: {} holds {}, but each must be from 0 to {}", op, name, length, most);
+    fail("{}: {} holds {}, but each must be from 0 to {}", ctc_op, name, length, most);
   }
 }
 
@@ -51,7 +51,7 @@ Tensor labels_of_states(const Tensor& targets, const Integers& lengths, int64_t 
     for (int64_t i = 0; i < lengths[n]; ++i) {
       const int64_t label = values[start + i];
       if (label < 0 || label >= classes || label == blank) {
-        fail("{}: a target holds {}, but labels must be from 0 to {} and not the blank, {}", op,
+        fail("{}: a target holds {}, but labels must be from 0 to {} and not the blank, {}", ctc_op,
              label, classes - 1, blank);
       }
       labels[n * states + 2 * i + 1] = label;
@@ -84,9 +84,9 @@ Tensor losses_by_ops(const Tensor& scores, const Tensor& labels, const Tensor& l
 }
 
 Tensor losses_of(const Tensor& scores, const Tensor& labels, const Tensor& lengths) {
-  const Tensor losses = allocate(op, scores.size(1), scores.dtype(), scores.device());
-  const Tensor alphas = allocate(op, shape_of(scores), float64, scores.device());
-  launch(op, kernel::Ctc{}, {losses, alphas}, {scores, labels, lengths});
+  const Tensor losses = allocate(ctc_op, scores.size(1), scores.dtype(), scores.device());
+  const Tensor alphas = allocate(ctc_op, shape_of(scores), float64, scores.device());
+  launch(ctc_op, kernel::Ctc{}, {losses, alphas}, {scores, labels, lengths});
   const auto rule = [](const Tensor& grad, const Tensor& scores, const Tensor& labels,
                        const Tensor& lengths, const Tensor& alphas, const Tensor& is_infinite) {
     if (is_grad_enabled()) {
@@ -96,11 +96,12 @@ Tensor losses_of(const Tensor& scores, const Tensor& labels, const Tensor& lengt
       return vjp(by_ops, scores, where(is_infinite, 0, grad), {.create_graph = true}).product;
     }
     Tensor occupancies = allocate_like(scores, scores.dtype());
-    launch(op, kernel::Ctc{kernel::Pass::backward}, {occupancies},
+    launch(ctc_op, kernel::Ctc{kernel::Pass::backward}, {occupancies},
            {scores, labels, lengths, alphas});
     return std::move(occupancies) * where(is_infinite, 0, -grad).unsqueeze(1);
   };
-  return record(op, losses, {scores}, saved(scores, labels, lengths, alphas, isinf(losses)), rule);
+  return record(ctc_op, losses, {scores}, saved(scores, labels, lengths, alphas, isinf(losses)),
+                rule);
 }
 
 }  // namespace
@@ -108,27 +109,27 @@ Tensor losses_of(const Tensor& scores, const Tensor& labels, const Tensor& lengt
 Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Integers& input_lengths,
                 const Integers& target_lengths, const CtcLossOptions& options) {
   const CalledOp called("ctc_loss");
-  check_floating(op, log_probs);
+  check_floating(ctc_op, log_probs);
   const Tensor batch = log_probs.ndim() == 2 ? log_probs.unsqueeze(1) : log_probs;
   if (batch.ndim() != 3 ||
       (targets.ndim() != 1 && (targets.ndim() != 2 || targets.size(0) != batch.size(1)))) {
     fail(
         "{}: log_probs must be [T, N, C] or [T, C], and the targets [N, L] or one vector, but they "
         "are {} and {}",
-        op, log_probs.shape(), targets.shape());
+        ctc_op, log_probs.shape(), targets.shape());
   }
   const int64_t samples = batch.size(1);
   const int64_t classes = batch.size(2);
   if (options.blank < 0 || options.blank >= classes) {
-    fail("{}: blank is {}, but there are {} classes", op, options.blank, classes);
+    fail("{}: blank is {}, but there are {} classes", ctc_op, options.blank, classes);
   }
   if (options.reduction == Reduction::batchmean)
-    fail("{}: only kl_div has batchmean; use mean", op);
+    fail("{}: only kl_div has batchmean; use mean", ctc_op);
   check_lengths("input_lengths", input_lengths, samples, batch.size(0));
   check_lengths("target_lengths", target_lengths, samples, targets.size(-1));
   const int64_t total = std::reduce(target_lengths.begin(), target_lengths.end());
   if (targets.ndim() == 1 && log_probs.ndim() == 3 && total != targets.numel()) {
-    fail("{}: target_lengths add up to {}, but the targets hold {} labels", op, total,
+    fail("{}: target_lengths add up to {}, but the targets hold {} labels", ctc_op, total,
          targets.numel());
   }
 
@@ -148,7 +149,7 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Integers& 
     losses = losses.sum();
   }
   return losses.to(
-      promote_types(batch.dtype(), autocast_target(op, {batch}).value_or(batch.dtype())));
+      promote_types(batch.dtype(), autocast_target(ctc_op, {batch}).value_or(batch.dtype())));
 }
 
 Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& input_lengths,

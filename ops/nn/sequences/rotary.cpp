@@ -12,11 +12,11 @@ namespace {
 
 using namespace detail;
 
-constexpr const char* op = "rotary_embedding";
+constexpr const char* rotary_op = "rotary_embedding";
 
 void check_constant(const char* name, const Tensor& x) {
-  check_not_complex(op, x.dtype());
-  if (is_recording({x})) fail("{}: {} get no gradient; give a detach() of them", op, name);
+  check_not_complex(rotary_op, x.dtype());
+  if (is_recording({x})) fail("{}: {} get no gradient; give a detach() of them", rotary_op, name);
 }
 
 /// In float64, and in a shape that broadcasts to `x`.
@@ -35,7 +35,7 @@ Tensor positions_for(const Tensor& x, const RotaryOptions& options) {
     fail(
         "{}: the positions are {}, but for the input {} they must be [L] or [N, L], or have an "
         "axis for each of its own but the last",
-        op, given.shape(), x.shape());
+        rotary_op, given.shape(), x.shape());
   }
   return given.to(float64).reshape(shape) + options.offset;
 }
@@ -45,12 +45,12 @@ Tensor frequencies_for(const Tensor& x, const RotaryOptions& options) {
   if (const Tensor& given = options.frequencies; given.defined()) {
     check_constant("the frequencies", given);
     if (shape_of(given) != Shape(pairs)) {
-      fail("{}: the frequencies must be [{}] for the input {}, but they are {}", op, pairs,
+      fail("{}: the frequencies must be [{}] for the input {}, but they are {}", rotary_op, pairs,
            x.shape(), given.shape());
     }
     return given.to(float64);
   }
-  if (!(options.base > 0)) fail("{}: base is {}, but it must be positive", op, options.base);
+  if (!(options.base > 0)) fail("{}: base is {}, but it must be positive", rotary_op, options.base);
   const double step = -std::log(options.base) / static_cast<double>(pairs);
   return exp(arange(pairs, {float64, x.device()}) * step);
 }
@@ -68,7 +68,7 @@ Tensor rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool 
   const Tensor second = part(x, 1);
   sub_out(part(y, 0), first * cosines, second * sines);
   add_out(part(y, 1), second * cosines, first * sines);
-  return record(op, y, {x}, saved(cosines, sines),
+  return record(rotary_op, y, {x}, saved(cosines, sines),
                 [interleaved](const Tensor& grad, const Tensor& cosines, const Tensor& sines) {
                   return rotate(grad, cosines, -sines, interleaved);
                 });
@@ -78,9 +78,9 @@ Tensor rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool 
 
 Tensor rotary_embedding(const Tensor& x, const RotaryOptions& options) {
   const CalledOp called("rotary_embedding");
-  check_floating(op, x);
+  check_floating(rotary_op, x);
   if (x.ndim() < 2 || x.size(-1) % 2 != 0) {
-    fail("{}: the input must be [..., L, D] with an even D, but it is {}", op, x.shape());
+    fail("{}: the input must be [..., L, D] with an even D, but it is {}", rotary_op, x.shape());
   }
   const Tensor angles = positions_for(x, options) * frequencies_for(x, options);
   const DType dtype = compute_type(x.dtype());
