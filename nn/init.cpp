@@ -1,5 +1,6 @@
 #include <spool/autograd/grad_mode.h>
 #include <spool/nn/init.h>
+#include <spool/nn/inventory.h>
 #include <spool/runtime/no_init.h>
 #include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
@@ -19,7 +20,13 @@ NoInit::~NoInit() { detail::skips_init = previous_; }
 namespace spool::nn::init {
 namespace {
 
+void check_has_shape(const char* op, const Tensor& weight) {
+  if (!detail::is_placeholder(weight) || !weight.requires_grad()) return;
+  detail::fail("{}: the parameter is empty; call a lazy layer once, which gives it its shape", op);
+}
+
 double fan(const char* op, const Tensor& weight, FanMode mode) {
+  check_has_shape(op, weight);
   if (weight.ndim() < 2) {
     detail::fail("{}: the weight needs two or more axes, but it is {}", op, weight.shape());
   }
@@ -45,18 +52,21 @@ Tensor uniform_with_std(const Tensor& weight, double std) {
 
 Tensor uniform_(const Tensor& weight, double from, double to) {
   const detail::CalledOp called("uniform_");
+  check_has_shape("uniform_", weight);
   const NoGrad no_grad;
   return weight.uniform_(from, to);
 }
 
 Tensor normal_(const Tensor& weight, double mean, double std) {
   const detail::CalledOp called("normal_");
+  check_has_shape("normal_", weight);
   const NoGrad no_grad;
   return weight.normal_(mean, std);
 }
 
 Tensor constant_(const Tensor& weight, double value) {
   const detail::CalledOp called("constant_");
+  check_has_shape("constant_", weight);
   const NoGrad no_grad;
   return detail::skip_init(weight) ? weight : weight.fill_(value);
 }

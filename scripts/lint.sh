@@ -53,8 +53,9 @@ optional() {
 }
 optional "the CUDA toolkit" backends/cuda/vendor/
 optional MPI distributed/ tests/distributed/ 'tutorials/13_*'
-optional libspng io/image/ tests/image/
-optional PCRE2 io/tokenizer/ tests/tokenizer/
+optional libspng io/image/ tests/image/ 'tutorials/16_*' examples/resnet18.cpp \
+  tests/package/consumer/image.cpp
+optional PCRE2 io/tokenizer/ tests/tokenizer/ examples/{gpt2,llama,sentences}.cpp
 optional Octave bindings/octave/
 optional Eigen bench/eigen.cpp
 

@@ -73,7 +73,9 @@ Tensor LazyLinear::operator()(const Tensor& x) const {
   return Linear::operator()(x);
 }
 
-void LazyLinear::visit(Visitor& v) { visit_lazily(v, *this, weight_shape_); }
+void LazyLinear::visit(Visitor& v) {
+  has_lazy_parameter(*this) ? visit_lazily(v, *this, weight_shape_) : Linear::visit(v);
+}
 
 LazyConv2d::LazyConv2d(int64_t out_channels, const Shape& kernel_size,
                        const ConvLayerOptions& layer_options)

@@ -67,6 +67,17 @@ TEST_CASE("a lazy layer starts as the ordinary one would, and an earlier optimis
   CHECK(same(nn::state_dict(other), nn::state_dict(plain)));
 }
 
+TEST_CASE("a lazy layer is initialised or quantized only once it has its shape") {
+  nn::LazyLinear lazy(3);
+  CHECK_THROWS_WITH_AS(nn::init::zeros_(lazy.bias), doctest::Contains("lazy layer"), Error);
+  CHECK_THROWS_WITH_AS(nn::init::xavier_normal_(lazy.weight), doctest::Contains("lazy"), Error);
+  const Tensor x = ones({1, 5});
+  const Tensor before = lazy(x);
+  nn::quantize(lazy);
+  CHECK(!lazy.weight.defined());
+  CHECK(allclose(lazy(x), before, {.atol = 0.02}));
+}
+
 TEST_CASE("a run with lazy layers and an average resumes exactly") {
   const DeviceScope device(test::test_device());
   const std::string path = std::filesystem::temp_directory_path() /
