@@ -35,8 +35,8 @@ struct WeightedGather {
 };
 
 /// grid_sample's bilinear mode in one pass, from x [N, C, H, W] and a grid [N, P, 2] to y, which
-/// holds [N, C, P]. All are contiguous float32, and H * W is at most `most_pixels`. A backend need
-/// not have it.
+/// holds [N, C, P]. All are contiguous float32, H and W are above 1, and H * W is at most
+/// `most_pixels`. A backend need not have it.
 struct SampleBilinear {
   /// Positions are computed in float32.
   static constexpr int64_t most_pixels = 1 << 24;

@@ -5,6 +5,7 @@
 #include <spool/ops/half_precision.h>
 #include <spool/ops/nn/sliding.h>
 #include <spool/ops/reduce/sorting.h>
+#include <spool/ops/shape/shaping.h>
 #include <spool/ops/support.h>
 #include <spool/ops/vision/resample.h>
 #include <spool/ops/vision/vision.h>
@@ -13,6 +14,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <unordered_map>
 
 namespace spool {
@@ -127,20 +129,54 @@ Taps cell_taps(double low, double high, int64_t cells, int64_t size,
   return taps;
 }
 
-/// Adds an output for each cell of a box, over the pixels of all images, of which `first` is the
-/// first of its own.
-void add_cells(Taps& pixels, int64_t first, const Taps& rows, const Taps& columns) {
-  for (int64_t h = 0; h < rows.to(); ++h) {
-    for (int64_t w = 0; w < columns.to(); ++w) {
-      for (int64_t i = rows.starts[h]; i < rows.starts[h + 1]; ++i) {
-        for (int64_t j = columns.starts[w]; j < columns.starts[w + 1]; ++j) {
-          pixels.add(first + rows.positions[i] * columns.from + columns.positions[j],
-                     rows.weights[i] * columns.weights[j]);
+/// A box's taps along each side, and the first pixel of its image among those of all images.
+struct Region {
+  /// Adds an output for each cell.
+  void add_cells(Taps& pixels) const {
+    for (int64_t h = 0; h < rows.to(); ++h) {
+      for (int64_t w = 0; w < columns.to(); ++w) {
+        for (int64_t i = rows.starts[h]; i < rows.starts[h + 1]; ++i) {
+          for (int64_t j = columns.starts[w]; j < columns.starts[w + 1]; ++j) {
+            pixels.add(first + rows.positions[i] * columns.from + columns.positions[j],
+                       rows.weights[i] * columns.weights[j]);
+          }
         }
+        pixels.finish_output();
       }
-      pixels.finish_output();
     }
   }
+
+  int64_t first;
+  Taps rows, columns;
+};
+
+/// From [pixels, C] to [cells of all regions, C], or the transpose of that map. A region has a tap
+/// for each pixel that it covers, so they are listed for a few regions at a time, and never kept.
+Tensor pool_regions(const std::shared_ptr<const std::vector<Region>>& regions, int64_t pixels,
+                    const Tensor& x, bool is_transposed) {
+  constexpr const char* op = "roi_align";
+  // Each part of the transpose writes every pixel, which must not outweigh its taps.
+  const int64_t enough_taps = std::max<int64_t>(pixels, 1 << 18);
+  std::vector<Tensor> parts;
+  Taps taps(pixels);
+  auto next = regions->begin();
+  for (int64_t done = 0; parts.empty() || next != regions->end();) {
+    taps.clear();
+    for (; next != regions->end() && std::ssize(taps.positions) < enough_taps; ++next) {
+      next->add_cells(taps);
+    }
+    if (is_transposed) {
+      const Tensor part = resample(op, x.detach().narrow(0, done, taps.to()), 0, taps.transposed());
+      parts = {parts.empty() ? part : parts[0].add_(part)};
+    } else {
+      parts.push_back(resample(op, x.detach(), 0, taps));
+    }
+    done += taps.to();
+  }
+  return record(op, parts.size() == 1 ? parts[0] : cat(parts), {x}, saved(),
+                [regions, pixels, is_transposed](const Tensor& grad) {
+                  return pool_regions(regions, pixels, grad.contiguous(), !is_transposed);
+                });
 }
 
 }  // namespace
@@ -195,21 +231,23 @@ Tensor roi_align(const Tensor& x, const Tensor& boxes, const Shape& output_size,
 
   const std::vector<double> numbers = boxes.detach().to(float64).to_vector<double>();
   const int64_t area = x.size(2) * x.size(3);
-  Taps pixels(x.size(0) * area);
+  const auto regions = std::make_shared<std::vector<Region>>();
   for (int64_t i = 0; i < boxes.size(0); ++i) {
     const double* box = &numbers[5 * i];
     if (!(box[0] >= 0 && box[0] < static_cast<double>(x.size(0)))) {
       fail("{}: box {} is of image {}, but the input has {} images", op, i, box[0], x.size(0));
     }
-    if (!std::isfinite((box[3] - box[1] + box[4] - box[2]) * options.spatial_scale)) {
+    const double sides = std::abs(box[3] - box[1]) + std::abs(box[4] - box[2]);
+    if (!std::isfinite(sides * options.spatial_scale)) {
       fail("{}: box {} is ({}, {}, {}, {}) at a scale of {}, but these must be finite", op, i,
            box[1], box[2], box[3], box[4], options.spatial_scale);
     }
-    add_cells(pixels, static_cast<int64_t>(box[0]) * area,
-              cell_taps(box[2], box[4], cells[0], x.size(2), options),
-              cell_taps(box[1], box[3], cells[1], x.size(3), options));
+    regions->push_back({static_cast<int64_t>(box[0]) * area,
+                        cell_taps(box[2], box[4], cells[0], x.size(2), options),
+                        cell_taps(box[1], box[3], cells[1], x.size(3), options)});
   }
-  const Tensor y = resample(op, in_float32(x).movedim(1, -1).flatten(0, 2), 0, std::move(pixels));
+  const Tensor pixels = in_float32(x).movedim(1, -1).flatten(0, 2).contiguous();
+  const Tensor y = pool_regions(regions, pixels.size(0), pixels, false);
   return result.copy_(y.unflatten(0, {boxes.size(0), cells[0], cells[1]}).movedim(-1, 1));
 }
 

@@ -77,6 +77,8 @@ Tensor conv_transpose3d(const Tensor& input, const Tensor& weight, const Tensor&
                             .flatten(-2)
                             .unflatten(0, {x.size(0), x.size(2)})
                             .flatten(1, 2);
+  // A result that cannot fit in memory is refused before any taps are listed.
+  allocate(op, {x.size(0), channels, depth, images.size(2), images.size(3)}, x.dtype(), x.device());
   Taps targets(depth);
   for (int64_t plane = 0; plane < planes.size(1); ++plane) {
     const int64_t target = plane / slide.size * stride - padding + plane % slide.size * dilation;

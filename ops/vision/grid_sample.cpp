@@ -92,6 +92,7 @@ Tensor sample_directly(const Tensor& x, const Tensor& grid, const GridSampleOpti
   constexpr int64_t most_channels = 16;
   if (x.ndim() != 4 || x.size(1) > most_channels || options.mode != Interpolation::bilinear ||
       options.padding_mode == GridPadding::reflection || is_recording({x, grid}) ||
+      std::min(x.size(2), x.size(3)) == 1 ||
       x.size(2) * x.size(3) > kernel::SampleBilinear::most_pixels ||
       !has_kernel<kernel::SampleBilinear>(x.device(), x.dtype())) {
     return {};

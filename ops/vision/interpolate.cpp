@@ -115,14 +115,17 @@ bool is_nearest(Interpolation mode) {
 Tensor resize_axis(const Tensor& x, int64_t dim, const Axis& axis,
                    const InterpolateOptions& options) {
   const bool is_cubic = options.mode == Interpolation::bicubic;
-  // As in PyTorch, only the plain cubic heeds a scale_factor that leaves the size as it is.
-  if (axis.from == axis.to && (axis.scale == 1 || !is_cubic || options.antialias)) return x;
+  const bool is_exact = options.mode == Interpolation::nearest_exact;
+  // As in PyTorch, only these heed a scale_factor that leaves the size as it is.
+  const bool heeds_scale = is_exact || (is_cubic && !options.antialias);
+  if (axis.from == axis.to && (axis.scale == 1 || !heeds_scale)) return x;
   if (!is_nearest(options.mode)) {
-    Taps taps = options.antialias ? antialias_taps(axis, is_cubic) : filter_taps(axis, is_cubic);
+    const Taps taps =
+        options.antialias ? antialias_taps(axis, is_cubic) : filter_taps(axis, is_cubic);
     const int bits = x.dtype() == uint8 ? fraction_bits_for(taps) : 0;
-    return resample(op, x, dim, std::move(taps), bits);
+    return resample(op, x, dim, taps, bits);
   }
-  const auto positions = nearest_positions(axis, options.mode == Interpolation::nearest_exact);
+  const auto positions = nearest_positions(axis, is_exact);
   const Tensor y = x.detach().index_select(dim, tensor(positions, {.device = x.device()}));
   return record(op, y, {x}, saved(), [positions, dim, from = axis.from](const Tensor& grad) {
     Taps taps(from);

@@ -3,6 +3,7 @@
 #include <spool/ops/support.h>
 #include <spool/ops/vision/resample.h>
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -34,12 +35,20 @@ void resample_bytes(const char* op, const Tensor& y, const Tensor& x, Taps taps,
 
 void Taps::add(int64_t position, double weight) {
   if (weight == 0) return;
-  if (std::ssize(positions) > starts.back() && positions.back() == position) {
-    weights.back() += weight;
-  } else {
-    positions.push_back(position);
-    weights.push_back(weight);
+  const int64_t count = std::ssize(positions);
+  for (int64_t tap = std::max(count - 2, starts.back()); tap < count; ++tap) {
+    if (positions[tap] != position) continue;
+    weights[tap] += weight;
+    return;
   }
+  positions.push_back(position);
+  weights.push_back(weight);
+}
+
+void Taps::clear() {
+  starts.resize(1);
+  positions.clear();
+  weights.clear();
 }
 
 Taps Taps::transposed() const {
@@ -60,7 +69,8 @@ Taps Taps::transposed() const {
   return result;
 }
 
-Tensor resample(const char* op, const Tensor& x, int64_t axis, Taps taps, int fraction_bits) {
+Tensor resample(const char* op, const Tensor& x, int64_t axis, const Taps& taps,
+                int fraction_bits) {
   Shape shape = x.shape();
   shape[axis] = taps.to();
   const Tensor y = allocate(op, shape, x.dtype(), x.device());
@@ -78,7 +88,8 @@ Tensor resample(const char* op, const Tensor& x, int64_t axis, Taps taps, int fr
       launch_resample(op, to, from, taps, 0);
     }
   }
-  return record(op, y, {x}, saved(), [op, axis, taps = std::move(taps)](const Tensor& grad) {
+  if (!is_recording({x})) return y;
+  return record(op, y, {x}, saved(), [op, axis, taps](const Tensor& grad) {
     return resample(op, grad, axis, taps.transposed());
   });
 }

@@ -13,10 +13,12 @@ struct Taps {
   explicit Taps(int64_t inputs) : from(inputs) {}
 
   int64_t to() const { return static_cast<int64_t>(starts.size()) - 1; }
-  /// Adds a tap to the current output, or merges it with the last if that has the same position. A
-  /// weight of 0 is left out, so that it does not turn an infinity into a NaN.
+  /// Adds a tap to the current output, or merges it with one of the last two at the same position.
+  /// A weight of 0 is left out, so that it does not turn an infinity into a NaN.
   void add(int64_t position, double weight);
   void finish_output() { starts.push_back(static_cast<int64_t>(positions.size())); }
+  /// Removes every output, and keeps the memory.
+  void clear();
   Taps transposed() const;
 
   int64_t from;
@@ -27,7 +29,8 @@ struct Taps {
 
 /// Applies `taps` along `axis` of float32 or float64, or of uint8 with weights in fixed point that
 /// have `fraction_bits`. The result is contiguous, and has derivatives of every order.
-Tensor resample(const char* op, const Tensor& x, int64_t axis, Taps taps, int fraction_bits = 0);
+Tensor resample(const char* op, const Tensor& x, int64_t axis, const Taps& taps,
+                int fraction_bits = 0);
 
 /// One axis of an antialiased bilinear or bicubic resize, which for uint8 gives Pillow's bytes.
 Tensor resize_axis_as_pillow(const Tensor& x, int64_t axis, int64_t size, bool is_cubic);

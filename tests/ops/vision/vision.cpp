@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "tests/support/device.h"
+#include "tests/support/peak_memory.h"
 
 using namespace spool;
 using namespace spool::test;
@@ -165,6 +166,31 @@ TEST_CASE("what is not sampled does not reach the result") {
   CHECK(roi_align(ones({1, 1, 4, 4}, options), huge, 1).item<double>() < 1e-20);
 }
 
+TEST_CASE("an axis of one pixel, or one that keeps its size, is sampled like any other") {
+  const DeviceScope scope(test_device());
+  const Tensor far = full({1, 1, 1, 2}, INFINITY);
+  CHECK(grid_sample(ones({1, 1, 1, 1}), far, {.align_corners = true}).item<double>() == 1);
+  const Tensor y = interpolate(arange(4).view({1, 1, 4}),
+                               {.scale_factor = 1.2, .mode = Interpolation::nearest_exact});
+  CHECK(y.to_vector<int64_t>() == std::vector<int64_t>{0, 1, 2, 2});
+}
+
+TEST_CASE("roi_align's memory grows with neither the boxes' area nor the samples") {
+  const DeviceScope scope(test_device());
+  manual_seed(7);
+  const Tensor x = numbers({1, 1, 200, 200});
+  const Tensor boxes = tensor({{0, 0, 0, 200, 200}}).expand({16, -1});
+  const Tensor factors = numbers({16, 1, 1, 1});
+  check_alike(
+      x, [&](const Tensor& v) { return roi_align(v, boxes, 2, {.aligned = true}) * factors; },
+      [&](const Tensor& v) { return adaptive_avg_pool2d(v, 2) * factors; });
+  if (is_async()) return;  // there the peak depends on timing
+  const PeakMemory peak;
+  roi_align(x, boxes, 2);
+  roi_align(x, boxes.narrow(0, 0, 1) / 50, 1, {.sampling_ratio = 1024});
+  CHECK(peak.bytes() < 8 << 20);
+}
+
 TEST_CASE("no vision op returns its input's memory") {
   const Tensor x = ones({1, 2, 3, 3}, {.device = test_device()});
   for (const Tensor& y :
@@ -237,6 +263,8 @@ TEST_CASE("the vision ops refuse bad input by name") {
     {"max_pool3d", "of depth 1", [] { return max_pool3d(ones({1, 1, 2, 2}), 2); }},
     {"roi_align", "has 1 images", [] { return roi_align(ones({1, 1, 2, 2}), ones({1, 5}), 1); }},
     {"roi_align", "finite", [] { return roi_align(ones({1, 1, 2, 2}), tensor({{0, 0, 0, 1, NAN}}), 1); }},
+    {"roi_align", "finite", [] { return roi_align(ones({1, 1, 2, 2}), tensor({{0, 0, 9, 9, 0}}), 1, {.spatial_scale = 1e308}); }},
+    {"conv_transpose3d", "bytes", [] { return conv_transpose3d(ones({1, 1 << 16, 1, 1}), ones({1, 1, 1, 1, 1}), {}, {.stride = 1 << 30}); }},
     {"nms", "one for each", [] { return nms(ones({2, 4}), ones(1), 0.5); }},
   };
   // clang-format on
