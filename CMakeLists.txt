@@ -62,6 +62,8 @@ spool_set_warnings(spool)
 spool_tune(spool)
 spool_precompile(spool)
 spool_unite(spool ${sources})
+# In a larger unit, g++ 12 inlines date.h's parser and falsely warns about it.
+set_source_files_properties(io/table/dates.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 spool_limit_exports(spool)
 # dlclose must not unmap the code that the pool's threads wait in.
 target_link_options(spool PRIVATE LINKER:-z,nodelete)
