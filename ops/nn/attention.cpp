@@ -60,9 +60,9 @@ Tensor weights_by_ops(const Tensor& query, const Tensor& key, Tensor mask, bool 
       .masked_fill(fully_masked, 0);
 }
 
-Gradients composed_gradients(const kernel::Attention& kernel, const Tensor& grad,
-                             const Tensor& query, const Tensor& key, const Tensor& value,
-                             const Tensor& mask) {
+Gradients attention_gradients(const kernel::Attention& kernel, const Tensor& grad,
+                              const Tensor& query, const Tensor& key, const Tensor& value,
+                              const Tensor& mask) {
   const Tensor weights = weights_by_ops(query, key, mask, kernel.causal, kernel.scale);
   const Tensor grad_weights = matmul(grad, value.mT());
   const Tensor grad_scores =
@@ -83,8 +83,8 @@ Tensor fused(const kernel::Attention& kernel, const Tensor& query, const Tensor&
       [kernel](const Tensor& grad, const Tensor& query, const Tensor& key, const Tensor& value,
                const Tensor& mask, const Tensor& out, const Tensor& statistics) {
         if (is_grad_enabled()) {
-          return composed_gradients(kernel, in_float32(grad), in_float32(query), in_float32(key),
-                                    in_float32(value), mask);
+          return attention_gradients(kernel, in_float32(grad), in_float32(query), in_float32(key),
+                                     in_float32(value), mask);
         }
         Gradients grads = {allocate_heads(query, query.size(3)), allocate_heads(key, key.size(3)),
                            allocate_heads(value, value.size(3))};

@@ -13,25 +13,25 @@ namespace {
 using namespace detail;
 using Kind = kernel::Pooling::Kind;
 
-struct Plan : SlidingPlan<kernel::Pooling> {
+struct PoolingPlan : SlidingPlan<kernel::Pooling> {
   /// Whether the operands have their channels last, or are contiguous.
   bool channels_last = false;
   /// Whether the caller wants the positions of a max, which otherwise only the tape needs.
   bool with_indices = false;
 };
 
-Tensor in_layout(const Plan& plan, const Tensor& images) {
+Tensor in_layout(const PoolingPlan& plan, const Tensor& images) {
   return plan.channels_last ? channels_last(images) : images.contiguous();
 }
 
-Tensor allocate_images(const Plan& plan, const Tensor& like, Pair size, DType dtype) {
+Tensor allocate_images(const PoolingPlan& plan, const Tensor& like, Pair size, DType dtype) {
   const Shape shape = {like.size(0), like.size(1), size[0], size[1]};
   return plan.channels_last ? allocate_channels_last(plan.op, shape, dtype, like.device())
                             : allocate(plan.op, shape, dtype, like.device());
 }
 
 /// As the kernel sees them. Contiguous planes count as separate images of one channel.
-Tensor as_nhwc(const Plan& plan, const Tensor& images) {
+Tensor as_nhwc(const PoolingPlan& plan, const Tensor& images) {
   if (!images.defined()) return {};
   const Shape& size = shape_of(images);
   const Shape shape = plan.channels_last ? Shape{size[0], size[2], size[3], size[1]}
@@ -46,9 +46,9 @@ Tensor chosen(const Tensor& images, const Tensor& positions) {
       .reshape(positions.shape());
 }
 
-ValuesAndIndices forward(const Plan& plan, const Tensor& x);
+ValuesAndIndices forward(const PoolingPlan& plan, const Tensor& x);
 
-Tensor backward(const Plan& plan, const Tensor& grad_y, const Tensor& positions) {
+Tensor backward(const PoolingPlan& plan, const Tensor& grad_y, const Tensor& positions) {
   const Tensor grad_x = allocate_images(plan, grad_y, plan.x_size, grad_y.dtype());
   kernel::Pooling kernel = plan.kernel;
   kernel.pass = kernel::Pass::backward;
@@ -61,10 +61,11 @@ Tensor backward(const Plan& plan, const Tensor& grad_y, const Tensor& positions)
 }
 
 /// An image or a channel that is broadcast is pooled once.
-void launch_forward(const Plan& plan, const Tensor& y, const Tensor& positions, const Tensor& x) {
+void launch_forward(const PoolingPlan& plan, const Tensor& y, const Tensor& positions,
+                    const Tensor& x) {
   for (const int64_t axis : {0, 1}) {
     if (x.size(axis) <= 1 || x.stride(axis) != 0) continue;
-    Plan once = plan;
+    PoolingPlan once = plan;
     once.with_indices = positions.defined();
     const ValuesAndIndices few = forward(once, x.detach().narrow(axis, 0, 1));
     launch_copy(plan.op, y, few.values);
@@ -75,7 +76,7 @@ void launch_forward(const Plan& plan, const Tensor& y, const Tensor& positions, 
          {as_nhwc(plan, in_layout(plan, x))});
 }
 
-ValuesAndIndices forward(const Plan& plan, const Tensor& x) {
+ValuesAndIndices forward(const PoolingPlan& plan, const Tensor& x) {
   const Tensor y = allocate_images(plan, x, plan.y_size, x.dtype());
   const Tensor positions = plan.kernel.kind == Kind::max && (plan.with_indices || is_recording({x}))
                                ? allocate_images(plan, x, plan.y_size, int32)
@@ -87,7 +88,7 @@ ValuesAndIndices forward(const Plan& plan, const Tensor& x) {
   return {record(plan.op, y, {x}, saved(positions), rule), positions};
 }
 
-ValuesAndIndices pool(Plan plan, const Tensor& images) {
+ValuesAndIndices pool(PoolingPlan plan, const Tensor& images) {
   check_not_complex(plan.op, images.dtype());
   plan.channels_last = images.stride(1) == 1 && images.size(1) > 1;
   // A float holds a narrow integer, but not the lowest value that a window with no tap gives.
@@ -98,9 +99,9 @@ ValuesAndIndices pool(Plan plan, const Tensor& images) {
   return {y.to(images.dtype()), std::move(positions)};
 }
 
-Plan plan_windows(const char* op, const Sliding& sliding, const Tensor& images, const Shape& size,
-                  const Shape& stride, const Shape& padding, const Shape& dilation,
-                  bool ceil_mode) {
+PoolingPlan plan_windows(const char* op, const Sliding& sliding, const Tensor& images,
+                         const Shape& size, const Shape& stride, const Shape& padding,
+                         const Shape& dilation, bool ceil_mode) {
   const auto slides = sliding.slides(size, stride.empty() ? size : stride, padding, dilation);
   if (slides[0].padding > slides[0].size / 2 || slides[1].padding > slides[1].size / 2) {
     fail("{}: padding {} must be at most half of the kernel size {}", op, padding, size);
@@ -121,8 +122,8 @@ ValuesAndIndices max_pool(const char* op, int64_t axes, const Tensor& x, const S
     fail("{}: one channel of the input {} has more than {} elements; split it", op, x.shape(),
          most);
   }
-  Plan plan = plan_windows(op, sliding, images, size, options.stride, options.padding,
-                           options.dilation, options.ceil_mode);
+  PoolingPlan plan = plan_windows(op, sliding, images, size, options.stride, options.padding,
+                                  options.dilation, options.ceil_mode);
   plan.with_indices = with_indices;
   const auto [y, positions] = pool(plan, images);
   return {sliding.from_images(y),
@@ -135,8 +136,8 @@ Tensor avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size
   check_floating(op, x);
   if (options.divisor_override == 0) fail("{}: divisor_override must not be 0", op);
   const Tensor images = sliding.to_images(x);
-  Plan plan = plan_windows(op, sliding, images, size, options.stride, options.padding, 1,
-                           options.ceil_mode);
+  PoolingPlan plan = plan_windows(op, sliding, images, size, options.stride, options.padding, 1,
+                                  options.ceil_mode);
   plan.kernel.kind = Kind::average;
   plan.kernel.count_padding = options.count_include_pad;
   plan.kernel.divisor = options.divisor_override.value_or(0);
@@ -150,7 +151,7 @@ Tensor adaptive_avg_pool(const char* op, int64_t axes, const Tensor& x, const Sh
   if (images.size(2) == 0 || images.size(3) == 0) {
     fail("{}: the input {} has an empty spatial axis", op, x.shape());
   }
-  Plan plan = {{op, {}, image_size(images), sliding.option("output_size", output_size, 1)}};
+  PoolingPlan plan = {{op, {}, image_size(images), sliding.option("output_size", output_size, 1)}};
   plan.kernel.kind = Kind::adaptive_average;
   return sliding.from_images(pool(plan, images).values);
 }
