@@ -39,6 +39,8 @@ target_link_libraries(spool_cuda PRIVATE ${CMAKE_DL_LIBS})
 
 # Without fused multiply-adds, formulas round as they do on the CPU.
 set(nvcc_options -std=c++20 --expt-relaxed-constexpr --fmad=false)
+# nvcc rewrites a type through any alias that it has seen, such as the deprecated std::iterator's.
+list(APPEND nvcc_options -Xcompiler=-Wno-deprecated-declarations)
 if(NOT CMAKE_CUDA_ARCHITECTURES)
   list(APPEND nvcc_options --gpu-architecture=compute_80 --gpu-code=sm_80,sm_90,compute_80)
 endif()
@@ -56,7 +58,7 @@ else()
   message(STATUS "spool: cuDNN 9 was not found, so convolution on a GPU is left out")
 endif()
 
-# cuBLAS and cuDNN are loaded at run time: from LD_LIBRARY_PATH, or else from the toolkit.
+# NVIDIA's libraries are loaded at run time: from LD_LIBRARY_PATH, or else from the toolkit.
 set_target_properties(spool_cuda PROPERTIES
   BUILD_WITH_INSTALL_RPATH ON
   INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})

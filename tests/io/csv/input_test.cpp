@@ -2,6 +2,8 @@
 #include <spool/runtime/runtime.h>
 #include <tests/io/support.h>
 
+#include <sstream>
+
 using namespace std::string_literals;
 
 TEST_CASE("quotes") {
