@@ -39,7 +39,7 @@ Tensor share_storage(const TensorImpl& x, int64_t offset) {
 }  // namespace
 
 void TensorImpl::destroy() noexcept {
-  this->~TensorImpl();
+  this->TensorImpl::~TensorImpl();
   pool::release(this, sizeof(TensorImpl));
 }
 

@@ -103,8 +103,8 @@ Seeds csv_seeds() {
       sample_table,
       "Title\r\n\r\na;b\r\n1.000,5;$2\r\n?;'007\r\nTotal;3",
       "sep=|\na|a\n9223372036854775807|inf\n",
-      "# a, b\nk,p,s\n[x],[m],s\n#f00,\"$1,250.00\",78115 b\n# "
-      "c\nq,(40.10),..\nTotal,1209.9,\n\nSource: x",
+      ("# a, b\nk,p,s\n[x],[m],s\n#f00,\"$1,250.00\",78115 b\n"
+       "# c\nq,(40.10),..\nTotal,1209.9,\n\nSource: x"),
       "Title\ncity       n  kind\n----\nNew York  12  big\nOslo          small\n\nNote: x",
       "# x y\n1 2024-01-31 10:00\n3\t\t2024-02-01 11:00\n",
       "len\twid\ns1\t4,5 €\t02139\ns2\t1.250 €\t192.168.100.200\n",

@@ -17,7 +17,7 @@ class PeakMemory {
     wait_all();
     const int64_t peak = memory_stats().peak_allocated_bytes;
     while ((start_ = memory_stats().allocated_bytes) < peak - (1 << 14)) {
-      gap_.push_back(empty({(peak - start_) / 2}, {.dtype = uint8}));
+      gap_.push_back(empty({(peak - start_) / 2}, {uint8, Device::cpu()}));
     }
   }
 

@@ -89,7 +89,7 @@ TEST_CASE("errors: bad values are reported once, at the next wait") {
   CHECK_MENTIONS(error_from([&] { x[0].item<float>(); }), "index -9");
   CHECK(x.to_vector<int>() == std::vector{0, 1, 2, 3, 4});
 
-  zeros({2, 3})[{tensor({1}), tensor({-4})}];
+  zeros({2, 3})[{tensor({1}), tensor({-4})}].clone();
   CHECK_MENTIONS(error_from(wait_all),
                  "index -4 is out of range for an axis of size 3; it must be from -3 to 2");
 

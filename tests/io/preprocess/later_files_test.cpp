@@ -1,3 +1,4 @@
+#include <spool/ops/creation.h>
 #include <tests/io/support.h>
 
 using sp::Impute;

@@ -20,7 +20,9 @@ int expected_line = 0;
 
 [[gnu::noinline]] void read_item() { AT_THIS_LINE(sp::ones({2}).item<float>()); }
 
-[[gnu::noinline]] void read_undefined() { AT_THIS_LINE(sp::Tensor().numel()); }
+// The count is kept, or the call would be a jump that leaves no frame.
+int64_t count = 0;
+[[gnu::noinline]] void read_undefined() { AT_THIS_LINE(count = sp::Tensor().numel()); }
 
 [[gnu::noinline]] void call_sequential() {
   const sp::nn::Sequential net(sp::nn::ReLU(), sp::nn::Linear(3, 2));
