@@ -34,7 +34,7 @@ function(spool_add_tests folder)
   target_precompile_headers(test_${folder} REUSE_FROM spool_test_headers)
   # Instrumented code would take minutes over 2^31 elements, so doctest reports those as skipped.
   if(SPOOL_SANITIZE)
-    set(filter "--test-case-exclude=*2^31*")
+    set(filter "--test-case-exclude=*2^31*" ${sanitized_filter})
   endif()
   add_test(NAME ${folder} COMMAND test_${folder} ${filter})
 endfunction()

@@ -9,13 +9,6 @@
 
 namespace {
 
-// Under the sanitizers a training takes many seconds, so a few stand for all.
-#ifdef SANITIZED
-constexpr bool is_sanitized = true;
-#else
-constexpr bool is_sanitized = false;
-#endif
-
 constexpr int64_t new_rows = 500;
 
 sp::Tensor normals(const sp::Shape& shape) { return sp::randn(shape, {.dtype = sp::float64}); }
@@ -71,8 +64,7 @@ Result learn(const sp::Table& inputs, const sp::Column& y) {
 
 }  // namespace
 
-TEST_CASE("a raw sales table gives the weekday, and a trend that goes on" *
-          doctest::skip(is_sanitized)) {
+TEST_CASE("a raw sales table gives the weekday, and a trend that goes on") {
   sp::manual_seed(1);
   const int64_t n = 1000 + new_rows;
   const sp::Tensor day =
@@ -98,8 +90,7 @@ TEST_CASE("a raw sales table gives the weekday, and a trend that goes on" *
   CHECK(number_after(result.report, "the mean would be off by") > 10);
 }
 
-TEST_CASE("a few of many columns are found, in a target far from zero" *
-          doctest::skip(is_sanitized)) {
+TEST_CASE("a few of many columns are found, in a target far from zero") {
   sp::manual_seed(2);
   const sp::Tensor x = normals({200 + new_rows, 200});
   const sp::Tensor truth = 1e10 + 3 * x.select(1, 7) - 2 * x.select(1, 90) + x.select(1, 150);
@@ -108,14 +99,14 @@ TEST_CASE("a few of many columns are found, in a target far from zero" *
   CHECK(result.rmse(truth) < 0.6);
 }
 
-TEST_CASE("nearly collinear columns are solved to convergence" * doctest::skip(is_sanitized)) {
+TEST_CASE("nearly collinear columns are solved to convergence") {
   sp::manual_seed(3);
   const sp::Tensor x = 1000 * normals({300 + new_rows, 1}) + normals({300 + new_rows, 4});
   const sp::Tensor truth = x.select(1, 0) - x.select(1, 1);
   CHECK(learn(table_of(x), {"y", truth + 0.01 * normals({x.size(0)})}).rmse(truth) < 0.004);
 }
 
-TEST_CASE("many levels with few rows each are shrunk" * doctest::skip(is_sanitized)) {
+TEST_CASE("many levels with few rows each are shrunk") {
   sp::manual_seed(4);
   const sp::Tensor codes = sp::randint(40, {400 + new_rows, 8});
   std::vector<sp::Column> columns;
@@ -125,7 +116,7 @@ TEST_CASE("many levels with few rows each are shrunk" * doctest::skip(is_sanitiz
   CHECK(learn(sp::Table(columns), {"y", truth + normals({codes.size(0)})}).rmse(truth) < 0.75);
 }
 
-TEST_CASE("an integer that names a shop is a category" * doctest::skip(is_sanitized)) {
+TEST_CASE("an integer that names a shop is a category") {
   sp::manual_seed(5);
   const sp::Tensor shop = sp::randint(30, {600 + new_rows});
   const sp::Tensor truth = 5 * normals({30})[shop];
@@ -133,7 +124,7 @@ TEST_CASE("an integer that names a shop is a category" * doctest::skip(is_saniti
   CHECK(learn(table, {"y", truth + normals({shop.size(0)})}).rmse(truth) < 0.4);
 }
 
-TEST_CASE("so is a postcode with few rows" * doctest::skip(is_sanitized)) {
+TEST_CASE("so is a postcode with few rows") {
   sp::manual_seed(15);
   const sp::Tensor code = sp::randint(130, {500 + new_rows});
   const sp::Tensor truth = 5 * normals({130})[code];
@@ -142,7 +133,7 @@ TEST_CASE("so is a postcode with few rows" * doctest::skip(is_sanitized)) {
   CHECK(learn(table, {"y", truth + normals({code.size(0)})}).rmse(truth) < 1.5);
 }
 
-TEST_CASE("copies of rows flatter neither the score nor a network" * doctest::skip(is_sanitized)) {
+TEST_CASE("copies of rows flatter neither the score nor a network") {
   sp::manual_seed(16);
   const sp::Tensor rows = sp::cat({sp::arange(900) % 300, sp::arange(300, 300 + new_rows)});
   const sp::Tensor x = normals({300 + new_rows, 6})[rows];
@@ -159,8 +150,7 @@ TEST_CASE("rows of a few levels repeat by chance, and all count") {
   CHECK(learn(sp::Table({names("product", product)}), department).accuracy(department) == 1);
 }
 
-TEST_CASE("typing errors in the target and in a column do not move the fit" *
-          doctest::skip(is_sanitized)) {
+TEST_CASE("typing errors in the target and in a column do not move the fit") {
   sp::manual_seed(6);
   const sp::Tensor x = normals({600 + new_rows, 3});
   const sp::Tensor truth = 50 + 4 * x.select(1, 0) - 3 * x.select(1, 1);
@@ -173,7 +163,7 @@ TEST_CASE("typing errors in the target and in a column do not move the fit" *
   CHECK(result.rmse(truth) < 0.4);
 }
 
-TEST_CASE("a skewed price in dollars is predicted by its mean" * doctest::skip(is_sanitized)) {
+TEST_CASE("a skewed price in dollars is predicted by its mean") {
   sp::manual_seed(7);
   const sp::Tensor x = normals({1000 + new_rows, 3});
   const sp::Tensor median = sp::exp(8 + 0.6 * x.select(1, 0) - 0.4 * x.select(1, 1));
@@ -185,7 +175,7 @@ TEST_CASE("a skewed price in dollars is predicted by its mean" * doctest::skip(i
   CHECK(result.rmse(mean) < 0.1 * mean.mean().item<double>());
 }
 
-TEST_CASE("claims that are mostly zero keep their mean" * doctest::skip(is_sanitized)) {
+TEST_CASE("claims that are mostly zero keep their mean") {
   sp::manual_seed(13);
   const sp::Tensor x = normals({3000 + new_rows, 2});
   const sp::Tensor y =
@@ -194,7 +184,7 @@ TEST_CASE("claims that are mostly zero keep their mean" * doctest::skip(is_sanit
   CHECK(mean / y.mean().item<double>() == doctest::Approx(1).epsilon(0.07));
 }
 
-TEST_CASE("a wave in one column is followed" * doctest::skip(is_sanitized)) {
+TEST_CASE("a wave in one column is followed") {
   sp::manual_seed(14);
   const sp::Tensor x = 6 * sp::rand({500 + new_rows, 4}, {.dtype = sp::float64});
   const sp::Tensor truth = 2 * sp::sin(3 * x.select(1, 0)) + x.select(1, 1);
@@ -211,14 +201,14 @@ TEST_CASE("a network finds an interaction") {
   CHECK(result.rmse(truth) < 0.3);
 }
 
-TEST_CASE("a network finds a round boundary between classes" * doctest::skip(is_sanitized)) {
+TEST_CASE("a network finds a round boundary between classes") {
   sp::manual_seed(9);
   const sp::Tensor x = normals({500 + new_rows, 4});
   const sp::Column y("y", x.narrow(1, 0, 2).square().sum(1) > 1.4);
   CHECK(learn(table_of(x), y).accuracy(y) > 0.93);
 }
 
-TEST_CASE("integers are classes if they behave as labels" * doctest::skip(is_sanitized)) {
+TEST_CASE("integers are classes if they behave as labels") {
   sp::manual_seed(10);
   const sp::Tensor x = normals({500 + new_rows, 4});
   const sp::Column labels("y", (3 * x + normals(x.shape())).argmax(1));
@@ -232,7 +222,7 @@ TEST_CASE("integers are classes if they behave as labels" * doctest::skip(is_san
   CHECK(regressed.rmse(rating) < 0.15);
 }
 
-TEST_CASE("integer labels may be many, rare, or split by curves" * doctest::skip(is_sanitized)) {
+TEST_CASE("integer labels may be many, rare, or split by curves") {
   sp::manual_seed(17);
   const int64_t n = 500 + new_rows;
   const sp::Tensor many = sp::randint(35, {n});
@@ -247,7 +237,7 @@ TEST_CASE("integer labels may be many, rare, or split by curves" * doctest::skip
   CHECK(learn(table_of(x), ring).accuracy(ring) > 0.9);
 }
 
-TEST_CASE("ratings whose spread varies are still amounts" * doctest::skip(is_sanitized)) {
+TEST_CASE("ratings whose spread varies are still amounts") {
   sp::manual_seed(18);
   const int64_t n = 1500 + new_rows;
   const sp::Tensor x = normals({n, 1});
@@ -258,8 +248,7 @@ TEST_CASE("ratings whose spread varies are still amounts" * doctest::skip(is_san
                  {"a regressor"});
 }
 
-TEST_CASE("probabilities are calibrated, in a sorted file with a class of one row" *
-          doctest::skip(is_sanitized)) {
+TEST_CASE("probabilities are calibrated, in a sorted file with a class of one row") {
   sp::manual_seed(11);
   const sp::Tensor x = normals({2000 + new_rows, 2});
   const sp::Tensor chance = sp::sigmoid(2 * x.select(1, 0) - 1);
@@ -273,8 +262,7 @@ TEST_CASE("probabilities are calibrated, in a sorted file with a class of one ro
   CHECK(result.predicted["y_probability_kind 2"].mean() < 0.002);
 }
 
-TEST_CASE("the held-out score of noise is no better than the baseline" *
-          doctest::skip(is_sanitized)) {
+TEST_CASE("the held-out score of noise is no better than the baseline") {
   sp::manual_seed(12);
   const sp::Tensor x = normals({300 + new_rows, 150});
   const Result result = learn(table_of(x), {"y", normals({x.size(0)})});
