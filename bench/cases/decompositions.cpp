@@ -78,7 +78,9 @@ bool add_cases() {
         };
       });
     };
-    const auto title = [&](int64_t rows) { return problem.name + (" " + std::to_string(rows)); };
+    const auto title = [&](int64_t rows) {
+      return std::string(problem.name) + ' ' + std::to_string(rows);
+    };
     const int64_t n = problem.rows;
     if (n > 0) add("decompositions/" + title(n), {n, n});
     for (const int64_t rows : problem.small_rows)
