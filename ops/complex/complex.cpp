@@ -148,8 +148,8 @@ Tensor angle(const Tensor& z) {
   const CalledOp called("angle");
   if (z.is_complex()) return evaluate(angle_op, z);
   const Tensor x = z.is_floating_point() ? z : z.to(float32);
-  // The zeros come from x, so that it gets its gradient of 0.
-  return where(isnan(x), x.detach(), where(x < 0, std::numbers::pi, abs(sign(x)) * 0));
+  // The clamp keeps a NaN, and gives x its gradient of 0.
+  return where(x < 0, std::numbers::pi, clamp(x, 0, 0));
 }
 
 Tensor sgn(const Tensor& z) {

@@ -18,7 +18,8 @@ OP("rfft2", PAIRS(lib::fft::rfft2(a)), images).is(wide_dtypes);
 OP("rfftn", PAIRS(lib::fft::rfftn(a)), cube).is(wide_dtypes);
 OP("ihfft", PAIRS(lib::fft::ihfft(a)), matrix).is(wide_dtypes);
 OP("ihfft2", PAIRS(lib::fft::ihfft2(a)), matrix).is(wide_dtypes);
-OP("ihfftn", PAIRS(lib::fft::ihfftn(a)), cube).is(wide_dtypes);
+// torch::fft's ihfftn and hfftn default to two axes, unlike ATen's and Python's.
+OP("ihfftn", PAIRS(EITHER(lib::fft::ihfftn(a), fft_ihfftn(a))), cube).is(wide_dtypes);
 OP("rfft of one signal", PAIRS(lib::fft::rfft(a)), long_vector).is(wide_dtypes);
 #undef PAIRS
 OP("irfft", lib::fft::irfft(a), fft_bins).is(wide_dtypes);
@@ -26,7 +27,7 @@ OP("irfft2", lib::fft::irfft2(a), fft_bins).is(wide_dtypes);
 OP("irfftn", lib::fft::irfftn(a), fft_frames).is(wide_dtypes);
 OP("hfft", lib::fft::hfft(a), fft_bins).is(wide_dtypes);
 OP("hfft2", lib::fft::hfft2(a), fft_bins).is(wide_dtypes);
-OP("hfftn", lib::fft::hfftn(a), fft_frames).is(wide_dtypes);
+OP("hfftn", EITHER(lib::fft::hfftn(a), fft_hfftn(a)), fft_frames).is(wide_dtypes);
 
 OP("fftshift", lib::fft::fftshift(a), matrix);
 OP("ifftshift", lib::fft::ifftshift(a), matrix);
