@@ -108,8 +108,8 @@ Seeds csv_seeds() {
       "Title\ncity       n  kind\n----\nNew York  12  big\nOslo          small\n\nNote: x",
       "# x y\n1 2024-01-31 10:00\n3\t\t2024-02-01 11:00\n",
       "len\twid\ns1\t4,5 €\t02139\ns2\t1.250 €\t192.168.100.200\n",
-      "a,b,c\n2024-01-31T23:30:00.5+05:30,\"Wed, 31 Jan 2024 2:05 PM\",2024 "
-      "Q1\n20240131T1405Z,1/2/24,Mai 2024\n",
+      ("a,b,c\n2024-01-31T23:30:00.5+05:30,\"Wed, 31 Jan 2024 2:05 PM\",2024 "
+       "Q1\n20240131T1405Z,1/2/24,Mai 2024\n"),
       "land,2019,2020\n0,1,2\n24 Jan 31 10:00+0100,20240131,+49 170 123\n",
       "\"a\",\"b\"\r\n\"5%\",1\n\"'=x\",\n"};
   for (std::string& seed : seeds) seed.insert(0, 2, '\0');
