@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(spool VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Eager tensors with tape-based autograd")
+project(spool VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "Eager tensors with tape-based autograd")
 
 option(SPOOL_BUILD_CLI "Build the spool command" ${PROJECT_IS_TOP_LEVEL})
 option(SPOOL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})

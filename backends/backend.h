@@ -18,6 +18,10 @@ class Backend {
   virtual void run(const Family& family, const void* kernel, const Operands& operands) = 0;
   /// Finishes the queued work, and throws the first error that it met.
   virtual void wait() = 0;
+  /// Work that is queued here from now on starts after what another library has queued on `stream`.
+  virtual void wait_for_stream(void* /*stream*/) {}
+  /// Work that another library queues on `stream` from now on starts after what is queued here.
+  virtual void make_stream_wait(void* /*stream*/) {}
 
  protected:
   ~Backend() = default;

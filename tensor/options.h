@@ -23,6 +23,11 @@ struct BackwardOptions {
   bool create_graph = false;
 };
 
+/// Every reduction over axes takes `{.keepdim = true}`, which keeps them with size 1.
+struct ReduceOptions {
+  bool keepdim = false;
+};
+
 struct VarianceOptions {
   /// The divisor is the count minus this: 1 for the sample variance, 0 for the population's.
   double correction = 1;

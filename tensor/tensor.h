@@ -53,6 +53,7 @@ class Tensor {
 
   bool defined() const { return static_cast<bool>(impl_); }
   Shape shape() const { return base().shape; }
+  Shape sizes() const { return shape(); }
   /// In elements. A reversed axis has a negative stride, and a broadcast one has 0.
   Shape strides() const { return base().strides; }
   int64_t size(int64_t dim) const;
@@ -62,6 +63,8 @@ class Tensor {
   int64_t numel() const { return base().numel; }
   DType dtype() const { return base().dtype; }
   Device device() const { return base().device; }
+  /// The dtype and the device, for making another tensor like this one.
+  TensorOptions options() const { return {.dtype = dtype(), .device = device()}; }
   bool is_cuda() const { return device().is_cuda(); }
   bool is_contiguous() const { return base().contiguous; }
   bool is_floating_point() const { return spool::is_floating_point(dtype()); }
@@ -135,6 +138,7 @@ class Tensor {
   Tensor operator[](const Index& index) const;
   Tensor operator[](std::initializer_list<Index> indices) const;
   Tensor operator[](const std::vector<Index>& indices) const;
+  Tensor index(const std::vector<Index>& indices) const;
 
   // Views.
 
@@ -158,6 +162,8 @@ class Tensor {
   Tensor expand_as(const Tensor& other) const;
   Tensor broadcast_to(const Shape& shape) const;
   Tensor narrow(int64_t dim, int64_t start, int64_t length) const;
+  Tensor slice(int64_t dim = 0, std::optional<int64_t> start = {}, std::optional<int64_t> stop = {},
+               int64_t step = 1) const;
   Tensor select(int64_t dim, int64_t index) const;
   Tensor diagonal(int64_t offset = 0, int64_t dim1 = 0, int64_t dim2 = 1) const;
   Tensor unfold(int64_t dim, int64_t size, int64_t step) const;
@@ -174,6 +180,7 @@ class Tensor {
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
   Tensor to(Device device, DType dtype) const;
+  Tensor to(const TensorOptions& options) const;
   Tensor type_as(const Tensor& other) const { return to(other.device(), other.dtype()); }
   Tensor cpu() const { return to(Device::cpu()); }
   /// Without an index, a tensor that is on a GPU stays there and any other goes to the first.
@@ -212,6 +219,10 @@ class Tensor {
   Tensor name##_(const Operand& other) const;
   SPOOL_BINARY_OPS(SPOOL_DECLARE)
 #undef SPOOL_DECLARE
+  Tensor add(const Operand& other, const Scalar& alpha) const;
+  Tensor sub(const Operand& other, const Scalar& alpha) const;
+  Tensor addcmul(const Tensor& a, const Tensor& b, const Scalar& value = 1) const;
+  Tensor addcdiv(const Tensor& a, const Tensor& b, const Scalar& value = 1) const;
   Tensor angle() const;
   Tensor sgn() const;
   Tensor logit(std::optional<double> eps = {}) const;
@@ -226,12 +237,18 @@ class Tensor {
   Tensor copy_(const Tensor& source) const;
   Tensor fill_(const Operand& value) const;
   Tensor zero_() const;
+  Tensor add_(const Operand& other, const Scalar& alpha) const;
+  Tensor sub_(const Operand& other, const Scalar& alpha) const;
+  Tensor addcmul_(const Tensor& a, const Tensor& b, const Scalar& value = 1) const;
+  Tensor addcdiv_(const Tensor& a, const Tensor& b, const Scalar& value = 1) const;
   Tensor clamp_(const std::optional<Operand>& min, const std::optional<Operand>& max) const;
   Tensor lerp_(const Operand& end, const Operand& weight) const;
   Tensor masked_fill_(const Tensor& mask, const Operand& value) const;
   Tensor index_put_(const std::vector<Index>& indices, const Operand& values,
                     Flag accumulate = false) const;
   Tensor index_add_(int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor index_copy_(int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor index_fill_(int64_t dim, const Tensor& index, const Operand& value) const;
   Tensor scatter_(int64_t dim, const Tensor& index, const Operand& source) const;
   Tensor scatter_add_(int64_t dim, const Tensor& index, const Tensor& source) const;
   Tensor uniform_(double from = 0, double to = 1) const;
@@ -248,36 +265,45 @@ class Tensor {
 
   // Reductions: over every axis, or over `dims`.
 
-#define SPOOL_DECLARE(name) \
-  Tensor name() const;      \
-  Tensor name(const Dims& dims, Flag keepdim = false) const
-  SPOOL_DECLARE(sum);
-  SPOOL_DECLARE(mean);
-  SPOOL_DECLARE(prod);
-  SPOOL_DECLARE(amax);
-  SPOOL_DECLARE(amin);
-  SPOOL_DECLARE(argmax);
-  SPOOL_DECLARE(argmin);
-  SPOOL_DECLARE(all);
-  SPOOL_DECLARE(any);
-  SPOOL_DECLARE(logsumexp);
-  SPOOL_DECLARE(count_nonzero);
-  SPOOL_DECLARE(nansum);
-  SPOOL_DECLARE(nanmean);
+#define SPOOL_DECLARE(name)                                  \
+  Tensor name() const;                                       \
+  Tensor name(const Dims& dims, Flag keepdim = false) const; \
+  Tensor name(const Dims& dims, ReduceOptions options) const { return name(dims, options.keepdim); }
+  SPOOL_DECLARE(sum)
+  SPOOL_DECLARE(mean)
+  SPOOL_DECLARE(prod)
+  SPOOL_DECLARE(amax)
+  SPOOL_DECLARE(amin)
+  SPOOL_DECLARE(argmax)
+  SPOOL_DECLARE(argmin)
+  SPOOL_DECLARE(all)
+  SPOOL_DECLARE(any)
+  SPOOL_DECLARE(logsumexp)
+  SPOOL_DECLARE(count_nonzero)
+  SPOOL_DECLARE(nansum)
+  SPOOL_DECLARE(nanmean)
 #undef SPOOL_DECLARE
   Tensor max() const;
   Tensor min() const;
   Tensor median() const;
   ValuesAndIndices max(detail::AnyInteger dim, Flag keepdim = false) const;
+  ValuesAndIndices max(detail::AnyInteger dim, ReduceOptions options) const;
   ValuesAndIndices min(detail::AnyInteger dim, Flag keepdim = false) const;
+  ValuesAndIndices min(detail::AnyInteger dim, ReduceOptions options) const;
   ValuesAndIndices median(detail::AnyInteger dim, Flag keepdim = false) const;
+  ValuesAndIndices median(detail::AnyInteger dim, ReduceOptions options) const;
   Tensor var() const;
   Tensor var(const Dims& dims, const VarianceOptions& options = {}) const;
+  Tensor var(const Dims& dims, Flag unbiased, Flag keepdim) const;
   Tensor std() const;
   Tensor std(const Dims& dims, const VarianceOptions& options = {}) const;
+  Tensor std(const Dims& dims, Flag unbiased, Flag keepdim) const;
   Tensor trace() const;
   Tensor norm(double p = 2) const;
   Tensor norm(double p, const Dims& dims, Flag keepdim = false) const;
+  Tensor norm(double p, const Dims& dims, ReduceOptions options) const {
+    return norm(p, dims, options.keepdim);
+  }
 
   // Along one axis.
 
@@ -292,9 +318,13 @@ class Tensor {
   ValuesAndIndices sort(int64_t dim = -1, Flag descending = false) const;
   Tensor argsort(int64_t dim = -1, Flag descending = false) const;
   ValuesAndIndices topk(int64_t k, const TopkOptions& options = {}) const;
+  ValuesAndIndices topk(int64_t k, detail::AnyInteger dim, Flag largest = true,
+                        Flag sorted = true) const;
   Tensor gather(int64_t dim, const Tensor& index) const;
   Tensor index_select(int64_t dim, const Tensor& index) const;
   Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor index_copy(int64_t dim, const Tensor& index, const Tensor& source) const;
+  Tensor index_fill(int64_t dim, const Tensor& index, const Operand& value) const;
   Tensor scatter(int64_t dim, const Tensor& index, const Operand& source) const;
   Tensor scatter_add(int64_t dim, const Tensor& index, const Tensor& source) const;
 
@@ -429,6 +459,7 @@ class TensorList {
 
 /// The tensor as PyTorch prints it.
 std::string to_string(const Tensor& tensor);
+/// The same, with the stream's precision if that was changed or `std::fixed` is set.
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
 
 }  // namespace spool
