@@ -1,10 +1,12 @@
 #include <spool/nn/average.h>
 #include <spool/nn/inventory.h>
+#include <spool/nn/quantizable.h>
 #include <spool/nn/state_reader.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace spool::nn {
@@ -36,6 +38,7 @@ WeightAverage::WeightAverage(ModuleRef module, const WeightAverageOptions& optio
   for (const Member& member : members_of(module)) {
     if (member.is_repeat || !member.is_saved) continue;
     slots_.push_back({member.key, member.tensor, member.is_parameter || options.use_buffers});
+    known_quantization_ = std::max(known_quantization_, last_quantization(member.tensor));
   }
 }
 
@@ -45,8 +48,19 @@ void WeightAverage::require_restored(const char* member) const {
        member);
 }
 
+void WeightAverage::require_unquantized(const char* member) const {
+  for (const Slot& slot : slots_) {
+    if (last_quantization(slot.tensor) <= known_quantization_) continue;
+    fail(
+        "WeightAverage: {} was called after quantize replaced \"{}\"; quantize an nn::clone of the "
+        "module, or make the average afterwards",
+        member, slot.key);
+  }
+}
+
 void WeightAverage::update() {
   const CalledOp called("WeightAverage");
+  require_unquantized("update");
   require_restored("update");
   const NoGrad no_grad;
   const double share = decay_ ? 1 - *decay_ : 1 / static_cast<double>(updates_ + 1);
@@ -76,6 +90,7 @@ TensorMap WeightAverage::weights() const {
 
 void WeightAverage::apply() {
   const CalledOp called("WeightAverage");
+  require_unquantized("apply");
   require_restored("apply");
   const TensorMap averages = weights();
   const NoGrad no_grad;
@@ -95,6 +110,7 @@ void WeightAverage::apply() {
 void WeightAverage::restore() {
   const CalledOp called("WeightAverage");
   if (!originals_) fail("WeightAverage: there is nothing to restore; call apply first");
+  require_unquantized("restore");
   const NoGrad no_grad;
   for (size_t i = 0; i < slots_.size(); ++i) slots_[i].tensor.copy_((*originals_)[i]);
   originals_.reset();

@@ -17,7 +17,7 @@ struct WeightAverageOptions {
 };
 
 /// A moving average of a module's weights, in float32 where they are halves. It holds the module's
-/// tensors, so it follows them through `to` and `load_state_dict`.
+/// tensors, so it follows them through `to` and `load_state_dict`, but not `quantize`.
 class WeightAverage {
  public:
   explicit WeightAverage(ModuleRef module, const WeightAverageOptions& options = {});
@@ -47,10 +47,13 @@ class WeightAverage {
   };
 
   void require_restored(const char* member) const;
+  void require_unquantized(const char* member) const;
 
   std::optional<double> decay_;
   std::vector<Slot> slots_;
   int64_t updates_ = 0;
+  /// The last call of `quantize` that had replaced one of the tensors when this was made.
+  int64_t known_quantization_ = 0;
   /// The module's own values, while the averages are in it.
   std::optional<std::vector<Tensor>> originals_;
 };

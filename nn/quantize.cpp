@@ -8,12 +8,20 @@
 #include <spool/runtime/unset.h>
 #include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/memory/storage.h>
 
 #include <algorithm>
+#include <atomic>
 #include <unordered_map>
 
 namespace spool::detail {
 namespace {
+
+/// Marks the storage of a weight that `quantize` has replaced.
+struct Replaced final : Annotation {
+  std::atomic<int64_t> by_call = 0;
+};
+std::atomic<int64_t> quantize_calls = 0;
 
 /// A tensor of the module, with every layer that shares it.
 struct SharedWeight {
@@ -55,6 +63,12 @@ class WeightFinder final : public nn::Visitor {
       weight.is_kept = true;
       return;
     }
+    if (announced_.is_lazy) {
+      fail(
+          "quantize: \"{}\" belongs to a lazy layer that has no shape yet; call the module once or "
+          "load its weights first, or list the layer in exclude",
+          key);
+    }
     weight.layers.push_back(announced_);
     weight.has_linear |= announced_.dtype_holder == nullptr;
   }
@@ -86,8 +100,17 @@ QuantizedMatrix checked_quantization(const std::string& key, const Tensor& weigh
 
 }  // namespace
 
-void Quantizable::visit(nn::Visitor& v) const {
+int64_t last_quantization(const Tensor& weight) {
+  const auto* mark = impl_of(weight).storage->find_annotation<Replaced>();
+  return mark != nullptr ? mark->by_call.load() : 0;
+}
+
+void Quantizable::announce(nn::Visitor& v) const {
   if (auto* finder = dynamic_cast<WeightFinder*>(&v)) finder->announce(*this);
+}
+
+void Quantizable::visit(nn::Visitor& v) const {
+  announce(v);
   if (!is_quantized()) return v("weight", *weight);
   v.buffer(fmt::format("weight{}", quantized_suffix), quantized->values);
   // As that kind of buffer, the scales are not rounded when the module is converted to a half.
@@ -112,7 +135,9 @@ void quantize(ModuleRef module, const QuantizeOptions& options) {
     matrices.push_back(checked_quantization(shared.key, weight));
     dtype_holders.push_back(allocate("quantize", {0}, weight.dtype(), weight.device()));
   }
+  const int64_t call = ++quantize_calls;
   for (size_t i = 0; i < weights.size(); ++i) {
+    impl_of(*weights[i].layers.front().weight).storage->annotation<Replaced>().by_call = call;
     for (const Quantizable& layer : weights[i].layers) {
       *layer.weight = Tensor();
       *layer.quantized = {matrices[i].values, matrices[i].scales};

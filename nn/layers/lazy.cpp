@@ -2,6 +2,7 @@
 #include <spool/nn/inventory.h>
 #include <spool/nn/layers/lazy.h>
 #include <spool/nn/layers/new_parameter.h>
+#include <spool/nn/quantizable.h>
 #include <spool/ops/random/generator.h>
 #include <spool/runtime/launch.h>
 #include <spool/tensor/errors/called_op.h>
@@ -74,7 +75,9 @@ Tensor LazyLinear::operator()(const Tensor& x) const {
 }
 
 void LazyLinear::visit(Visitor& v) {
-  has_lazy_parameter(*this) ? visit_lazily(v, *this, weight_shape_) : Linear::visit(v);
+  if (!has_lazy_parameter(*this)) return Linear::visit(v);
+  Quantizable{.weight = &weight, .quantized = &quantized, .is_lazy = true}.announce(v);
+  visit_lazily(v, *this, weight_shape_);
 }
 
 LazyConv2d::LazyConv2d(int64_t out_channels, const Shape& kernel_size,

@@ -71,6 +71,13 @@ TEST_CASE("a lazy layer is initialised or quantized only once it has its shape")
   nn::LazyLinear lazy(3);
   CHECK_THROWS_WITH_AS(nn::init::zeros_(lazy.bias), doctest::Contains("lazy layer"), Error);
   CHECK_THROWS_WITH_AS(nn::init::xavier_normal_(lazy.weight), doctest::Contains("lazy"), Error);
+  const nn::Sequential net{nn::LazyConv2d(2, 1), nn::Linear(2, 2), nn::LazyLinear(3)};
+  CHECK_THROWS_WITH_AS(nn::quantize(net), doctest::Contains("\"2.weight\" belongs to a lazy"),
+                       Error);
+  CHECK(nn::buffers(net).empty());
+  nn::quantize(net, {.exclude = {"2"}});
+  CHECK(nn::buffers(net).size() == 2);
+
   const Tensor x = ones({1, 5});
   const Tensor before = lazy(x);
   nn::quantize(lazy);
@@ -95,6 +102,29 @@ TEST_CASE("a run with lazy layers and an average resumes exactly") {
   second.step();
   CHECK(same(nn::state_dict(second.net), nn::state_dict(first.net)));
   CHECK(same(second.average.state_dict(), first.average.state_dict()));
+}
+
+TEST_CASE("an average does not go on with weights that quantize has replaced") {
+  nn::Linear layer(4, 2);
+  const nn::Linear copy = layer;
+  nn::WeightAverage applied(layer);
+  nn::WeightAverage idle(layer);
+  applied.update();
+  nn::quantize(nn::clone(layer));
+  idle.update();
+  applied.apply();
+  nn::quantize(layer);
+  const doctest::Contains reason("after quantize replaced \"weight\"");
+  CHECK_THROWS_WITH_AS(applied.restore(), reason, Error);
+  CHECK_THROWS_WITH_AS(idle.update(), reason, Error);
+  CHECK_THROWS_WITH_AS(idle.apply(), reason, Error);
+  CHECK(same(idle.weights(), nn::state_dict(copy)));
+
+  for (const nn::Linear& module : {layer, copy}) {
+    nn::WeightAverage later(module);
+    later.update();
+    CHECK(same(later.weights(), nn::state_dict(module)));
+  }
 }
 
 TEST_CASE("an average keeps small updates of halves, and can be applied and taken back") {
