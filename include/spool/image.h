@@ -25,7 +25,7 @@ struct ReadImageOptions {
   ImageReadMode mode = ImageReadMode::rgb;
   /// A 16-bit PNG gives int32 from 0 to 65535, rather than its high bytes.
   bool keep_16_bits = false;
-  /// Turns and mirrors the picture as its EXIF orientation says.
+  /// Turns and mirrors the picture as its orientation in EXIF or XMP says.
   bool apply_exif_orientation = true;
   /// A larger picture is refused before its memory is allocated.
   int64_t max_pixels = 180'000'000;

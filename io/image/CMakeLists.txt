@@ -5,6 +5,6 @@ if(NOT spool_image_FOUND)
   return()
 endif()
 
-spool_add_component(image color.cpp exif.cpp files.cpp folder.cpp geometry.cpp grid.cpp jpeg.cpp
-  png.cpp resize.cpp)
+spool_add_component(image color.cpp files.cpp folder.cpp geometry.cpp grid.cpp jpeg.cpp
+  orientation.cpp png.cpp resize.cpp)
 target_link_libraries(spool_image PRIVATE JPEG::JPEG spool::spng ZLIB::ZLIB)

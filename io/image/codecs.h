@@ -10,11 +10,16 @@
 
 namespace spool::detail::image {
 
+/// Parts of a file's bytes, each empty if the file has none.
+struct Metadata {
+  std::string_view exif;
+  std::string_view xmp;
+};
+
 struct Decoded {
   /// Grey or RGB, perhaps with alpha. Under ImageReadMode::unchanged, what the file stores.
   Tensor pixels;
-  /// A part of the file's bytes, which is empty if it has no EXIF data.
-  std::string_view exif;
+  Metadata metadata;
 };
 
 Decoded decode_png(const std::string& name, std::string_view bytes,
@@ -31,8 +36,8 @@ void check_pixel_count(const std::string& name, int64_t height, int64_t width, i
 
 /// What precedes the EXIF data in a JPEG, and in the PNGs of some writers.
 inline constexpr std::string_view exif_prefix{"Exif\0\0", 6};
-/// From 1 to 8. It is 1, for upright, if the tag is missing or malformed.
-int exif_orientation(std::string_view exif);
+/// EXIF's, or else XMP's, from 1 to 8. It is 1, for upright, if it is missing or malformed.
+int orientation_of(const Metadata& metadata);
 
 /// The unsigned integer in up to 4 bytes.
 inline uint32_t parse_unsigned(std::string_view bytes, bool is_big_endian = true) {

@@ -69,7 +69,7 @@ Tensor decode(const std::string& name, std::string_view bytes, const ReadImageOp
                               ? decode_png(name, bytes, options)
                               : decode_jpeg(name, bytes, options);
   const Tensor image = convert_channels(decoded.pixels.permute({2, 0, 1}), options.mode);
-  const int orientation = options.apply_exif_orientation ? exif_orientation(decoded.exif) : 1;
+  const int orientation = options.apply_exif_orientation ? orientation_of(decoded.metadata) : 1;
   return turn_upright(image, orientation).contiguous();
 }
 

@@ -6,6 +6,7 @@
 #include <spool/tensor/fail.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 
 namespace spool {
@@ -49,7 +50,8 @@ bool is_image(const std::string& path) {
       fail("ImageFolder: {} is neither PNG nor JPEG; convert it, or move it away", path);
     }
   }
-  return has_extension(path, ".png") || has_extension(path, ".jpg") || has_extension(path, ".jpeg");
+  return std::ranges::any_of(std::array{".png", ".jpg", ".jpeg", ".jpe", ".jfif"},
+                             [&](const char* extension) { return has_extension(path, extension); });
 }
 
 /// Adds the images in `folder`, and then those in its subfolders. `ancestors` lead to `folder`.
@@ -92,6 +94,10 @@ ImageFolder::ImageFolder(const std::string& root, const ReadImageOptions& option
            folder);
     }
   }
+  // torchvision's order, in which the folder "a b" comes between "a" and "a/b".
+  std::ranges::stable_sort(samples_, {}, [](const Sample& sample) {
+    return std::pair(sample.label, std::string_view(sample.path).substr(0, sample.path.rfind('/')));
+  });
 }
 
 std::pair<Tensor, Tensor> ImageFolder::get(int64_t index) const {

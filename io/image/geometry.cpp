@@ -210,7 +210,12 @@ Tensor rotate(const Tensor& image, double angle, const RotateOptions& options) {
     const Tensor index = (row.clamp(-1, height) + 1) * (width + 2) + column.clamp(-1, width) + 1;
     return framed.index_select(-1, index.to(int64).flatten()).view(image.shape());
   };
-  if (options.interpolation != InterpolationMode::bilinear) return pixels_at(y.round(), x.round());
+  if (options.interpolation != InterpolationMode::bilinear) {
+    // A quarter turn can put every place midway between two pixels. All must then go the same way,
+    // whatever the rounding of the sine, or half of the pixels would be lost.
+    constexpr double half = 0.5 + 1e-6;
+    return pixels_at(floor(y + half), floor(x + half));
+  }
 
   check_pixel_dtype(image.dtype());
   const DType wide = promote_types(image.dtype(), float32);

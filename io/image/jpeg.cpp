@@ -20,15 +20,16 @@ namespace {
 constexpr int max_scans = 100;
 
 /// Walks the segments, so that a file with no end or too many scans is refused before any of it is
-/// decoded. Returns the EXIF data.
-std::string_view check_segments(const std::string& name, std::string_view bytes) {
+/// decoded.
+Metadata check_segments(const std::string& name, std::string_view bytes) {
   constexpr uint32_t start_of_image = 0xD8;
   constexpr uint32_t start_of_scan = 0xDA;
-  std::string_view exif;
+  constexpr std::string_view xmp_prefix = "http://ns.adobe.com/xap/1.0/";
+  Metadata metadata;
   int scans = 0;
   for (std::size_t at = bytes.find('\xFF'); at < bytes.size() - 1; at = bytes.find('\xFF', at)) {
     const uint32_t marker = parse_unsigned(bytes.substr(++at, 1));
-    if (marker == JPEG_EOI) return exif;
+    if (marker == JPEG_EOI) return metadata;
     // Escapes in a scan's data, fill bytes and restarts have no length.
     if (marker <= 1 || marker == 0xFF || (marker >= JPEG_RST0 && marker <= start_of_image))
       continue;
@@ -37,7 +38,10 @@ std::string_view check_segments(const std::string& name, std::string_view bytes)
     }
     const std::string_view segment = bytes.substr(at + 1, parse_unsigned(bytes.substr(at + 1, 2)));
     const std::string_view data = segment.substr(std::min<std::size_t>(2, segment.size()));
-    if (marker == JPEG_APP0 + 1 && exif.empty() && data.starts_with(exif_prefix)) exif = data;
+    if (marker == JPEG_APP0 + 1) {
+      if (metadata.exif.empty() && data.starts_with(exif_prefix)) metadata.exif = data;
+      if (data.starts_with(xmp_prefix)) metadata.xmp = data;
+    }
     at += 1 + std::max<std::size_t>(2, segment.size());
   }
   refuse_damaged(name, "it has no end marker");
@@ -198,10 +202,10 @@ class Destination : public jpeg_destination_mgr {
 
 Decoded decode_jpeg(const std::string& name, std::string_view bytes,
                     const ReadImageOptions& options) {
-  const std::string_view exif = check_segments(name, bytes);
+  const Metadata metadata = check_segments(name, bytes);
   const Tensor pixels = Decoder(name, bytes).decode(options.max_pixels);
-  if (pixels.size(2) < 4) return {pixels, exif};
-  return {convert_cmyk(pixels, options.mode != ImageReadMode::unchanged), exif};
+  if (pixels.size(2) < 4) return {pixels, metadata};
+  return {convert_cmyk(pixels, options.mode != ImageReadMode::unchanged), metadata};
 }
 
 std::string encode_jpeg(const std::string& name, const Tensor& pixels, int quality) {

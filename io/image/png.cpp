@@ -6,6 +6,7 @@
 #include <spool/tensor/fail.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <new>
 
@@ -23,7 +24,36 @@ Context new_context(int flags) {
 struct Chunks {
   /// The file with only the chunks that decide its pixels.
   std::string essential;
-  std::string_view exif;
+  Metadata metadata;
+};
+
+uint32_t checksum(std::string_view bytes) {
+  return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+}
+
+std::string big_endian(uint32_t value) {
+  return {char(value >> 24), char(value >> 16), char(value >> 8), char(value)};
+}
+
+/// Some writers give a palette, or its alphas, more entries than the pixels can use. libspng would
+/// refuse the first and ignore the second.
+class PaletteTrimmer {
+ public:
+  /// How much of a chunk's data to keep. It must see the chunks in order.
+  std::size_t useful_length(std::string_view type, std::string_view data) {
+    if (type == "IHDR" && data.size() > 9 && data[9] == SPNG_COLOR_TYPE_INDEXED) {
+      entries_ = std::size_t{1} << std::min<uint8_t>(data[8], 8);
+    }
+    if (entries_ > 0 && type == "PLTE") {
+      entries_ = std::min(entries_, data.size() / 3);
+      return 3 * entries_;
+    }
+    return entries_ > 0 && type == "tRNS" ? std::min(entries_, data.size()) : data.size();
+  }
+
+ private:
+  /// It is 0 unless the pixels are indices.
+  std::size_t entries_ = 0;
 };
 
 /// libspng would inflate every text chunk and colour profile, however large, so it sees none.
@@ -31,6 +61,7 @@ Chunks split_chunks(const std::string& name, std::string_view bytes) {
   constexpr std::size_t signature_size = 8;
   constexpr std::size_t framing = 12;  // a length, a type and a checksum
   Chunks chunks;
+  PaletteTrimmer trimmer;
   chunks.essential.reserve(bytes.size());
   chunks.essential = bytes.substr(0, signature_size);
   bytes.remove_prefix(signature_size);
@@ -38,14 +69,21 @@ Chunks split_chunks(const std::string& name, std::string_view bytes) {
     const std::size_t length = parse_unsigned(bytes.substr(0, 4));
     if (bytes.size() < framing + length) refuse_damaged(name, "it ends before its IEND chunk");
     type = bytes.substr(4, 4);
+    const std::string_view data = bytes.substr(8, length);
     // libspng verifies the pixels.
-    if (type != "IDAT" && crc32_z(0, reinterpret_cast<const Bytef*>(type.data()), 4 + length) !=
-                              parse_unsigned(bytes.substr(8 + length, 4))) {
+    if (type != "IDAT" &&
+        checksum(bytes.substr(4, 4 + length)) != parse_unsigned(bytes.substr(8 + length, 4))) {
       refuse_damaged(name, "invalid chunk checksum");
     }
     const bool is_critical = (type[0] & 0x20) == 0;
-    if (is_critical || type == "tRNS") chunks.essential += bytes.substr(0, framing + length);
-    if (type == "eXIf") chunks.exif = bytes.substr(8, length);
+    if (const std::size_t useful = trimmer.useful_length(type, data); useful < length) {
+      const std::string_view kept = bytes.substr(4, 4 + useful);
+      chunks.essential += big_endian(useful).append(kept).append(big_endian(checksum(kept)));
+    } else if (is_critical || type == "tRNS") {
+      chunks.essential += bytes.substr(0, framing + length);
+    }
+    if (type == "eXIf") chunks.metadata.exif = data;
+    if (type == "iTXt" && data.starts_with("XML:com.adobe.xmp")) chunks.metadata.xmp = data;
     bytes.remove_prefix(framing + length);
   }
   return chunks;
@@ -127,9 +165,9 @@ Decoded decode_png(const std::string& name, std::string_view bytes,
   // This reaches the checksum of the last pixels.
   check(spng_decode_chunks(context.get()));
 
-  if (output.bits < 8) return {unpack_indices(rows, output.bits, width), chunks.exif};
+  if (output.bits < 8) return {unpack_indices(rows, output.bits, width), chunks.metadata};
   const Tensor pixels = rows.view({height, width, output.channels});
-  return {output.bits == 16 ? pixels.to(int32) & 0xFFFF : pixels, chunks.exif};
+  return {output.bits == 16 ? pixels.to(int32) & 0xFFFF : pixels, chunks.metadata};
 }
 
 std::string encode_png(const std::string& name, const Tensor& pixels) {

@@ -92,6 +92,41 @@ TEST_CASE("the orientation may be ignored, follow the pixels or be malformed") {
   check_close(with_exif("II*\0\xFF\xFF\xFF\xFF"s), stored);
 }
 
+TEST_CASE("XMP gives the orientation where EXIF does not") {
+  const auto with_xmp = [](std::string file, const std::string& xml) {
+    if (file.starts_with("\x89PNG")) {
+      const std::string text = png_chunk("iTXt", "XML:com.adobe.xmp\0\0\0\0\0"s + xml);
+      return sp::decode_image(file.insert(png_header_end, text));
+    }
+    const std::string data = "http://ns.adobe.com/xap/1.0/\0"s + xml;
+    return sp::decode_image(
+        file.insert(2, "\xFF\xE1" + big_endian(data.size() + 2).substr(2) + data));
+  };
+  for (const char* name : {"gray.jpg", "type2_8bits.png"}) {
+    const std::string file = file_named(name);
+    const sp::Tensor stored = sp::decode_image(file);
+    check_close(with_xmp(file, "<a tiff:Orientation=\"6\"/>"), stored.mT().flip(-1));
+    check_close(with_xmp(file, "<tiff:Orientation>2</tiff:Orientation>"), stored.flip(-1));
+    check_close(with_xmp(file, "<tiff:Orientation>"), stored);
+  }
+  const std::string turned = file_named("orientation6.jpg");
+  check_close(with_xmp(turned, "<a tiff:Orientation=\"3\"/>"), sp::decode_image(turned));
+}
+
+TEST_CASE("a palette and its alphas may have entries that no pixel can use") {
+  const std::string file = file_named("type3_2bits_interlaced.png");
+  const auto lengthened = [&](const std::string& type) {
+    const std::size_t data = file.find(type) + 4;
+    const auto length = static_cast<uint8_t>(file[data - 5]);
+    const std::string chunk = png_chunk(type, file.substr(data, length) + std::string(30, '\xFF'));
+    return std::string(file).replace(data - 8, length + 12, chunk);
+  };
+  for (const char* type : {"PLTE", "tRNS"}) {
+    check_close(sp::decode_image(lengthened(type), {.mode = Mode::rgb_alpha}),
+                sp::decode_image(file, {.mode = Mode::rgb_alpha}));
+  }
+}
+
 TEST_CASE("a file that is cut short anywhere is refused") {
   for (const char* name : {"type3_2bits_interlaced.png", "gray.jpg", "progressive.jpg"}) {
     const std::string bytes = file_named(name);
@@ -248,8 +283,9 @@ TEST_CASE("ImageFolder lists the images of each class in order") {
   };
   const auto list = [&] { return sp::ImageFolder(root.path("")); };
   check_refusals({{"has no folders", list}});
-  const Texts images = {"Dog/x.png", "cat/10.JPG", "cat/9.Jpeg", "cat/0 more/a.png"};
-  for (int i = 3; i >= 0; --i) add(images[i], i);
+  const Texts images = {"Dog/x.png", "cat/10.JPG", "cat/9.Jpeg", "cat/0 more/a.jfif",
+                        "cat/0/b/a.png"};
+  for (int i = 4; i >= 0; --i) add(images[i], i);
   for (const char* stray :
        {"top.png", ".cache/a.png", "cat/._9.png", "cat/.old/a.png", "cat/a.txt"}) {
     add(stray, 9);
@@ -257,15 +293,15 @@ TEST_CASE("ImageFolder lists the images of each class in order") {
 
   const sp::ImageFolder dataset = list();
   CHECK(dataset.classes() == Texts{"Dog", "cat"});
-  REQUIRE(dataset.size() == 4);
-  for (int i = 0; i < 4; ++i) {
+  REQUIRE(dataset.size() == 5);
+  for (int i = 0; i < 5; ++i) {
     CHECK(dataset.samples()[i].path == root.path(images[i]));
     check_close(dataset.get(i).first, sp::full({3, 2, 3}, i, {sp::uint8}));
     check_close(dataset.get(i).second, sp::tensor(i == 0 ? 0 : 1));
   }
   CHECK(sp::ImageFolder(root.path(""), {.mode = Mode::gray}).get(0).first.size(0) == 1);
 
-  check_refusals({{"index 4", [&] { dataset.get(4); }},
+  check_refusals({{"index 5", [&] { dataset.get(5); }},
                   {"cannot list", [&] { const sp::ImageFolder missing(root.path("missing")); }}});
   std::filesystem::create_directory(root.path("eel"));
   check_refusals({{"eel has no .png", list}});

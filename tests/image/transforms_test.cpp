@@ -278,3 +278,12 @@ TEST_CASE("transforms refuse bad arguments by name") {
       {"set normalize", [&] { sp::make_grid(x, {.scale_each = true}); }},
   });
 }
+
+TEST_CASE("a quarter turn loses no pixel where the sides differ by an odd number") {
+  const sp::Tensor image = sp::arange(4 * 7).view({4, 7});
+  // Pillow's columns.
+  check_close(sp::transforms::rotate(image, 90).narrow(1, 1, 4),
+              image.narrow(1, 2, 4).mT().flip(0));
+  check_close(sp::transforms::rotate(image, 270).narrow(1, 2, 4),
+              image.narrow(1, 2, 4).mT().flip(1));
+}
