@@ -30,7 +30,8 @@ Json Json::parse(std::string_view text, const std::string& file) {
     fail("{}: it is not JSON ({}); name a model's tokenizer.json, or download it again", file,
          io::one_line(error.what(), 200));
   }
-  if (!document->root.contains("model")) {
+  // A vocab.json may have the word.
+  if (!document->root.contains("model") || !document->root["model"].is_object()) {
     fail("{}: it has no \"model\", so it is not a tokenizer; name a model's tokenizer.json", file);
   }
   return {document, &document->root, ""};

@@ -45,7 +45,7 @@ TEST_CASE("a file is loaded, and named in errors") {
 }
 
 TEST_CASE("a model that is damaged or not supported is refused") {
-  for (const char* json : {"[]", "7", R"({"vocab_size": 3})"}) {
+  for (const char* json : {"[]", "7", R"({"vocab_size": 3})", R"({"model": 19849})"}) {
     CHECK_REFUSED(sp::Tokenizer::from_str(json), "not a tokenizer");
   }
   const Refusal refusals[] = {
