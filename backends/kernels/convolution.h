@@ -55,10 +55,7 @@ struct Pooling {
     /// The sum of the taps inside the image over `divisor` if that is not 0, and otherwise over
     /// their count. With `count_padding` the taps in the padding count too, but not those past it.
     /// The dilation is 1.
-    average,
-    /// Row `o` is the mean of the rows from floor(o * H / OH) up to ceil((o + 1) * H / OH), and
-    /// columns likewise. The Slides are not used.
-    adaptive_average
+    average
   };
 
   Kind kind = Kind::max;
@@ -66,6 +63,9 @@ struct Pooling {
   Slide height;
   Slide width;
   bool count_padding = true;
+  /// The window of row `o` has the rows from floor(o * H / OH) up to ceil((o + 1) * H / OH), and
+  /// columns likewise. The Slides are not used.
+  bool is_adaptive = false;
   int64_t divisor = 0;
 };
 

@@ -22,7 +22,7 @@ class PoolingWindows {
  public:
   PoolingWindows(const kernel::Pooling& pooling, const kernel::Slide& slide, int64_t input,
                  int64_t output)
-      : is_adaptive_(pooling.kind == kernel::Pooling::Kind::adaptive_average),
+      : is_adaptive_(pooling.is_adaptive),
         counts_padding_(pooling.count_padding),
         slide_(is_adaptive_ ? kernel::Slide{} : slide),
         input_(input),

@@ -112,22 +112,46 @@ PoolingPlan plan_windows(const char* op, const Sliding& sliding, const Tensor& i
            sliding.window_counts(image_size(images), slides, ceil_mode)}};
 }
 
-ValuesAndIndices max_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size,
-                          const MaxPoolOptions& options, bool with_indices) {
-  const Sliding sliding(op, axes, x);
-  if (x.dtype() == bool_) fail("{}: the input is bool; convert it with to(uint8)", op);
-  const Tensor images = sliding.to_images(x);
-  constexpr int64_t most = std::numeric_limits<int32_t>::max();
-  if (images.size(2) * images.size(3) > most) {
-    fail("{}: one channel of the input {} has more than {} elements; split it", op, x.shape(),
-         most);
+PoolingPlan plan_adaptive_windows(const char* op, const Sliding& sliding, const Tensor& x,
+                                  const Shape& output_size) {
+  const Pair size = image_size(sliding.to_images(x));
+  if (size[0] == 0 || size[1] == 0) {
+    fail("{}: the input {} has an empty spatial axis", op, x.shape());
   }
-  PoolingPlan plan = plan_windows(op, sliding, images, size, options.stride, options.padding,
-                                  options.dilation, options.ceil_mode);
+  PoolingPlan plan = {{op, {}, size, sliding.option("output_size", output_size, 1)}};
+  plan.kernel.is_adaptive = true;
+  return plan;
+}
+
+ValuesAndIndices max_of_windows(PoolingPlan plan, const Sliding& sliding, const Tensor& images,
+                                bool with_indices) {
+  if (images.dtype() == bool_) fail("{}: the input is bool; convert it with to(uint8)", plan.op);
+  constexpr int64_t most = std::numeric_limits<int32_t>::max();
+  if (plan.x_size[0] * plan.x_size[1] > most) {
+    fail("{}: one channel of the input {} has more than {} elements; split it", plan.op,
+         sliding.from_images(images).shape(), most);
+  }
   plan.with_indices = with_indices;
   const auto [y, positions] = pool(plan, images);
   return {sliding.from_images(y),
           with_indices ? sliding.from_images(positions.to(int64)) : Tensor()};
+}
+
+ValuesAndIndices max_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size,
+                          const MaxPoolOptions& options, bool with_indices) {
+  const Sliding sliding(op, axes, x);
+  const Tensor images = sliding.to_images(x);
+  return max_of_windows(plan_windows(op, sliding, images, size, options.stride, options.padding,
+                                     options.dilation, options.ceil_mode),
+                        sliding, images, with_indices);
+}
+
+ValuesAndIndices adaptive_max_pool(const char* op, int64_t axes, const Tensor& x,
+                                   const Shape& output_size, bool with_indices) {
+  const CalledOp called(op);
+  const Sliding sliding(op, axes, x);
+  return max_of_windows(plan_adaptive_windows(op, sliding, x, output_size), sliding,
+                        sliding.to_images(x), with_indices);
 }
 
 Tensor avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size,
@@ -147,13 +171,9 @@ Tensor avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size
 Tensor adaptive_avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& output_size) {
   const Sliding sliding(op, axes, x);
   check_floating(op, x);
-  const Tensor images = sliding.to_images(x);
-  if (images.size(2) == 0 || images.size(3) == 0) {
-    fail("{}: the input {} has an empty spatial axis", op, x.shape());
-  }
-  PoolingPlan plan = {{op, {}, image_size(images), sliding.option("output_size", output_size, 1)}};
-  plan.kernel.kind = Kind::adaptive_average;
-  return sliding.from_images(pool(plan, images).values);
+  PoolingPlan plan = plan_adaptive_windows(op, sliding, x, output_size);
+  plan.kernel.kind = Kind::average;
+  return sliding.from_images(pool(plan, sliding.to_images(x)).values);
 }
 
 }  // namespace
@@ -198,6 +218,22 @@ Tensor adaptive_avg_pool1d(const Tensor& x, const Shape& output_size) {
 Tensor adaptive_avg_pool2d(const Tensor& x, const Shape& output_size) {
   const CalledOp called("adaptive_avg_pool2d");
   return adaptive_avg_pool("adaptive_avg_pool2d", 2, x, output_size);
+}
+
+Tensor adaptive_max_pool1d(const Tensor& x, const Shape& output_size) {
+  return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size, false).values;
+}
+
+ValuesAndIndices adaptive_max_pool1d_with_indices(const Tensor& x, const Shape& output_size) {
+  return adaptive_max_pool("adaptive_max_pool1d_with_indices", 1, x, output_size, true);
+}
+
+Tensor adaptive_max_pool2d(const Tensor& x, const Shape& output_size) {
+  return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size, false).values;
+}
+
+ValuesAndIndices adaptive_max_pool2d_with_indices(const Tensor& x, const Shape& output_size) {
+  return adaptive_max_pool("adaptive_max_pool2d_with_indices", 2, x, output_size, true);
 }
 
 }  // namespace spool

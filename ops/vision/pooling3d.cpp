@@ -1,7 +1,5 @@
-// Pooling of volumes, which pools each plane and then the depth; and adaptive max pooling, which
-// lays its windows side by side for a plain max pool.
+// Pooling of volumes, which pools each plane and then the depth.
 
-#include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
 #include <spool/ops/nn/pooling.h>
@@ -9,10 +7,6 @@
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
 #include <spool/tensor/real_view.h>
-#include <spool/tensor/rounding.h>
-
-#include <algorithm>
-#include <numeric>
 
 namespace spool {
 namespace {
@@ -49,6 +43,14 @@ class Planes : public Volumes {
                                       : y.squeeze(-1).unflatten(0, {shape_[0], shape_[1]}));
   }
 
+  /// From the maxima of the planes, and the maxima of their sequences.
+  ValuesAndIndices maxima(const ValuesAndIndices& across, const ValuesAndIndices& down) const {
+    const Tensor pixel = sequences(across.indices).gather(2, down.indices.clamp_min(0));
+    const Tensor indices =
+        where(minimum(down.indices, pixel) < 0, -1, down.indices * (shape_[3] * shape_[4]) + pixel);
+    return {volumes(down.values, across.values), volumes(indices, across.values)};
+  }
+
  private:
   Shape shape_;
   bool channels_are_last_;
@@ -69,68 +71,9 @@ ValuesAndIndices max_pool_volumes(const char* op, const Tensor& x, const Shape& 
     const Tensor pooled = max_pool2d(planes.images(x), size.plane, across);
     return {planes.volumes(max_pool1d(planes.sequences(pooled), size.depth, down), pooled), {}};
   }
-  const auto [pooled, pixels] = max_pool2d_with_indices(planes.images(x), size.plane, across);
-  const auto [y, depths] = max_pool1d_with_indices(planes.sequences(pooled), size.depth, down);
-  const Tensor pixel = planes.sequences(pixels).gather(2, depths.clamp_min(0));
-  const Tensor indices =
-      where(minimum(depths, pixel) < 0, -1, depths * (x.size(-2) * x.size(-1)) + pixel);
-  return {planes.volumes(y, pooled), planes.volumes(indices, pooled)};
-}
-
-ValuesAndIndices tiled_max(const Tensor& x, const Shape& size, bool with_indices) {
-  if (size.size() == 3) return max_pool_volumes("adaptive_max_pool3d", x, size, {}, with_indices);
-  if (!with_indices) return {size.size() == 1 ? max_pool1d(x, size) : max_pool2d(x, size), {}};
-  return size.size() == 1 ? max_pool1d_with_indices(x, size) : max_pool2d_with_indices(x, size);
-}
-
-/// The positions in each of `count` windows over `length`. A short window repeats its last.
-std::vector<int64_t> window_positions(int64_t length, int64_t count, int64_t longest) {
-  std::vector<int64_t> positions;
-  positions.reserve(count * longest);
-  for (int64_t i = 0; i < count; ++i) {
-    const int64_t last = ceil_div((i + 1) * length, count) - 1;
-    for (int64_t k = 0; k < longest; ++k)
-      positions.push_back(std::min(i * length / count + k, last));
-  }
-  return positions;
-}
-
-ValuesAndIndices adaptive_max_pool(const char* op, int64_t axes, const Tensor& x,
-                                   const Shape& output_size, bool with_indices) {
-  const CalledOp called(op);
-  check_spatial_axes(op, axes, x);
-  check_not_complex(op, x.dtype());
-  const Shape counts = per_axis(op, axes, "output_size", output_size, 1);
-  const int64_t first = x.ndim() - axes;
-  Shape lengths;
-  Shape result_shape = x.shape();
-  for (int64_t i = 0; i < axes; ++i)
-    lengths.push_back(std::exchange(result_shape[first + i], counts[i]));
-  const int64_t pixels = checked_numel(op, lengths);
-  if (pixels == 0) fail("{}: the input {} has an empty spatial axis", op, x.shape());
-  // A result that cannot fit in memory is refused before any windows are listed.
-  empty(result_shape, options_of(x));
-
-  // An axis that shrinks goes first, so that no step is much larger than the input or the result.
-  const bool channels_are_last = x.size(first - 1) > 1 && x.stride(first - 1) == 1;
-  Tensor tiles = channels_are_last ? x.movedim(first - 1, -1) : x;
-  Tensor origins = with_indices ? arange(pixels, {int64, x.device()}).view(lengths) : Tensor();
-  Shape size = Shape::filled(axes, 1);
-  for (const bool shrinks : {true, false}) {
-    for (int64_t i = 0; i < axes; ++i) {
-      if ((counts[i] < lengths[i]) != shrinks) continue;
-      size[i] = ceil_div(lengths[i] + counts[i] - std::gcd(lengths[i], counts[i]), counts[i]);
-      if (lengths[i] % counts[i] == 0) continue;
-      const Tensor index =
-          tensor(window_positions(lengths[i], counts[i], size[i]), {.device = x.device()});
-      tiles = tiles.index_select(first + i - (channels_are_last ? 1 : 0), index);
-      if (with_indices) origins = origins.index_select(i, index);
-    }
-  }
-  const auto [y, indices] =
-      tiled_max(channels_are_last ? tiles.movedim(-1, first - 1) : tiles, size, with_indices);
-  return {y, with_indices ? origins.flatten().index_select(0, indices.flatten()).view(y.shape())
-                          : Tensor()};
+  const ValuesAndIndices pooled = max_pool2d_with_indices(planes.images(x), size.plane, across);
+  return planes.maxima(pooled,
+                       max_pool1d_with_indices(planes.sequences(pooled.values), size.depth, down));
 }
 
 }  // namespace
@@ -174,28 +117,21 @@ Tensor adaptive_avg_pool3d(const Tensor& x, const Shape& output_size) {
   return planes.volumes(y, pooled).to(x.dtype());
 }
 
-Tensor adaptive_max_pool1d(const Tensor& x, const Shape& output_size) {
-  return adaptive_max_pool("adaptive_max_pool1d", 1, x, output_size, false).values;
-}
-
-ValuesAndIndices adaptive_max_pool1d_with_indices(const Tensor& x, const Shape& output_size) {
-  return adaptive_max_pool("adaptive_max_pool1d_with_indices", 1, x, output_size, true);
-}
-
-Tensor adaptive_max_pool2d(const Tensor& x, const Shape& output_size) {
-  return adaptive_max_pool("adaptive_max_pool2d", 2, x, output_size, false).values;
-}
-
-ValuesAndIndices adaptive_max_pool2d_with_indices(const Tensor& x, const Shape& output_size) {
-  return adaptive_max_pool("adaptive_max_pool2d_with_indices", 2, x, output_size, true);
-}
-
 Tensor adaptive_max_pool3d(const Tensor& x, const Shape& output_size) {
-  return adaptive_max_pool("adaptive_max_pool3d", 3, x, output_size, false).values;
+  const CalledOp called("adaptive_max_pool3d");
+  const Planes planes("adaptive_max_pool3d", x);
+  const auto size = planes.split("output_size", output_size, 1);
+  const Tensor pooled = adaptive_max_pool2d(planes.images(x), size.plane);
+  return planes.volumes(adaptive_max_pool1d(planes.sequences(pooled), size.depth), pooled);
 }
 
 ValuesAndIndices adaptive_max_pool3d_with_indices(const Tensor& x, const Shape& output_size) {
-  return adaptive_max_pool("adaptive_max_pool3d_with_indices", 3, x, output_size, true);
+  const CalledOp called("adaptive_max_pool3d_with_indices");
+  const Planes planes("adaptive_max_pool3d_with_indices", x);
+  const auto size = planes.split("output_size", output_size, 1);
+  const ValuesAndIndices pooled = adaptive_max_pool2d_with_indices(planes.images(x), size.plane);
+  return planes.maxima(
+      pooled, adaptive_max_pool1d_with_indices(planes.sequences(pooled.values), size.depth));
 }
 
 }  // namespace spool

@@ -317,9 +317,8 @@ bool is_global_average(const kernel::Pooling& kernel, const Shape& x, const Shap
   const auto covers = [](const kernel::Slide& slide, int64_t size) {
     return slide.size == size && slide.padding == 0;
   };
-  return kernel.kind == kernel::Pooling::Kind::adaptive_average ||
-         (kernel.kind == kernel::Pooling::Kind::average && kernel.divisor == 0 &&
-          covers(kernel.height, x[1]) && covers(kernel.width, x[2]));
+  return kernel.kind == kernel::Pooling::Kind::average && kernel.divisor == 0 &&
+         (kernel.is_adaptive || (covers(kernel.height, x[1]) && covers(kernel.width, x[2])));
 }
 
 }  // namespace
@@ -363,6 +362,10 @@ void run(const kernel::Pooling& kernel, const Operands& operands) {
   if (is_global_average(kernel, x, y)) return pool_globally(kernel.pass, operands);
   const PoolingAxis rows(kernel, kernel.height, x[1], y[1]);
   const PoolingAxis columns(kernel, kernel.width, x[2], y[2]);
+  if (x[3] == 1 && kernel.kind == kernel::Pooling::Kind::max && dtype != int64 &&
+      has_long_windows(rows, columns)) {
+    return max_of_long_windows(operands, rows, columns);
+  }
   // The lanes of a plane hold their columns as int32.
   if (x[3] == 1 && std::max(x[2], y[2]) <= std::numeric_limits<int32_t>::max()) {
     return pool_planes(kernel, operands, rows, columns);

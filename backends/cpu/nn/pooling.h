@@ -31,6 +31,13 @@ void pool_widened(const Operands& operands, const std::function<void(const Opera
 void pool_planes(const kernel::Pooling& kernel, const Operands& operands, const PoolingAxis& rows,
                  const PoolingAxis& columns);
 
+/// The least width of a long window.
+inline constexpr int64_t long_window = 8;
+bool has_long_windows(const PoolingAxis& rows, const PoolingAxis& columns);
+/// For the forward pass over floating images of one channel that have such windows.
+void max_of_long_windows(const Operands& operands, const PoolingAxis& rows,
+                         const PoolingAxis& columns);
+
 /// For an average whose one window is the whole image.
 void pool_globally(kernel::Pass pass, const Operands& operands);
 

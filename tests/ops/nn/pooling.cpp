@@ -32,6 +32,28 @@ Array means_of_parts(const Array& x, int64_t dim, int64_t parts) {
   });
 }
 
+/// The first largest element of each of `size` adaptive windows, or the last NaN; or its position.
+Tensor adaptive_maxima(const Tensor& planes, const Shape& size, bool indices) {
+  const int64_t height = planes.size(1), width = planes.size(2);
+  const std::vector<double> x = planes.to_vector<double>();
+  std::vector<double> result;
+  for (const double* plane = x.data(); plane < x.data() + x.size(); plane += height * width) {
+    for (int64_t i = 0; i < size[0]; ++i) {
+      for (int64_t j = 0; j < size[1]; ++j) {
+        int64_t best = -1;
+        for (int64_t h = i * height / size[0]; h * size[0] < (i + 1) * height; ++h) {
+          for (int64_t w = j * width / size[1]; w * size[1] < (j + 1) * width; ++w) {
+            const int64_t at = h * width + w;
+            if (best < 0 || plane[at] > plane[best] || std::isnan(plane[at])) best = at;
+          }
+        }
+        result.push_back(indices ? static_cast<double>(best) : plane[best]);
+      }
+    }
+  }
+  return tensor(result, {float64, planes.device()}).view({-1, size[0], size[1]});
+}
+
 /// Random windows over random images. Those of a single axis have a height of 1.
 struct DrawnPooling {
   DrawnPooling(Sampler& sampler, bool dilates) : is_1d(sampler.chance(0.25)) {
@@ -202,6 +224,27 @@ OP_ROWS("avg_pool2d") {
   check({.stride = 2, .padding = 1});
   check({.stride = 2, .padding = 1, .divisor_override = 5});
   check({.stride = 2, .padding = 1, .count_include_pad = false});
+}
+
+TEST_CASE(
+    "adaptive max pooling finds the first maximum or the last NaN, in windows of any length") {
+  manual_seed(1);
+  const Tensor ties = randint(-90, 0, {5, 11, 67}).to(float64);
+  ties[1].fill_(-INFINITY);
+  ties[2].masked_fill_(ties[2] < -88, NAN);
+  for (const DType dtype : {float32, float64, bfloat16}) {
+    const Tensor planes = ties.to(test_device(), dtype);
+    for (const Tensor& x : {planes, planes.movedim(0, -1).contiguous().movedim(-1, 0)}) {
+      for (const Shape& size : {Shape{1, 1}, {3, 4}, {11, 9}, {2, 10}, {13, 70}}) {
+        INFO(format_message("{} {}", dtype, size));
+        const auto [values, indices] = adaptive_max_pool2d_with_indices(x, size);
+        CHECK(equal(indices.to(float64), adaptive_maxima(x, size, true)));
+        const Tensor expected = adaptive_maxima(x, size, false).to(dtype);
+        CHECK(allclose(values, expected, {0, 0, true}));
+        CHECK(allclose(adaptive_max_pool2d(x, size), expected, {0, 0, true}));
+      }
+    }
+  }
 }
 
 OP_ROWS("adaptive_avg_pool2d") {
