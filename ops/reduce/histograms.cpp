@@ -12,9 +12,10 @@
 #include <spool/ops/shape/views.h>
 #include <spool/tensor/real_view.h>
 
+#include <algorithm>
 #include <array>
+#include <cfloat>
 #include <cmath>
-#include <limits>
 #include <vector>
 
 namespace spool {
@@ -32,9 +33,10 @@ Tensor elements_of(const Tensor& x, DType dtype) {
   return contiguous(flatten(to(detach(x), dtype)));
 }
 
-/// `range`, or that of the elements, with `margin` on either side if it is a single point.
+/// `range`, or that of the elements. A single point gets `margin` on either side, or more if the
+/// dtype could not tell the edges of `bins` bins apart.
 Range choose_range(const char* op, const Tensor& elements, const std::vector<double>& range,
-                   double margin) {
+                   int64_t bins, double margin) {
   Range chosen = {0, 1};
   if (!range.empty()) {
     if (range.size() != 2) fail("{}: the range must be two numbers, not {}", op, range.size());
@@ -43,14 +45,17 @@ Range choose_range(const char* op, const Tensor& elements, const std::vector<dou
     chosen = {min(elements).item<double>(), max(elements).item<double>()};
   }
   const auto [low, high] = chosen;
-  const double largest = elements.dtype() == float32 ? std::numeric_limits<float>::max()
-                                                     : std::numeric_limits<double>::max();
+  const bool is_single = elements.dtype() == float32;
+  const double largest = is_single ? FLT_MAX : DBL_MAX;
   if (!(std::abs(low) <= largest && std::abs(high) <= largest)) {
     fail("{}: the range of {} is [{}, {}]; give one that is finite in {}", op,
          range.empty() ? "the elements" : "the bins", low, high, elements.dtype());
   }
   if (low > high) fail("{}: the range is [{}, {}]; give its lower end first", op, low, high);
-  return low == high ? Range{low - margin, high + margin} : chosen;
+  if (low < high) return chosen;
+  const double step = std::abs(low) * (is_single ? FLT_EPSILON : DBL_EPSILON);
+  margin = std::max(margin, step * static_cast<double>(bins));
+  return {std::max(low - margin, -largest), std::min(high + margin, largest)};
 }
 
 void check_bin_count(const char* op, int64_t bins) {
@@ -99,6 +104,14 @@ Tensor checked_weights(const Tensor& x, const Tensor& weight) {
 
 HistogramResult finish_histogram(Tensor sums, const Tensor& edges, bool density) {
   if (density) {
+    const std::vector<double> values = edges.to_vector<double>();
+    if (const auto same = std::ranges::adjacent_find(values); same != values.end()) {
+      fail(
+          "histogram: two edges are {} in {}, and a bin of no width has no density; use fewer "
+          "bins, "
+          "a wider range or float64",
+          *same, edges.dtype());
+    }
     sums = to(sums, float64);
     sums = sums / sum(sums) / diff(to(edges, float64));
   }
@@ -114,7 +127,7 @@ HistogramResult histogram(const Tensor& x, int64_t bins, const HistogramOptions&
   check_bin_count(op, bins);
   const Tensor weights = checked_weights(x, options.weight);
   const Tensor elements = elements_of(x, compute_type(x.dtype()));
-  const Range range = choose_range(op, elements, options.range, 0.5);
+  const Range range = choose_range(op, elements, options.range, bins, 0.5);
   const Tensor edges = tensor(even_edges(range, bins), options_of(elements));
   return finish_histogram(fill_bins(op, elements, edges, true, weights), edges, options.density);
 }
@@ -147,8 +160,8 @@ Tensor histc(const Tensor& x, int64_t bins, double min, double max) {
   check_floating(op, x);
   check_bin_count(op, bins);
   const Tensor elements = elements_of(x, compute_type(x.dtype()));
-  const Range range =
-      choose_range(op, elements, min == max ? std::vector<double>() : std::vector{min, max}, 1);
+  const Range range = choose_range(
+      op, elements, min == max ? std::vector<double>() : std::vector{min, max}, bins, 1);
   const Tensor edges = tensor(even_edges(range, bins), options_of(elements));
   return to(fill_bins(op, elements, edges, true, {}), edges.dtype());
 }

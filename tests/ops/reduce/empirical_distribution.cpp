@@ -124,6 +124,18 @@ TEST_CASE("a histogram puts each value in the bin that its edges say") {
   CHECK(histc(widest, 2).to_vector<double>() == Doubles{2, 2});
 }
 
+TEST_CASE("a histogram's density has an area of 1 for any constant, and needs bins of some width") {
+  for (const double value : {0.0, 1e6, -1e30, double{FLT_MAX}}) {
+    for (const DType dtype : {float32, float64}) {
+      const auto [density, edges] =
+          histogram(on_device({value, value}, dtype), 99, {.density = true});
+      CHECK((density * diff(edges)).sum().item<double>() == doctest::Approx(1));
+    }
+  }
+  CHECK_THROWS_WITH_AS(histogram(on_device({1e6, 1e6 + 1}, float32), 99, {.density = true}),
+                       doctest::Contains("use fewer bins"), Error);
+}
+
 TEST_CASE("a histogram's sums do not stall") {
   const Tensor weight = on_device({0x1p24, 1, 1, 1, 1}, float32);
   CHECK(histogram(zeros_like(weight), 1, {.weight = weight}).hist.item<double>() == 0x1p24 + 4);
