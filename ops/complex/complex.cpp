@@ -148,8 +148,9 @@ Tensor angle(const Tensor& z) {
   const CalledOp called("angle");
   if (z.is_complex()) return evaluate(angle_op, z);
   const Tensor x = z.is_floating_point() ? z : z.to(float32);
-  // The clamp keeps a NaN, and gives x its gradient of 0.
-  return where(x < 0, std::numbers::pi, clamp(x, 0, 0));
+  // The clamp keeps a NaN.
+  const Tensor y = where(x.detach() < 0, std::numbers::pi, clamp(x.detach(), 0, 0));
+  return record("angle", y, {x}, saved(), [](const Tensor& grad) { return zeros_like(grad); });
 }
 
 Tensor sgn(const Tensor& z) {
