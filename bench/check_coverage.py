@@ -13,16 +13,15 @@ ROOT = Path(__file__).resolve().parent.parent
 TABLE = ROOT / "tests/ops/table"
 NOT_OPS = {
     "autocast_dtype": "reads a setting",
-    "batched_nms": "libtorch has no peer",
     "cond": "calls one of the caller's functions",
     "default_generator": "returns a reference",
     "from_blob": "wraps the caller's memory",
+    "is_recomputing": "reads a setting",
     "manual_seed": "stores a number",
-    "nms": "libtorch has no peer",
     "tensor": "copies the caller's numbers",
 }
 # Jacobians and gradient checks run the caller's function.
-NOT_OP_FOLDERS = ("ops/derivatives/",)
+NOT_OP_HEADERS = ("ops/derivatives/derivatives.h",)
 
 
 def code_of_op_headers(build: Path) -> str:
@@ -34,7 +33,7 @@ def code_of_op_headers(build: Path) -> str:
     return "".join(
         code
         for path, code in zip(parts[1::2], parts[2::2], strict=True)
-        if "/spool/ops/" in path and not any(folder in path for folder in NOT_OP_FOLDERS)
+        if "/spool/ops/" in path and not path.endswith(NOT_OP_HEADERS)
     )
 
 
@@ -64,7 +63,7 @@ def called_in_rows() -> set[str]:
 def main() -> None:
     generated = re.findall(r"\bX\((\w+)\)", (ROOT / "tensor/op_names.h").read_text())
     ops = public_functions(code_of_op_headers(Path(sys.argv[1])))
-    if not {"exp", "matmul", "conv2d", *NOT_OPS} <= ops:
+    if not {"exp", "matmul", "conv2d", "checkpoint", *NOT_OPS} <= ops:
         sys.exit("check_coverage: the headers were not understood")
     ops -= {*NOT_OPS, *(name + form for name in generated for form in ("_", "_out"))}
     if missing := sorted(ops - called_in_rows()):

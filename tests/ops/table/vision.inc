@@ -41,3 +41,32 @@ OP("adaptive_max_pool3d_with_indices", EITHER(adaptive_max_pool3d_with_indices(a
 OP("box_iou", EITHER(box_iou(cat({a, b}, 1), cat({a - 1, b + 1}, 1)), ([](const Tensor& low, const Tensor& high) { const Tensor shared = (minimum(high.unsqueeze(1), high + 1) - maximum(low.unsqueeze(1), low - 1)).clamp_min(0).prod(2); return shared / ((high - low).prod(1, true) + (high - low + 2).prod(1) - shared); }(a, b))), {{n / 2, 2}, {1, 4}}, {{n / 2, 2}, {5, 9}}).is(wide_dtypes);
 // Over a whole image, two samples along each side of a cell are a resize and an average.
 OP("roi_align", EITHER(roi_align(a, cat({arange(a.size(0)).unsqueeze(1), tensor({0, 0, a.size(3), a.size(2)}).expand({a.size(0), 4})}, 1), a.size(2), {.sampling_ratio = 2, .aligned = true}), avg_pool2d(upsample_bilinear2d(a, {2 * a.size(2), 2 * a.size(2)}, false), 2)), small_images);
+
+#ifdef BENCH_LIBTORCH
+// The greedy algorithm as a plain loop, in which only boxes of one category compete.
+static const auto plain_nms = [](const Tensor& boxes, const Tensor& scores, const Tensor& categories, double threshold) {
+  const Tensor order = argsort(scores, true, 0, true);
+  const Tensor sorted = boxes.index_select(0, order).cpu(), kinds = categories.index_select(0, order).cpu();
+  const int64_t* kind = kinds.data_ptr<int64_t>();
+  std::vector<int64_t> kept;
+  AT_DISPATCH_FLOATING_TYPES(boxes.scalar_type(), "nms", [&] {
+    const scalar_t* corners = sorted.data_ptr<scalar_t>();
+    const auto area = [](const scalar_t* p) { return (p[2] - p[0]) * (p[3] - p[1]); };
+    const auto overlap = [](const scalar_t* p, const scalar_t* q) { return std::max<scalar_t>(std::min(p[2], q[2]) - std::max(p[0], q[0]), 0); };
+    for (int64_t i = 0, count = order.numel(); i < count; ++i) {
+      const auto suppresses = [&](int64_t j) {
+        if (kind[j] != kind[i]) return false;
+        const scalar_t *p = corners + 4 * j, *q = corners + 4 * i;
+        const scalar_t shared = overlap(p, q) * overlap(p + 1, q + 1);
+        return shared / (area(p) + area(q) - shared) > threshold;
+      };
+      if (std::none_of(kept.begin(), kept.end(), suppresses)) kept.push_back(i);
+    }
+  });
+  return order.index_select(0, lib::tensor(kept).to(order.device()));
+};
+#endif
+const Input box_corners = {{n, 2}, {0, is_small ? 2.0 : 50.0}, Role::constant};
+const Input box_sides = {{n, 2}, {5, 15}, Role::constant};
+OP("nms", EITHER(nms(cat({a, a + b}, 1), c, 0.5), plain_nms(cat({a, a + b}, 1), c, zeros_like(c, int64), 0.5)), box_corners, box_sides, constant(vector)).is(wide_dtypes);
+OP("batched_nms", EITHER(batched_nms(cat({a, a + b}, 1), c, d, 0.5), plain_nms(cat({a, a + b}, 1), c, d, 0.5)), box_corners, box_sides, constant(vector), indices(vector, is_small ? 2 : 10)).is(wide_dtypes);
