@@ -6,58 +6,23 @@
 // FOLDER holds config.json, model.safetensors and tokenizer.json. Each line of the input is a
 // message. Given the file TEXT, it prints the model's perplexity on that instead.
 
-#include <spool/spool.h>
 #include <spool/tokenizer.h>
 
-#include <chrono>
 #include <cmath>
-#include <fstream>
-#include <iostream>
 #include <nlohmann/json.hpp>
 
-namespace sp = spool;
-namespace nn = spool::nn;
-using sp::Tensor;
-using Clock = std::chrono::steady_clock;
-
-struct Config {
-  int64_t vocab_size, hidden_size, intermediate_size, num_hidden_layers, num_attention_heads,
-      num_key_value_heads, max_position_embeddings;
-  double rms_norm_eps, rope_theta;
-  bool tie_word_embeddings;
-};
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Config, vocab_size, hidden_size, intermediate_size,
-                                   num_hidden_layers, num_attention_heads, num_key_value_heads,
-                                   max_position_embeddings, rms_norm_eps, rope_theta,
-                                   tie_word_embeddings)
-
-/// Writes `x`, [heads, tokens, size], after the `past` tokens of `cache`, and returns them all.
-Tensor append(Tensor& cache, const Tensor& x, int64_t past) {
-  const int64_t total = past + x.size(1);
-  if (past == 0) cache = x;
-  if (cache.size(1) < total) cache = sp::pad(cache, {0, 0, 0, total});
-  if (past > 0) cache.narrow(1, past, x.size(1)).copy_(x);
-  return cache.narrow(1, 0, total);
-}
+#include "common.h"
 
 struct Block {
-  /// `x` is [tokens, width], and follows `past` tokens whose keys and values are kept.
-  Tensor attend(const Tensor& x, int64_t past) {
+  /// `x` is [tokens, width], and follows the tokens of earlier calls.
+  Tensor operator()(Tensor x) {
     const auto heads = [&](const Tensor& y) { return y.unflatten(1, {-1, head}).transpose(0, 1); };
-    const sp::RotaryOptions rotary = {.base = config.rope_theta, .offset = past};
-    const Tensor q = sp::rotary_embedding(heads(q_proj(x)), rotary);
-    const Tensor k = append(keys, sp::rotary_embedding(heads(k_proj(x)), rotary), past);
-    const Tensor v = append(values, heads(v_proj(x)), past);
-    sp::AttentionOptions options = {.is_causal = past == 0, .enable_gqa = true};
-    if (past > 0 && x.size(0) > 1) {
-      options.attn_mask = sp::arange(k.size(1)) <= sp::arange(past, k.size(1)).unsqueeze(1);
-    }
-    return o_proj(sp::scaled_dot_product_attention(q, k, v, options).transpose(0, 1).flatten(1));
-  }
-
-  Tensor operator()(Tensor x, int64_t past) {
-    x = x + attend(attention_norm(x), past);
-    const Tensor h = mlp_norm(x);
+    const sp::RotaryOptions rotary = {.base = rope_theta, .offset = attend.past()};
+    Tensor h = attention_norm(x);
+    const Tensor q = sp::rotary_embedding(heads(q_proj(h)), rotary);
+    const Tensor k = sp::rotary_embedding(heads(k_proj(h)), rotary);
+    x = x + o_proj(attend(q, k, heads(v_proj(h))));
+    h = mlp_norm(x);
     return x + down_proj(sp::silu(gate_proj(h)) * up_proj(h));
   }
 
@@ -73,32 +38,27 @@ struct Block {
     v("mlp.down_proj", down_proj);
   }
 
-  Config config;
-  int64_t width = config.hidden_size, inner = config.intermediate_size;
-  int64_t head = width / config.num_attention_heads, kv_width = head * config.num_key_value_heads;
-  nn::RMSNorm attention_norm{width, {.eps = config.rms_norm_eps}};
-  nn::RMSNorm mlp_norm{width, {.eps = config.rms_norm_eps}};
+  nlohmann::json config;
+  int64_t width = config.at("hidden_size"), inner = config.at("intermediate_size");
+  int64_t head = width / int64_t{config.at("num_attention_heads")};
+  int64_t kv_width = head * int64_t{config.at("num_key_value_heads")};
+  double eps = config.at("rms_norm_eps"), rope_theta = config.at("rope_theta");
+  nn::RMSNorm attention_norm{width, {.eps = eps}}, mlp_norm{width, {.eps = eps}};
   nn::Linear q_proj{width, width, false}, o_proj{width, width, false};
   nn::Linear k_proj{width, kv_width, false}, v_proj{width, kv_width, false};
   nn::Linear gate_proj{width, inner, false}, up_proj{width, inner, false};
   nn::Linear down_proj{inner, width, false};
-  Tensor keys = {}, values = {};
+  CachedAttention attend = {};
 };
 
 struct Llama {
-  explicit Llama(const Config& settings) : config(settings) {
-    for (int64_t i = 0; i < config.num_hidden_layers; ++i) layers.push_back({config});
-    if (config.tie_word_embeddings) lm_head.weight = embed_tokens.weight;
-  }
-
   /// Reads more tokens. `lm_head` turns a row of the result into the next token's logits.
   Tensor read(const std::vector<int64_t>& tokens) {
-    if (past + std::ssize(tokens) > config.max_position_embeddings) {
+    if (layers.at(0).attend.past() + std::ssize(tokens) > context) {
       throw sp::Error("the text is longer than the model's max_position_embeddings");
     }
     Tensor x = embed_tokens(sp::tensor(tokens));
-    for (Block& layer : layers) x = layer(x, past);
-    past += std::ssize(tokens);
+    for (Block& layer : layers) x = layer(x);
     return norm(x);
   }
 
@@ -109,19 +69,14 @@ struct Llama {
     v("lm_head", lm_head);
   }
 
-  Config config;
-  nn::Embedding embed_tokens{config.vocab_size, config.hidden_size};
-  std::vector<Block> layers;
-  nn::RMSNorm norm{config.hidden_size, {.eps = config.rms_norm_eps}};
-  nn::Linear lm_head{config.hidden_size, config.vocab_size, false};
-  int64_t past = 0;
+  nlohmann::json config;
+  int64_t width = config.at("hidden_size"), vocabulary = config.at("vocab_size");
+  int64_t context = config.at("max_position_embeddings");
+  nn::Embedding embed_tokens{vocabulary, width};
+  std::vector<Block> layers = {};
+  nn::RMSNorm norm{width, {.eps = double{config.at("rms_norm_eps")}}};
+  nn::Linear lm_head{width, vocabulary, false};
 };
-
-std::string read_file(const std::string& path) {
-  std::ifstream file(path);
-  if (!file) throw sp::Error("cannot read " + path);
-  return {std::istreambuf_iterator<char>(file), {}};
-}
 
 Llama load_model(const std::string& folder, const std::string& precision) {
   auto config = nlohmann::json::parse(read_file(folder + "/config.json"));
@@ -129,16 +84,13 @@ Llama load_model(const std::string& folder, const std::string& precision) {
     throw sp::Error("config.json must have the model_type llama, and no rope_scaling");
   }
   const nn::NoInit no_init;
-  Llama model(config.get<Config>());
+  Llama model{config};
+  while (model.layers.size() < config.at("num_hidden_layers")) model.layers.push_back({config});
+  if (config["tie_word_embeddings"] == true) model.lm_head.weight = model.embed_tokens.weight;
   nn::load_state_dict(model, sp::load(folder + "/model.safetensors"), {.assign = true});
   if (precision == "int8") nn::quantize(model);
   nn::to(model, precision == "bfloat16" ? sp::bfloat16 : sp::float32);
   return model;
-}
-
-void print_rate(int64_t count, const char* what, Clock::time_point start) {
-  const std::chrono::duration<double> seconds = Clock::now() - start;
-  std::cerr << static_cast<double>(count) / seconds.count() << ' ' << what << " a second\n";
 }
 
 /// The template is SmolLM2's: each turn is <|im_start|>ROLE\nTEXT<|im_end|>\n.
@@ -148,9 +100,11 @@ void chat(Llama& model, const sp::Tokenizer& tokenizer) {
   if (!end_of_turn) throw sp::Error("the model has another chat template; write it into chat()");
   std::vector<int64_t> unread;
   const auto add = [&](const std::string& text, bool is_typed = false) {
-    const sp::EncodeOptions options = {.add_special_tokens = false,
-                                       .split_special_tokens = is_typed};
+    const sp::EncodeOptions options{.add_special_tokens = false, .split_special_tokens = is_typed};
     for (const int64_t id : tokenizer.encode(text, options)) unread.push_back(id);
+  };
+  const auto next = [&] {
+    return model.lm_head(model.read(std::exchange(unread, {}))[-1]).argmax().item<int64_t>();
   };
   add("<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face");
   for (std::string message; std::getline(std::cin, message);) {
@@ -158,25 +112,22 @@ void chat(Llama& model, const sp::Tokenizer& tokenizer) {
     add("user\n" + message, true);
     add("<|im_end|>\n<|im_start|>assistant\n");
     sp::DecodeStream reply(tokenizer);
-    const auto next = [&] {
-      return model.lm_head(model.read(std::exchange(unread, {}))[-1]).argmax().item<int64_t>();
-    };
     int64_t token = next();
     int64_t count = 0;
-    const auto start = Clock::now();
+    const Stopwatch stopwatch;
     for (; token != *end_of_turn && count < longest_reply; ++count, token = next()) {
       std::cout << reply.step(token) << std::flush;
       unread = {token};
     }
     std::cout << reply.finish() << '\n' << std::flush;
-    print_rate(count, "tokens", start);
+    stopwatch.print_rate(count, "tokens");
   }
 }
 
 void print_perplexity(Llama& model, const std::vector<int64_t>& tokens) {
   const int64_t count = std::ssize(tokens) - 1;
   if (count < 1) throw sp::Error("the text must have at least two tokens");
-  const auto start = Clock::now();
+  const Stopwatch stopwatch;
   // A few rows at a time, since the logits of a long text are larger than the model.
   const auto states = model.read(tokens).narrow(0, 0, count).split(256);
   const auto targets = sp::tensor(tokens).narrow(0, 1, count).split(256);
@@ -185,24 +136,17 @@ void print_perplexity(Llama& model, const std::vector<int64_t>& tokens) {
     const Tensor logits = model.lm_head(states[i]).to(sp::float32);
     loss += sp::cross_entropy(logits, targets[i]).item<double>() * targets[i].numel() / count;
   }
-  print_rate(count + 1, "prompt tokens", start);
+  stopwatch.print_rate(count + 1, "prompt tokens");
   std::cout << std::exp(loss) << '\n';
 }
 
 int main(int argc, char** argv) {
-  const std::string precision = argc > 2 ? argv[2] : "";
-  if (argc > 4 || (precision != "float32" && precision != "bfloat16" && precision != "int8")) {
-    std::cerr << "usage: llama FOLDER float32|bfloat16|int8 [TEXT]\n";
-    return 2;
-  }
-  try {
+  const std::string precision = argc == 3 || argc == 4 ? argv[2] : "";
+  const bool is_known = precision == "float32" || precision == "bfloat16" || precision == "int8";
+  return run_example("llama FOLDER float32|bfloat16|int8 [TEXT]", is_known, [&] {
     const auto tokenizer = sp::Tokenizer::load(std::string(argv[1]) + "/tokenizer.json");
     Llama model = load_model(argv[1], precision);
-    const sp::NoGrad no_grad;
-    argc == 4 ? print_perplexity(model, tokenizer.encode(read_file(argv[3])))
-              : chat(model, tokenizer);
-  } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-    return 1;
-  }
+    if (argc == 3) return chat(model, tokenizer);
+    print_perplexity(model, tokenizer.encode(read_file(argv[3])));
+  });
 }

@@ -5,16 +5,10 @@
 // FOLDER holds model.safetensors, and IMAGE is a JPEG or PNG file. The logits are saved to LOGITS.
 
 #include <spool/image.h>
-#include <spool/spool.h>
 
-#include <chrono>
-#include <iostream>
 #include <optional>
-#include <string>
 
-namespace sp = spool;
-namespace nn = spool::nn;
-using sp::Tensor;
+#include "common.h"
 
 nn::Conv2d conv(int64_t in, int64_t out, int64_t size, int64_t stride) {
   return {in, out, size, {.stride = stride, .padding = size / 2, .bias = false}};
@@ -103,26 +97,17 @@ void print_best_classes(const Tensor& logits) {
 /// From the file to the logits, once the first call has packed the weights.
 void print_speed(const ResNet18& net, const std::string& path) {
   constexpr int repeats = 20;
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   for (int i = 0; i < repeats; ++i) net(prepare(path)).wait_to_read();
-  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  std::cerr << repeats / seconds.count() << " images a second\n";
+  stopwatch.print_rate(repeats, "images");
 }
 
 int main(int argc, char** argv) {
-  if (argc != 3 && argc != 4) {
-    std::cerr << "usage: resnet18 FOLDER IMAGE [LOGITS]\n";
-    return 2;
-  }
-  try {
+  return run_example("resnet18 FOLDER IMAGE [LOGITS]", argc == 3 || argc == 4, [&] {
     const ResNet18 net = load_model(argv[1]);
-    const sp::NoGrad no_grad;
     const Tensor logits = net(prepare(argv[2]))[0];
     print_best_classes(logits);
     print_speed(net, argv[2]);
     if (argc == 4) sp::save(argv[3], logits);
-  } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-    return 1;
-  }
+  });
 }

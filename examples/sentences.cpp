@@ -6,16 +6,11 @@
 // FOLDER holds model.safetensors and tokenizer.json. Each line of the input is a sentence. Their
 // unit vectors are saved to EMBEDDINGS.
 
-#include <spool/spool.h>
 #include <spool/tokenizer.h>
 
 #include <algorithm>
-#include <chrono>
-#include <iostream>
 
-namespace sp = spool;
-namespace nn = spool::nn;
-using sp::Tensor;
+#include "common.h"
 
 constexpr int64_t vocabulary = 30522;
 constexpr int64_t context = 512;
@@ -58,8 +53,7 @@ struct Bert {
     Tensor x = norm(words(ids) + token_types.weight[0] + positions(sp::arange(ids.size(1))));
     const Tensor keys = mask.to(sp::bool_).unsqueeze(1).unsqueeze(1);
     for (const Block& layer : layers) x = layer(x, keys);
-    const Tensor sums = (x * mask.unsqueeze(2)).sum(1);
-    return sums / sp::square(sums).sum(1, true).sqrt();
+    return sp::normalize((x * mask.unsqueeze(2)).sum(1));
   }
 
   void visit(nn::Visitor& v) {
@@ -93,10 +87,9 @@ Tensor embed(const std::string& folder, const std::vector<std::string>& sentence
   tokenizer.no_padding();
   tokenizer.enable_truncation({.max_length = 256});
   const Bert model = load_model(folder);
-  const sp::NoGrad no_grad;
 
   std::vector<Tensor> batches;
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch stopwatch;
   for (auto first = sentences.begin(); first != sentences.end();) {
     const auto last = first + std::min<ptrdiff_t>(32, sentences.end() - first);
     const auto [ids, mask] = tokenizer.encode_batch(std::vector(first, last));
@@ -104,8 +97,8 @@ Tensor embed(const std::string& folder, const std::vector<std::string>& sentence
     first = last;
   }
   Tensor embeddings = sp::cat(batches);
-  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
-  std::cerr << static_cast<double>(sentences.size()) / seconds.count() << " sentences a second\n";
+  embeddings.wait_to_read();
+  stopwatch.print_rate(std::ssize(sentences), "sentences");
   return embeddings;
 }
 
@@ -120,19 +113,12 @@ void print_nearest(const std::vector<std::string>& sentences, const Tensor& embe
 }
 
 int main(int argc, char** argv) {
-  if (argc != 2 && argc != 3) {
-    std::cerr << "usage: sentences FOLDER [EMBEDDINGS]\n";
-    return 2;
-  }
-  try {
+  return run_example("sentences FOLDER [EMBEDDINGS]", argc == 2 || argc == 3, [&] {
     std::vector<std::string> sentences;
     for (std::string line; std::getline(std::cin, line);) sentences.push_back(line);
     if (sentences.size() < 2) throw sp::Error("give at least two sentences, one on each line");
     const Tensor embeddings = embed(argv[1], sentences);
     print_nearest(sentences, embeddings);
     if (argc == 3) sp::save(argv[2], embeddings);
-  } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
-    return 1;
-  }
+  });
 }
