@@ -1,7 +1,6 @@
 #include "cli/messages.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -10,8 +9,6 @@
 
 namespace spool::cli {
 namespace {
-
-constexpr const char* erase_line = "\r\033[K";
 
 std::string cell_text(const Column& column, int64_t row) {
   if (column.type() == ColumnType::real && !column.is_missing(row)) {
@@ -64,16 +61,6 @@ std::string aligned(const Table& table) {
 
 std::string count_of(int64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
-}
-
-Progress::Progress() : on_terminal_(isatty(STDERR_FILENO) != 0) { std::fflush(stdout); }
-
-Progress::~Progress() {
-  if (on_terminal_) std::fputs(erase_line, stderr);
-}
-
-void Progress::show(std::string_view activity) const {
-  if (on_terminal_) fmt::print(stderr, "{}{}...", erase_line, activity);
 }
 
 }  // namespace spool::cli

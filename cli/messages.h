@@ -23,18 +23,4 @@ std::string aligned(const Table& table);
 /// Such as "1 row" or "2 rows".
 std::string count_of(int64_t count, std::string_view noun);
 
-/// A line that says what is going on. It is drawn only on a terminal, and erased at the end.
-class Progress {
- public:
-  Progress();
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
-
-  void show(std::string_view activity) const;
-
- private:
-  bool on_terminal_;
-};
-
 }  // namespace spool::cli

@@ -137,12 +137,18 @@ struct Choice {
   std::string report;
 };
 
+/// A line that says what is going on. Only a terminal gets it, and it is erased at the end.
+Progress status_line(std::string activity) {
+  return Progress(none, {.label = std::move(activity), .leave = false, .interval = none});
+}
+
 /// The held-out rows take no part in any fit or choice before they are scored.
 Choice choose_and_score(const Problem& problem, const Table& table) {
-  const Progress progress;
-  const Recipe recipe = choose_recipe(
-      problem.known, [&](std::string_view what) { progress.show(fmt::format("trying {}", what)); });
-  progress.show("scoring the held-out rows");
+  Progress progress = status_line("choosing a model");
+  const Recipe recipe = choose_recipe(problem.known, [&](std::string_view what) {
+    progress.set_label(fmt::format("trying {}", what));
+  });
+  progress.set_label("scoring the held-out rows");
   Predictor predictor(problem.known, recipe);
   const Tensor held_out = problem.preprocessor.transform(table.take(problem.split.validation));
   return {recipe, describe(recipe, problem.known.classes > 0) + '\n' +
@@ -150,8 +156,7 @@ Choice choose_and_score(const Problem& problem, const Table& table) {
 }
 
 Predictor fit_on_all(const Examples& examples, const Recipe& recipe) {
-  const Progress progress;
-  progress.show("fitting on all rows");
+  const Progress progress = status_line("fitting on all rows");
   return {examples, recipe};
 }
 

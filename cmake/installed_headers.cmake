@@ -81,6 +81,8 @@ set(SPOOL_INSTALLED_HEADERS
   nn/layers/transformer.h
   nn/layers/lazy.h
   nn/average.h
+  nn/progress/loss_curve.h
+  nn/progress/progress.h
   nn/quantize.h
   ops/autocast.h
   nn/optim/grad_scaler.h

@@ -30,6 +30,8 @@
 #include <spool/nn/optim/lbfgs.h>
 #include <spool/nn/optim/optim.h>
 #include <spool/nn/optim/schedules.h>
+#include <spool/nn/progress/loss_curve.h>
+#include <spool/nn/progress/progress.h>
 #include <spool/nn/quantize.h>
 #include <spool/ops/autocast.h>
 #include <spool/ops/complex/complex.h>
