@@ -168,12 +168,13 @@ TEST_CASE("names stay text, and numbers ignore the locale") {
 
 TEST_CASE("a loss may be a tensor of one element, whose graph is not kept") {
   Progress progress(none, {.disable = true});
-  const Tensor w = ones({1000}, {.requires_grad = true});
+  const Tensor w = ones({2000}, {.requires_grad = true});
+  CHECK(exp(w * 0).mean().item<double>() == 1);
   wait_all();
-  const int64_t before = memory_stats().allocated_bytes;
+  const int64_t before = memory_stats(w.device()).allocated_bytes;
   progress.step(exp(w * 0).mean());
   wait_all();
-  CHECK(memory_stats().allocated_bytes == before);
+  CHECK(memory_stats(w.device()).allocated_bytes == before);
   progress.step(full({1, 1}, 2, {.dtype = bfloat16}));
   progress.curve().add("training", 3, tensor(3));
 
@@ -181,7 +182,7 @@ TEST_CASE("a loss may be a tensor of one element, whose graph is not kept") {
   for (const int step : {1, 2, 3}) expected.add("training", step, step);
   CHECK(progress.curve().svg() == expected.svg());
 
-  CHECK_THROWS_WITH_AS(progress.step(w), Contains("Progress::step: the loss has shape [1000]"),
+  CHECK_THROWS_WITH_AS(progress.step(w), Contains("Progress::step: the loss has shape [2000]"),
                        Error);
   CHECK_THROWS_WITH_AS(progress.step(Tensor()), Contains("Progress::step"), Error);
   CHECK_THROWS_WITH_AS(expected.add("a", 1, w), Contains("LossCurve::add"), Error);
