@@ -1,11 +1,11 @@
 // Chapter 1. Tensors: create, index, combine, broadcast
 //
 // A tensor is a grid of numbers of one type, with any number of axes. Data, weights and gradients
-// are all tensors, so this chapter is the vocabulary of all the others.
+// are all tensors, so every other chapter builds on this one.
 //
 // In these chapters RUN prints a statement and runs it, SHOW prints an expression and its value,
 // and `is` checks that value, so the results that you read here are the ones that you will get.
-// `sp` is short for `spool`.
+// REFUSED prints the error that a statement throws. `sp` is short for `spool`.
 
 #include "support/book.h"
 
@@ -13,8 +13,8 @@ namespace {
 
 void create() {
   section("Creating");
-  say("Write the values out, with a pair of braces for each axis. Whole numbers make an int64 "
-      "tensor, and a single fraction makes all of it float32.");
+  say("Write the values out, with a pair of braces for each axis. The type of the elements is the "
+      "dtype: int64 if all are whole numbers, and float32 if any has a decimal point.");
   SHOW(sp::tensor({{2, 7, 1}, {8, 2, 8}})).is({{2, 7, 1}, {8, 2, 8}});
   SHOW(sp::tensor({1, 2, 3}).dtype()).is("int64");
   SHOW(sp::tensor({1, 2, 3.5}).dtype()).is("float32");
@@ -120,7 +120,8 @@ void compare() {
   SHOW((x > 0).sum()).is(3);
   SHOW(sp::where(x > 0, x, 0)).is({3, 0, 4, 0, 9});
 
-  say("Is x > 0 true? Partly, so a tensor is never a C++ condition. Say which question you mean.");
+  say("x > 0 holds for some elements and not for others, so a tensor cannot be the condition of an "
+      "if. Ask whether any or all are true, or compare whole tensors.");
   SHOW((x > 0).any().item<bool>()).is(true);
   SHOW((x > 0).all().item<bool>()).is(false);
   SHOW(sp::equal(x, x.abs())).is(false);
@@ -150,6 +151,17 @@ void chapter() {
   concatenate();
   compare();
   broadcast();
+
+  section("Exercises");
+  exercise(
+      "Make the multiplication table from 1 to 10, of shape [10, 10], with arange and "
+      "broadcasting.");
+  exercise(
+      "Start from zeros({8, 8}) and make a chessboard with two assignments. A Slice takes a step "
+      "as its third argument.");
+  exercise(
+      "What is the shape of ones({4, 1, 3}) + ones({5, 1})? Work it out, and then check with "
+      "SHOW.");
 }
 
 }  // namespace

@@ -22,16 +22,16 @@ void alias_view_and_copy() {
   SHOW(view).is({{0, 3}, {99, 4}, {2, 5}});
   SHOW(copy).is({{0, 1, 2}, {3, 4, 5}});
 
-  say("A view differs in its strides: how many elements to step over to move by one along each "
-      "axis. Swapping them transposes, a negative one reverses, and 0 repeats. None of it depends "
-      "on how large the tensor is.");
+  say("A view has its own strides: how many elements to step over to move by one along each axis. "
+      "Swapping two strides transposes, a negative stride reverses, and a stride of 0 repeats. So "
+      "a view takes the same time to make at any size.");
   SHOW(X.strides()).is("[3, 1]");
   SHOW(X.t().strides()).is("[1, 3]");
   SHOW(X[sp::Slice(sp::none, sp::none, -1)].strides()).is("[-3, 1]");
   SHOW(X[0].expand({1000, 3}).strides()).is("[0, 1]");
 
-  say("No single stride can step through the transpose as a flat list. There reshape makes a copy, "
-      "while view promises never to, and must refuse.");
+  say("No single stride can step through the transpose as a flat list. So reshape makes a copy of "
+      "it, and view, which never copies, throws.");
   SHOW(X.reshape({6}).data_ptr() == X.data_ptr()).is(true);
   SHOW(X.t().reshape({6}).data_ptr() == X.data_ptr()).is(false);
   REFUSED(X.t().view({6}), "view");
@@ -73,9 +73,9 @@ int64_t allocations(const std::function<void()>& work) {
 
 void count_the_cost() {
   section("What an expression costs");
-  say("sp::memory_stats counts the requests for memory. There is no need to contort a formula to "
-      "save them: a chain of elementwise ops is fused into one pass, which stores only its result. "
-      "That pass runs when its values are needed, so call sp::wait_all before you count or time.");
+  say("sp::memory_stats counts allocations. There is no need to rewrite a formula to save them: a "
+      "chain of large elementwise ops is fused into one pass, which stores only its result. That "
+      "pass runs when its values are needed, so call sp::wait_all before you count or time.");
   RUN(const sp::Tensor X = sp::ones({1000, 1000}));
   RUN(sp::Tensor Y = X.clone());
   RUN(sp::Tensor Z);
@@ -108,8 +108,8 @@ void numpy() {
   SHOW(sp::load_tensor(npy)).is(X, 0);
   SHOW(sp::load(npz).at("labels")).is({1, 0});
 
-  say("Try the other side in Python. What numpy.save and numpy.savez write loads here in the same "
-      "way.");
+  say("These lines read the two files in Python. Files from numpy.save and numpy.savez load in "
+      "spool as shown above.");
   fmt::print("    import numpy\n    numpy.load('{}')\n    numpy.load('{}')['labels']\n", npy, npz);
   say("Within one process, <spool/dlpack.h> shares the memory itself, with no file and no copy.");
 }
@@ -120,6 +120,15 @@ void chapter() {
   count_the_cost();
   your_own_memory();
   numpy();
+
+  section("Exercises");
+  exercise(
+      "For a matrix X, which of X[0], X[sp::tensor({0})] and X + 0 share its memory? Guess, and "
+      "then write to X to find out.");
+  exercise("Predict the strides of zeros({2, 3, 4}), and those of its transpose(0, 2).");
+  exercise(
+      "In count_the_cost, keep Y * X - 3 in a variable that outlives the call, and then take its "
+      "exp. How many allocations are there now, and why?");
 }
 
 }  // namespace

@@ -79,16 +79,17 @@ void convert(const sp::Table& inputs) {
   SHOW(inputs.select({"Rooms", "Floor"}).head(3).to_tensor()).is({{2, 1}, {NAN, 3}, {4, NAN}});
   REFUSED(inputs.to_tensor(), "Heating");
 
-  say("A Preprocessor does both jobs. It fills the numeric gaps, by default with the mean, and "
-      "gives each word a column of its own that is 1 in the rows that have the word. A missing "
-      "word counts as one more word.");
+  say("A Preprocessor both imputes and converts. It fills the numeric gaps, by default with the "
+      "mean. It one-hot encodes the words: each gets a column that is 1 in the rows that have it. "
+      "A missing word gets a column too.");
   RUN(const auto preprocessor = sp::Preprocessor::fit(inputs));
   SHOW(preprocessor.feature_names()).is("Rooms, Floor, Heating_electric, Heating_gas, Heating_nan");
   SHOW(preprocessor.transform(inputs))
       .is({{2, 1, 0, 1, 0}, {3, 3, 1, 0, 0}, {4, 3, 0, 1, 0}, {3, 2, 0, 0, 1}, {3, 6, 0, 1, 0}});
 
-  say("It remembers what it learned. Later rows get the same columns and the same fill values, in "
-      "whatever order their file has them, and it warns of a word that it has not seen.");
+  say("It remembers what it learned. Later rows get the same columns and the same fill values, "
+      "even if their file has its columns in another order. A word that it has not seen causes a "
+      "warning.");
   RUN(std::istringstream later("Heating,Rooms,Floor\nelectric,NA,0\nwood,5,1\n"));
   SHOW(preprocessor.transform(sp::read_csv(later))).is({{3, 0, 1, 0, 0}, {5, 1, 0, 0, 0}});
   SHOW(preprocessor.warnings().at(0));
@@ -122,8 +123,8 @@ void as_people_save_them() {
   RUN(const sp::Column weekend = sales["Day"].weekday().map([](double day) { return day >= 5; }));
   SHOW(weekend.to_tensor()).is({0, 1, 0});
 
-  say("A Preprocessor turns a date into a trend, and adds the weekday, the season and the hour "
-      "where the rows span them. Three days span none.");
+  say("A Preprocessor turns a date into a trend, a number that grows with time. If the rows cover "
+      "enough time, it adds the weekday, the season and the hour. These three days do not.");
   SHOW(sp::Preprocessor::fit(sales).feature_names()).is("Day_trend, Price, Discount");
 }
 
@@ -135,6 +136,17 @@ void chapter() {
   convert(inputs);
   in_one_call(path);
   as_people_save_them();
+
+  section("Exercises");
+  exercise(
+      "Fill the gap in Rooms with 1, and that in Heating with gas. Predict how the matrix from the "
+      "Preprocessor changes, and then check.");
+  exercise(
+      "Use map to make a column that is 1 where a flat is above the second floor. What does it "
+      "hold where the floor is missing?");
+  exercise(
+      "Change one rent in flats_csv to NA. What does load_csv do with that row, and why would "
+      "imputing it be a mistake?");
 }
 
 }  // namespace

@@ -35,8 +35,8 @@ void reductions() {
   SHOW(A.argmax(1)).is({2, 1});
   SHOW(A.cumsum(1)).is({{1, 4, 8}, {5, 14, 16}});
 
-  say("A second argument keeps the axis, with size 1, so that the result broadcasts against its "
-      "source. This makes each row add up to 1:");
+  say("A second argument, keepdim, keeps the axis with size 1, so that the result broadcasts "
+      "against its source. This makes each row add up to 1:");
   SHOW(A / A.sum(1, true)).is({{0.125, 0.375, 0.5}, {0.3125, 0.5625, 0.125}});
   REFUSED(A / A.sum(1), "do not broadcast");
 }
@@ -58,8 +58,8 @@ void products() {
   SHOW(sp::outer(u, v)).is({{4, 0, -1}, {8, 0, -2}, {12, 0, -3}});
   REFUSED(sp::matmul(A, A), "matmul");
 
-  say("Axes before the last two are a batch, and broadcast. einsum spells any such product by "
-      "naming the axes: a letter that is missing on the right is summed over.");
+  say("Axes before the last two are a batch, and broadcast. einsum writes any such product by "
+      "naming the axes: a letter that is missing after the arrow is summed over.");
   RUN(const sp::Tensor batch = sp::randn({10, 4, 2}));
   SHOW(sp::matmul(batch, A).shape()).is("[10, 4, 3]");
   SHOW(sp::einsum("bij,jk->bik", {batch, A})[0]).is(sp::matmul(batch[0], A));
@@ -67,8 +67,8 @@ void products() {
 
 void norms() {
   section("Norms");
-  say("A norm measures size. The usual one is the straight-line length; the 1-norm adds up the "
-      "magnitudes, and the infinite one takes the largest.");
+  say("A norm measures size. The 2-norm, which is the default, is the straight-line length. The "
+      "1-norm adds up the magnitudes, and the infinity norm takes the largest.");
   RUN(const sp::Tensor v = sp::tensor({5.0, -12.0}));
   SHOW(v.norm()).is(13);
   SHOW(v.norm(1)).is(17);
@@ -106,8 +106,8 @@ void power_iteration() {
 
 void equations() {
   section("Solving equations");
-  say("2x + y = 5 and x + 3y = 10 are one equation between a matrix and two vectors. solve is "
-      "faster and more accurate than multiplying by the inverse.");
+  say("The equations 2x + y = 5 and x + 3y = 10 say that A times the vector (x, y) is b. solve "
+      "finds that vector, faster and more accurately than multiplying by the inverse of A.");
   RUN(const sp::Tensor A = sp::tensor({{2.0, 1.0}, {1.0, 3.0}}));
   RUN(const sp::Tensor b = sp::tensor({5.0, 10.0}));
   SHOW(sp::linalg::solve(A, b)).is({1, 3});
@@ -144,8 +144,8 @@ void principal_components() {
           sp::outer(sp::linspace(-5, 5, 500), direction) + 0.1 * sp::randn({500, 3}) + 7);
 
   say("Principal component analysis finds that line. Subtract the mean, and take the singular "
-      "value "
-      "decomposition: the rows of Vh are directions, in order of the spread S along them.");
+      "value decomposition. The rows of Vh are directions, from the largest spread to the "
+      "smallest, and S holds the spreads.");
   RUN(const sp::Tensor centered = X - X.mean(0));
   RUN(const sp::linalg::SvdResult parts = sp::linalg::svd(centered, {.full_matrices = false}));
   RUN(const sp::Tensor first = parts.Vh[0]);
@@ -171,6 +171,17 @@ void chapter() {
   equations();
   least_squares();
   principal_components();
+
+  section("Exercises");
+  exercise(
+      "Scale each row of a random matrix to a length of 1, with no loop. Check the result with "
+      "norm.");
+  exercise(
+      "Fit a parabola to the five points with lstsq, by giving A a column of x squared. Why can "
+      "the residual not grow?");
+  exercise(
+      "Start the power iteration from (1, -2). Does the first step turn it? Compare it with the "
+      "eigenvectors that eigh found.");
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 namespace {
 
 void first_gradient() {
-  section("The gradient of 2 x.x");
+  section("The gradient of 2 dot(x, x)");
   say("Mark the tensor whose gradient you want, and compute as usual.");
   RUN(const sp::Tensor x = sp::arange(4.0).requires_grad_(true));
   RUN(const sp::Tensor y = 2 * sp::dot(x, x));
@@ -49,8 +49,8 @@ void several_outputs() {
 void detach() {
   section("Leaving something off the tape");
   say("detach gives the same values with no history, so they count as constants. Both results here "
-      "equal x cubed, but the second has the gradient of a constant times x. (sp::grad returns "
-      "gradients where backward stores them.)");
+      "equal x cubed, but the second has the gradient of a constant times x. (sp::grad returns the "
+      "gradients, and leaves x.grad() as it is.)");
   RUN(const sp::Tensor x = sp::arange(4.0).requires_grad_(true));
   SHOW(sp::grad((x * x * x).sum(), {x})[0]).is({0, 3, 12, 27});
   SHOW(sp::grad(((x * x).detach() * x).sum(), {x})[0]).is({0, 1, 4, 9});
@@ -100,8 +100,9 @@ void where_against_cond() {
   fmt::print("    cond   {:7.3f} ms\n",
              book::milliseconds([&] { sp::cond(is_positive, cheap, costly).backward(); }));
 
-  say("The side that where leaves out is also differentiated, and zero times NaN is NaN. So guard "
-      "the input of a risky function, and not just its output.");
+  say("The branch that where does not choose is still differentiated, with a gradient of zero, and "
+      "zero times NaN is NaN. So apply where to the input of a function such as sqrt, and not only "
+      "to its result.");
   RUN(const sp::Tensor x = sp::tensor({-1.0, 4.0}, {.requires_grad = true}));
   SHOW(sp::grad(sp::where(x > 0, x.sqrt(), 0).sum(), {x})[0]).is({NAN, 0.25});
   SHOW(sp::grad(sp::where(x > 0, x, 0).sqrt().sum(), {x})[0]).is({0, 0.25});
@@ -136,8 +137,9 @@ sp::Tensor cube_root(const sp::Tensor& x) {
 
 void your_own_op() {
   section("Your own op");
-  say("An op is a result plus a rule for its gradient, joined by sp::record, which is how spool's "
-      "own are made. cube_root computes outside spool altogether, and still mixes with other ops.");
+  say("An op is a result and a rule for its gradient, joined by sp::record. spool's own ops are "
+      "made that way. cube_root computes its values with the C library, and still mixes with other "
+      "ops.");
   RUN(const sp::Tensor x = sp::tensor({-1.0, 8.0}, {.dtype = sp::float64, .requires_grad = true}));
   RUN(const sp::Tensor y = (12 * cube_root(x)).sum());
   SHOW(sp::tape_to_string(y));
@@ -157,6 +159,15 @@ void chapter() {
   where_against_cond();
   second_derivatives();
   your_own_op();
+
+  section("Exercises");
+  exercise("Find the gradient of sin(x).sum() at ten points, and compare it with cos(x).");
+  exercise(
+      "Change the 3 in the rule of cube_root to 2, and call gradcheck on it. What does the error "
+      "tell you?");
+  exercise(
+      "Write an op that rounds its input, but whose rule passes the gradient on unchanged. Why "
+      "does gradcheck reject it?");
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 // supply each part.
 
 #include "support/book.h"
-#include "support/loss_curve.h"
 
 namespace {
 
@@ -30,7 +29,7 @@ Examples make_examples() {
   return {X, y};
 }
 
-void from_scratch(const sp::Tensor& X, const sp::Tensor& y, book::LossCurve& curve) {
+void from_scratch(const sp::Tensor& X, const sp::Tensor& y, sp::LossCurve& curve) {
   section("From scratch");
   say("The model is X w + b, and the loss is its mean squared error. Each step looks at a small "
       "random batch, whose gradient is a cheap estimate of the whole set's.");
@@ -53,7 +52,7 @@ void from_scratch(const sp::Tensor& X, const sp::Tensor& y, book::LossCurve& cur
       // Gradients add up, so each step must clear its own.
       w.grad().zero_();
       b.grad().zero_();
-      curve.add("from scratch", ++step, loss.item<double>());
+      curve.add("from scratch", ++step, loss);
     }
     fmt::print("epoch {}  loss {:.5f}\n", epoch, loss_of(X, y).item<double>());
   }
@@ -64,7 +63,7 @@ void from_scratch(const sp::Tensor& X, const sp::Tensor& y, book::LossCurve& cur
   SHOW(b).is(3, 0.02);
 }
 
-void with_nn(const sp::Tensor& X, const sp::Tensor& y, book::LossCurve& curve) {
+void with_nn(const sp::Tensor& X, const sp::Tensor& y, sp::LossCurve& curve) {
   section("With nn");
   say("A layer owns the parameters, a loader supplies the batches, and an optimiser makes the "
       "update. The loop keeps this form for every model in the book.");
@@ -81,7 +80,7 @@ void with_nn(const sp::Tensor& X, const sp::Tensor& y, book::LossCurve& curve) {
       optimizer.zero_grad();
       loss.backward();
       optimizer.step();
-      curve.add("with nn", ++step, loss.item<double>());
+      curve.add("with nn", ++step, loss);
     }
     fmt::print("epoch {}  loss {:.5f}\n", epoch, sp::mse_loss(model(X), column).item<double>());
   }
@@ -90,17 +89,30 @@ void with_nn(const sp::Tensor& X, const sp::Tensor& y, book::LossCurve& curve) {
   SHOW(model.weight[0]).is({1.5, -2, 0.5}, 0.02);
   SHOW(model.bias[0]).is(3, 0.02);
 
-  say("A column of predictions against a row of targets would broadcast to every pair, and train "
-      "quietly toward the mean. The loss does not let that happen.");
+  say("Predictions of shape [1000, 1] and targets of shape [1000] would broadcast to every pair, "
+      "and the model would learn only the mean. So mse_loss refuses shapes that differ.");
   REFUSED(sp::mse_loss(model(X), y), "mse_loss");
 }
 
 void chapter() {
-  book::LossCurve curve("Linear regression", "step", "mean squared error of the batch");
+  sp::LossCurve curve({.title = "Linear regression", .y_label = "mean squared error of the batch"});
   const auto [X, y] = make_examples();
   from_scratch(X, y, curve);
   with_nn(X, y, curve);
-  curve.save();
+
+  section("The loss curve");
+  say("Both loops added each loss to an sp::LossCurve, which draws a line for each name. For a "
+      "loop of your own, sp::Progress shows a bar and writes such a curve: see chapter 16.");
+  const std::string path = book::output_path("loss.svg");
+  RUN(curve.save(path));
+  fmt::print("    wrote {}\n", path);
+
+  section("Exercises");
+  exercise("Set the learning rate to 0.003, and then to 1.5. How do the printed losses change?");
+  exercise("Remove the two calls of zero_ from from_scratch. Explain the losses that you get.");
+  exercise(
+      "Add 100 to ten of the targets. Train with mse_loss and with l1_loss, and compare the biases "
+      "that they find.");
 }
 
 }  // namespace

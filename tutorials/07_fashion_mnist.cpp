@@ -5,7 +5,6 @@
 
 #include "support/book.h"
 #include "support/fashion_mnist.h"
-#include "support/loss_curve.h"
 #include "support/mlp.h"
 
 namespace {
@@ -52,7 +51,7 @@ void softmax_and_cross_entropy() {
 
 /// Trains `net`, and returns its accuracy on the test images.
 template <class Net>
-double fit(Net& net, const std::string& name, const FashionMnist& data, book::LossCurve& curve) {
+double fit(Net& net, const std::string& name, const FashionMnist& data, sp::LossCurve& curve) {
   const int epochs = book::quick() ? 5 : 15;
   sp::optim::SGD optimizer(sp::nn::parameters(net), {.lr = 0.1, .momentum = 0.9});
   // A high learning rate makes fast progress at first, and a low one converges at the end.
@@ -72,7 +71,8 @@ double fit(Net& net, const std::string& name, const FashionMnist& data, book::Lo
 
 void mistakes(Mlp& net, const Images& test) {
   section("Where it goes wrong");
-  say("One number hides a lot. Counting each pair of a true class and an answer shows more.");
+  say("Accuracy does not say which classes are hard. A confusion matrix does: it counts each pair "
+      "of a true class and an answer.");
   const sp::NoGrad no_grad;
   const sp::Tensor answers = net(test.pixels).argmax(1);
   const sp::Tensor counts = sp::bincount(10 * test.labels + answers, {}, 100).reshape({10, 10});
@@ -89,7 +89,7 @@ void mistakes(Mlp& net, const Images& test) {
 void chapter() {
   const FashionMnist data = look_at_the_data();
   softmax_and_cross_entropy();
-  book::LossCurve curve("Fashion-MNIST", "epoch", "cross entropy");
+  sp::LossCurve curve({.title = "Fashion-MNIST", .x_label = "epoch", .y_label = "cross entropy"});
 
   section("Softmax regression");
   say("The simplest classifier is one linear layer: each score is a weighted sum of the pixels. "
@@ -113,7 +113,16 @@ void chapter() {
       100 * linear_accuracy, 100 * mlp_accuracy));
 
   mistakes(mlp, data.test);
-  curve.save();
+  book::save(curve);
+
+  section("Exercises");
+  exercise(
+      "Give the MLP 32 hidden units, and then 1,024. How do its training loss and its test loss "
+      "change?");
+  exercise("Remove the relu from support/mlp.h. What accuracy do you expect now?");
+  exercise(
+      "Print the whole confusion matrix. Which two kinds of clothing are mistaken for each other "
+      "most often?");
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 
 #include "support/book.h"
 #include "support/houses.h"
-#include "support/loss_curve.h"
 #include "support/table_arguments.h"
 #include "support/table_model.h"
 
@@ -60,13 +59,13 @@ sp::Preprocessor fit_preprocessor(const sp::Table& rows, const std::string& targ
 
 /// The RMSE on each fold of a model that trained on the other folds.
 sp::Tensor cross_validate(const sp::Table& table, const std::string& target,
-                          const sp::Tensor& fold_of_row, double decay, book::LossCurve& curve) {
+                          const sp::Tensor& fold_of_row, double decay, sp::LossCurve& curve) {
   std::vector<double> errors;
   for (int64_t fold = 0; fold < folds; ++fold) {
     const sp::Table training = table.filter(fold_of_row != fold);
     const sp::Table validation = table.filter(fold_of_row == fold);
 
-    // Even a mean is something learned, so the validation rows may have no part in this.
+    // The means and scales are learned too, so they must come from the training rows alone.
     const sp::Preprocessor preprocessor = fit_preprocessor(training, target);
     const sp::Tensor X = preprocessor.transform(training);
     const sp::Tensor y = preprocessor.transform_target(training);
@@ -88,11 +87,12 @@ sp::Tensor cross_validate(const sp::Table& table, const std::string& target,
 double choose_decay(const sp::Table& table, const std::string& target) {
   section("K-fold validation");
   say("Weight decay pulls the weights toward 0. Too little lets a network learn the noise, and too "
-      "much keeps it from learning at all. Only rows that it did not train on can tell which, and "
-      "a small table has few to spare. So we split the rows into five folds and hold each out in "
-      "turn: every row is tested once.");
+      "much keeps it from learning at all. To choose, we need rows that it did not train on, and a "
+      "small table has few to spare. So we split the rows into five folds and hold each out in "
+      "turn. The score is the root mean squared error, or RMSE.");
   const sp::Tensor fold_of_row = sp::randperm(table.num_rows()) % folds;
-  book::LossCurve curve("Validation on the first fold", "step", "root mean squared error");
+  sp::LossCurve curve(
+      {.title = "Validation on the first fold", .y_label = "root mean squared error"});
 
   const std::vector<double> decays =
       book::quick() ? std::vector{0.001, 0.1} : std::vector{0.0, 0.001, 0.01, 0.1};
@@ -107,9 +107,9 @@ double choose_decay(const sp::Table& table, const std::string& target) {
   const double best = decays[sp::tensor(means).argmin().item<size_t>()];
   say(fmt::format(
       "A decay of {} does best, though a lead smaller than the spread between folds may "
-      "be luck. Always answering the mean would be off by about {:.6g}.",
+      "be chance. Always answering the mean would be off by about {:.6g}.",
       best, table[target].std()));
-  curve.save();
+  book::save(curve);
   return best;
 }
 
@@ -132,7 +132,7 @@ void train_and_save(const sp::Table& table, const std::string& target, double de
   fmt::print("\nThe model is in {}\n", path);
 }
 
-/// This could be another program on another day: it knows only the saved file.
+/// It uses only the saved file, so it could be a separate program.
 sp::Tensor predict(const std::string& model_path, const sp::Table& rows) {
   const sp::TensorMap state = sp::load(model_path);
   const auto preprocessor = sp::Preprocessor::from_json(state.metadata().at("preprocessor"));
@@ -164,7 +164,7 @@ void chapter() {
   section("The data");
   const TableArguments files = choose_files();
   const sp::Table table = read_examples(files);
-  if (files.paths.size() == 1) say("No second file was named, so the first will stand in for it.");
+  if (files.paths.size() == 1) say("No second file was named, so the first is used again.");
   // The saved Preprocessor reads these cells as it read the first file's, however few they are.
   sp::CsvOptions as_typed = files.csv;
   as_typed.verbatim = true;
@@ -183,6 +183,16 @@ void chapter() {
     SHOW(rmse(predictions, truth)).is(16000, 4000);
     CHECK(decay < 0.1);
   }
+
+  section("Exercises");
+  exercise(
+      "Add 0.003 and 0.03 to the decays. Is the lead of the best one larger than the spread "
+      "between its folds?");
+  exercise(
+      "Train on 100 houses in place of 600. What happens to the error, and to the best decay?");
+  exercise(
+      "Run the chapter on the sold.csv that it wrote, with --target Price --drop District. How "
+      "much does the error grow?");
 }
 
 }  // namespace

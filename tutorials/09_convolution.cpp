@@ -5,7 +5,6 @@
 
 #include "support/book.h"
 #include "support/fashion_mnist.h"
-#include "support/loss_curve.h"
 
 namespace {
 
@@ -65,7 +64,8 @@ void many_kernels() {
   };
   SHOW((gradient(ours) - gradient(theirs)).abs().max()).is(0);
 
-  say("The price is memory: the matrix holds each pixel 25 times. conv2d does without it.");
+  say("Our version costs memory: the matrix holds each pixel 25 times. conv2d never stores that "
+      "matrix.");
   SHOW(sp::im2col(x, 5, {.padding = 2}).numel() / x.numel()).is(25);
   fmt::print("    expand and multiply  {:6.2f} ms\n",
              book::milliseconds([&] { expand_and_multiply(x, weight); }));
@@ -91,10 +91,9 @@ sp::nn::Sequential lenet() {
 
 void train_lenet() {
   section("LeNet");
-  say("LeNet learns its kernels. Twice it convolves and then pools, which keeps the largest of "
-      "each 2 by 2 block; then an MLP reads what is left. We give it relu and max pooling, which "
-      "train faster than the smooth functions and averages of the original. Follow one image "
-      "through:");
+  say("LeNet learns its kernels. It has two rounds of convolution and max pooling, which keeps the "
+      "largest of each 2 by 2 block, and then an MLP. (The original used tanh and average pooling, "
+      "which train more slowly.) Follow one image through:");
   sp::nn::Sequential net = lenet();
   for (const int64_t layers : {0, 1, 3, 4, 6, 7, 12}) {
     fmt::print("    after {:2} layers  {}\n", layers,
@@ -108,7 +107,8 @@ void train_lenet() {
   const int epochs = book::quick() ? 3 : 8;
   sp::optim::Adam optimizer(sp::nn::parameters(net), {.lr = 0.004});
   sp::optim::CosineAnnealingLR schedule(optimizer, epochs);
-  book::LossCurve curve("LeNet on Fashion-MNIST", "epoch", "cross entropy");
+  sp::LossCurve curve(
+      {.title = "LeNet on Fashion-MNIST", .x_label = "epoch", .y_label = "cross entropy"});
 
   Evaluation test{};
   for (int epoch = 1; epoch <= epochs; ++epoch) {
@@ -120,13 +120,20 @@ void train_lenet() {
     curve.add("test", epoch, test.loss);
   }
   CHECK(test.accuracy > (book::quick() ? 0.68 : 0.89));
-  curve.save();
+  book::save(curve);
 }
 
 void chapter() {
   one_kernel();
   many_kernels();
   train_lenet();
+
+  section("Exercises");
+  exercise("Write a kernel that responds only to horizontal edges, and try it with slide.");
+  exercise(
+      "Count LeNet's parameters by hand, and compare with the summary. Which layer has most of "
+      "them?");
+  exercise("Replace each MaxPool2d with AvgPool2d, and compare the test accuracy.");
 }
 
 }  // namespace

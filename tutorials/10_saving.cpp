@@ -4,15 +4,14 @@
 // later version of your own code, or the same run after a power cut.
 
 #include "support/book.h"
-#include "support/loss_curve.h"
 #include "support/mlp.h"
 
 namespace {
 
 void short_term() {
   section("For the short term");
-  say("save takes a tensor, a list, or a map from names. Whatever happens while it writes, the "
-      "path holds either the whole old file or the whole new one.");
+  say("save takes a tensor, a list, or a map from names. Even if the program crashes while it "
+      "writes, the path holds either the whole old file or the whole new one.");
   const std::string path = book::output_path("tensors.safetensors");
   RUN(const sp::Tensor x = sp::arange(3.0));
   RUN(sp::save(path, x));
@@ -73,7 +72,8 @@ void after_a_rename(const std::string& path, const sp::Tensor& saved_answer) {
   RUN(Renamed net);
   REFUSED(sp::nn::load_state_dict(net, sp::load(path)), "body.weight");
 
-  say("Say what became of the old name. One that ends in a dot stands for all the keys under it.");
+  say("rename maps old keys to new ones. A name that ends in a dot stands for all the keys that "
+      "start with it.");
   RUN(sp::nn::load_state_dict(net, sp::load(path), {.rename = {{"hidden.", "body."}}}));
   SHOW(net(sp::ones({2}))).is(saved_answer, 0);
 }
@@ -96,7 +96,7 @@ struct Training {
     return {{"optimizer", optimizer}, {"schedule", schedule}, {"loader", loader}, {"step", step}};
   }
 
-  void run_until(int64_t last, const std::string& name, book::LossCurve& curve) {
+  void run_until(int64_t last, const std::string& name, sp::LossCurve& curve) {
     while (step < last) {
       const auto [inputs, targets] = loader.next();
       const sp::Tensor loss = sp::mse_loss(net(inputs), targets);
@@ -104,7 +104,7 @@ struct Training {
       loss.backward();
       optimizer.step();
       schedule.step();
-      if (++step % 5 == 0) curve.add(name, static_cast<double>(step), loss.item<double>());
+      if (++step % 5 == 0) curve.add(name, static_cast<double>(step), loss);
       if (step % 100 == 0) fmt::print("    step {}  loss {:.8f}\n", step, loss.item<double>());
     }
   }
@@ -119,11 +119,12 @@ struct Training {
 void exact_resume() {
   section("Resuming exactly");
   const std::string path = book::output_path("checkpoint.safetensors");
-  book::LossCurve curve("A run, and two ways to resume it", "step", "mean squared error");
+  sp::LossCurve curve(
+      {.title = "A run, and two ways to resume it", .y_label = "mean squared error"});
 
-  say("A run is more than its weights. It is also the optimiser's running averages, the schedule's "
-      "count, the loader's place in its shuffled epoch, and the generator behind dropout. This one "
-      "saves them all on its way.");
+  say("To resume, a run needs its weights, the optimiser's running averages, the schedule's count, "
+      "the loader's place in its shuffled epoch, and the random generator that dropout uses. This "
+      "run saves them all at step 130, and goes on.");
   RUN(Training uninterrupted);
   RUN(uninterrupted.run_until(interruption, "uninterrupted", curve));
   RUN(sp::nn::save_checkpoint(path, uninterrupted.net, uninterrupted.parts()));
@@ -136,13 +137,13 @@ void exact_resume() {
   RUN(resumed.run_until(steps, "resumed", curve));
   SHOW(sp::equal(resumed.weights(), uninterrupted.weights())).is(true);
 
-  say("With the weights and the step alone, it goes somewhere else.");
+  say("Restoring only the weights and the step gives a different result.");
   RUN(Training weights_only);
   RUN(sp::nn::load_checkpoint(path, weights_only.net, {{"step", weights_only.step}}));
   RUN(weights_only.run_until(steps, "weights alone", curve));
   SHOW(sp::equal(weights_only.weights(), uninterrupted.weights())).is(false);
 
-  curve.save();
+  book::save(curve);
   say("In that picture the resumed run hides the rest of the uninterrupted one.");
 }
 
@@ -152,6 +153,17 @@ void chapter() {
   const sp::Tensor answer = long_term(path);
   after_a_rename(path, answer);
   exact_resume();
+
+  section("Exercises");
+  exercise(
+      "Resume with every part but the loader. Are the final weights still the same? Then try "
+      "without the optimiser.");
+  exercise(
+      "Give Renamed a third layer, and load the old file with the rename and .strict = false. What "
+      "does load_state_dict return?");
+  exercise(
+      "In run_until, keep a snapshot of the weights with the lowest loss so far, and load it at "
+      "the end.");
 }
 
 }  // namespace

@@ -26,8 +26,8 @@ void devices() {
   RUN(sp::nn::to(net, device));
   SHOW(net(y).device() == device).is(true);
 
-  say("Nothing moves by itself, since a copy between devices is slow enough to be worth seeing. "
-      "Operands on different devices are an error, and so is a device that is not there.");
+  say("A copy between devices is slow, so spool makes one only when you ask. Operands on different "
+      "devices are an error, and so is a device that is not there.");
   if (gpus > 0) REFUSED(x + y, "cuda:0");
   REFUSED(x.to(sp::Device::cuda(gpus)), "cuda");
 
@@ -38,8 +38,8 @@ void devices() {
 
 void threads() {
   section("Threads");
-  say("On the CPU, a large op is shared among threads. The pieces of a sum do not depend on how "
-      "many there are, so neither does its last bit.");
+  say("On the CPU, a large op is shared among threads. A sum adds in the same order on any number "
+      "of threads, so its result has the same bits.");
   RUN(const sp::Tensor X = sp::randn({2000, 2000}));
   RUN(const sp::Tensor total = X.sum());
   const int all_threads = sp::get_num_threads();
@@ -81,11 +81,11 @@ sp::Tensor chain(sp::Tensor x) {
   return x;
 }
 
-void when_it_pays() {
-  section("When it pays");
-  say("Queueing costs a little, and an op that already fills every core gains nothing. The engine "
-      "pays where there is independent work in pieces too small to split, such as two chains of "
-      "ops on 12,000 elements. How much it gains depends on how many cores are free.");
+void when_it_helps() {
+  section("When the engine helps");
+  say("Queueing costs a little, and an op that already uses every core gains nothing. The engine "
+      "helps with independent ops that are each too small to split among threads, such as two "
+      "chains of ops on 12,000 elements. The gain depends on how many cores are free.");
   const sp::Tensor x = sp::randn({12000}, {.dtype = sp::float64});
   const sp::Tensor y = sp::randn({12000}, {.dtype = sp::float64});
   sp::Tensor in_order;
@@ -139,8 +139,17 @@ void chapter() {
   devices();
   threads();
   asynchrony();
-  when_it_pays();
+  when_it_helps();
   profile();
+
+  section("Exercises");
+  exercise("Time a product of two 1,000 by 1,000 matrices on one thread and on all of them.");
+  exercise(
+      "In when_it_helps, feed the first chain's result to the second. Why does the engine no "
+      "longer help?");
+  exercise(
+      "Profile the MLP with a batch of 8 in place of 256. Which op's share of the time grows most, "
+      "and why?");
 }
 
 }  // namespace

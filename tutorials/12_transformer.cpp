@@ -7,8 +7,6 @@
 #include <optional>
 
 #include "support/book.h"
-#include "support/loss_curve.h"
-#include "support/progress.h"
 #include "support/stories.h"
 #include "support/text.h"
 
@@ -77,8 +75,9 @@ Corpus tokenize(const sp::Tensor& text) {
 void attention_by_hand() {
   section("Attention");
   say("Each position computes a query, a key and a value. It scores every position by the dot "
-      "product of its own query with that one's key, and takes a mean of the values, weighted by "
-      "the softmax of the scores. A mask hides the future, which is what it has to predict.");
+      "product of its own query with that position's key. Its result is the mean of the values, "
+      "weighted by the softmax of the scores. A causal mask hides later positions, since they hold "
+      "what it has to predict.");
   RUN(const sp::Tensor q = sp::randn({4, 16}), k = sp::randn({4, 16}), v = sp::randn({4, 2}));
   RUN(const sp::Tensor scores = sp::matmul(q, k.t()) / std::sqrt(16));
   RUN(const sp::Tensor is_future = sp::ones({4, 4}).triu(1) == 1);
@@ -165,7 +164,7 @@ double held_out_loss(Transformer& model, const Corpus& corpus) {
 }
 
 /// Leaves `model` as it was when it did best on the held-out text, and returns that loss.
-double train(Transformer& model, const Corpus& corpus, book::LossCurve& curve) {
+double train(Transformer& model, const Corpus& corpus, sp::LossCurve& curve) {
   const int64_t steps = book::quick() ? 120 : 3000;
   const int64_t steps_per_report = book::quick() ? 40 : 200;
   const std::vector<sp::Tensor> parameters = nn::parameters(model);
@@ -177,7 +176,7 @@ double train(Transformer& model, const Corpus& corpus, book::LossCurve& curve) {
   for (int64_t done = steps_per_report; done <= steps; done += steps_per_report) {
     nn::train(model);
     double training_loss = 0;
-    Progress progress("training", steps_per_report);
+    sp::Progress progress(steps_per_report, {.label = "training", .leave = false});
     for (int64_t step = 1; step <= steps_per_report; ++step) {
       const sp::Tensor rows = sp::randint(0, corpus.windows.size(0), {batch_size});
       const sp::Tensor loss = loss_of(model, corpus.windows[rows]);
@@ -187,7 +186,7 @@ double train(Transformer& model, const Corpus& corpus, book::LossCurve& curve) {
       optimizer.step();
       schedule.step();
       training_loss += loss.item<double>() / static_cast<double>(steps_per_report);
-      progress.show(step);
+      progress.step(loss);
     }
 
     const double loss = held_out_loss(model, corpus);
@@ -256,12 +255,13 @@ void chapter() {
                   "only how common each character is would give a loss of {:.3f}; to do better, it "
                   "must use what came before.",
                   depth, weights, corpus.baseline));
-  book::LossCurve curve("A character-level transformer", "step", "cross entropy of a character");
+  sp::LossCurve curve(
+      {.title = "A character-level transformer", .y_label = "cross entropy of a character"});
   const double loss = train(model, corpus, curve);
   say(
-      fmt::format("We keep the weights that did best on the held-out passages. They are as unsure "
-                  "of the next character as if they chose among {:.1f}, against {:.1f} by "
-                  "frequency alone.",
+      fmt::format("We keep the weights that did best on the held-out passages. Their perplexity, "
+                  "exp(loss), is {:.1f}: the model is as unsure as if it chose among that many "
+                  "characters. Frequency alone gives {:.1f}.",
                   std::exp(loss), std::exp(corpus.baseline)));
   if (stories) check_against_grammar(loss, *stories);
 
@@ -272,7 +272,14 @@ void chapter() {
     const sp::Tensor tokens = generate(model, prompt, book::quick() ? 60 : 400, temperature);
     fmt::print("{}\n", to_utf8(corpus.alphabet[tokens]));
   }
-  curve.save();
+  book::save(curve);
+
+  section("Exercises");
+  exercise("Generate at temperatures of 0.1 and 2. What goes wrong at each?");
+  exercise(
+      "Set is_causal to false in Block. Why does the loss fall so far, while the text gets "
+      "worse?");
+  exercise("Set the context to 8. Can the model still name the same animal twice in a line?");
 }
 
 }  // namespace

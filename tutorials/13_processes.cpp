@@ -11,7 +11,6 @@
 
 #include "support/book.h"
 #include "support/fashion_mnist.h"
-#include "support/loss_curve.h"
 
 namespace dist = spool::distributed;
 
@@ -40,8 +39,8 @@ void ranks_and_collectives() {
   SHOW(dist::broadcast(mine.clone(), ranks - 1)).is(all[-1]);
 
   if (ranks == 1) return;
-  say("Before any data moves, the ranks compare what they are about to do. A mistake that would "
-      "leave them waiting for one another is an error on all of them.");
+  say("Before any data moves, the ranks compare their calls. A mismatch that would otherwise hang "
+      "the job is an error on every rank.");
   REFUSED(dist::all_reduce(sp::zeros({2 + rank})), "the ranks disagree");
 }
 
@@ -63,9 +62,9 @@ void shards() {
 
 void compare_with_one_process(const Images& images) {
   section("One step");
-  say("DataParallel first gives every rank the weights of rank 0. Its backward then replaces the "
-      "loss's. It is told how many samples the loss is the mean of, and weights the ranks by that. "
-      "We give it 7 images, which two ranks cannot share evenly.");
+  say("DataParallel first gives every rank the weights of rank 0. Call its backward in place of "
+      "loss.backward(), with the size of this rank's shard: it averages the ranks' gradients, "
+      "weighted by those sizes. Here are 7 images, which two ranks cannot share evenly.");
   const sp::Tensor X = images.pixels[sp::Slice(0, 7)];
   const sp::Tensor y = images.labels[sp::Slice(0, 7)];
   const auto [own_X, own_y] = dist::DataLoader({X, y}, {.batch_size = 7}).next();
@@ -98,8 +97,8 @@ double milliseconds_now() {
 
 void train(const Images& training, const Images& test) {
   section("Training");
-  say("The loop is the usual one. Gradients are sent in buckets: that of the last two layers is in "
-      "flight while backward still works on the first. Every rank then makes the same update.");
+  say("The loop is the usual one. Gradients are sent in buckets, so those of the last two layers "
+      "are sent while backward still works on the first. Every rank then makes the same update.");
   sp::nn::Sequential net(sp::nn::Linear(784, 512), sp::nn::ReLU(), sp::nn::Linear(512, 512),
                          sp::nn::ReLU(), sp::nn::Linear(512, 10));
   dist::DataParallel parallel(net);
@@ -107,12 +106,15 @@ void train(const Images& training, const Images& test) {
                           {.batch_size = batch_size, .shuffle = true});
   sp::optim::SGD optimizer(sp::nn::parameters(net), {.lr = 0.05, .momentum = 0.9});
 
-  book::LossCurve curve("An MLP on several processes", "step", "cross entropy of the batch");
+  sp::LossCurve curve(
+      {.title = "An MLP on several processes", .y_label = "cross entropy of the batch"});
   int64_t step = 0;
   for (int epoch = 1; epoch <= 3; ++epoch) {
     std::vector<double> step_times;
     double last_time = milliseconds_now();
-    for (Progress progress("training", loader.size()); const auto& [X, y] : loader) {
+    sp::Progress progress(loader.size(),
+                          {.label = "training", .leave = false, .disable = dist::get_rank() != 0});
+    for (const auto& [X, y] : loader) {
       optimizer.zero_grad();
       const double loss = parallel.backward(sp::cross_entropy(net(X), y), X.size(0));
       optimizer.step();
@@ -120,7 +122,7 @@ void train(const Images& training, const Images& test) {
       curve.add("all ranks", static_cast<double>(++step), loss);
       step_times.push_back(milliseconds_now() - last_time);
       last_time += step_times.back();
-      progress.show(std::ssize(step_times));
+      progress.step(loss);
     }
     fmt::print("epoch {}  test accuracy {:.4f}  median step {:.1f} ms\n", epoch,
                shared_accuracy(net, test), sp::tensor(step_times).median().item<double>());
@@ -132,7 +134,7 @@ void train(const Images& training, const Images& test) {
   SHOW(sp::equal(copies.front(), copies.back())).is("true");
   if (dist::get_rank() == 0) {
     sp::save(book::output_path("mlp.safetensors"), sp::nn::state_dict(net));
-    curve.save();
+    book::save(curve);
   }
 }
 
@@ -144,6 +146,17 @@ void chapter() {
       load_fashion_mnist(book::data_folder(fashion_mnist_folder), book::quick() ? 3000 : 60000);
   compare_with_one_process(data.train.flattened());
   train(data.train.flattened(), data.test.flattened());
+
+  section("Exercises");
+  exercise(
+      "Run the chapter's program under mpirun with 1, 2 and 3 ranks. Compare the test accuracies "
+      "and the times of a step.");
+  exercise(
+      "Find the largest of the ranks' numbers in two ways: with all_gather, and with all_reduce "
+      "and ReduceOp::max.");
+  exercise(
+      "In compare_with_one_process, tell backward that every shard has 1 sample. Why does the "
+      "gradient now differ from that of one process?");
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 // curve, and each prediction comes with an error bar.
 
 #include "support/book.h"
-#include "support/loss_curve.h"
 
 namespace {
 
@@ -76,14 +75,15 @@ void distributions() {
 void fit(const GaussianProcess& process, const Examples& seen) {
   section("Fitting");
   say("We measure a hidden curve with a noise of 0.2. The process takes all the measurements as "
-      "one "
-      "draw from a multivariate normal, whose covariance has three unknowns: the length over which "
-      "the curve bends, its height, and the noise. The best are those that make the draw most "
-      "likely.");
+      "one draw from a multivariate normal. Its covariance has three unknowns: the length over "
+      "which the curve bends, its height, and the noise. We look for the values that make the draw "
+      "most likely.");
   SHOW(seen.x.size(0));
   say("With few parameters and an exact gradient, L-BFGS needs no learning rate and few "
       "iterations. It tries several points in one step, so it takes the loss as a closure.");
-  book::LossCurve curve("A Gaussian process", "call of the closure", "negative log likelihood");
+  sp::LossCurve curve({.title = "A Gaussian process",
+                       .x_label = "call of the closure",
+                       .y_label = "negative log likelihood"});
   sp::optim::LBFGS optimizer({process.log_length, process.log_height, process.log_noise},
                              {.max_iter = 50, .tolerance_grad = 1e-5});
   int calls = 0;
@@ -91,7 +91,7 @@ void fit(const GaussianProcess& process, const Examples& seen) {
     optimizer.zero_grad();
     sp::Tensor loss = -process.prior(seen.x).log_prob(seen.y) / seen.y.size(0);
     loss.backward();
-    curve.add("for each point", ++calls, loss.item<double>());
+    curve.add("mean over the points", ++calls, loss);
     fmt::print("call {:2}  loss {:.6f}\n", calls, loss.item<double>());
     return loss;
   });
@@ -100,7 +100,7 @@ void fit(const GaussianProcess& process, const Examples& seen) {
       "wave.");
   SHOW(sp::exp(process.log_noise)).is(true_noise, 0.03);
   SHOW(sp::exp(process.log_length)).is(1, 0.3);
-  curve.save();
+  book::save(curve);
 }
 
 /// Prints a line for each of `x`, with a bar of two standard deviations to each side of the mean.
@@ -122,10 +122,9 @@ void draw_error_bars(const sp::Tensor& x, const Normal& predicted) {
 
 void predict(const GaussianProcess& process, const Examples& seen) {
   section("Predicting, with error bars");
-  say("Given the measurements, the curve's value anywhere else is normal too. Its mean and "
-      "variance "
-      "take a Cholesky factor and two triangular solves. Each bar below should hold the hidden "
-      "curve, which is the star, 95 times in 100.");
+  say("Given the measurements, the curve's value anywhere else is normal too. Computing its mean "
+      "and variance takes a Cholesky factor and two triangular solves. A star marks the hidden "
+      "curve, and each bar below should hold its star 95 times in 100.");
   const sp::NoGrad no_grad;
   const sp::Tensor x = sp::linspace(0, 12, 25, wide);
   const Normal predicted = process.posterior(seen, x);
@@ -151,6 +150,13 @@ void chapter() {
   const GaussianProcess process;
   fit(process, seen);
   predict(process, seen);
+
+  section("Exercises");
+  exercise(
+      "Fit the process to 20 measurements. What happens to the error bars, and to the noise that "
+      "it finds?");
+  exercise("Change the 2.5 in hidden_curve to 5. Does the fitted length grow or shrink?");
+  exercise("Fit with Adam in place of L-BFGS. How many steps does it take to reach the same loss?");
 }
 
 }  // namespace

@@ -20,11 +20,11 @@ sp::Tensor tone(double hertz, const sp::Tensor& t) { return sp::sin(2 * pi * her
 
 void spectrum() {
   section("From samples to a spectrum");
-  say("These eight samples are a constant of 3, and a cosine that goes round twice.");
+  say("These eight samples are a constant of 3 plus two cycles of a cosine.");
   RUN(const sp::Tensor x = sp::tensor({4.0, 3.0, 2.0, 3.0, 4.0, 3.0, 2.0, 3.0}));
-  say("Bin k of the spectrum is a complex number: its size says how much of the signal goes round "
-      "k times, and its angle where in the cycle that part starts. In a real signal the upper bins "
-      "mirror the lower ones, so rfft leaves them out. irfft goes back.");
+  say("Bin k of the spectrum is a complex number. Its magnitude says how strong the tone with k "
+      "cycles is, and its angle is that tone's phase. For a real signal the upper bins mirror the "
+      "lower ones, so rfft leaves them out. irfft is its inverse.");
   SHOW(sp::abs(sp::fft::fft(x))).is({24, 0, 4, 0, 0, 0, 4, 0});
   SHOW(sp::abs(sp::fft::rfft(x))).is({24, 0, 4, 0, 0});
   SHOW(sp::fft::irfft(sp::fft::rfft(x))).is(x);
@@ -55,9 +55,10 @@ void finding_tones() {
 
 void windows() {
   section("Windows");
-  say("A transform treats its signal as one period of a loop. A tone that does not fit a whole "
-      "number of times jumps where the ends meet, and leaks into distant bins. This one falls "
-      "between bins 100 and 101, and still shows in bin 150, in decibels below its peak:");
+  say("A transform treats its signal as one period of a repeating one. A tone without a whole "
+      "number of cycles then jumps where the ends meet, and leaks into distant bins. This one "
+      "falls between bins 100 and 101. Here is its level in bin 150, in decibels relative to the "
+      "peak:");
   RUN(const sp::Tensor x = tone(1005, times(0.1)));
   RUN(const sp::Tensor plain = sp::abs(sp::fft::rfft(x)));
   SHOW(20 * sp::log10(plain[150] / plain.max())).is(-42, 1);
@@ -80,7 +81,7 @@ void spectrogram() {
   RUN(const sp::Tensor tune = notes + whistle + 0.02 * sp::randn_like(t));
 
   say("stft cuts the signal into overlapping frames, and transforms each under a window. Longer "
-      "frames tell frequencies apart better, and times worse.");
+      "frames give finer frequencies and coarser times.");
   RUN(const sp::Tensor window = sp::hann_window(256));
   RUN(const sp::Tensor frames = sp::stft(tune, 256, {.hop_length = 125, .window = window}));
   SHOW(frames.shape()).is(book::quick() ? "[129, 65]" : "[129, 257]");
@@ -102,6 +103,13 @@ void chapter() {
   finding_tones();
   windows();
   spectrogram();
+
+  section("Exercises");
+  exercise("Remove only the 554 Hz note from the chord, by setting its bin to zero.");
+  exercise("Find the loudest bin of a tone of 5,000 Hz. Why is it at 3,000 Hz?");
+  exercise(
+      "Draw the spectrogram with frames of 128 samples, and of 1,024. Which shows better when a "
+      "note starts, and which its pitch?");
 }
 
 }  // namespace

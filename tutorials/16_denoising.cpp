@@ -1,13 +1,12 @@
 // Chapter 16. From images to images: a U-Net that removes noise
 //
 // A classifier shrinks an image to a label. To answer with another image, a network has to grow
-// back to the full size. This chapter builds one that does, and trains it to clean noisy clothes.
+// back to the full size. This chapter builds one that does, and trains it to clean noisy images.
 
 #include <spool/image.h>
 
 #include "support/book.h"
 #include "support/fashion_mnist.h"
-#include "support/loss_curve.h"
 
 namespace {
 
@@ -77,7 +76,8 @@ void train(UNet& net, const sp::Tensor& images) {
   const int batch = book::quick() ? 8 : 32;
   sp::optim::Adam optimizer(nn::parameters(net), {.lr = 0.01});
   sp::optim::CosineAnnealingLR schedule(optimizer, steps);
-  book::LossCurve curve("A U-Net that removes noise", "step", "mean squared error");
+  const std::string path = book::output_path("loss.svg");
+  sp::Progress progress(steps, {.label = "training the U-Net", .curve_path = path});
   for (int step = 1; step <= steps; ++step) {
     const sp::Tensor clean = images[sp::randint(0, images.size(0), {batch})];
     const sp::Tensor loss = sp::mse_loss(net(with_noise(clean)), clean);
@@ -85,25 +85,24 @@ void train(UNet& net, const sp::Tensor& images) {
     loss.backward();
     optimizer.step();
     schedule.step();
-    if (step % (steps / 10) != 0) continue;
-    fmt::print("    step {:3}  loss {:.4f}\n", step, loss.item<double>());
-    curve.add("training", step, loss.item<double>());
+    progress.step(loss);
   }
-  curve.save();
+  fmt::print("\nThe loss curve is in {}\n", path);
 }
 
 void chapter() {
   growing();
 
   section("The U-Net");
-  say("On the way down, each halving lets a kernel see twice as far, so the network can tell a "
-      "sleeve from a shoe. But it forgets just where the edges were. So on the way up, each level "
-      "also gets the features that had its size on the way down.");
+  say("A U-Net halves the image twice, and then doubles it twice. Each halving lets a kernel see "
+      "twice as far, but loses the exact places of edges. So after each doubling, a skip "
+      "connection appends the earlier features of that size as more channels.");
   RUN(UNet net);
   SHOW(net(sp::zeros({2, 1, 28, 28})).shape()).is("[2, 1, 28, 28]");
 
   section("Training");
-  say("It needs no labels. We add fresh noise to each batch, and ask for the clean images back.");
+  say("It needs no labels. We add fresh noise to each batch, and ask for the clean images back. An "
+      "sp::Progress shows how far the loop has come, and writes the loss curve.");
   const FashionMnist data =
       load_fashion_mnist(book::data_folder(fashion_mnist_folder), book::quick() ? 500 : 60000);
   train(net, data.train.pixels);
@@ -127,6 +126,17 @@ void chapter() {
   const std::string path = book::output_path("denoised.png");
   RUN(sp::write_image(path, sp::make_grid(large.clamp(0, 1), {.nrow = 12, .pad_value = 1})));
   fmt::print("    wrote {}\n", path);
+
+  section("Exercises");
+  exercise(
+      "Remove the skip connections, by passing zeros_like(fine) to cat in join. How do the result "
+      "of psnr and the picture change?");
+  exercise(
+      "Train with a noise of 0.4, and test with 0.1 and 0.8. Does the network still do better than "
+      "the blur?");
+  exercise(
+      "Have the network predict the noise, and subtract that from its input. Compare the two loss "
+      "curves.");
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ foreach(program make_houses train_images)
 endforeach()
 
 # What the chapters share, with one precompiled header for all of them.
-add_library(spool_book STATIC support/book.cpp support/loss_curve.cpp)
+add_library(spool_book STATIC support/book.cpp)
 target_link_libraries(spool_book PUBLIC spool::spool fmt::fmt)
 target_compile_definitions(spool_book PUBLIC BOOK_OUTPUT="${CMAKE_CURRENT_BINARY_DIR}/output")
 spool_set_warnings(spool_book)

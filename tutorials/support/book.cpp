@@ -22,6 +22,7 @@ struct CommandLine {
   std::string chapter;
   std::vector<std::string> arguments;
   bool quick = false;
+  bool keep_going = false;
   bool wants_help = false;
 };
 CommandLine command_line;
@@ -31,6 +32,8 @@ CommandLine parse(int argc, char** argv) {
   for (const std::string& word : std::vector<std::string>(argv + 1, argv + argc)) {
     if (word == "--quick") {
       parsed.quick = true;
+    } else if (word == "--keep-going") {
+      parsed.keep_going = true;
     } else if (word == "--help" || word == "-h") {
       parsed.wants_help = true;
     } else {
@@ -51,6 +54,14 @@ void print_wrapped(std::string_view text, std::string_view indent) {
   }
 }
 
+/// An exercise changes the results that a chapter states.
+void fail_check(const std::string& problem) {
+  if (!command_line.keep_going) {
+    throw sp::Error(problem + "\nIf you have changed the chapter, run it with --keep-going.");
+  }
+  fmt::print("    failed check: {}\n", problem);
+}
+
 sp::Tensor row_of(std::initializer_list<double> values) {
   return sp::tensor(std::vector<double>(values));
 }
@@ -61,8 +72,8 @@ int run(int argc, char** argv, const std::function<void()>& chapter, const Usage
   // Through a pipe too, each line should appear when it is printed.
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   command_line = parse(argc, argv);
-  const std::string help =
-      fmt::format("usage: ./run tutorial {} [--quick] {}", command_line.chapter, usage.text);
+  const std::string help = fmt::format("usage: ./run tutorial {} [--quick] [--keep-going] {}",
+                                       command_line.chapter, usage.text);
   if (command_line.wants_help) {
     fmt::print("{}\n", help);
     return 0;
@@ -104,6 +115,12 @@ std::string output_path(const std::string& name) {
   return folder / name;
 }
 
+void save(const sp::LossCurve& curve) {
+  const std::string path = output_path("loss.svg");
+  curve.save(path);
+  fmt::print("\nThe loss curve is in {}\n", path);
+}
+
 void section(std::string_view title) {
   fmt::print("\n\n{}\n{}\n", title, std::string(title.size(), '='));
 }
@@ -112,6 +129,12 @@ void say(std::string_view text) {
   fmt::print("\n");
   print_wrapped(text, "");
   fmt::print("\n");
+}
+
+void exercise(std::string_view text) {
+  static int count = 0;
+  fmt::print("\n");
+  print_wrapped(fmt::format("{}. {}", ++count, text), "");
 }
 
 double milliseconds(const std::function<void()>& work) {
@@ -133,7 +156,7 @@ void Shown::is(const sp::Tensor& expected, double tolerance) const {
                    {.rtol = 0, .atol = tolerance, .equal_nan = true})) {
     return;
   }
-  throw sp::Error(fmt::format("{} is {}, but should be {}", code, text, expected));
+  fail_check(fmt::format("{} is {}, but should be {}", code, text, expected));
 }
 
 void Shown::is(double expected, double tolerance) const {
@@ -152,7 +175,7 @@ void Shown::is(std::initializer_list<std::initializer_list<double>> expected) co
 
 void Shown::is(std::string_view expected) const {
   if (text == expected) return;
-  throw sp::Error(fmt::format("{} is {}, but should be {}", code, text, expected));
+  fail_check(fmt::format("{} is {}, but should be {}", code, text, expected));
 }
 
 void print_code(std::string_view code) { fmt::print("  > {}\n", code); }
@@ -172,11 +195,11 @@ void refused(const char* code, const std::function<void()>& statement, std::stri
     print_wrapped(fmt::format("refused: {}", error.message()), "    ");
     return;
   }
-  throw sp::Error(fmt::format("{} should have been refused", code));
+  fail_check(fmt::format("{} should have been refused", code));
 }
 
 void check(bool holds, const char* code, const char* file, int line) {
-  if (!holds) throw sp::Error(fmt::format("{}:{}: {} does not hold", file, line, code));
+  if (!holds) fail_check(fmt::format("{}:{}: {} does not hold", file, line, code));
 }
 
 }  // namespace book

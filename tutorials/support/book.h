@@ -7,6 +7,8 @@
 //   SHOW(x + 1).is({1, 2, 3});           // prints an expression and its value; `is` checks it
 //   REFUSED(x[7], "out of range");       // prints the error, which must hold these words
 //   CHECK(loss < 0.1);                   // prints nothing unless it fails
+//
+// A check that fails ends the chapter, unless it was run with --keep-going.
 
 #include <spool/fmt.h>
 #include <spool/spool.h>
@@ -41,15 +43,19 @@ const std::vector<std::string>& arguments();
 std::string data_folder(const std::string& installed);
 /// Where the chapter may write a file of this name: in a folder of its own, under the build folder.
 std::string output_path(const std::string& name);
+/// Saves `curve` as loss.svg among the chapter's output, and prints where that is.
+void save(const sp::LossCurve& curve);
 
 /// Prints a heading.
 void section(std::string_view title);
 /// Prints a paragraph.
 void say(std::string_view text);
+/// Prints an exercise under the next number.
+void exercise(std::string_view text);
 /// The shortest time, in milliseconds, that `work` took in a few runs.
 double milliseconds(const std::function<void()>& work);
 
-/// A value that has been printed. `is` throws unless it is the expected one.
+/// A value that has been printed. `is` checks that it is the expected one.
 struct Shown {
   /// Compares the shape, and the elements to within `tolerance`.
   void is(const sp::Tensor& expected, double tolerance = 1e-4) const;
@@ -89,6 +95,7 @@ Shown show(const char* code, const T& value) {
 
 }  // namespace book
 
+using book::exercise;
 using book::say;
 using book::section;
 

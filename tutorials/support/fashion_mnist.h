@@ -1,6 +1,6 @@
 #pragma once
 
-// Zalando Research's Fashion-MNIST, and the two loops of any classifier of its images.
+// Zalando Research's Fashion-MNIST, and the loops that train and test a classifier on it.
 
 #include <fmt/format.h>
 #include <spool/spool.h>
@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "mlp.h"
-#include "progress.h"
 
 /// Where the package dataset-fashion-mnist puts the four files.
 inline constexpr const char* fashion_mnist_folder = "/usr/share/datasets/fashion-mnist";
@@ -54,18 +53,18 @@ template <class Net>
 double train_epoch(Net& net, spool::optim::Optimizer& optimizer, const Images& images,
                    int64_t batch_size) {
   spool::nn::train(net);
-  Progress progress("training", images.size());
+  const std::vector<spool::Tensor> batches = spool::randperm(images.size()).split(batch_size);
+  spool::Progress progress(std::ssize(batches), {.label = "training", .leave = false});
   double total_loss = 0;
-  int64_t seen = 0;
-  for (const spool::Tensor& rows : spool::randperm(images.size()).split(batch_size)) {
+  for (const spool::Tensor& rows : batches) {
     const spool::Tensor loss = spool::cross_entropy(net(images.pixels[rows]), images.labels[rows]);
     optimizer.zero_grad();
     loss.backward();
     optimizer.step();
     total_loss += loss.item<double>() * static_cast<double>(rows.numel());
-    progress.show(seen += rows.numel());
+    progress.step(loss);
   }
-  return total_loss / static_cast<double>(seen);
+  return total_loss / static_cast<double>(images.size());
 }
 
 struct Evaluation {

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "mlp.h"
-#include "progress.h"
 
 /// The size of the hidden layer.
 inline constexpr int64_t table_width = 64;
@@ -31,7 +30,7 @@ void minimise(Mlp& net, const spool::Tensor& x, const spool::Tensor& y, Loss los
   const std::vector<spool::Tensor> parameters = spool::nn::parameters(net);
   spool::optim::SGD optimizer(parameters, {.momentum = 0.9, .weight_decay = options.weight_decay});
 
-  Progress progress("training", steps);
+  spool::Progress progress(steps, {.label = "training", .leave = false});
   for (int64_t step = 0; step < steps; ++step) {
     const spool::Tensor rows = spool::randint(0, x.size(0), {batch_size});
     optimizer.set_lr(0.03 * static_cast<double>(steps - step) / static_cast<double>(steps));
@@ -40,7 +39,7 @@ void minimise(Mlp& net, const spool::Tensor& x, const spool::Tensor& y, Loss los
     // One outlier must not cause a huge update.
     spool::optim::clip_grad_norm(parameters, 1);
     optimizer.step();
-    progress.show(step + 1);
+    progress.step();
     if (options.after_step) options.after_step(step + 1);
   }
 }
