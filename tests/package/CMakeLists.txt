@@ -6,6 +6,11 @@ if(NOT SPOOL_SANITIZE)
     -DHAS_COMMAND=${SPOOL_BUILD_CLI} -P ${CMAKE_CURRENT_SOURCE_DIR}/check.cmake)
 endif()
 
+# This is never built. It puts the projects in compile_commands.json, for clang-tidy and editors.
+file(GLOB project_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/projects/*/*.cpp)
+add_library(spool_projects OBJECT EXCLUDE_FROM_ALL ${project_sources})
+target_link_libraries(spool_projects PRIVATE spool::spool)
+
 # The sanitizers add symbols of their own.
 if(BUILD_SHARED_LIBS AND NOT SPOOL_SANITIZE AND NOT SPOOL_SANITIZE_THREADS)
   set(libraries $<TARGET_FILE:spool>)

@@ -32,6 +32,7 @@ endforeach()
 run(${configure} -B ${WORK}/fetched -DGIT_URL=unused -DFETCHCONTENT_SOURCE_DIR_SPOOL=${SOURCE}
   -DSPOOL_CUDA=OFF)
 
+include(${CMAKE_CURRENT_LIST_DIR}/check_projects.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/check_headers.cmake)
 
 # A scope guard that is a temporary has no effect, so it must cause a warning.
