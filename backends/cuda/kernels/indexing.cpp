@@ -168,6 +168,14 @@ struct ScatterRows {
   bool may_conflict = false;
 };
 
+bool needs_order(const kernel::Scatter& scatter, DType dtype, const ScatterRows& rows) {
+  if (!scatter.accumulate) return rows.may_conflict;
+  // There is no atomic add for narrow integers, and one for halves would round at each step.
+  if (element_size(dtype) < 4) return dtype != bool_;
+  // Atomic adds of different floats would round differently from run to run.
+  return is_floating_point(dtype) && rows.may_conflict;
+}
+
 /// Pairs each row's offset in the table, counted from the `lowest`, with its offset in the values.
 struct KeyRows {
   Indexer<3> across;
@@ -182,36 +190,109 @@ struct KeyRows {
   }
 };
 
-/// Of the sorted rows that go to one place, the last writes: its own values, or the sum of all.
+/// Sums the sorted rows that go to one place. So that no thread walks through all of a long run,
+/// each aligned block of 64 such rows is summed beforehand, then each block of 64 blocks, and so
+/// on.
 template <class T>
-struct SortedScatter {
+struct RunSums {
+  using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, Widened<T>>;
+  static constexpr int block_bits = 6;
+
   Indexer<3> within;
   Divider row_length;
   platform::Pairs rows;
   int64_t row_count;
   const T* values;
+  /// A row of sums for each block, level after level. Those of blocks that span runs are unset.
+  Sum* block_sums = nullptr;
+  int levels = 0;
+
+  SPOOL_HOST_DEVICE int64_t blocks_of(int level) const { return row_count >> (level * block_bits); }
+  SPOOL_HOST_DEVICE int64_t blocks_below(int level) const {
+    int64_t count = 0;
+    for (int lower = 1; lower < level; ++lower) count += blocks_of(lower);
+    return count;
+  }
+  SPOOL_DEVICE Sum& block_sum(int level, int64_t row, int64_t column) const {
+    const int64_t block = blocks_below(level) + (row >> (level * block_bits));
+    return block_sums[block * row_length.divisor() + column];
+  }
+
+  /// Whether a block of that level starts at `row`, and all its rows go to one place.
+  SPOOL_DEVICE bool starts_whole_block(int64_t row, int level) const {
+    const int64_t size = int64_t{1} << (level * block_bits);
+    return (row & (size - 1)) == 0 && row + size <= row_count &&
+           rows.keys[row + size - 1] == rows.keys[row];
+  }
+
+  /// Adds to `sum` a column of the rows from `row` to the end of its run, or to `end`.
+  SPOOL_DEVICE Sum add(Sum sum, int64_t row, int64_t end, int64_t column) const {
+    const uint64_t key = rows.keys[row];
+    const int64_t offset = within(column)[0];
+    while (row < end && rows.keys[row] == key) {
+      int level = 0;
+      while (level < levels && starts_whole_block(row, level + 1)) ++level;
+      sum += level == 0 ? static_cast<Sum>(widen(values[rows.values[row] + offset]))
+                        : block_sum(level, row, column);
+      row += int64_t{1} << (level * block_bits);
+    }
+    return sum;
+  }
+};
+
+/// Fills the level above those that `sums` has.
+template <class T>
+struct SumBlocks {
+  RunSums<T> sums;
+
+  SPOOL_DEVICE void operator()(int64_t thread) const {
+    const Divider::Result place = sums.row_length(thread);
+    const int level = sums.levels + 1;
+    const int64_t size = int64_t{1} << (level * sums.block_bits);
+    const int64_t row = place.quotient * size;
+    if (!sums.starts_whole_block(row, level)) return;
+    sums.block_sum(level, row, place.remainder) = sums.add(0, row, row + size, place.remainder);
+  }
+};
+
+template <class T>
+void sum_blocks(OpContext& context, RunSums<T>& sums) {
+  // Another level pays only if it spares a thread more than a block's worth of terms.
+  int levels = 0;
+  while (sums.blocks_of(levels + 1) >= 4) ++levels;
+  if (levels == 0) return;
+  const int64_t columns = sums.row_length.divisor();
+  sums.block_sums =
+      context.scratch<typename RunSums<T>::Sum>(sums.blocks_below(levels + 1) * columns);
+  for (; sums.levels < levels; ++sums.levels) {
+    launch_threads(context, sums.blocks_of(sums.levels + 1) * columns, SumBlocks<T>{sums});
+  }
+}
+
+/// Of the sorted rows that go to one place, the first adds them all, or the last writes its own.
+template <class T>
+struct SortedScatter {
+  RunSums<T> sums;
   /// At its lowest address.
   T* table;
   bool accumulate;
   Reporter reporter;
 
   SPOOL_DEVICE void operator()(int64_t thread) const {
-    const Divider::Result place = row_length(thread);
-    const int64_t last = place.quotient;
-    const uint64_t key = rows.keys[last];
-    if ((last + 1 < row_count && rows.keys[last + 1] == key) || has_failed(reporter)) return;
-    const Offsets<3> at = within(place.remainder);
+    const Divider::Result place = sums.row_length(thread);
+    const int64_t row = place.quotient;
+    const uint64_t key = sums.rows.keys[row];
+    const int64_t neighbour = accumulate ? row - 1 : row + 1;
+    if (neighbour >= 0 && neighbour < sums.row_count && sums.rows.keys[neighbour] == key) return;
+    if (has_failed(reporter)) return;
+    const Offsets<3> at = sums.within(place.remainder);
     T& target = table[static_cast<int64_t>(key) + at[2]];
-    if (!accumulate) {
-      target = values[rows.values[last] + at[0]];
-      return;
+    if (accumulate) {
+      const auto start = static_cast<typename RunSums<T>::Sum>(widen(target));
+      target = static_cast<T>(sums.add(start, row, sums.row_count, place.remainder));
+    } else {
+      target = sums.values[sums.rows.values[row] + at[0]];
     }
-    int64_t row = last;
-    while (row > 0 && rows.keys[row - 1] == key) --row;
-    using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, Widened<T>>;
-    auto sum = static_cast<Sum>(widen(target));
-    for (; row <= last; ++row) sum += static_cast<Sum>(widen(values[rows.values[row] + at[0]]));
-    target = static_cast<T>(sum);
   }
 };
 
@@ -267,12 +348,8 @@ void run(OpContext& context, const kernel::Scatter& scatter, const Operands& ope
   if (values.numel == 0) return;
   const View offsets = resolve(context, operands, table, values.ndim(), scatter.wrap_negative);
   const ScatterRows rows(values, offsets, table);
-  // There is no atomic add for narrow integers, and one for halves would round at each step.
-  const bool needs_order = scatter.accumulate
-                               ? table.dtype != bool_ && element_size(table.dtype) < 4
-                               : rows.may_conflict;
   dispatch<RealTypes>(operands.op, table.dtype, [&]<class T>() {
-    if (!needs_order) {
+    if (!needs_order(scatter, table.dtype, rows)) {
       return launch_grid(context, UnorderedScatter<T>{{context, plan_for(values, offsets, table)},
                                                       values.as<T>(),
                                                       offsets.as<int64_t>(),
@@ -281,14 +358,14 @@ void run(OpContext& context, const kernel::Scatter& scatter, const Operands& ope
                                                       context.reporter()});
     }
     const KeyRange range(table);
+    RunSums<T> sums = {{context, rows.within},
+                       Divider(rows.within.count()),
+                       sort_rows(context, rows.across, offsets, range),
+                       rows.across.count(),
+                       values.as<T>()};
+    if (scatter.accumulate) sum_blocks(context, sums);
     launch_threads(context, values.numel,
-                   SortedScatter<T>{{context, rows.within},
-                                    Divider(rows.within.count()),
-                                    sort_rows(context, rows.across, offsets, range),
-                                    rows.across.count(),
-                                    values.as<T>(),
-                                    table.as<T>() + range.lowest,
-                                    scatter.accumulate,
+                   SortedScatter<T>{sums, table.as<T>() + range.lowest, scatter.accumulate,
                                     context.reporter()});
   });
 }
