@@ -18,6 +18,8 @@ struct Member {
   /// Whether an earlier member is the same tensor.
   bool is_repeat = false;
   bool is_running_statistic = false;
+  /// Whether it belongs to one of the convolution layers.
+  bool is_of_convolution = false;
   /// Set while it is a lazy parameter without values: see `Visitor::lazy_parameter`.
   std::optional<Shape> lazy_shape = {};
 };

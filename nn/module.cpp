@@ -1,5 +1,6 @@
 #include <spool/autograd/entry.h>
 #include <spool/autograd/write.h>
+#include <spool/nn/filter_layout.h>
 #include <spool/nn/inventory.h>
 #include <spool/nn/module.h>
 #include <spool/tensor/dispatch.h>
@@ -19,9 +20,15 @@ std::vector<Member> members_of(nn::ModuleRef module) {
     void on_tensor(const std::string& key, Tensor& tensor, Role role) override {
       if (!keys.insert(key).second) fail("visit: two tensors have the key \"{}\"; rename one", key);
       members.push_back({key, tensor, role == Role::parameter, role != Role::transient_buffer,
-                         !seen.insert(identity(tensor)).second, role == Role::running_statistic});
+                         !seen.insert(identity(tensor)).second, role == Role::running_statistic,
+                         in_convolution});
     }
+    void on_enter(const std::string& /*key*/, const std::type_info& type) override {
+      in_convolution = is_convolution_layer(type);
+    }
+    void on_leave() override { in_convolution = false; }
     void on_lazy(const Shape& shape) override { members.back().lazy_shape = shape; }
+    bool in_convolution = false;
     std::vector<Member> members;
     std::unordered_set<std::string> keys;
     std::unordered_set<const void*> seen;
@@ -134,7 +141,9 @@ void convert(ModuleRef module, std::optional<Device> device, std::optional<DType
     if (!tensor.is_leaf()) {
       fail("to: \"{}\" was made by a recorded op; store a detach() of it", member.key);
     }
-    replacements.push_back({tensor, tensor.detach().to(new_device, new_dtype)});
+    Tensor data = tensor.detach().to(new_device, new_dtype);
+    if (member.is_of_convolution && new_device != tensor.device()) data = in_filter_layout(data);
+    replacements.push_back({tensor, data.detach()});
   }
   replace_leaves(replacements);
 }

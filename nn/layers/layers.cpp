@@ -1,3 +1,4 @@
+#include <spool/nn/filter_layout.h>
 #include <spool/nn/init.h>
 #include <spool/nn/layers/layers.h>
 #include <spool/nn/layers/new_parameter.h>
@@ -74,7 +75,8 @@ WeightAndBias conv_parameters(const char* layer, int64_t axes, int64_t first, in
   shape.insert(0, second / groups);
   const int64_t fan_in = checked_numel(layer, shape);
   shape.insert(0, first);
-  return {uniform_parameter(layer, shape, fan_in),
+  const Tensor weight = in_filter_layout(uniform_parameter(layer, shape, fan_in).detach());
+  return {weight.detach().requires_grad_(),
           with_bias ? uniform_parameter(layer, bias_size, fan_in) : Tensor()};
 }
 

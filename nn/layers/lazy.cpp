@@ -1,3 +1,4 @@
+#include <spool/nn/filter_layout.h>
 #include <spool/nn/init.h>
 #include <spool/nn/inventory.h>
 #include <spool/nn/layers/lazy.h>
@@ -52,7 +53,7 @@ void initialize(const char* name, const WeightAndBias& layer, Shape shape, int64
   const auto draw = [&](const Tensor& parameter, const Shape& own_shape) {
     if (!is_placeholder(parameter)) return;
     const Tensor values = uniform_parameter(name, own_shape, fan_in).detach();
-    replacements.push_back({parameter, values.type_as(parameter)});
+    replacements.push_back({parameter, in_filter_layout(values.type_as(parameter)).detach()});
   };
   draw(layer.weight, shape);
   draw(layer.bias, outputs);

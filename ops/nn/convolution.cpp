@@ -40,6 +40,19 @@ Tensor in_kernel_layout(const Tensor& weight) {
                                                                     : weight.contiguous();
 }
 
+/// The weight as the passes of one call share it. A layer's is in its GPU's layout already. Any
+/// other is transposed once for a call and its backward pass, or in inference once for all.
+Tensor arranged(int64_t axes, const Tensor& any_weight) {
+  Tensor weight = axes == 2 ? any_weight : any_weight.unsqueeze(2);
+  if (!backend_for(weight.device()).takes_channels_last_weights() || is_channels_last(weight)) {
+    return weight;
+  }
+  const auto transpose = [&] { return channels_last(weight); };
+  const int64_t bytes = weight.numel() * element_size(weight.dtype());
+  const Tensor kept = cached_form(weight, {"channels-last filters", {}, bytes}, transpose);
+  return kept.defined() ? kept : transpose();
+}
+
 /// The packed weight for a pass between `x` and `y`, if it is kept. One of those two is its result.
 Tensor kept_packed(const char* op, const kernel::Convolution& kernel, const Tensor& x,
                    const Tensor& weight, const Tensor& y) {
@@ -193,8 +206,7 @@ Tensor convolve(const char* op, int64_t axes, const Tensor& x, const Tensor& wei
                      image_size(images),
                      sliding.window_counts(image_size(images), slides)};
   check_sizes(plan, images, weight.size(0));
-  return sliding.from_images(
-      forward(plan, images, axes == 2 ? weight : weight.unsqueeze(2), bias, rectifies));
+  return sliding.from_images(forward(plan, images, arranged(axes, weight), bias, rectifies));
 }
 
 Tensor convolve_transposed(const char* op, int64_t axes, const Tensor& x, const Tensor& weight,
@@ -224,8 +236,7 @@ Tensor convolve_transposed(const char* op, int64_t axes, const Tensor& x, const 
 
   const bool takes_bias =
       images.numel() > 0 && has_kernel<kernel::FusedConvolution>(x.device(), x.dtype());
-  Tensor y = backward_data(plan, images, axes == 2 ? weight : weight.unsqueeze(2),
-                           takes_bias ? bias : Tensor());
+  Tensor y = backward_data(plan, images, arranged(axes, weight), takes_bias ? bias : Tensor());
   if (bias.defined() && !takes_bias) y = std::move(y).add(bias.reshape({out_channels, 1, 1}));
   return sliding.from_images(y);
 }
