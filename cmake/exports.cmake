@@ -17,6 +17,7 @@ set(SPOOL_DETAIL_FOR_HEADERS
   check_holds
   check_same_data
   copy_of
+  end_dlpack_export
   export_dlpack
   import_dlpack
   is_true

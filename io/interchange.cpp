@@ -1,8 +1,10 @@
 #include <spool/autograd/exposure.h>
 #include <spool/io/interchange.h>
 #include <spool/ops/creation.h>
+#include <spool/runtime/async/engine.h>
+#include <spool/runtime/devices.h>
+#include <spool/runtime/fusion/fusion.h>
 #include <spool/runtime/launch.h>
-#include <spool/runtime/runtime.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/memory/storage.h>
 
@@ -49,22 +51,43 @@ Device device_of_view(const DlpackView& view) {
     fail("from_dlpack: spool has no device of type {}; move the tensor to the CPU first",
          view.device_type);
   }
-  const Device device = Device::cuda(view.device_id);
-  backend_for(device);
-  return device;
+  return Device::cuda(view.device_id);
+}
+
+/// As `expose`, but `stream` waits for the GPU in place of the host.
+View expose_to_stream(const Tensor& x, void* stream) {
+  Storage& storage = *impl_of(x).storage;
+  fusion::prepare_to_write("to_dlpack", storage, false);
+  View view = located(impl_of(x));
+  engine::wait_for_access(view, storage, Access::update);
+  storage.expose(0);
+  fusion::finish_reads(storage);
+  backend_for(view.device).make_stream_wait(stream);
+  return view;
+}
+
+/// The producer may reuse its memory on any stream, so it is the host that waits for spool's work.
+std::function<void()> after_queued_work(Device gpu, std::function<void()> release) {
+  return [gpu, release = std::move(release)] {
+    try {
+      gpu_backend_for(gpu).synchronize();
+    } catch (const Error&) {
+      // The GPU is lost, or the process has forked or is ending, so nothing more will run.
+    }
+    release();
+  };
 }
 
 }  // namespace
 
-DlpackView export_dlpack(const Tensor& x, bool can_mark_read_only) {
+DlpackView export_dlpack(const Tensor& x, bool can_mark_read_only, void* stream) {
   const bool read_only = impl_of(x).storage->is_read_only();
   if (read_only && !can_mark_read_only) {
     fail("to_dlpack: the tensor is read-only, which only DLPack 1 can say; export a clone()");
   }
   const uint8_t code = code_of(x.dtype());
-  // The other library knows nothing of our queues.
-  if (!x.device().is_cpu()) wait_all();
-  const View view = expose(x);
+  const View view =
+      x.device().is_cpu() || stream == nullptr ? expose(x) : expose_to_stream(x, stream);
   return {.data = view.data,
           .device_type = view.device.is_cpu() ? cpu_memory : cuda_memory,
           .device_id = view.device.index(),
@@ -76,7 +99,17 @@ DlpackView export_dlpack(const Tensor& x, bool can_mark_read_only) {
           .read_only = read_only};
 }
 
-Tensor import_dlpack(const DlpackView& view, std::function<void()> release) {
+void end_dlpack_export(const Tensor& x, void* stream) noexcept {
+  if (x.device().is_cpu()) return;
+  try {
+    backend_for(x.device()).wait_for_stream(stream);
+  } catch (const Error&) {
+    // A deleter cannot throw, and memory that may still be in use must never be reused.
+    impl_of(x).storage->retain();
+  }
+}
+
+Tensor import_dlpack(const DlpackView& view, std::function<void()> release, void* stream) {
   const DType dtype = dtype_of_view(view);
   if (view.ndim < 0 || view.ndim > max_ndim || (view.ndim > 0 && view.shape == nullptr)) {
     fail("from_dlpack: a tensor needs a shape of 0 to {} axes, and this claims {}", max_ndim,
@@ -93,6 +126,10 @@ Tensor import_dlpack(const DlpackView& view, std::function<void()> release) {
     if (view.strides != nullptr) strides.push_back(view.strides[axis]);
   }
   const Blob blob{reinterpret_cast<void*>(address), dtype, view.read_only, device_of_view(view)};
+  if (!blob.device.is_cpu()) {
+    backend_for(blob.device).wait_for_stream(stream);
+    release = after_queued_work(blob.device, std::move(release));
+  }
   return borrow(blob, shape, view.strides != nullptr ? &strides : nullptr, std::move(release));
 }
 

@@ -25,9 +25,11 @@ struct DlpackView {
   bool read_only = false;
 };
 
-/// Waits for the values. The view points into `x`.
-DlpackView export_dlpack(const Tensor& x, bool can_mark_read_only);
+/// Waits for the values, or has `stream` wait for them. The view points into `x`.
+DlpackView export_dlpack(const Tensor& x, bool can_mark_read_only, void* stream);
+/// Keeps spool from reusing the memory of `x` before the work that is queued on `stream`.
+void end_dlpack_export(const Tensor& x, void* stream) noexcept;
 /// If this throws, `release` is not called.
-Tensor import_dlpack(const DlpackView& view, std::function<void()> release);
+Tensor import_dlpack(const DlpackView& view, std::function<void()> release, void* stream);
 
 }  // namespace spool::detail

@@ -1,13 +1,15 @@
 // Finds the backend of each device, and loads the CUDA one when it is first needed.
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <spool/backends/cpu/backend.h>
-#include <spool/backends/gpu_plugin.h>
 #include <spool/runtime/async/engine.h>
+#include <spool/runtime/devices.h>
 #include <spool/runtime/fusion/fusion.h>
 #include <spool/runtime/launch.h>
 #include <spool/runtime/runtime.h>
 #include <spool/tensor/fail.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
@@ -21,7 +23,19 @@ namespace detail {
 namespace {
 
 constexpr int max_gpus = 64;
-std::atomic<Backend*> open_gpus[max_gpus];
+std::atomic<GpuBackend*> open_gpus[max_gpus];
+
+/// From before the backend is loaded, since even counting the GPUs starts CUDA, until it is known
+/// that there are none.
+std::atomic<bool> may_have_started_cuda{false};
+std::atomic<bool> was_forked_with_cuda{false};
+
+[[maybe_unused]] const int gpus_stay_with_parent = pthread_atfork(nullptr, nullptr, [] {
+  was_forked_with_cuda = may_have_started_cuda.load();
+  for (std::atomic<GpuBackend*>& gpu : open_gpus) {
+    if (GpuBackend* backend = gpu.exchange(nullptr)) backend->abandon();
+  }
+});
 
 std::vector<std::string> plugin_candidates() {
   if (const char* named = std::getenv("SPOOL_CUDA_LIBRARY")) return {named};
@@ -35,53 +49,80 @@ std::vector<std::string> plugin_candidates() {
   return {path.substr(0, slash + 1) + name, name};
 }
 
+/// Whether `dlopen` failed for want of the file itself, and not of something that it needs.
+bool is_missing(const std::string& path, const std::string& error) {
+  // The error names a file that was found on the library path by its whole path.
+  if (path.find('/') == std::string::npos) return error.starts_with(path + ':');
+  return access(path.c_str(), F_OK) != 0;
+}
+
 class Gpus {
  public:
   static Gpus& get() {
-    static auto* const gpus = new Gpus;
+    // Unlike a static variable's guard, this does not stay locked in a forked child.
+    static std::once_flag once;
+    static Gpus* gpus = nullptr;
+    std::call_once(once, [] {
+      may_have_started_cuda = true;
+      gpus = new Gpus;
+      may_have_started_cuda = gpus->count() > 0;
+    });
     return *gpus;
   }
 
   int count() const { return plugin_ != nullptr ? std::min(plugin_->device_count, max_gpus) : 0; }
 
-  Backend& open(Device device) {
-    if (count() == 0) fail("{} is not available: {}; use Device::cpu()", device, absence_);
+  GpuBackend& open(Device device) {
+    if (count() == 0) fail("{} is not available: {}, or use Device::cpu()", device, absence_);
     if (device.index() < 0 || device.index() >= count()) {
       fail("{} does not exist: this machine has {} GPU(s); use an index from 0 to {}", device,
            count(), count() - 1);
     }
     const std::lock_guard lock(mutex_);
-    std::atomic<Backend*>& backend = open_gpus[device.index()];
+    std::atomic<GpuBackend*>& backend = open_gpus[device.index()];
     if (backend == nullptr) backend = &plugin_->open(device.index());
     return *backend;
   }
 
  private:
   Gpus() {
-    for (const std::string& path : plugin_candidates()) {
+    const std::vector<std::string> candidates = plugin_candidates();
+    for (const std::string& path : candidates) {
       if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
         adopt(library, path);
         return;
       }
-      if (!absence_.empty()) continue;
+      const std::string error = dlerror();
+      if (!absence_.empty() || is_missing(path, error)) continue;
       absence_ = fmt::format(
-          "the CUDA backend, which is built when nvcc is found, did not load ({})", dlerror());
+          "the CUDA backend {} did not load ({}); add the folder of a library that it lacks to "
+          "LD_LIBRARY_PATH, build it again",
+          path, error);
     }
+    if (!absence_.empty()) return;
+    absence_ = fmt::format(
+        "the CUDA backend {} was not found; build spool where CMake finds nvcc, name the file in "
+        "SPOOL_CUDA_LIBRARY",
+        candidates.front());
   }
 
   void adopt(void* library, const std::string& path) {
     const auto entry =
         reinterpret_cast<decltype(&spool_gpu_plugin)>(dlsym(library, "spool_gpu_plugin"));
-    const GpuPlugin* plugin = entry != nullptr ? entry() : nullptr;
-    if (plugin == nullptr || plugin->source_hash != gpu_source_hash) {
+    if (entry == nullptr) {
       absence_ = fmt::format(
-          "{} is not the CUDA backend of this build of spool, so build the two from the same "
-          "sources",
+          "{} has no spool_gpu_plugin, so it is not the CUDA backend; name the right file in "
+          "SPOOL_CUDA_LIBRARY",
           path);
-      return;
+    } else if (const GpuPlugin* plugin = entry(); plugin->source_hash != gpu_source_hash) {
+      absence_ = fmt::format(
+          "the CUDA backend {} was built from other sources than libspool (hashes {:x} and {:x}); "
+          "build the two together",
+          path, plugin->source_hash, gpu_source_hash);
+    } else {
+      plugin_ = plugin;
+      absence_ = plugin->absence;
     }
-    plugin_ = plugin;
-    absence_ = plugin->absence;
   }
 
   const GpuPlugin* plugin_ = nullptr;
@@ -92,25 +133,32 @@ class Gpus {
 template <class Action>
 void for_each_open_backend(Action action) {
   action(cpu::backend());
-  for (const std::atomic<Backend*>& gpu : open_gpus) {
+  for (const std::atomic<GpuBackend*>& gpu : open_gpus) {
     if (Backend* backend = gpu.load()) action(*backend);
   }
 }
 
 }  // namespace
 
-Backend& backend_for(Device device) {
-  if (device.is_cpu()) return cpu::backend();
+GpuBackend& gpu_backend_for(Device device) {
   if (device.index() >= 0 && device.index() < max_gpus) {
-    if (Backend* backend = open_gpus[device.index()].load()) return *backend;
+    if (GpuBackend* backend = open_gpus[device.index()].load()) return *backend;
   }
+  if (was_forked_with_cuda) fail("{} is not available: {}", device, absence_after_fork);
   return Gpus::get().open(device);
 }
+
+Backend& backend_for(Device device) {
+  return device.is_cpu() ? cpu::backend() : gpu_backend_for(device);
+}
+
+bool is_lost_to_fork(Device device) { return !device.is_cpu() && was_forked_with_cuda; }
 
 }  // namespace detail
 
 int device_count(DeviceType type) {
-  return type == DeviceType::cpu ? 1 : detail::Gpus::get().count();
+  if (type == DeviceType::cpu) return 1;
+  return detail::was_forked_with_cuda ? 0 : detail::Gpus::get().count();
 }
 
 void wait_all() {

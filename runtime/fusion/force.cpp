@@ -1,5 +1,6 @@
 // When pending work has to run.
 
+#include <spool/runtime/devices.h>
 #include <spool/runtime/fusion/execute.h>
 #include <spool/runtime/fusion/latest_read.h>
 #include <spool/runtime/unset.h>
@@ -57,6 +58,10 @@ bool is_undone(const Node& node) {
   return node.op && !node.is_unowned && (node.op->runs == 0 || !node.storage->was_saved());
 }
 
+bool has_work(const Node& node) {
+  return (!node.watchers.empty() || is_undone(node)) && !is_lost_to_fork(node.device);
+}
+
 }  // namespace
 
 void prepare_to_read(const char* op, Storage& storage) {
@@ -89,7 +94,7 @@ void force_all() {
     std::optional<Graph> graph(std::in_place);
     const std::vector<Node*>& nodes = graph->nodes();
     end = std::min(end, nodes.size());
-    while (end > 0 && nodes[end - 1]->watchers.empty() && !is_undone(*nodes[end - 1])) --end;
+    while (end > 0 && !has_work(*nodes[end - 1])) --end;
     if (end == 0) return;
     Node& node = *nodes[end - 1];
     node.watchers.empty() ? advance(*graph, node) : run_watcher(graph, node);
@@ -100,8 +105,9 @@ void release_extra_memory() {
   run_latest_read();
   while (holds_extra_memory.load(std::memory_order_relaxed)) {
     Graph graph;
-    Node* held =
-        find_held(graph, [&](const Node& node) { return graph.extra_bytes_on(node.device) > 0; });
+    Node* held = find_held(graph, [&](const Node& node) {
+      return graph.extra_bytes_on(node.device) > 0 && !is_lost_to_fork(node.device);
+    });
     if (held == nullptr) return;
     advance_reader(graph, *held);
   }

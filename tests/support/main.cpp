@@ -2,10 +2,12 @@
 #include <doctest/doctest.h>
 #include <spool/backends/cpu/isa.h>
 #include <spool/runtime/runtime.h>
+#include <spool/tensor/error.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "tests/support/device.h"
@@ -18,6 +20,15 @@ constexpr int skipped = 77;  // CTest's SKIP_RETURN_CODE
 std::string_view setting(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+std::string why_there_is_no_gpu() {
+  try {
+    spool::memory_stats(spool::Device::cuda(0));
+  } catch (const spool::Error& error) {
+    return error.message();
+  }
+  return "there is no GPU";
 }
 
 }  // namespace
@@ -36,7 +47,7 @@ int main(int argc, char** argv) {
     return EXIT_FAILURE;
   }
   if (device == "cuda" && spool::device_count(spool::DeviceType::cuda) == 0) {
-    std::puts("skipped: there is no GPU");
+    std::printf("skipped: %s\n", why_there_is_no_gpu().c_str());
     return skipped;
   }
   const std::string_view isa = setting("SPOOL_CPU_ISA");

@@ -49,7 +49,8 @@ void convolve(OpContext& context, const ConvolutionCall& call) {
   }
   // cuDNN has the most algorithms for channels-first float32, and takes float64 in no other layout.
   if (convolve_copies(context, call, compute_type(dtype), false)) return;
-  context.refuse("cuDNN has no algorithm for these shapes; try a smaller batch, or the CPU");
+  context.refuse(
+      "cuDNN has no repeatable algorithm for these shapes; try a smaller batch, or the CPU");
 }
 
 }  // namespace

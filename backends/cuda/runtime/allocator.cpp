@@ -1,6 +1,6 @@
-#include <fmt/core.h>
 #include <spool/backends/cuda/runtime/allocator.h>
-#include <spool/tensor/error.h>
+#include <spool/backends/gpu_plugin.h>
+#include <spool/tensor/fail.h>
 
 #include <algorithm>
 #include <bit>
@@ -29,6 +29,7 @@ int64_t CachingAllocator::block_size_for(int64_t bytes) const {
 }
 
 std::byte* CachingAllocator::allocate(int64_t bytes) {
+  if (is_abandoned_) fail("cuda:{} is not available: {}", device_, absence_after_fork);
   const int64_t size = block_size_for(bytes);
   const std::lock_guard lock(mutex_);
   std::byte* block = nullptr;
@@ -61,6 +62,7 @@ std::byte* CachingAllocator::allocate_afresh(int64_t size) {
 }
 
 void CachingAllocator::release(std::byte* block, int64_t bytes) noexcept {
+  if (is_abandoned_) return;
   const int64_t size = block_size_for(bytes);
   const std::lock_guard lock(mutex_);
   stats_.allocated_bytes -= size;

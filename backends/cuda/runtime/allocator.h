@@ -19,6 +19,8 @@ class CachingAllocator final : public Allocator {
   void release(std::byte* block, int64_t bytes) noexcept override;
   MemoryStats stats() override;
   void empty_cache() override;
+  /// After a fork: it then refuses to allocate, and forgets what is released.
+  void abandon() noexcept { is_abandoned_ = true; }
 
  private:
   int64_t block_size_for(int64_t bytes) const;
@@ -29,6 +31,7 @@ class CachingAllocator final : public Allocator {
   platform::Stream* stream_;
   /// Memory checkers see an overrun or a stale pointer only if blocks are exact and never reused.
   bool caching_;
+  bool is_abandoned_ = false;
   std::mutex mutex_;
   std::unordered_map<int64_t, std::vector<std::byte*>> cached_;
   MemoryStats stats_;

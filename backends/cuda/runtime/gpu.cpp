@@ -44,6 +44,21 @@ void Gpu::wait() {
   throw_fault();
 }
 
+void Gpu::synchronize() {
+  const CurrentDevice current(index_);
+  platform::wait(stream_);
+}
+
+void Gpu::wait_for_stream(void* stream) { order(platform::foreign_stream(stream), stream_); }
+void Gpu::make_stream_wait(void* stream) { order(stream_, platform::foreign_stream(stream)); }
+
+void Gpu::order(platform::Stream* earlier, platform::Stream* later) {
+  const CurrentDevice current(index_);
+  const std::lock_guard lock(mutex_);
+  platform::record(progress_, earlier);
+  platform::order_after(later, progress_);
+}
+
 void Gpu::throw_fault() {
   if (fault_->kind == Fault::Kind::none) return;
   // It may come from a kernel that another thread has queued since, and be half written.

@@ -3,13 +3,14 @@
 #include <spool/backends/cuda/runtime/allocator.h>
 #include <spool/backends/cuda/runtime/op_context.h>
 #include <spool/backends/cuda/runtime/staging.h>
+#include <spool/backends/gpu_plugin.h>
 
 #include <mutex>
 
 namespace spool::detail::gpu {
 
 /// One GPU. Every thread's work goes to its one stream, in the order of the calls.
-class Gpu final : public Backend {
+class Gpu final : public GpuBackend {
  public:
   /// Opens the device on first use.
   static Gpu& at(int index);
@@ -19,6 +20,10 @@ class Gpu final : public Backend {
   bool takes_channels_last_weights() const override { return true; }
   void run(const Family& family, const void* kernel, const Operands& operands) override;
   void wait() override;
+  void synchronize() override;
+  void wait_for_stream(void* stream) override;
+  void make_stream_wait(void* stream) override;
+  void abandon() noexcept override { allocator_.abandon(); }
 
  private:
   friend class OpContext;
@@ -26,12 +31,13 @@ class Gpu final : public Backend {
   explicit Gpu(int index);
   void transfer(const Operands& operands);
   void copy_from(Gpu& peer, std::byte* target, const std::byte* source, int64_t bytes);
+  void order(platform::Stream* earlier, platform::Stream* later);
   void throw_fault();
 
   int index_;
   int64_t resident_threads_;
   platform::Stream* stream_;
-  /// Where this stream has got to, for a peer to wait on.
+  /// Where a stream of this device has got to, for another to wait on.
   platform::Event* progress_;
   CachingAllocator allocator_;
   Fault* fault_;

@@ -34,6 +34,8 @@ void release(std::byte* block) noexcept;
 std::byte* allocate_pinned(int64_t bytes);
 
 Stream* make_stream();
+/// The stream that another library's handle stands for. Null is the legacy default stream.
+Stream* foreign_stream(void* handle);
 /// Queues a copy between any two of pinned memory and the devices' memories.
 void copy(Stream* stream, void* target, const void* source, int64_t bytes);
 void clear(Stream* stream, void* target, int64_t bytes);
@@ -47,7 +49,7 @@ void wait(Event* event);
 void order_after(Stream* stream, Event* event);
 
 void gemm(OpContext& context, const GemmCall& call);
-/// False, with nothing done, if cuDNN has no algorithm for the problem. The call is aligned.
+/// False, with nothing done, if cuDNN has no repeatable algorithm for it. The call is aligned.
 bool convolve(OpContext& context, const ConvolutionCall& call);
 
 struct Pairs {

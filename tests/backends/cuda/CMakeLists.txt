@@ -18,7 +18,13 @@ target_link_libraries(spool_cuda_files PRIVATE spool_test_support)
 
 spool_add_tests(cuda)
 add_dependencies(test_cuda spool_cuda_emulation)
+target_link_libraries(test_cuda PRIVATE ${CMAKE_DL_LIBS})
 set_tests_properties(cuda PROPERTIES ENVIRONMENT SPOOL_TEST_DEVICE=cuda SKIP_RETURN_CODE 77)
+
+add_subdirectory(loading)
+if(TARGET spool_cuda AND SPOOL_cudnn_INCLUDE_DIR)
+  add_subdirectory(vendor)
+endif()
 
 if(TARGET spool_cuda)
   spool_add_variant(cuda absent CUDA_VISIBLE_DEVICES=-1 --no-skip "--test-case=without a GPU*")

@@ -130,7 +130,5 @@ TEST_CASE("memory: freed blocks are reused, counted and can be returned" *
 TEST_CASE("without a GPU, asking for one says why" * doctest::skip()) {
   CHECK(device_count(DeviceType::cuda) == 0);
   const std::string message = error_from([] { ones({2}).to(gpu); });
-  CHECK_MESSAGE((message.find("driver") != std::string::npos ||
-                 message.find("no CUDA-capable device") != std::string::npos),
-                message);
+  CHECK_MENTIONS(message, "NVIDIA driver");
 }

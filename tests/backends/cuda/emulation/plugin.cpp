@@ -9,11 +9,13 @@
 #include <deque>
 #include <vector>
 
+#include "tests/backends/cuda/emulation/other_library.h"
+
 namespace spool::detail::gpu {
 namespace {
 
 constexpr int device_count = 2;
-constexpr int tag_shift = 52;
+using emulation::tag_shift;
 
 uintptr_t tag_of(Device device) {
   return device.is_cpu() ? 0 : static_cast<uintptr_t>(device.index() + 1) << tag_shift;
@@ -23,7 +25,7 @@ std::byte* toggle_tag(std::byte* address, Device device) {
   return reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(address) ^ tag_of(device));
 }
 
-class TaggedGpu final : public Backend, public Allocator {
+class TaggedGpu final : public GpuBackend, public Allocator {
  public:
   explicit TaggedGpu(int index) : device_(Device::cuda(index)), gpu_(Gpu::at(index)) {}
 
@@ -38,9 +40,14 @@ class TaggedGpu final : public Backend, public Allocator {
 
   Allocator& allocator() override { return *this; }
   void wait() override { gpu_.wait(); }
+  void synchronize() override { gpu_.synchronize(); }
+  void wait_for_stream(void* stream) override { gpu_.wait_for_stream(stream); }
+  void make_stream_wait(void* stream) override { gpu_.make_stream_wait(stream); }
+  void abandon() noexcept override { gpu_.abandon(); }
   bool has(const Family& family, DType dtype) const override { return gpu_.has(family, dtype); }
   bool takes_channels_last_weights() const override { return gpu_.takes_channels_last_weights(); }
   void run(const Family& family, const void* kernel, const Operands& operands) override {
+    emulation::note_kernel(device_.index());
     gpu_.run(family, kernel, Untagged(operands).operands);
   }
 
@@ -78,6 +85,6 @@ class TaggedGpu final : public Backend, public Allocator {
   using namespace spool::detail;
   static const GpuPlugin plugin = {
       .device_count = gpu::device_count,
-      .open = [](int index) -> Backend& { return *new gpu::TaggedGpu(index); }};
+      .open = [](int index) -> GpuBackend& { return *new gpu::TaggedGpu(index); }};
   return &plugin;
 }
