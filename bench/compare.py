@@ -118,6 +118,8 @@ class Comparison:
     def __init__(self, programs: dict[str, Program], options: argparse.Namespace) -> None:
         self.programs, self.options = programs, options
         self.cases = {side: set(program.names()) for side, program in programs.items()}
+        # A dtype that this program refuses is no fault.
+        self.judge_of_dtypes = programs["spool"]
         self.outcomes: dict[str, Outcome] = {}
         self.recorded = json.loads(RECORDED.read_text())
         quick = "--quick " if options.quick else ""
@@ -135,7 +137,7 @@ class Comparison:
         if group_of(name) not in TABLE_GROUPS:
             return False
         try:
-            self.programs["spool"].prepare(name.rsplit("/", 2)[0] + "/dense/forward")
+            self.judge_of_dtypes.prepare(name.rsplit("/", 2)[0] + "/dense/forward")
         except Refused:
             return True
         return False

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <optional>
 
 #ifdef BENCH_LIBTORCH
 #include <ATen/Version.h>
@@ -20,16 +21,33 @@ namespace {
 
 #ifdef BENCH_LIBTORCH
 
-Tensor from_values(const std::vector<float>& values) { return torch::tensor(values); }
+/// PyTorch convolves in TF32 by default, and is timed so. Its results are checked without it, or
+/// they could not be held to float32's tolerance.
+class NoTf32 {
+ public:
+  NoTf32() { at::globalContext().setAllowTF32CuDNN(false); }
+  ~NoTf32() { at::globalContext().setAllowTF32CuDNN(was_allowed_); }
+
+ private:
+  bool was_allowed_ = at::globalContext().allowTF32CuDNN();
+};
+
+Tensor from_values(const std::vector<float>& values) { return placed(torch::tensor(values)); }
 std::vector<double> values_of(const Tensor& x) {
   if (x.is_complex()) return values_of(torch::view_as_real(x.detach().resolve_conj()));
-  const Tensor packed = x.detach().to(float64).contiguous();
+  const Tensor packed = x.detach().to(torch::kCPU, float64).contiguous();
   return {packed.data_ptr<double>(), packed.data_ptr<double>() + packed.numel()};
 }
-void finish_work() {}
+void finish_work() {
+  if (table::device.is_cuda()) torch::cuda::synchronize();
+}
 Setting own_setting() { return {{"version", TORCH_VERSION}, {"isa", at::get_cpu_capability()}}; }
+bool tf32_in_products() { return at::globalContext().allowTF32CuBLAS(); }
+bool tf32_in_convolutions() { return at::globalContext().allowTF32CuDNN(); }
 
 #else
+
+struct NoTf32 {};
 
 Tensor from_values(const std::vector<float>& values) { return spool::tensor(values); }
 std::vector<double> values_of(const Tensor& x) {
@@ -43,6 +61,8 @@ Setting own_setting() {
           {"isa", spool::detail::cpu::cpu_instruction_set()},
           {"library", std::filesystem::canonical(library.dli_fname)}};
 }
+bool tf32_in_products() { return spool::allow_tf32(); }
+bool tf32_in_convolutions() { return spool::allow_tf32(); }
 
 #endif
 
@@ -55,6 +75,10 @@ Signature* loaded(const char* name) {
 Setting setting() {
   Setting found = own_setting();
   found["threads"] = std::to_string(lib::get_num_threads());
+  if (is_gpu_run()) {
+    found["TF32 in products"] = tf32_in_products() ? "on" : "off";
+    found["TF32 in convolutions"] = tf32_in_convolutions() ? "on" : "off";
+  }
   if (const auto version = loaded<const int*()>("dnnl_version")) {
     found["oneDNN"] = std::to_string(version()[0]) + '.' + std::to_string(version()[1]) + '.' +
                       std::to_string(version()[2]);
@@ -68,6 +92,13 @@ Setting setting() {
   return found;
 }
 
+double tolerance_of(const Tensor& result) {
+  const table::DType dtype = table::dtype_of(result);
+  if (dtype == bfloat16) return 3e-2;
+  if (dtype == float16) return 1e-2;
+  return dtype == float32 || dtype == table::complex64 ? 1e-3 : 1e-9;
+}
+
 class TensorTrial final : public Trial {
  public:
   explicit TensorTrial(Step step) : step_(std::move(step)) {}
@@ -79,19 +110,16 @@ class TensorTrial final : public Trial {
 
   Outcome step_and_read() override {
     const Tensor result = step_();
-    return {values_of(result), result.element_size()};
+    until_checked_.reset();
+    Outcome outcome = {values_of(result), result.element_size()};
+    outcome.tolerance = std::max(outcome.tolerance, tolerance_of(result));
+    return outcome;
   }
 
  private:
   Step step_;
+  std::optional<NoTf32> until_checked_{std::in_place};
 };
-
-double tolerance_of(const Tensor& result) {
-  const table::DType dtype = table::dtype_of(result);
-  if (dtype == bfloat16) return 3e-2;
-  if (dtype == float16) return 1e-2;
-  return dtype == float32 || dtype == table::complex64 ? 1e-3 : 1e-9;
-}
 
 class TrialOfMany final : public Trial {
  public:
@@ -106,6 +134,7 @@ class TrialOfMany final : public Trial {
 
   Outcome step_and_read() override {
     const Tensors results = step_();
+    until_checked_.reset();
     Outcome outcome = {values_of(results[0]), results[0].element_size(), tolerance_};
     for (const Tensor& result : results) {
       if (&result != results.data()) outcome.more_values.push_back(values_of(result));
@@ -119,6 +148,7 @@ class TrialOfMany final : public Trial {
  private:
   StepOfMany step_;
   double tolerance_;
+  std::optional<NoTf32> until_checked_{std::in_place};
 };
 
 }  // namespace
@@ -139,7 +169,8 @@ Case::Case(const std::string& name, std::function<Step()> make, Result result) {
 }
 
 Tensor input(const Sizes& shape, double scale) {
-  return from_values(random_values(shape, scale)).reshape(shape).clone();
+  const Tensor x = from_values(random_values(shape, scale)).reshape(shape).clone();
+  return is_bfloat16_form() ? x.to(bfloat16) : x;
 }
 
 Tensor indices(const Sizes& shape, int64_t limit) {
@@ -156,12 +187,21 @@ Tensor parameter(const Sizes& shape) {
 int main(int argc, char** argv) {
   const bench::Flags flags = bench::parse_flags(argc, argv);
   if (flags.threads != 0) lib::set_num_threads(flags.threads);
-#ifndef BENCH_LIBTORCH
+#ifdef BENCH_LIBTORCH
+  if (flags.uses_gpu) table::device = torch::Device(torch::kCUDA, 0);
+#else
   const spool::DeviceScope scope(flags.uses_gpu ? spool::Device::cuda() : spool::Device::cpu());
 #endif
   bench::add_table_cases();
   bench::add_formula_cases();
   bench::add_layer_cases();
   bench::add_optimizer_cases();
+  if (bench::is_gpu_run()) {
+    bench::add_large_products();
+    bench::add_long_attention();
+    bench::add_long_gpt();
+    for (const char* group : {"small", "large", "gemm", "formulas", "layers", "train", "deep"})
+      bench::add_bfloat16_forms(group);
+  }
   return bench::run_cases(flags, bench::setting);
 }

@@ -30,8 +30,13 @@ void add_table_cases();
 void add_formula_cases();
 void add_layer_cases();
 void add_optimizer_cases();
+/// These add the cases that only a GPU runs.
+void add_large_products();
+void add_long_attention();
+void add_long_gpt();
 
-/// float32 values in [-`scale`, `scale`). The nth input of a case is the same on both sides.
+/// Values in [-`scale`, `scale`): float32, or bfloat16 in a bfloat16 form. The nth input of a case
+/// is the same on both sides.
 Tensor input(const Sizes& shape, double scale = 1);
 /// int64 values from 0 to `limit` - 1.
 Tensor indices(const Sizes& shape, int64_t limit);

@@ -14,6 +14,8 @@ namespace bench {
 namespace {
 
 bool uses_odd_sizes = false;
+bool has_gpu_cases = false;
+bool makes_bfloat16 = false;
 uint64_t inputs_made = 0;
 
 /// SplitMix64's output function, as a number in [0, 1) that a float holds exactly.
@@ -66,6 +68,7 @@ struct Entry {
   std::string name;
   std::function<std::unique_ptr<Trial>()> prepare;
   Result kind;
+  bool in_bfloat16 = false;
 };
 
 std::vector<Entry>& entries() {
@@ -84,6 +87,7 @@ const Entry& entry_named(const std::string& name) {
 /// Makes the case's inputs and prints the figures of its checked result.
 std::unique_ptr<Trial> prepare(const Entry& entry) {
   inputs_made = 0;
+  makes_bfloat16 = entry.in_bfloat16;
   stated_work = {};
   std::unique_ptr<Trial> trial = entry.prepare();
   Work work = stated_work;
@@ -92,6 +96,8 @@ std::unique_ptr<Trial> prepare(const Entry& entry) {
     if (step == 0) work = stated_work;
   }
   const Outcome outcome = trial->step_and_read();
+  // Some cases fix a dtype of their own.
+  if (entry.in_bfloat16 && outcome.element_size != 2) throw NotApplicable();
   std::cout << "ok " << outcome.element_size << ' ' << outcome.tolerance << ' ' << work.flops << ' '
             << work.bytes_read;
   const auto print = [&](const std::vector<double>& values) {
@@ -110,8 +116,9 @@ double seconds_for(Trial& trial, int64_t count) {
 }
 
 double median_seconds(Trial& trial, double budget, size_t least_samples) {
-  // The first steps refill the caches and find a count that dwarfs the cost of reading the clock.
-  constexpr double shortest_sample = 100e-6;
+  // The first steps refill the caches and find a count that dwarfs the cost of reading the clock,
+  // or of waiting for a GPU.
+  const double shortest_sample = is_gpu_run() ? 500e-6 : 100e-6;
   int64_t count = 1;
   double seconds = seconds_for(trial, count);
   while (seconds < shortest_sample) seconds = seconds_for(trial, count *= 2);
@@ -162,6 +169,8 @@ void serve(const std::function<Setting()>& describe) {
 
 int64_t sized(int64_t size) { return uses_odd_sizes ? (size - size / 13) | 1 : size; }
 
+bool is_gpu_run() { return has_gpu_cases; }
+
 Sizes scaled(Sizes shape) {
   for (int64_t& size : shape) size = size > 16 ? sized(size) : size;
   return shape;
@@ -181,12 +190,23 @@ void add_case(const std::string& name, std::function<std::unique_ptr<Trial>()> p
   entries().push_back({name, std::move(prepare), result});
 }
 
+void add_bfloat16_forms(const std::string& group) {
+  for (const Entry& entry : std::vector(entries())) {
+    if (entry.name.starts_with(group + '/'))
+      entries().push_back({entry.name + "/bfloat16", entry.prepare, entry.kind, true});
+  }
+}
+
+bool is_bfloat16_form() { return makes_bfloat16; }
+
 Flags parse_flags(int argc, char** argv) {
   Flags flags;
   for (int i = 1; i < argc; ++i) {
     const std::string_view flag = argv[i];
     if (flag == "--odd") {
       uses_odd_sizes = true;
+    } else if (flag == "--gpu-cases") {
+      has_gpu_cases = true;
     } else if (flag == "--idle") {
       flags.is_idle = true;
     } else if (flag == "--threads" && i + 1 < argc) {

@@ -19,6 +19,9 @@ int64_t sized(int64_t size);
 /// Applies `sized` to each size above 16.
 Sizes scaled(Sizes shape);
 
+/// Whether --gpu-cases was given. It adds cases too large for a CPU, and lengthens each sample.
+bool is_gpu_run();
+
 /// Values in [-`scale`, `scale`). The nth input of a case is the same in every program.
 std::vector<float> random_values(const Sizes& shape, double scale);
 /// Whole numbers from 0 to `limit` - 1.
@@ -63,6 +66,11 @@ struct NotApplicable {};
 void add_case(const std::string& name, std::function<std::unique_ptr<Trial>()> prepare,
               Result result);
 
+/// Adds each case of `group` again, with "/bfloat16" after its name.
+void add_bfloat16_forms(const std::string& group);
+/// Whether the case that was prepared last is one of those.
+bool is_bfloat16_form();
+
 struct Flags {
   /// --threads N; 0 leaves the library's default.
   int threads = 0;
@@ -74,7 +82,7 @@ struct Flags {
   bool is_idle = false;
 };
 
-/// Reads these flags and --odd, and exits on any other.
+/// Reads these flags, --odd and --gpu-cases, and exits on any other.
 Flags parse_flags(int argc, char** argv);
 
 /// Versions and instruction sets. A key that ends in "isa" is checked under --avx2.

@@ -28,7 +28,7 @@ struct Problem {
 Tensor matrices(const Sizes& shape, const Problem& problem) {
   const int64_t n = shape.back();
   const Tensor noise = input(shape, 0.3 / std::sqrt(static_cast<double>(n)));
-  const Tensor a = (problem.is_symmetric ? noise + noise.mT() : noise) + lib::eye(n);
+  const Tensor a = (problem.is_symmetric ? noise + noise.mT() : noise) + placed(lib::eye(n));
   return a.contiguous().to(problem.dtype);
 }
 

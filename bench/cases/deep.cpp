@@ -10,14 +10,34 @@ namespace {
 
 #ifdef BENCH_LIBTORCH
 
-using AdamW = torch::optim::AdamW;
+/// Fused on a GPU, as `Sgd` is.
+struct AdamW : torch::optim::AdamW {
+  using torch::optim::AdamW::AdamW;
+
+  Tensor step(LossClosure closure = nullptr) override {
+    if (!is_gpu_run()) return torch::optim::AdamW::step(closure);
+    const NoGrad no_grad;
+    const Tensors& p = param_groups()[0].params();
+    while (means.size() < p.size()) {
+      squares.push_back(torch::zeros_like(p[means.size()]));
+      means.push_back(squares.back().clone());
+    }
+    at::_fused_adamw_(p, grads_of(p), means, squares, {}, Tensors(p.size(), steps.add_(1)), 1e-3,
+                      0.9, 0.999, 1e-2, 1e-8, false, false);
+    return {};
+  }
+
+  Tensors means, squares;
+  Tensor steps = placed(torch::zeros({}));
+};
+
 Tensor convolve(const Tensor& x, const Tensor& w, const Tensor& b, int64_t stride,
                 int64_t padding) {
   return torch::conv2d(x, w, b, stride, padding);
 }
 Tensor train_norm(const Tensor& x, const Tensor& mean, const Tensor& var, const Tensor& w,
                   const Tensor& b) {
-  return torch::batch_norm(x, w, b, mean, var, true, 0.1, 1e-5, false);
+  return torch::batch_norm(x, w, b, mean, var, true, 0.1, 1e-5, true);
 }
 Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v) {
   return torch::scaled_dot_product_attention(q, k, v, {}, 0, true);
@@ -167,16 +187,12 @@ const Case resnet("deep/ResNet-8 with batch norm", [] {
                        indices({batch}, 10));
 });
 
-const Case gpt("deep/4-layer GPT with AdamW", [] {
-  const int64_t batch = 12;
-  const int64_t length = sized(64);
-  const int64_t width = 128;
-  const int64_t vocabulary = sized(256);
+Step gpt_step(int64_t batch, int64_t length, int64_t width, int64_t heads, int64_t vocabulary) {
   Builder make;
   const Tensor tokens = make.keep(input({vocabulary, width}, 0.1));
   const Tensor positions = make.keep(input({length, width}, 0.1));
   std::vector<Layer> blocks;
-  for (int i = 0; i < 4; ++i) blocks.push_back(make.transformer_block(width, 4));
+  for (int i = 0; i < 4; ++i) blocks.push_back(make.transformer_block(width, heads));
   const Layer norm = make.layer_norm(width);
   const auto network = [=](const Tensor& ids) {
     Tensor x = look_up(ids, tokens) + positions;
@@ -186,7 +202,16 @@ const Case gpt("deep/4-layer GPT with AdamW", [] {
   const Tensor ids = indices({batch, length}, vocabulary);
   return training_step(AdamW(make.parameters), make, network, ids,
                        indices({batch * length}, vocabulary));
-});
+}
+
+const Case gpt("deep/4-layer GPT with AdamW",
+               [] { return gpt_step(12, sized(64), 128, 4, sized(256)); });
 
 }  // namespace
+
+void add_long_gpt() {
+  static const Case added("deep/4-layer GPT of width 768 over 1024 tokens",
+                          [] { return gpt_step(8, sized(1024), 768, 12, sized(8192)); });
+}
+
 }  // namespace bench

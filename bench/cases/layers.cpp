@@ -133,7 +133,7 @@ Layer batch_norm(int64_t channels, int64_t side) {
     const Tensor var = input({channels}, 0.1) + 1;
     return [=, training = make.training] {
       return EITHER(spool::batch_norm(x, mean, var, w, b, {.training = training}),
-                    torch::batch_norm(x, w, b, mean, var, training, 0.1, 1e-5, false));
+                    torch::batch_norm(x, w, b, mean, var, training, 0.1, 1e-5, true));
     };
   };
 }
@@ -199,11 +199,12 @@ Layer dropout(int64_t tokens, int64_t width) {
   };
 }
 
-Layer attention(int64_t heads, int64_t queries, int64_t keys, bool causal = false) {
+Layer attention(int64_t heads, int64_t queries, int64_t keys, bool causal = false,
+                int64_t width = 64) {
   return [=](Builder& make) {
     // The heads are split from the features, as a projection leaves them.
     const auto heads_of = [&](int64_t tokens) {
-      return make.keep(input({make.batch, sized(tokens), heads, 64}).transpose(1, 2));
+      return make.keep(input({make.batch, sized(tokens), heads, width}).transpose(1, 2));
     };
     const Tensor q = heads_of(queries);
     const Tensor k = heads_of(keys);
@@ -253,7 +254,13 @@ Layer recurrent(Cell cell, int64_t steps, int64_t in, int64_t hidden, int64_t la
                          make.bias(rows), make.bias(rows)});
     }
 #ifdef BENCH_LIBTORCH
-    return [=, h = torch::zeros({layers, make.batch, hidden}), train = make.training] {
+    if (at::cudnn_is_acceptable(x)) {
+      // As PyTorch's modules do, or cuDNN would gather the weights at each call.
+      const NoGrad no_grad;
+      const int64_t mode = cell == Cell::lstm ? 2 : cell == Cell::gru ? 3 : 1;
+      at::_cudnn_rnn_flatten_weight(w, 4, in, mode, hidden, 0, layers, false, false);
+    }
+    return [=, h = x.new_zeros({layers, make.batch, hidden}), train = make.training] {
       if (cell == Cell::lstm)
         return std::get<0>(torch::lstm(x, {h, h}, w, true, layers, 0, train, false, false));
       return std::get<0>(cell == Cell::gru
@@ -405,6 +412,17 @@ void add_layer_cases() {
   add_case_of_many(
       "decode/one token/8 bits", [] { return decode_step(float32, in_8_bits); }, Result::exact,
       5e-2);
+}
+
+void add_long_attention() {
+  constexpr int64_t tokens_in_batch = 8192;
+  for (int64_t tokens = 1024; tokens <= tokens_in_batch; tokens *= 2) {
+    const std::string length = std::to_string(tokens);
+    const int64_t batch = tokens_in_batch / tokens;
+    add_layer("long attention 12 heads of " + length, batch, attention(12, tokens, tokens));
+    add_layer("long causal attention 8 wide heads of " + length, batch,
+              attention(8, tokens, tokens, true, 128));
+  }
 }
 
 }  // namespace bench

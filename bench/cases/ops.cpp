@@ -110,14 +110,18 @@ const Case cases[] = {
             [](T a, T m) { return lib::masked_select(a, m); }),
     unary("large/cumsum down", square, [](T a) { return a.cumsum(0); }),
     unary("large/cumsum across", square, [](T a) { return a.cumsum(1); }),
-    {"large/randn", [] { return [shape = scaled(square)] { return lib::randn(shape); }; },
+    {"large/randn",
+     [] {
+       return [shape = scaled(square)] { return lib::randn(shape, table::options_for(float32)); };
+     },
      Result::norm_only},
     unary("large/sum rows of 10", short_rows, [](T a) { return a.sum(1); }),
     unary("large/softmax rows of 10", short_rows, [](T a) { return a.softmax(1); }),
     // The values are distinct, since libtorch's default sort may put ties in any order.
     {"large/argsort 256K",
      [] {
-       const Tensor scattered = lib::remainder(lib::arange(sized(1 << 18)) * 2654435761, 1 << 24);
+       const Tensor scattered =
+           placed(lib::remainder(lib::arange(sized(1 << 18)) * 2654435761, 1 << 24));
        return [a = operand(scattered.to(float32) / (1 << 23) - 1)] { return a.argsort(); };
      }},
 
@@ -135,4 +139,12 @@ const Case cases[] = {
 };
 
 }  // namespace
+
+void add_large_products() {
+  const Sizes large = {4096, 4096};
+  multiplied("gemm/4096", large, large, product);
+  multiplied("gemm/4096 transposed", large, large, [](T a, T b) { return lib::matmul(a, b.t()); });
+  multiplied("gemm/32 batches of 512", {32, 512, 512}, {32, 512, 512}, product);
+}
+
 }  // namespace bench

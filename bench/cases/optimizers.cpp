@@ -14,13 +14,12 @@ constexpr double lr = 0.01;
 
 /// What a fused kernel takes: the gradients, two states, and each parameter's count of steps.
 struct State {
-  explicit State(const Tensors& parameters) {
+  explicit State(const Tensors& parameters) : grads(grads_of(parameters)) {
     for (const Tensor& p : parameters) {
-      grads.push_back(p.grad());
       first.push_back(torch::zeros_like(p));
       second.push_back(torch::zeros_like(p));
     }
-    steps.assign(parameters.size(), torch::zeros({}));
+    steps.assign(parameters.size(), placed(torch::zeros({})));
   }
   const Tensors& next_step() const {
     steps[0].add_(1);

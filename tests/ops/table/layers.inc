@@ -20,7 +20,7 @@ OP("dropout3d", EITHER(dropout3d(a.unsqueeze(2), 0.001), feature_dropout(a.unsqu
 
 OP("attention with grouped queries", EITHER(scaled_dot_product_attention(a, b, c, {.is_causal = true, .enable_gqa = true}), scaled_dot_product_attention(a, b, c, {}, 0, true, {}, true)), query_heads, key_heads, key_heads);
 OP("attention with grouped queries, decoding", EITHER(scaled_dot_product_attention(a, b, c, {.enable_gqa = true}), scaled_dot_product_attention(a, b, c, {}, 0, false, {}, true)), one_query, cached_heads, cached_heads);
-OP("rotary_embedding", EITHER(rotary_embedding(a), ([&x = a] { const auto half = x.size(-1) / 2; const auto angles = outer(arange(x.size(-2), float64), pow(1e4, arange(half, float64) / -half)).repeat({1, 2}); return x * angles.cos().to(x.dtype()) + cat({-x.narrow(-1, half, half), x.narrow(-1, 0, half)}, -1) * angles.sin().to(x.dtype()); }())), query_heads);
+OP("rotary_embedding", EITHER(rotary_embedding(a), ([&x = a] { const auto half = x.size(-1) / 2; const auto angles = outer(arange(x.size(-2), options_for(float64)), pow(1e4, arange(half, options_for(float64)) / -half)).repeat({1, 2}); return x * angles.cos().to(x.dtype()) + cat({-x.narrow(-1, half, half), x.narrow(-1, 0, half)}, -1) * angles.sin().to(x.dtype()); }())), query_heads);
 OP("pad_sequence", pad_sequence({a, b.narrow(0, 0, n / 2), b.narrow(0, 1, n - 1)}), matrix, matrix);
 OP("checkpoint", EITHER(checkpoint([](const Tensor& x) { return sin(cos(x)); }, a), sin(cos(a))), matrix);
 

@@ -32,6 +32,11 @@ inline bool is_floating(DType dtype) { return c10::isFloatingType(dtype); }
 inline bool has_parts(DType dtype) { return c10::isComplexType(dtype); }
 inline DType dtype_of(const Tensor& x) { return x.scalar_type(); }
 
+/// libtorch has no default device, so what is made for it is put here.
+inline torch::Device device = torch::kCPU;
+inline Tensor placed(const Tensor& x) { return x.to(device); }
+inline Options options_for(DType dtype) { return Options(dtype).device(device); }
+
 }  // namespace table
 
 #else
@@ -59,6 +64,9 @@ using Options = spool::TensorOptions;
 inline bool is_floating(DType dtype) { return spool::is_floating_point(dtype); }
 inline bool has_parts(DType dtype) { return spool::is_complex(dtype); }
 inline DType dtype_of(const Tensor& x) { return x.dtype(); }
+
+inline Tensor placed(const Tensor& x) { return x; }
+inline Options options_for(DType dtype) { return {dtype}; }
 
 }  // namespace table
 

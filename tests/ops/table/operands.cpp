@@ -52,7 +52,7 @@ Tensor imaginary_parts(const Input& input, size_t position) {
   constexpr size_t other_seeds = 100;
   const double reach = std::min(1.0, (input.range.high - input.range.low) / 2);
   const Tensor x =
-      lib::tensor(draw({input.sizes, {-reach, reach}}, float32, position + other_seeds))
+      placed(lib::tensor(draw({input.sizes, {-reach, reach}}, float32, position + other_seeds)))
           .reshape(input.shape());
   return input.fill == Fill::positive_definite ? (x - x.mT()) / (8 * x.size(-1) * reach) : x;
 }
@@ -117,7 +117,7 @@ Tensor values_for(const Input& input, DType dtype, size_t position, bool transpo
       const int64_t side = x.size(-1);
       x = ((x + x.mT()) / (4 * side * std::max(-low, high)) + lib::eye(side)).contiguous();
     }
-    x = x.to(dtype);
+    x = placed(x.to(dtype));
   }
   return cache[key] = x;
 }
@@ -146,7 +146,7 @@ Tensors Operands::require_grad() {
 }
 
 Arguments Operands::arguments() const {
-  Arguments all = {.n = n_, .like = {dtype_}};
+  Arguments all = {.n = n_, .like = options_for(dtype_)};
   const std::array slots = {&all.a, &all.b, &all.c, &all.d, &all.e};
   for (size_t i = 0; i < stored_.size(); ++i)
     *slots.at(i) = i == broadcast_ ? stored_[i].expand(row_->inputs[i].shape()) : stored_[i];

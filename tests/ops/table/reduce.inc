@@ -38,7 +38,7 @@ OVER_AXES("std", a.std(), ALONG, ordinary, 0);
 #define ALONG(axis) norm(a, 2, Sizes{axis})
 OVER_AXES("norm", norm(a), ALONG, ordinary, 0);
 #undef ALONG
-OVER_AXES("logsumexp", logsumexp(a, {0, 1}), a.logsumexp, (Range{-9, -3}), 0);
+OVER_AXES("logsumexp", logsumexp(a, Sizes{0, 1}), a.logsumexp, (Range{-9, -3}), 0);
 
 OP("sum rows of 4", sum(a, 1), short_rows);
 OP("sum columns of 4", sum(a, 0), with(short_rows, summand));
