@@ -49,3 +49,5 @@ spool_add_emulated(ops_differential --differential=1)
 spool_add_emulated(autograd "--test-case=random programs*,fault:*"
   "--test-case-exclude=*2^31*,*deep*")
 spool_add_emulated(nn)
+
+add_subdirectory(bundle)

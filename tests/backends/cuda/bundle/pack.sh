@@ -1,27 +1,37 @@
 #!/usr/bin/env bash
 # Packs BUILD/gpu-bundle.tar.xz: the GPU tests and the benchmark, with every library that they need
-# but glibc and NVIDIA's. Usage: pack.sh BUILD, where the backend, tests and benchmark are built.
+# but the C and C++ runtimes and NVIDIA's. Usage: pack.sh BUILD, where those are built.
 set -euo pipefail
 
-source_dir=$(cd "$(dirname "$0")/../../../.." && pwd)
+here=$(cd "$(dirname "$0")" && pwd)
 build=$(cd "${1:?usage: pack.sh BUILD}" && pwd)
 stage=$build/gpu-bundle
 archive=$build/gpu-bundle.tar.xz
+# With a checkout beside it, this fits a transfer of 64 MB.
 most_bytes=50000000
 
 rm -rf "$stage"
-mkdir -p "$stage"/{bin,lib,fixtures}
+mkdir -p "$stage"/{bin,lib,fixtures,source}
 programs=("$build"/tests/{backends/cuda/test_cuda,ops/test_ops,autograd/test_autograd,nn/test_nn}
   "$build/bench/bench_spool")
+modules=("$build"/{libspool_cuda.so,tests/backends/cuda/bundle/libdlpack_side.so})
 cp "${programs[@]}" "$stage/bin"
-cp "$build/libspool_cuda.so" "$stage/lib"
-ldd "${programs[@]}" "$build/libspool_cuda.so" | awk '$2 == "=>" { print $3 }' | sort -u |
-  grep -Ev '/lib(c|m|mvec|dl|rt|pthread)\.so' | xargs cp --dereference --target-directory "$stage/lib"
+cp "${modules[@]}" "$stage/lib"
+# PyTorch shares a process with these libraries, and may need a newer C++ runtime than ours.
+ldd "${programs[@]}" "${modules[@]}" | awk '$2 == "=>" { print $3 }' | sort -u |
+  grep -Ev '/lib(c|m|mvec|dl|rt|pthread|stdc\+\+|gcc_s)\.so' |
+  xargs cp --dereference --target-directory "$stage/lib"
 strip "$stage"/{bin,lib}/*
-cp "$source_dir"/{tests/backends/cuda/bundle/run.sh,bench/*.py} "$stage"
-cp "$source_dir"/tests/{fixtures/*.txt.gz,nn/pytorch.safetensors} "$stage/fixtures"
+cp "$here"/{run.sh,{run,cases,child,machine,build_peer,dlpack_check}.py} "$stage"
 
-tar --create --directory "$build" gpu-bundle | xz -2 --threads=0 >"$archive"
+cd "$here/../../../.."
+cp tests/{fixtures/*.txt.gz,nn/pytorch.safetensors} "$stage/fixtures"
+cp --parents bench/{*.{h,py,json},{harness,runner}.cpp,cases/*} \
+  tests/ops/table/{*.{h,inc},{table,operands}.cpp} "$stage/source"
+
+# The two builds of libspool are nearly the same, which a large dictionary finds.
+tar --create --sort=name --directory "$build" gpu-bundle |
+  xz --lzma2=preset=2,dict=64MiB --threads=0 >"$archive"
 bytes=$(stat --format %s "$archive")
 echo "$archive: $bytes bytes"
 if ((bytes > most_bytes)); then
