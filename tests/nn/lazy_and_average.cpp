@@ -106,7 +106,7 @@ TEST_CASE("a run with lazy layers and an average resumes exactly") {
 
 TEST_CASE("an average does not go on with weights that quantize has replaced") {
   nn::Linear layer(4, 2);
-  const nn::Linear copy = layer;
+  const nn::Linear copy = layer;  // NOLINT(performance-unnecessary-copy-initialization)
   nn::WeightAverage applied(layer);
   nn::WeightAverage idle(layer);
   applied.update();
