@@ -71,9 +71,8 @@ HookHandle add_hook(const Tensor& x, Hooks::Hook hook) {
 }
 
 void replace_data(const Tensor& leaf, const Tensor& data) {
-  if (!leaf.is_leaf() || impl_of(leaf).shape != impl_of(data).shape) {
-    fail("to: a parameter of shape {} must be a leaf and keep its shape; detach() it first",
-         leaf.shape());
+  if (!leaf.is_leaf()) {
+    fail("to: a parameter of shape {} must be a leaf; detach() it first", leaf.shape());
   }
   if (leaf.requires_grad() && !is_differentiable(data.dtype())) {
     fail("to: a parameter that requires grad cannot become {}; use a floating dtype", data.dtype());
@@ -87,6 +86,7 @@ void replace_data(const Tensor& leaf, const Tensor& data) {
   // Graphs made earlier then convert their gradients to the new dtype and device.
   impl.entry->outputs()[0].dtype = impl.dtype;
   impl.entry->outputs()[0].device = impl.device;
+  impl.entry->outputs()[0].shape = impl.shape;
 }
 
 }  // namespace detail

@@ -15,7 +15,7 @@ bool begin_write(const char* op, const Tensor& target, TensorList sources);
 void record_write(const char* op, const Tensor& target, TensorList inputs, TensorList saved,
                   RuleRef rule);
 
-/// Makes `leaf` hold the memory, dtype and device of `data`, which has its shape, while every
+/// Makes `leaf` hold the memory, shape, dtype and device of `data`, while every
 /// handle to it stays valid. Its gradient is the caller's to move.
 void replace_data(const Tensor& leaf, const Tensor& data);
 

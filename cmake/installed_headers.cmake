@@ -42,6 +42,8 @@ set(SPOOL_INSTALLED_HEADERS
   ops/nn/pooling.h
   ops/nn/softmax.h
   ops/print.h
+  ops/one_option.h
+  ops/reduce/keepdim.h
   ops/random/random.h
   ops/reduce/reductions.h
   ops/reduce/sorting.h

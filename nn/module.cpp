@@ -49,10 +49,6 @@ void replace_leaves(const std::vector<Replacement>& replacements) {
   for (size_t i = 0; i < replacements.size(); ++i) {
     const auto& [leaf, data] = replacements[i];
     leaf.set_grad({});
-    // Only a lazy parameter's shape changes.
-    TensorImpl& impl = impl_of(leaf);
-    impl.shape = data.shape();
-    if (impl.entry) impl.entry->outputs()[0].shape = impl.shape;
     replace_data(leaf, data);
     leaf.set_grad(grads[i]);
   }

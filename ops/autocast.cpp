@@ -29,7 +29,7 @@ constexpr std::string_view wide_ops[] = {
     "det", "slogdet", "qr", "svd", "svdvals", "eigh", "eigvalsh", "eig", "eigvals", "pinv",
     "matrix_rank", "lstsq", "matrix_power", "matrix_exp", "cond", "cov", "corrcoef"};
 /// Their operands are converted to the dtype that they promote to.
-constexpr std::string_view promoting_ops[] = {"dot", "scatter", "scatter_add", "index_add"};
+constexpr std::string_view promoting_ops[] = {"dot", "scatter", "scatter_add", "index_add", "index_copy"};
 /// They give float32 for float16, whose range ends at 65,504.
 constexpr std::string_view growing_ops[] = {
     "sum", "nansum", "prod", "cumsum", "cumprod", "var", "norm", "vector_norm", "matrix_norm",

@@ -79,5 +79,11 @@ Tensor Tensor::contiguous() const { return spool::contiguous(*this); }
 Tensor Tensor::to(DType dtype) const { return spool::to(*this, dtype); }
 Tensor Tensor::to(Device device) const { return spool::to(*this, device); }
 Tensor Tensor::to(Device device, DType dtype) const { return spool::to(*this, device, dtype); }
+Tensor Tensor::to(const TensorOptions& options) const {
+  const CalledOp called("to");
+  if (options.requires_grad)
+    fail("to: it cannot set requires_grad; call requires_grad_() on its result");
+  return to(options.device.value_or(device()), options.dtype.value_or(dtype()));
+}
 
 }  // namespace spool

@@ -48,7 +48,15 @@ bool sets_format(const Scalar& value) {
          (std::isfinite(value.to<double>()) && value.to<double>() != 0);
 }
 
-Writer default_writer(const std::vector<Scalar>& values) {
+/// How numbers are written: by `custom` if there is one, or else with this many decimals.
+struct Format {
+  const Writer* custom = nullptr;
+  int precision = 4;
+  /// Unset, the values choose.
+  std::optional<bool> scientific = {};
+};
+
+Writer default_writer(const std::vector<Scalar>& values, const Format& format) {
   bool all_whole = true;
   double smallest = INFINITY;
   double largest = 0;
@@ -59,14 +67,16 @@ Writer default_writer(const std::vector<Scalar>& values) {
     smallest = std::min(smallest, magnitude);
     largest = std::max(largest, magnitude);
   }
-  const bool scientific = largest / smallest > 1000 || largest > 1e8 || smallest < 1e-4;
+  const bool scientific =
+      format.scientific.value_or(largest / smallest > 1000 || largest > 1e8 || smallest < 1e-4);
+  const int precision = format.precision;
   return [=](const Scalar& value) -> std::string {
     if (value.dtype() == bool_) return value.to<bool>() ? "True" : "False";
     if (!value.is_floating_point()) return to_string(value);
     const auto number = value.to<double>();
     if (std::isnan(number)) return "nan";
-    if (scientific || std::isinf(number)) return fmt::format("{:.4e}", number);
-    return all_whole ? fmt::format("{:.0f}.", number) : fmt::format("{:.4f}", number);
+    if (scientific || std::isinf(number)) return fmt::format("{:.{}e}", number, precision);
+    return all_whole ? fmt::format("{:.0f}.", number) : fmt::format("{:.{}f}", number, precision);
   };
 }
 
@@ -76,12 +86,11 @@ struct Cells {
   size_t width = 1;
 };
 
-/// Without a `custom` writer the values choose the notation. The parts of complex ones do so
-/// separately.
-Cells cells_of(const Tensor& x, const Writer* custom) {
+/// The two parts of complex values choose their notations separately.
+Cells cells_of(const Tensor& x, const Format& format) {
   if (x.is_complex()) {
-    Cells cells = cells_of(x.detach().real(), custom);
-    const Cells imaginary = cells_of(x.detach().imag(), custom);
+    Cells cells = cells_of(x.detach().real(), format);
+    const Cells imaginary = cells_of(x.detach().imag(), format);
     for (size_t i = 0; i < cells.texts.size(); ++i) {
       std::string_view part = imaginary.texts[i];
       while (part.starts_with(' ')) part.remove_prefix(1);
@@ -92,11 +101,11 @@ Cells cells_of(const Tensor& x, const Writer* custom) {
     return cells;
   }
   const std::vector<Scalar> values = shown_values(x);
-  const Writer write = custom != nullptr ? *custom : default_writer(values);
+  const Writer write = format.custom != nullptr ? *format.custom : default_writer(values, format);
   Cells cells;
   for (const Scalar& value : values) {
     cells.texts.push_back(write(value));
-    if (custom != nullptr || sets_format(value)) {
+    if (format.custom != nullptr || sets_format(value)) {
       cells.width = std::max(cells.width, cells.texts.back().size());
     }
   }
@@ -106,8 +115,8 @@ Cells cells_of(const Tensor& x, const Writer* custom) {
 
 class Printer {
  public:
-  Printer(const Tensor& x, const Writer* custom)
-      : x_(x), text_(prefix), cells_(cells_of(x, custom)) {}
+  Printer(const Tensor& x, const Format& format)
+      : x_(x), text_(prefix), cells_(cells_of(x, format)) {}
 
   std::string print() && {
     if (x_.numel() == 0) {
@@ -178,20 +187,29 @@ class Printer {
   int64_t line_ = 0;
 };
 
-constexpr const char* undefined_text = "tensor(undefined)";
+std::string printed(const Tensor& x, const Format& format) {
+  return x.defined() ? Printer(x, format).print() : "tensor(undefined)";
+}
 
 }  // namespace
 
 std::string detail::to_string_with(const Tensor& x, const Writer& write) {
-  return x.defined() ? Printer(x, &write).print() : undefined_text;
+  return printed(x, {.custom = &write});
 }
 
-std::string to_string(const Tensor& tensor) {
-  return tensor.defined() ? Printer(tensor, nullptr).print() : undefined_text;
-}
+std::string to_string(const Tensor& tensor) { return printed(tensor, {}); }
 
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {
-  return stream << to_string(tensor);
+  Format format;
+  const auto notation = stream.flags() & std::ios::floatfield;
+  if (notation == std::ios::fixed || notation == std::ios::scientific) {
+    format.scientific = notation == std::ios::scientific;
+  }
+  // A new stream's precision is 6, which must not replace PyTorch's 4.
+  if (stream.precision() >= 0 && (format.scientific || stream.precision() != 6)) {
+    format.precision = static_cast<int>(stream.precision());
+  }
+  return stream << printed(tensor, format);
 }
 
 }  // namespace spool

@@ -53,8 +53,10 @@
 #include <spool/ops/nn/pooling.h>
 #include <spool/ops/nn/sequences.h>
 #include <spool/ops/nn/softmax.h>
+#include <spool/ops/one_option.h>
 #include <spool/ops/random/random.h>
 #include <spool/ops/reduce/empirical_distribution.h>
+#include <spool/ops/reduce/keepdim.h>
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/reduce/sorting.h>
 #include <spool/ops/shape/shaping.h>

@@ -63,10 +63,13 @@ namespace {
 
 using namespace detail;
 
-/// A weight of [first, second / groups, kernel...], and a bias of `bias_size` if that is given.
-WeightAndBias conv_parameters(const char* layer, int64_t axes, int64_t first, int64_t second,
-                              const Shape& kernel_size, int64_t groups, bool with_bias,
-                              int64_t bias_size) {
+/// The weight is [out, in / groups, kernel...], or [in, out / groups, kernel...] if transposed.
+template <class Options>
+WeightAndBias conv_parameters(const char* layer, int64_t axes, int64_t in, int64_t out,
+                              const Shape& kernel_size, const Options& options) {
+  const int64_t groups = options.groups;
+  const auto [first, second] =
+      std::same_as<Options, ConvLayerOptions> ? std::pair(out, in) : std::pair(in, out);
   if (groups < 1 || first % groups != 0 || second % groups != 0) {
     fail("{}: groups is {}, but it must be positive and divide the channel counts {} and {}", layer,
          groups, first, second);
@@ -77,7 +80,7 @@ WeightAndBias conv_parameters(const char* layer, int64_t axes, int64_t first, in
   shape.insert(0, first);
   const Tensor weight = in_filter_layout(uniform_parameter(layer, shape, fan_in).detach());
   return {weight.detach().requires_grad_(),
-          with_bias ? uniform_parameter(layer, bias_size, fan_in) : Tensor()};
+          options.bias ? uniform_parameter(layer, out, fan_in) : Tensor()};
 }
 
 ConvOptions op_options(const ConvLayerOptions& o) {
@@ -108,8 +111,7 @@ void Linear::visit(Visitor& v) {
 
 Conv1d::Conv1d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
                const ConvLayerOptions& options)
-    : WeightAndBias(conv_parameters("Conv1d", 1, out_channels, in_channels, kernel_size,
-                                    options.groups, options.bias, out_channels)),
+    : WeightAndBias(conv_parameters("Conv1d", 1, in_channels, out_channels, kernel_size, options)),
       options(op_options(options)) {}
 
 Tensor Conv1d::operator()(const Tensor& x) const {
@@ -119,8 +121,7 @@ Tensor Conv1d::operator()(const Tensor& x) const {
 
 Conv2d::Conv2d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
                const ConvLayerOptions& options)
-    : WeightAndBias(conv_parameters("Conv2d", 2, out_channels, in_channels, kernel_size,
-                                    options.groups, options.bias, out_channels)),
+    : WeightAndBias(conv_parameters("Conv2d", 2, in_channels, out_channels, kernel_size, options)),
       options(op_options(options)) {}
 
 Tensor Conv2d::operator()(const Tensor& x) const {
@@ -130,8 +131,7 @@ Tensor Conv2d::operator()(const Tensor& x) const {
 
 Conv3d::Conv3d(int64_t in_channels, int64_t out_channels, const Shape& kernel_size,
                const ConvLayerOptions& options)
-    : WeightAndBias(conv_parameters("Conv3d", 3, out_channels, in_channels, kernel_size,
-                                    options.groups, options.bias, out_channels)),
+    : WeightAndBias(conv_parameters("Conv3d", 3, in_channels, out_channels, kernel_size, options)),
       options(op_options(options)) {}
 
 Tensor Conv3d::operator()(const Tensor& x) const {
@@ -141,8 +141,8 @@ Tensor Conv3d::operator()(const Tensor& x) const {
 
 ConvTranspose1d::ConvTranspose1d(int64_t in_channels, int64_t out_channels,
                                  const Shape& kernel_size, const ConvTransposeLayerOptions& options)
-    : WeightAndBias(conv_parameters("ConvTranspose1d", 1, in_channels, out_channels, kernel_size,
-                                    options.groups, options.bias, out_channels)),
+    : WeightAndBias(
+          conv_parameters("ConvTranspose1d", 1, in_channels, out_channels, kernel_size, options)),
       options(op_options(options)) {}
 
 Tensor ConvTranspose1d::operator()(const Tensor& x) const {
@@ -152,8 +152,8 @@ Tensor ConvTranspose1d::operator()(const Tensor& x) const {
 
 ConvTranspose2d::ConvTranspose2d(int64_t in_channels, int64_t out_channels,
                                  const Shape& kernel_size, const ConvTransposeLayerOptions& options)
-    : WeightAndBias(conv_parameters("ConvTranspose2d", 2, in_channels, out_channels, kernel_size,
-                                    options.groups, options.bias, out_channels)),
+    : WeightAndBias(
+          conv_parameters("ConvTranspose2d", 2, in_channels, out_channels, kernel_size, options)),
       options(op_options(options)) {}
 
 Tensor ConvTranspose2d::operator()(const Tensor& x) const {
@@ -163,8 +163,8 @@ Tensor ConvTranspose2d::operator()(const Tensor& x) const {
 
 ConvTranspose3d::ConvTranspose3d(int64_t in_channels, int64_t out_channels,
                                  const Shape& kernel_size, const ConvTransposeLayerOptions& options)
-    : WeightAndBias(conv_parameters("ConvTranspose3d", 3, in_channels, out_channels, kernel_size,
-                                    options.groups, options.bias, out_channels)),
+    : WeightAndBias(
+          conv_parameters("ConvTranspose3d", 3, in_channels, out_channels, kernel_size, options)),
       options(op_options(options)) {}
 
 Tensor ConvTranspose3d::operator()(const Tensor& x) const {

@@ -14,6 +14,10 @@
 
 namespace spool::nn {
 
+struct LinearOptions {
+  bool bias = true;
+};
+
 struct ConvLayerOptions {
   Shape stride = 1;
   Shape padding = 0;
@@ -99,6 +103,8 @@ namespace spool::nn {
 /// x @ weight^T + bias, with a weight of [out_features, in_features].
 struct Linear : detail::WeightAndBias {
   Linear(int64_t in_features, int64_t out_features, Flag with_bias = true);
+  Linear(int64_t in_features, int64_t out_features, LinearOptions options)
+      : Linear(in_features, out_features, options.bias) {}
   Tensor operator()(const Tensor& x) const;
   void visit(Visitor& v);
 

@@ -10,6 +10,8 @@ namespace spool::nn {
 /// A Linear without `in_features`.
 struct LazyLinear : Linear {
   explicit LazyLinear(int64_t out_features, Flag with_bias = true);
+  LazyLinear(int64_t out_features, LinearOptions options)
+      : LazyLinear(out_features, options.bias) {}
   Tensor operator()(const Tensor& x) const;
   void visit(Visitor& v);
 

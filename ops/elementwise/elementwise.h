@@ -43,6 +43,19 @@ Tensor operator<=(Operand a, Operand b);
 Tensor operator>(Operand a, Operand b);
 Tensor operator>=(Operand a, Operand b);
 
+/// x + alpha * other.
+Tensor add(const Tensor& x, const Operand& other, const Scalar& alpha);
+Tensor add_(const Tensor& x, const Operand& other, const Scalar& alpha);
+/// x - alpha * other.
+Tensor sub(const Tensor& x, const Operand& other, const Scalar& alpha);
+Tensor sub_(const Tensor& x, const Operand& other, const Scalar& alpha);
+/// x + value * a * b.
+Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& value = 1);
+Tensor addcmul_(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& value = 1);
+/// x + value * a / b.
+Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& value = 1);
+Tensor addcdiv_(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& value = 1);
+
 /// `a` where `condition` is true and `b` elsewhere. Both are computed; see `cond`.
 Tensor where(const Tensor& condition, Operand a, Operand b);
 Tensor where_out(const Tensor& out, const Tensor& condition, const Operand& a, const Operand& b);

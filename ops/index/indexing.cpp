@@ -88,8 +88,8 @@ Tensor scatter_into(const char* op, const Tensor& x, int64_t dim, const Tensor& 
   return x;
 }
 
-Tensor index_add_into(const char* op, const Tensor& x, int64_t dim, const Tensor& index,
-                      const Tensor& source) {
+Tensor put_slices(const char* op, const Tensor& x, int64_t dim, const Tensor& index,
+                  const Tensor& source, bool accumulate) {
   const int64_t axis = wrap_axis(op, dim, x.ndim());
   const Tensor places = spread_index(op, x, axis, index);
   check_same_dtype(op, x, source);
@@ -97,7 +97,24 @@ Tensor index_add_into(const char* op, const Tensor& x, int64_t dim, const Tensor
     fail("{}: the source has shape {}, but {} indices on axis {} of shape {} need {}", op,
          shape_of(source), index.numel(), axis, shape_of(x), shape_of(places));
   }
-  put_along(op, x, axis, places, source, true);
+  put_along(op, x, axis, places, source, accumulate);
+  return x;
+}
+
+Tensor fill_slices(const char* op, const Tensor& x, int64_t dim, const Tensor& index,
+                   const Operand& value) {
+  if (value.is_tensor() && value.tensor().ndim() != 0) {
+    fail("{}: the value has shape {}; give a number, or use index_copy", op,
+         shape_of(value.tensor()));
+  }
+  const int64_t axis = wrap_axis(op, dim, x.ndim());
+  const int64_t size = x.size(axis);
+  const Tensor ids = as_index(op, index);
+  const Tensor places =
+      spread_index(op, x, axis, where((ids < 0) & (ids >= -size), ids + size, ids));
+  const Tensor filler = value.is_tensor() ? to(value.tensor(), x.device(), x.dtype())
+                                          : full({}, value.scalar(), x.options());
+  put_along(op, x, axis, places, expand_as(filler, places), false);
   return x;
 }
 
@@ -118,11 +135,30 @@ Tensor index_select_out(const Tensor& out, const Tensor& x, int64_t dim, const T
 Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   const CalledOp called("index_add");
   if (autocasts()) return autocast("index_add", index_add, x, dim, index, source);
-  return index_add_into("index_add", clone(x), dim, index, source);
+  return put_slices("index_add", clone(x), dim, index, source, true);
 }
 Tensor index_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
   const CalledOp called("index_add_");
-  return index_add_into("index_add_", x, dim, index, source);
+  return put_slices("index_add_", x, dim, index, source, true);
+}
+
+Tensor index_copy(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const CalledOp called("index_copy");
+  if (autocasts()) return autocast("index_copy", index_copy, x, dim, index, source);
+  return put_slices("index_copy", clone(x), dim, index, source, false);
+}
+Tensor index_copy_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source) {
+  const CalledOp called("index_copy_");
+  return put_slices("index_copy_", x, dim, index, source, false);
+}
+
+Tensor index_fill(const Tensor& x, int64_t dim, const Tensor& index, const Operand& value) {
+  const CalledOp called("index_fill");
+  return fill_slices("index_fill", clone(x), dim, index, value);
+}
+Tensor index_fill_(const Tensor& x, int64_t dim, const Tensor& index, const Operand& value) {
+  const CalledOp called("index_fill_");
+  return fill_slices("index_fill_", x, dim, index, value);
 }
 
 Tensor gather(const Tensor& x, int64_t dim, const Tensor& index) {
@@ -247,6 +283,18 @@ Tensor Tensor::scatter_add_(int64_t dim, const Tensor& index, const Tensor& sour
 }
 Tensor Tensor::index_add(int64_t dim, const Tensor& index, const Tensor& source) const {
   return spool::index_add(*this, dim, index, source);
+}
+Tensor Tensor::index_copy(int64_t dim, const Tensor& index, const Tensor& source) const {
+  return spool::index_copy(*this, dim, index, source);
+}
+Tensor Tensor::index_copy_(int64_t dim, const Tensor& index, const Tensor& source) const {
+  return spool::index_copy_(*this, dim, index, source);
+}
+Tensor Tensor::index_fill(int64_t dim, const Tensor& index, const Operand& value) const {
+  return spool::index_fill(*this, dim, index, value);
+}
+Tensor Tensor::index_fill_(int64_t dim, const Tensor& index, const Operand& value) const {
+  return spool::index_fill_(*this, dim, index, value);
 }
 Tensor Tensor::scatter(int64_t dim, const Tensor& index, const Operand& source) const {
   return spool::scatter(*this, dim, index, source);

@@ -1,7 +1,8 @@
 #pragma once
 
 // Ops that pick or place elements by a tensor of integers or by a mask. Unlike in `x[index]`, an
-// index here may not be negative. Every index is checked before anything is written.
+// index here may not be negative, except in `index_fill`. Every index is checked before anything is
+// written.
 
 #include <spool/tensor/tensor.h>
 
@@ -15,6 +16,12 @@ Tensor index_select_out(const Tensor& out, const Tensor& x, int64_t dim, const T
 /// `x` with slice i of `source` along `dim` added to slice `index[i]`.
 Tensor index_add(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);
 Tensor index_add_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);
+/// `x` with slice `index[i]` along `dim` set to slice i of `source`. Of repeats, the last stays.
+Tensor index_copy(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);
+Tensor index_copy_(const Tensor& x, int64_t dim, const Tensor& index, const Tensor& source);
+/// `x` with the slices at `index` along `dim` set to a number, or to a tensor of no axes.
+Tensor index_fill(const Tensor& x, int64_t dim, const Tensor& index, const Operand& value);
+Tensor index_fill_(const Tensor& x, int64_t dim, const Tensor& index, const Operand& value);
 
 /// For `dim` 1, result[i][j] = x[i][index[i][j]]; likewise for any other.
 Tensor gather(const Tensor& x, int64_t dim, const Tensor& index);

@@ -295,6 +295,14 @@ void write_view(const Tensor& view, const Operand& value) {
 
 }  // namespace
 
+Tensor slice(const Tensor& x, int64_t dim, std::optional<int64_t> start,
+             std::optional<int64_t> stop, int64_t step) {
+  const CalledOp called("slice");
+  const int64_t axis = wrap_axis("slice", dim, x.ndim());
+  return subview("slice", x,
+                 [&](Window& window) { apply_slice(window, axis, Slice(start, stop, step)); });
+}
+
 Tensor index_put_(const Tensor& x, const std::vector<Index>& indices, const Operand& values,
                   Flag accumulate) {
   const CalledOp called("index_put_");
@@ -322,6 +330,13 @@ Tensor index_put_(const Tensor& x, const std::vector<Index>& indices, const Oper
   }
   return x;
 }
+
+Tensor Tensor::slice(int64_t dim, std::optional<int64_t> start, std::optional<int64_t> stop,
+                     int64_t step) const {
+  return spool::slice(*this, dim, start, stop, step);
+}
+
+Tensor Tensor::index(const std::vector<Index>& indices) const { return read(*this, indices); }
 
 Tensor Tensor::index_put_(const std::vector<Index>& indices, const Operand& values,
                           Flag accumulate) const {

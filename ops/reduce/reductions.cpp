@@ -269,6 +269,12 @@ ValuesAndIndices min(const Tensor& x, AnyInteger dim, Flag keepdim) {
 
 Tensor Tensor::max() const { return spool::max(*this); }
 Tensor Tensor::min() const { return spool::min(*this); }
+ValuesAndIndices Tensor::max(AnyInteger dim, ReduceOptions options) const {
+  return max(dim, options.keepdim);
+}
+ValuesAndIndices Tensor::min(AnyInteger dim, ReduceOptions options) const {
+  return min(dim, options.keepdim);
+}
 ValuesAndIndices Tensor::max(AnyInteger dim, Flag keepdim) const {
   return spool::max(*this, dim, keepdim);
 }

@@ -55,12 +55,15 @@ Tensor any(const Tensor& x, const Dims& dims, Flag keepdim = false);
 Tensor count_nonzero(const Tensor& x);
 Tensor count_nonzero(const Tensor& x, const Dims& dims, Flag keepdim = false);
 
-/// The variance, by default of a sample: the divisor is one less than the count.
+/// The variance, by default of a sample: the divisor is one less than the count. A lone flag does
+/// not compile, since libtorch would take it for `unbiased` and `sum` for `keepdim`.
 Tensor var(const Tensor& x);
 Tensor var(const Tensor& x, const Dims& dims, const VarianceOptions& options = {});
+Tensor var(const Tensor& x, const Dims& dims, Flag unbiased, Flag keepdim);
 /// The square root of `var`.
 Tensor std(const Tensor& x);
 Tensor std(const Tensor& x, const Dims& dims, const VarianceOptions& options = {});
+Tensor std(const Tensor& x, const Dims& dims, Flag unbiased, Flag keepdim);
 /// The vector `p`-norm, where `p` may be 0, negative or infinite.
 Tensor norm(const Tensor& x, double p = 2);
 Tensor norm(const Tensor& x, double p, const Dims& dims, Flag keepdim = false);

@@ -210,6 +210,14 @@ Tensor median(const Tensor& x) {
                 });
 }
 
+Tensor var(const Tensor& x, const Dims& dims, Flag unbiased, Flag keepdim) {
+  return var(x, dims, {.correction = unbiased ? 1.0 : 0.0, .keepdim = keepdim});
+}
+
+Tensor std(const Tensor& x, const Dims& dims, Flag unbiased, Flag keepdim) {
+  return std(x, dims, {.correction = unbiased ? 1.0 : 0.0, .keepdim = keepdim});
+}
+
 Tensor Tensor::var() const { return spool::var(*this); }
 Tensor Tensor::var(const Dims& dims, const VarianceOptions& options) const {
   return spool::var(*this, dims, options);
@@ -218,11 +226,20 @@ Tensor Tensor::std() const { return spool::std(*this); }
 Tensor Tensor::std(const Dims& dims, const VarianceOptions& options) const {
   return spool::std(*this, dims, options);
 }
+Tensor Tensor::var(const Dims& dims, Flag unbiased, Flag keepdim) const {
+  return spool::var(*this, dims, unbiased, keepdim);
+}
+Tensor Tensor::std(const Dims& dims, Flag unbiased, Flag keepdim) const {
+  return spool::std(*this, dims, unbiased, keepdim);
+}
 Tensor Tensor::norm(double p) const { return spool::norm(*this, p); }
 Tensor Tensor::norm(double p, const Dims& dims, Flag keepdim) const {
   return spool::norm(*this, p, dims, keepdim);
 }
 Tensor Tensor::median() const { return spool::median(*this); }
+ValuesAndIndices Tensor::median(AnyInteger dim, ReduceOptions options) const {
+  return median(dim, options.keepdim);
+}
 ValuesAndIndices Tensor::median(AnyInteger dim, Flag keepdim) const {
   return spool::median(*this, dim, keepdim);
 }

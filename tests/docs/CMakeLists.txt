@@ -31,7 +31,7 @@ endfunction()
 file(CONFIGURE OUTPUT houses.csv CONTENT
   "NumRooms,RoofType,Price\nNA,NA,127500\n2,NA,106000\n4,Slate,178100\nNA,NA,140000\n")
 
-set(includes "#include <iostream>\n")
+set(includes "#include <iomanip>\n#include <iostream>\n")
 foreach(path IN LISTS pages)
   cmake_path(GET path STEM page)
   if(library_of_${page} AND NOT TARGET "${library_of_${page}}")

@@ -5,6 +5,7 @@
 #include <spool/spool.h>
 
 #include <cmath>
+#include <iomanip>
 #include <sstream>
 
 namespace sp = spool;
@@ -55,4 +56,21 @@ TEST_CASE("streams and fmt print tensors") {
   CHECK(fmt::format("{} {} {} {}", x[0], x.shape(), x.dtype(), x.device()) == stream.str());
   CHECK(fmt::format("{:.2f}", x) == "tensor([[ 0.50, 10.00],\n        [ 2.00,  3.00]])");
   CHECK(fmt::format("{:.1f}", sp::arange(2)) == "tensor([0.0, 1.0])");
+}
+
+TEST_CASE("a stream's precision and notation apply") {
+  const auto printed = [](const sp::Tensor& x, auto... manipulators) {
+    std::ostringstream stream;
+    (stream << ... << manipulators) << x;
+    return stream.str();
+  };
+  const sp::Tensor x = sp::tensor({0.125, -10.0625});
+  CHECK(printed(x) == "tensor([  0.1250, -10.0625])");
+  CHECK(printed(x, std::setprecision(1)) == "tensor([  0.1, -10.1])");
+  CHECK(printed(x, std::setprecision(8)) == "tensor([  0.12500000, -10.06250000])");
+  CHECK(printed(x, std::fixed) == "tensor([  0.125000, -10.062500])");
+  CHECK(printed(x, std::scientific, std::setprecision(2)) == "tensor([ 1.25e-01, -1.01e+01])");
+  CHECK(printed(sp::tensor({1e-5, 1}), std::fixed, std::setprecision(5)) ==
+        "tensor([0.00001, 1.00000])");
+  CHECK(printed(sp::arange(2), std::setprecision(2)) == "tensor([0, 1])");
 }

@@ -32,6 +32,13 @@ OP("mul_ scalar", a.mul_(-1), matrix).is(in_place | wide_dtypes);
 OP("relu_", a.relu_(), matrix).is(in_place);
 OP("add_out", add_out(out(a), b, c), matrix, matrix, matrix).is(in_place);
 
+OP("add alpha", add(a, b, 2), matrix, matrix);
+OP("sub_ alpha", a.sub_(b, 2), matrix, matrix).is(in_place | wide_dtypes);
+OP("addcmul", addcmul(a, b, c, 2), matrix, matrix, matrix);
+OP("addcmul_", a.addcmul_(b, c), matrix, matrix, matrix).is(in_place | wide_dtypes);
+OP("addcdiv", addcdiv(a, b, c, 2), matrix, matrix, with(matrix, divisor));
+OP("addcdiv_", a.addcdiv_(b, c), matrix, matrix, with(matrix, divisor)).is(in_place);
+
 OP("where", where(c, a, b), matrix, matrix, mask_for(matrix));
 OP("where scalar", where(b, a, 0), matrix, mask_for(matrix));
 OP("where_out", where_out(out(a), d, b, c), matrix, matrix, matrix, mask_for(matrix)).is(in_place);

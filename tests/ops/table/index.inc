@@ -8,6 +8,10 @@ OP("index_add rows", index_add(a, 0, c, b), matrix, matrix, indices(vector, n));
 OP("index_add columns", index_add(a, 1, c, b), matrix, matrix, indices(vector, n));
 OP("index_add elements", index_add(a, 0, c, b), long_vector, long_vector, indices(long_vector, n * n));
 OP("index_add_", a.index_add_(0, c, b), matrix, matrix, indices(vector, n)).is(in_place);
+OP("index_copy", index_copy(a, 0, c, b), matrix, matrix, shuffled(vector));
+OP("index_copy_", a.index_copy_(1, c, b), matrix, matrix, shuffled(vector)).is(in_place);
+OP("index_fill", index_fill(a, 0, b, 1), matrix, indices(vector, n));
+OP("index_fill_", a.index_fill_(1, b, 1), matrix, indices(vector, n)).is(in_place);
 OP("gather first axis", gather(a, 0, b), matrix, indices(matrix, n));
 OP("gather last axis", gather(a, 1, b), matrix, indices(matrix, n));
 OP("scatter", scatter(a, 1, c, b), matrix, matrix, shuffled(matrix));
@@ -26,6 +30,7 @@ OP("subscript columns", EITHER((a[{Slice(), b}]), a.index({Slice(), b})), matrix
 OP("subscript pairs", EITHER((a[{b, c}]), a.index({b, c})), matrix, indices(long_vector, n), indices(long_vector, n));
 OP("subscript mask", EITHER(a[b], a.index({b})), matrix, mask_for(matrix));
 OP("subscript slice", EITHER(a[Slice(1, n, 2)], a.slice(0, 1, n, 2)), matrix).is(cheap);
+OP("slice", slice(a, 1, 1, -1), matrix).is(cheap);
 OP("index_put_ rows", out(a).index_put_({c}, b), matrix, matrix, shuffled(vector)).is(in_place);
 OP("index_put_ mask", out(a).index_put_({b}, 1), matrix, mask_for(matrix)).is(in_place);
 OP("index_put_ accumulate", out(a).index_put_({c}, b, true), matrix, matrix, indices(vector, n)).is(in_place);
