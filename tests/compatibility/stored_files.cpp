@@ -1,4 +1,4 @@
-// Files that the first release wrote, one of each format of spool's own. Every later release must
+// Files that releases wrote, one of each version of spool's own formats. Every later release must
 // read them, so they are never written again: a new version of a format adds a file.
 
 #include <doctest/doctest.h>
@@ -77,6 +77,12 @@ sp::TensorMap state_after(Run& run, int steps) {
   return state;
 }
 
+sp::Preprocessor stored_preprocessor(const std::string& name) {
+  std::ifstream file(STORED + name);
+  return sp::Preprocessor::from_json(
+      std::string(std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()));
+}
+
 }  // namespace
 
 TEST_CASE("a checkpoint of version 1, saved after three steps, resumes like an uninterrupted run") {
@@ -98,9 +104,7 @@ TEST_CASE("a Preprocessor of version 1 and the table that it was fitted on") {
   CHECK(table.column_names() == Names{"rooms", "roof", "code", "sold"});
   CHECK(table["code"].categories() == Names{"007", "=A1", "NA"});
 
-  std::ifstream file(STORED "preprocessor_1.json");
-  const auto prep = sp::Preprocessor::from_json(
-      std::string(std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()));
+  const sp::Preprocessor prep = stored_preprocessor("preprocessor_1.json");
   CHECK(prep.feature_names() == Names{"rooms", "roof_slate", "roof_tile", "roof_nan", "code_007",
                                       "code_=A1", "code_NA", "rooms_missing", "code_missing"});
   CHECK(prep.class_names() == Names{"no", "yes"});
@@ -119,9 +123,7 @@ TEST_CASE("a Preprocessor of version 1 and the table that it was fitted on") {
 }
 
 TEST_CASE("a Preprocessor of version 1 gives its matrix, whatever its columns now read as") {
-  std::ifstream file(STORED "spellings_1.json");
-  const auto prep = sp::Preprocessor::from_json(
-      std::string(std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()));
+  const sp::Preprocessor prep = stored_preprocessor("spellings_1.json");
   // The features, and then the class.
   const sp::Tensor expected = sp::read_csv(STORED "spellings_1_matrix.csv",
                                            {.header = false, .default_type = sp::ColumnType::real})
@@ -144,4 +146,22 @@ TEST_CASE("text that the first release wrote behind apostrophes") {
                           "true", "'007", "1", "Total"});
   CHECK(table["2024"].text(0) == "# a");
   CHECK(table.warnings().empty());
+}
+
+TEST_CASE("a Preprocessor of version 2, fitted on dates, money and per cent") {
+  const sp::Preprocessor prep = stored_preprocessor("spellings_2.json");
+  const sp::Table table = sp::read_csv(STORED "spellings_1.csv", {.verbatim = true});
+  const sp::TensorMap expected = sp::load(STORED "spellings_2_matrix.npz");
+  CHECK(sp::allclose(prep.transform(table), expected.at("X"), {.atol = 1e-6}));
+  CHECK(sp::equal(prep.transform_target(table), expected.at("y")));
+}
+
+TEST_CASE("text that 0.2.0 wrote in quotes") {
+  const sp::Table table = sp::read_csv(STORED "protected_2.csv");
+  const sp::Table first = sp::read_csv(STORED "protected_1.csv");
+  REQUIRE(table.column_names() == first.column_names());
+  for (const sp::Column& column : first.columns()) {
+    CHECK(table[column.name()].type() == column.type());
+    for (const int row : {0, 1}) CHECK(table[column.name()].text(row) == column.text(row));
+  }
 }

@@ -65,3 +65,22 @@ TEST_CASE("a ReduceLROnPlateau of version 2, saved after metrics of 1, 2, 2 and 
   plateau.step(1.5);
   CHECK(optimizer.lr() == 0.25);
 }
+
+TEST_CASE("the kinds of state that are new in 0.2.0 resume like an uninterrupted run") {
+  AdapterRun uninterrupted;
+  for (int step = 0; step < 3; ++step) uninterrupted.step();
+  AdapterRun resumed;
+  resumed.net.base.quantized.values.zero_();
+  nn::load_checkpoint(STORED "adapter_1.safetensors", resumed.net, resumed.parts());
+  for (int step = 0; step < 2; ++step) {
+    uninterrupted.step();
+    resumed.step();
+  }
+  CHECK(resumed.scaler.get_scale() == 4 * 65536);
+  CHECK(resumed.average.num_updates() == 5);
+  const TensorMap expected = uninterrupted.average.weights();
+  for (const auto& [name, weight] : resumed.average.weights()) {
+    CAPTURE(name);
+    CHECK(allclose(weight, expected.at(name), {.rtol = 1e-3}));
+  }
+}

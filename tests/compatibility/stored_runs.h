@@ -1,6 +1,6 @@
 #pragma once
 
-// The runs whose checkpoints are in stored/. A file's name ends with its optimiser's version.
+// The runs whose checkpoints are in stored/. A file's name ends with its state's version.
 
 #include <spool/spool.h>
 
@@ -81,6 +81,52 @@ struct ScheduledRun {
   optim::CosineAnnealingLR first_phase{in_turn, 2};
   std::optional<optim::StepLR> second_phase;
   int64_t steps = 0;
+};
+
+/// The kinds of state that are new in 0.2.0: 8-bit and complex128 weights, L-BFGS, a gradient
+/// scaler and a weight average.
+struct AdapterRun {
+  struct Net {
+    Net() {
+      const NoGrad guard;
+      base.weight.copy_(linspace(-1, 1, 160).reshape({2, 80}));
+      nn::quantize(base);
+    }
+    void visit(nn::Visitor& v) {
+      v("base", base);
+      v("gain", gain);
+      v("phase", phase);
+    }
+
+    nn::Linear base{80, 2, {.bias = false}};
+    Tensor gain = ones({2}).requires_grad_();
+    Tensor phase = complex(ones({2}, float64), arange(2, float64)).requires_grad_();
+  };
+
+  void step() {
+    const Tensor features = net.base(linspace(0, 0.1, 80));
+    lbfgs.step([&] {
+      lbfgs.zero_grad();
+      Tensor loss = (features * net.gain - 1).pow(4).sum();
+      loss.backward();
+      return loss;
+    });
+    adam.zero_grad();
+    scaler.scale(abs(net.phase).sum()).backward();
+    scaler.step(adam);
+    scaler.update();
+    average.update();
+  }
+
+  std::vector<nn::CheckpointPart> parts() {
+    return {{"lbfgs", lbfgs}, {"adam", adam}, {"scaler", scaler}, {"average", average}};
+  }
+
+  Net net;
+  optim::LBFGS lbfgs{{net.gain}, {.max_iter = 1}};
+  optim::Adam adam{{net.phase}, {.lr = 0.1}};
+  optim::GradScaler scaler{{.growth_interval = 2}};
+  nn::WeightAverage average{net, {.decay = 0.5}};
 };
 
 }  // namespace spool::test
