@@ -17,6 +17,11 @@ set_source_files_properties(support/op_table.cpp support/random_call.cpp support
   PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(support/array.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_source_files_properties(support/references.cpp PROPERTIES COMPILE_OPTIONS -O3)
+if(SPOOL_SANITIZE)
+  # They are not what is under test, and would take longer than it.
+  set_property(SOURCE support/array.cpp support/op_table.cpp support/references.cpp
+    support/row_data.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
+endif()
 
 # One precompiled header serves every test program.
 file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
