@@ -121,15 +121,28 @@ def write_cases(run: Run, path: Path) -> None:
             )
 
 
-def readme_text(run: Run, readme: Path) -> str:
+def weight_text(weight: Weight) -> str:
+    size, seconds = weight.stripped_bytes, weight.compile_seconds
+    text = (
+        f"The library is {report.megabytes(size['spool'])} without its dependencies, and a small "
+        f"program that uses it compiles in {report.duration(seconds['spool'])}."
+    )
+    if "libtorch" in size:
+        text += (
+            f"\nFor libtorch these are {report.megabytes(size['libtorch'])} and "
+            f"{report.duration(seconds['libtorch'])}."
+        )
+    return text
+
+
+def readme_text(run: Run, weight: Weight | None, readme: Path) -> str:
     text = readme.read_text()
     found = re.search("<!-- speed -->(.*)<!-- /speed -->", text, re.DOTALL)
     if not found:
         sys.exit(f"{readme} lacks the markers <!-- speed --> and <!-- /speed -->")
     table = [row[:-1] for row in group_table(run)]
-    return "\n\n".join(
-        [text[: found.start(1)], headline(run), markdown(table), text[found.end(1) :]]
-    )
+    parts = [headline(run), markdown(table), *([weight_text(weight)] if weight else [])]
+    return "\n\n".join([text[: found.start(1)], *parts, text[found.end(1) :]])
 
 
 def main() -> None:
@@ -150,7 +163,7 @@ def main() -> None:
 
     readme, page = options.root / "README.md", options.root / "docs/performance.md"
     texts = {
-        readme: readme_text(run, readme),
+        readme: readme_text(run, weight, readme),
         page: page_text(run, weight),
         page.with_suffix(".svg"): chart.draw(run),
     }
