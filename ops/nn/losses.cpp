@@ -1,4 +1,4 @@
-#include <spool/backends/kernels/softmax.h>
+#include <spool/backends/kernels/mixed_precision.h>
 #include <spool/ops/autocast_hook.h>
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
@@ -84,59 +84,115 @@ Tensor negative_log_likelihood(const char* op, const Tensor& log_probabilities,
   return sum(losses) / sum(weights);
 }
 
-/// The gradient of `fused_cross_entropy`, in ops that can be differentiated again.
-Tensor cross_entropy_gradient(const kernel::CrossEntropy& kernel, Tensor grad, const Tensor& logits,
-                              const Tensor& target, const Tensor& count) {
-  const Tensor column = unsqueeze(target, 1);
-  const Tensor counted = column != kernel.ignore_index;
-  const Tensor hits = column == arange(logits.size(1), {int64, logits.device()});
-  if (count.defined()) grad = grad / clamp_min(count, 1);
-  const Tensor errors = softmax(where(counted, in_float32(logits), 0), 1) - to(hits, grad.dtype());
-  return where(counted, errors * unsqueeze(grad, -1), 0);
+/// What multiplies each log-probability in the loss of a row, in `dtype`.
+Tensor coefficients_of(const Tensor& logits, const Tensor& target, const Tensor& weight,
+                       double smoothing, DType dtype) {
+  const int64_t classes = logits.size(1);
+  Tensor shares = to(target.is_floating_point()
+                         ? target
+                         : unsqueeze(target, 1) == arange(classes, {int64, logits.device()}),
+                     dtype);
+  if (smoothing > 0) shares = shares * (1 - smoothing) + smoothing / static_cast<double>(classes);
+  return weight.defined() ? shares * weight : shares;
 }
 
-/// For contiguous [rows, classes] logits and a vector of targets.
-Tensor fused_cross_entropy(const Tensor& logits, const Tensor& target,
-                           const CrossEntropyOptions& options) {
-  using Kernel = kernel::CrossEntropy;
-  constexpr const char* op = "cross_entropy";
-  const Kernel forward = {.reduction = static_cast<Kernel::Reduction>(options.reduction),
-                          .ignore_index = options.ignore_index};
-  const Shape shape = options.reduction == Reduction::none ? shape_of(target) : Shape();
-  const DType dtype = compute_type(logits.dtype());
-  const Tensor loss = allocate(op, shape, dtype, logits.device());
-  Tensor count;
-  if (options.reduction == Reduction::mean) count = allocate(op, {}, dtype, logits.device());
-  launch(op, forward, {loss, count}, {logits, target});
-
-  const auto rule = [forward](const Tensor& grad, const Tensor& logits, const Tensor& target,
+/// The gradient of `fused_cross_entropy`, in ops that can be differentiated again.
+Tensor cross_entropy_gradient(const kernel::WeightedCrossEntropy& kernel, Tensor grad,
+                              const Tensor& logits, const Tensor& target, const Tensor& weight,
                               const Tensor& count) {
-    if (is_grad_enabled()) return cross_entropy_gradient(forward, grad, logits, target, count);
+  if (count.defined()) grad = grad / where(count == 0, 1, count);
+  const Tensor shares = coefficients_of(logits, target, weight, kernel.smoothing, grad.dtype());
+  const auto gradient = [&](const Tensor& x) {
+    return (softmax(x, 1) * sum(shares, 1, true) - shares) * unsqueeze(grad, -1);
+  };
+  if (target.is_floating_point()) return gradient(in_float32(logits));
+  const Tensor counted = unsqueeze(target, 1) != kernel.ignore_index;
+  return where(counted, gradient(where(counted, in_float32(logits), 0)), 0);
+}
+
+bool has_weighted_kernel(const Tensor& logits) {
+  return has_kernel<kernel::WeightedCrossEntropy>(logits.device(), logits.dtype());
+}
+
+/// For contiguous [rows, classes] logits, and a contiguous target and weight. The loss is in
+/// `dtype` if the kernel can write that, and otherwise in the logits' compute type.
+Tensor fused_cross_entropy(const Tensor& logits, const Tensor& target, const Tensor& weight,
+                           DType dtype, const CrossEntropyOptions& options) {
+  using Kernel = kernel::WeightedCrossEntropy;
+  static constexpr const char* op = "cross_entropy";
+  const bool is_weighted = has_weighted_kernel(logits);
+  const auto run = [is_weighted](const Kernel& kernel, TensorList outputs, TensorList inputs) {
+    if (is_weighted) return launch(op, kernel, outputs, inputs);
+    launch<kernel::CrossEntropy>(op, kernel, outputs, inputs);
+  };
+  const Kernel forward = {{.reduction = static_cast<Kernel::Reduction>(options.reduction),
+                           .ignore_index = options.ignore_index},
+                          options.label_smoothing};
+  const Shape shape = options.reduction == Reduction::none ? Shape(logits.size(0)) : Shape();
+  const DType wide = compute_type(logits.dtype());
+  const Tensor loss = allocate(op, shape, is_weighted ? dtype : wide, logits.device());
+  Tensor count;
+  if (options.reduction == Reduction::mean) count = allocate(op, {}, wide, logits.device());
+  run(forward, {loss, count}, {logits, target, Tensor(), Tensor(), weight});
+
+  const auto rule = [forward, run](const Tensor& grad, const Tensor& logits, const Tensor& target,
+                                   const Tensor& weight, const Tensor& count) {
+    if (is_grad_enabled()) {
+      return cross_entropy_gradient(forward, in_float32(grad), logits, target, weight, count);
+    }
     Kernel backward = forward;
     backward.pass = kernel::Pass::backward;
     Tensor result = allocate(op, shape_of(logits), logits.dtype(), logits.device());
-    launch(op, backward, {result}, {logits, target, contiguous(grad), count});
+    run(backward, {result}, {logits, target, contiguous(grad), count, weight});
     return result;
   };
-  return record(op, loss, {logits}, saved(logits, target, count), rule);
+  return record(op, loss, {logits}, saved(logits, target, weight, count), rule);
+}
+
+/// Whether a kernel takes these operands. None gives the gradient of the target or the weight.
+bool has_fused_form(const Tensor& logits, const Tensor& target,
+                    const CrossEntropyOptions& options) {
+  const Tensor& weight = options.weight;
+  if (logits.numel() == 0) return false;
+  if (!weight.defined() && options.label_smoothing == 0 && !target.is_floating_point()) return true;
+  const auto suits = [&](const Tensor& x) {
+    return compute_type(x.dtype()) == compute_type(logits.dtype());
+  };
+  return has_weighted_kernel(logits) && !is_recording({target, weight}) &&
+         (!weight.defined() || suits(weight)) && (!target.is_floating_point() || suits(target));
+}
+
+Tensor cross_entropy_by_rows(const Tensor& logits, const Tensor& target, DType dtype,
+                             const CrossEntropyOptions& options) {
+  const Tensor weight = options.weight.defined() ? contiguous(options.weight) : Tensor();
+  if (logits.ndim() == 2) {
+    return fused_cross_entropy(contiguous(logits), contiguous(target), weight, dtype, options);
+  }
+  const int64_t axis = class_axis(logits);
+  const auto as_rows = [&](const Tensor& x) {
+    return contiguous(reshape(movedim(x, axis, -1), {-1, logits.size(axis)}));
+  };
+  const Tensor loss = fused_cross_entropy(
+      as_rows(logits), target.is_floating_point() ? as_rows(target) : contiguous(flatten(target)),
+      weight, dtype, options);
+  if (options.reduction != Reduction::none) return loss;
+  Shape shape = shape_of(logits);
+  shape.erase(axis);
+  return reshape(loss, shape);
 }
 
 Tensor against_classes(const Tensor& logits, const Tensor& target, DType dtype,
                        const CrossEntropyOptions& options) {
-  if (options.weight.defined() || options.label_smoothing > 0 || logits.numel() == 0) {
-    const auto steps = [ignored = options.ignore_index, reduction = options.reduction,
-                        smoothing = options.label_smoothing](
-                           const Tensor& logits, const Tensor& target, const Tensor& weight) {
-      return negative_log_likelihood("cross_entropy", log_softmax(logits, class_axis(logits)),
-                                     target, {weight, ignored, reduction}, smoothing);
-    };
-    return with_halves_widened("cross_entropy", dtype, steps, logits, target, options.weight);
+  if (has_fused_form(logits, target, options)) {
+    return cross_entropy_by_rows(logits, target, dtype, options);
   }
-  if (logits.ndim() == 2)
-    return fused_cross_entropy(contiguous(logits), contiguous(target), options);
-  const Tensor rows = reshape(movedim(logits, class_axis(logits), -1), {target.numel(), -1});
-  const Tensor loss = fused_cross_entropy(contiguous(rows), contiguous(flatten(target)), options);
-  return options.reduction == Reduction::none ? reshape(loss, shape_of(target)) : loss;
+  const auto steps = [ignored = options.ignore_index, reduction = options.reduction,
+                      smoothing = options.label_smoothing](
+                         const Tensor& logits, const Tensor& target, const Tensor& weight) {
+    return negative_log_likelihood("cross_entropy", log_softmax(logits, class_axis(logits)), target,
+                                   {weight, ignored, reduction}, smoothing);
+  };
+  return with_halves_widened("cross_entropy", dtype, steps, logits, target, options.weight);
 }
 
 Tensor against_probabilities(const Tensor& logits, const Tensor& target, DType dtype,
@@ -144,6 +200,10 @@ Tensor against_probabilities(const Tensor& logits, const Tensor& target, DType d
   if (options.ignore_index >= 0) {
     fail("cross_entropy: ignore_index {} needs class indices, but the target holds probabilities",
          options.ignore_index);
+  }
+  dtype = promote_types(dtype, target.dtype());
+  if (has_fused_form(logits, target, options)) {
+    return cross_entropy_by_rows(logits, target, dtype, options);
   }
   const auto steps = [reduction = options.reduction, smoothing = options.label_smoothing](
                          const Tensor& logits, Tensor target, const Tensor& weight) {
@@ -155,8 +215,7 @@ Tensor against_probabilities(const Tensor& logits, const Tensor& target, DType d
     if (weight.defined()) terms = terms * weight;
     return reduced(-sum(terms, -1), reduction);
   };
-  return with_halves_widened("cross_entropy", promote_types(dtype, target.dtype()), steps, logits,
-                             target, options.weight);
+  return with_halves_widened("cross_entropy", dtype, steps, logits, target, options.weight);
 }
 
 constexpr unsigned wide_both = uses_a | uses_b | uses_float32;

@@ -39,12 +39,12 @@ Tensor as_vector(const Tensor& x) { return x.defined() ? alias_as(x, x.numel()) 
 /// The gradients by the fused kernel. `grad` has the layout of `x`.
 template <class Kernel>
 Gradients fused_gradients(const char* op, Kernel kernel, const Shape& parameter_shape,
-                          Wanted wanted, const Tensor& grad, const Tensor& x, const Tensor& weight,
-                          const Tensor& mean, const Tensor& rstd) {
+                          ParameterTypes types, Wanted wanted, const Tensor& grad, const Tensor& x,
+                          const Tensor& weight, const Tensor& mean, const Tensor& rstd) {
   Gradients grads(3);
   if (wanted[0]) grads[0] = allocate_like(x, x.dtype());
-  if (wanted[1]) grads[1] = allocate(op, parameter_shape, mean.dtype(), x.device());
-  if (wanted[2]) grads[2] = allocate(op, parameter_shape, mean.dtype(), x.device());
+  if (wanted[1]) grads[1] = allocate(op, parameter_shape, types.weight, x.device());
+  if (wanted[2]) grads[2] = allocate(op, parameter_shape, types.bias, x.device());
   const int64_t columns = checked_numel(op, parameter_shape);
   kernel.pass = kernel::Pass::backward;
   launch(op, kernel,
@@ -80,11 +80,12 @@ Tensor packed_layer_norm(const char* op, const kernel::LayerNorm& kernel, const 
   const Tensor rstd = allocate_like(mean, mean.dtype());
   launch(op, kernel, {as_matrix(y, columns), mean, rstd},
          {as_matrix(x, columns), as_vector(packed(weight)), as_vector(packed(bias))});
-  const auto rule = [op, kernel, shape](const Tensor& grad, Wanted wanted, const Tensor& x,
-                                        const Tensor& weight, const Tensor& mean,
-                                        const Tensor& rstd) {
+  const auto rule = [op, kernel, shape, types = ParameterTypes(weight, bias)](
+                        const Tensor& grad, Wanted wanted, const Tensor& x, const Tensor& weight,
+                        const Tensor& mean, const Tensor& rstd) {
     if (!is_grad_enabled()) {
-      return fused_gradients(op, kernel, shape, wanted, grad.contiguous(), x, weight, mean, rstd);
+      return fused_gradients(op, kernel, shape, types, wanted, grad.contiguous(), x, weight, mean,
+                             rstd);
     }
     Dims axes;
     for (int64_t i = 1; i <= shape.size(); ++i) axes.push_back(-i);
@@ -128,12 +129,12 @@ Tensor normalize_last_axes(const char* op, const kernel::LayerNorm& kernel, cons
 }
 
 template <class Kernel>
-Gradients batch_norm_gradients(const Kernel& kernel, const Tensor& any_grad, Wanted wanted,
-                               const Tensor& x, const Tensor& weight, const Tensor& mean,
-                               const Tensor& rstd) {
+Gradients batch_norm_gradients(const Kernel& kernel, ParameterTypes types, const Tensor& any_grad,
+                               Wanted wanted, const Tensor& x, const Tensor& weight,
+                               const Tensor& mean, const Tensor& rstd) {
   if (!is_grad_enabled()) {
     const bool is_planar = std::is_same_v<Kernel, kernel::PlanarBatchNorm>;
-    return fused_gradients("batch_norm", kernel, x.size(1), wanted,
+    return fused_gradients("batch_norm", kernel, x.size(1), types, wanted,
                            is_planar ? any_grad.contiguous() : channels_last(any_grad), x, weight,
                            mean, rstd);
   }
@@ -170,9 +171,10 @@ Tensor packed_batch_norm(const Tensor& x, const Tensor& running_mean, const Tens
         {as_operand<Kernel>(x, channels), packed(weight), packed(bias), running_mean, running_var});
   }
   return record(op, y, {x, weight, bias}, saved(x, weight, mean, rstd),
-                [kernel](const Tensor& grad, Wanted wanted, const Tensor& x, const Tensor& weight,
-                         const Tensor& mean, const Tensor& rstd) {
-                  return batch_norm_gradients(kernel, grad, wanted, x, weight, mean, rstd);
+                [kernel, types = ParameterTypes(weight, bias)](
+                    const Tensor& grad, Wanted wanted, const Tensor& x, const Tensor& weight,
+                    const Tensor& mean, const Tensor& rstd) {
+                  return batch_norm_gradients(kernel, types, grad, wanted, x, weight, mean, rstd);
                 });
 }
 

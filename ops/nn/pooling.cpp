@@ -1,5 +1,6 @@
 #include <spool/ops/elementwise/elementwise.h>
-#include <spool/ops/nn/pooling.h>
+#include <spool/ops/nn/average_pooling.h>
+#include <spool/ops/nn/mixed_precision.h>
 #include <spool/ops/nn/sliding.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
@@ -18,6 +19,9 @@ struct PoolingPlan : SlidingPlan<kernel::Pooling> {
   bool channels_last = false;
   /// Whether the caller wants the positions of a max, which otherwise only the tape needs.
   bool with_indices = false;
+  /// They differ only for an average, on a device that mixes precisions.
+  DType x_dtype = float32;
+  DType y_dtype = float32;
 };
 
 Tensor in_layout(const PoolingPlan& plan, const Tensor& images) {
@@ -49,7 +53,7 @@ Tensor chosen(const Tensor& images, const Tensor& positions) {
 ValuesAndIndices forward(const PoolingPlan& plan, const Tensor& x);
 
 Tensor backward(const PoolingPlan& plan, const Tensor& grad_y, const Tensor& positions) {
-  const Tensor grad_x = allocate_images(plan, grad_y, plan.x_size, grad_y.dtype());
+  const Tensor grad_x = allocate_images(plan, grad_y, plan.x_size, plan.x_dtype);
   kernel::Pooling kernel = plan.kernel;
   kernel.pass = kernel::Pass::backward;
   launch(plan.op, kernel, {as_nhwc(plan, grad_x)},
@@ -77,7 +81,7 @@ void launch_forward(const PoolingPlan& plan, const Tensor& y, const Tensor& posi
 }
 
 ValuesAndIndices forward(const PoolingPlan& plan, const Tensor& x) {
-  const Tensor y = allocate_images(plan, x, plan.y_size, x.dtype());
+  const Tensor y = allocate_images(plan, x, plan.y_size, plan.y_dtype);
   const Tensor positions = plan.kernel.kind == Kind::max && (plan.with_indices || is_recording({x}))
                                ? allocate_images(plan, x, plan.y_size, int32)
                                : Tensor();
@@ -88,15 +92,22 @@ ValuesAndIndices forward(const PoolingPlan& plan, const Tensor& x) {
   return {record(plan.op, y, {x}, saved(positions), rule), positions};
 }
 
-ValuesAndIndices pool(PoolingPlan plan, const Tensor& images) {
+/// The values have `dtype`.
+ValuesAndIndices pool_images(PoolingPlan plan, const Tensor& images, DType dtype) {
   check_not_complex(plan.op, images.dtype());
   plan.channels_last = images.stride(1) == 1 && images.size(1) > 1;
   // A float holds a narrow integer, but not the lowest value that a window with no tap gives.
   const bool fits_float = element_size(images.dtype()) < 4 && plan.kernel.height.dilation == 1 &&
                           plan.kernel.width.dilation == 1;
-  auto [y, positions] =
-      forward(plan, images.is_floating_point() ? images : images.to(fits_float ? float32 : int64));
-  return {y.to(images.dtype()), std::move(positions)};
+  plan.x_dtype = images.dtype();
+  plan.y_dtype = dtype;
+  if (!images.is_floating_point()) {
+    plan.x_dtype = plan.y_dtype = fits_float ? float32 : int64;
+  } else if (dtype != images.dtype() && !mixes_precisions(images)) {
+    plan.x_dtype = plan.y_dtype = float32;
+  }
+  auto [y, positions] = forward(plan, images.to(plan.x_dtype));
+  return {y.to(dtype), std::move(positions)};
 }
 
 PoolingPlan plan_windows(const char* op, const Sliding& sliding, const Tensor& images,
@@ -132,7 +143,7 @@ ValuesAndIndices max_of_windows(PoolingPlan plan, const Sliding& sliding, const 
          sliding.from_images(images).shape(), most);
   }
   plan.with_indices = with_indices;
-  const auto [y, positions] = pool(plan, images);
+  const auto [y, positions] = pool_images(plan, images, images.dtype());
   return {sliding.from_images(y),
           with_indices ? sliding.from_images(positions.to(int64)) : Tensor()};
 }
@@ -154,8 +165,11 @@ ValuesAndIndices adaptive_max_pool(const char* op, int64_t axes, const Tensor& x
                         sliding.to_images(x), with_indices);
 }
 
-Tensor avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size,
-                const AvgPoolOptions& options) {
+}  // namespace
+
+Tensor detail::avg_pool_as(DType dtype, int64_t axes, const Tensor& x, const Shape& size,
+                           const AvgPoolOptions& options) {
+  const char* op = axes == 1 ? "avg_pool1d" : "avg_pool2d";
   const Sliding sliding(op, axes, x);
   check_floating(op, x);
   if (options.divisor_override == 0) fail("{}: divisor_override must not be 0", op);
@@ -165,18 +179,18 @@ Tensor avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& size
   plan.kernel.kind = Kind::average;
   plan.kernel.count_padding = options.count_include_pad;
   plan.kernel.divisor = options.divisor_override.value_or(0);
-  return sliding.from_images(pool(plan, images).values);
+  return sliding.from_images(pool_images(plan, images, dtype).values);
 }
 
-Tensor adaptive_avg_pool(const char* op, int64_t axes, const Tensor& x, const Shape& output_size) {
+Tensor detail::adaptive_avg_pool_as(DType dtype, int64_t axes, const Tensor& x,
+                                    const Shape& output_size) {
+  const char* op = axes == 1 ? "adaptive_avg_pool1d" : "adaptive_avg_pool2d";
   const Sliding sliding(op, axes, x);
   check_floating(op, x);
   PoolingPlan plan = plan_adaptive_windows(op, sliding, x, output_size);
   plan.kernel.kind = Kind::average;
-  return sliding.from_images(pool(plan, sliding.to_images(x)).values);
+  return sliding.from_images(pool_images(plan, sliding.to_images(x), dtype).values);
 }
-
-}  // namespace
 
 Tensor max_pool1d(const Tensor& x, const Shape& kernel_size, const MaxPoolOptions& options) {
   const CalledOp called("max_pool1d");
@@ -202,22 +216,22 @@ ValuesAndIndices max_pool2d_with_indices(const Tensor& x, const Shape& kernel_si
 
 Tensor avg_pool1d(const Tensor& x, const Shape& kernel_size, const AvgPoolOptions& options) {
   const CalledOp called("avg_pool1d");
-  return avg_pool("avg_pool1d", 1, x, kernel_size, options);
+  return avg_pool_as(x.dtype(), 1, x, kernel_size, options);
 }
 
 Tensor avg_pool2d(const Tensor& x, const Shape& kernel_size, const AvgPoolOptions& options) {
   const CalledOp called("avg_pool2d");
-  return avg_pool("avg_pool2d", 2, x, kernel_size, options);
+  return avg_pool_as(x.dtype(), 2, x, kernel_size, options);
 }
 
 Tensor adaptive_avg_pool1d(const Tensor& x, const Shape& output_size) {
   const CalledOp called("adaptive_avg_pool1d");
-  return adaptive_avg_pool("adaptive_avg_pool1d", 1, x, output_size);
+  return adaptive_avg_pool_as(x.dtype(), 1, x, output_size);
 }
 
 Tensor adaptive_avg_pool2d(const Tensor& x, const Shape& output_size) {
   const CalledOp called("adaptive_avg_pool2d");
-  return adaptive_avg_pool("adaptive_avg_pool2d", 2, x, output_size);
+  return adaptive_avg_pool_as(x.dtype(), 2, x, output_size);
 }
 
 Tensor adaptive_max_pool1d(const Tensor& x, const Shape& output_size) {

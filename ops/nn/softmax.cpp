@@ -3,6 +3,7 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
+#include <spool/ops/nn/mixed_precision.h>
 #include <spool/ops/nn/softmax.h>
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/support.h>
@@ -32,34 +33,39 @@ Tensor composed_gradient(const Tensor& grad, const Tensor& y, int64_t axis, bool
              : probabilities * (grad - sum(grad * probabilities, axis, true));
 }
 
-Tensor normalise(const char* op, const Tensor& x, int64_t dim, bool log) {
+/// The result has `dtype`.
+Tensor normalise(const char* op, const Tensor& x, int64_t dim, bool log, DType dtype) {
   check_floating(op, x);
   const int64_t axis = wrap_axis(op, dim, x.ndim());
 
-  Tensor y = allocate(op, shape_of(x), x.dtype(), x.device());
+  Tensor y = allocate(op, shape_of(x), dtype, x.device());
   if (!x.is_contiguous()) launch_copy(op, y, x);
   launch(op, along(shape_of(x), axis, log), {y}, {x.is_contiguous() ? x : y});
-  return record(op, y, {x}, saved(y), [op, axis, log](Tensor grad, const Tensor& y) -> Tensor {
+  const auto rule = [op, axis, log, of_x = x.dtype()](Tensor grad, const Tensor& y) -> Tensor {
     if (is_grad_enabled()) return composed_gradient(in_float32(grad), y, axis, log);
     kernel::Softmax kernel = along(shape_of(y), axis, log);
     kernel.pass = kernel::Pass::backward;
     if (!grad.is_contiguous()) grad = contiguous(grad);
-    Tensor result = is_sole_owner(grad) ? grad : allocate(op, shape_of(y), y.dtype(), y.device());
+    const bool reuses = is_sole_owner(grad) && grad.dtype() == of_x;
+    Tensor result = reuses ? grad : allocate(op, shape_of(y), of_x, y.device());
     launch(op, kernel, {result}, {grad, y});
     return result;
-  });
+  };
+  return record(op, y, {x}, saved(y), rule);
 }
 
 }  // namespace
 
 Tensor softmax(const Tensor& x, int64_t dim) {
   const CalledOp called("softmax");
-  return normalise("softmax", x, dim, false);
+  return normalise("softmax", x, dim, false, x.dtype());
 }
 Tensor log_softmax(const Tensor& x, int64_t dim) {
   const CalledOp called("log_softmax");
-  if (autocasts()) return autocast("log_softmax", log_softmax, x, dim);
-  return normalise("log_softmax", x, dim, true);
+  if (!autocasts()) return normalise("log_softmax", x, dim, true, x.dtype());
+  if (holds_halves(x) && mixes_precisions(x))
+    return normalise("log_softmax", x, dim, true, float32);
+  return autocast("log_softmax", log_softmax, x, dim);
 }
 
 Tensor Tensor::softmax(int64_t dim) const { return spool::softmax(*this, dim); }

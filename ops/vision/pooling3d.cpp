@@ -1,8 +1,7 @@
 // Pooling of volumes, which pools each plane and then the depth.
 
 #include <spool/ops/elementwise/elementwise.h>
-#include <spool/ops/half_precision.h>
-#include <spool/ops/nn/pooling.h>
+#include <spool/ops/nn/average_pooling.h>
 #include <spool/ops/nn/sliding.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
@@ -56,6 +55,9 @@ class Planes : public Volumes {
   bool channels_are_last_;
 };
 
+/// So that an average of halves is rounded only once.
+DType dtype_between_steps(const Tensor& x) { return is_half(x.dtype()) ? float32 : x.dtype(); }
+
 ValuesAndIndices max_pool_volumes(const char* op, const Tensor& x, const Shape& kernel_size,
                                   const MaxPoolOptions& options, bool with_indices) {
   const Planes planes(op, x);
@@ -100,21 +102,22 @@ Tensor avg_pool3d(const Tensor& x, const Shape& kernel_size, const AvgPoolOption
   AvgPoolOptions step = options;
   step.stride = stride.plane;
   step.padding = padding.plane;
-  const Tensor pooled = avg_pool2d(planes.images(in_float32(x)), size.plane, step);
+  const Tensor pooled = avg_pool_as(dtype_between_steps(x), 2, planes.images(x), size.plane, step);
   step.stride = stride.depth;
   step.padding = padding.depth;
   if (step.divisor_override) step.divisor_override = 1;
-  const Tensor y = avg_pool1d(planes.sequences(pooled), size.depth, step);
-  return planes.volumes(y, pooled).to(x.dtype());
+  const Tensor y = avg_pool_as(x.dtype(), 1, planes.sequences(pooled), size.depth, step);
+  return planes.volumes(y, pooled);
 }
 
 Tensor adaptive_avg_pool3d(const Tensor& x, const Shape& output_size) {
   const CalledOp called("adaptive_avg_pool3d");
   const Planes planes("adaptive_avg_pool3d", x);
   const auto size = planes.split("output_size", output_size, 1);
-  const Tensor pooled = adaptive_avg_pool2d(planes.images(in_float32(x)), size.plane);
-  const Tensor y = adaptive_avg_pool1d(planes.sequences(pooled), size.depth);
-  return planes.volumes(y, pooled).to(x.dtype());
+  const Tensor pooled =
+      adaptive_avg_pool_as(dtype_between_steps(x), 2, planes.images(x), size.plane);
+  const Tensor y = adaptive_avg_pool_as(x.dtype(), 1, planes.sequences(pooled), size.depth);
+  return planes.volumes(y, pooled);
 }
 
 Tensor adaptive_max_pool3d(const Tensor& x, const Shape& output_size) {

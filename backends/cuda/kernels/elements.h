@@ -22,6 +22,12 @@ SPOOL_DEVICE To convert(From x) {
     To narrow;
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(static_cast<float>(x)));
     return narrow;
+#if __CUDA_ARCH__ >= 800
+  } else if constexpr (std::is_same_v<To, BFloat16> && std::is_same_v<From, float>) {
+    To narrow;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
+    return narrow;
+#endif
   }
 #endif
   return math::convert<To>(x);
@@ -67,9 +73,7 @@ SPOOL_DEVICE int pack_count(int64_t remaining) {
 /// Reads `count` elements that lie `step` apart. The rest of the pack is zero.
 template <int Width, class T>
 SPOOL_DEVICE Pack<T, Width> load_pack(const T* first, int64_t step, int count) {
-  if (is_whole_pack<Width>(first, step, count)) {
-    return *reinterpret_cast<const Pack<T, Width>*>(first);
-  }
+  if (is_whole_pack<Width>(first, step, count)) return load_aligned<Pack<T, Width>>(first);
   Pack<T, Width> pack{};
   SPOOL_UNROLL
   for (int i = 0; i < Width; ++i) {
@@ -80,10 +84,7 @@ SPOOL_DEVICE Pack<T, Width> load_pack(const T* first, int64_t step, int count) {
 
 template <int Width, class T>
 SPOOL_DEVICE void store_pack(T* first, int64_t step, int count, const Pack<T, Width>& pack) {
-  if (is_whole_pack<Width>(first, step, count)) {
-    *reinterpret_cast<Pack<T, Width>*>(first) = pack;
-    return;
-  }
+  if (is_whole_pack<Width>(first, step, count)) return store_aligned(first, pack);
   SPOOL_UNROLL
   for (int i = 0; i < Width; ++i) {
     if (i < count) first[i * step] = pack[i];

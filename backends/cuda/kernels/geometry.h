@@ -73,6 +73,16 @@ constexpr GroupLayout layout_for(const Lines& lines) {
           std::countr_zero(static_cast<unsigned>(spacing))};
 }
 
+/// For rows of `chunks` loads each: a warp, or fewer lanes if they would have under two loads each,
+/// or more, up to a block, if they would have over `most_per_lane`.
+constexpr GroupLayout row_layout_for(int64_t chunks, int64_t most_per_lane) {
+  const int size = std::max(power_of_two_for(divide_up(chunks, 2), warp_size),
+                            power_of_two_for(divide_up(chunks, most_per_lane), block_size));
+  return {std::countr_zero(static_cast<unsigned>(size)), 0};
+}
+
+inline constexpr GroupLayout whole_block = {std::countr_zero(unsigned{block_size}), 0};
+
 /// A reduction caches nothing in registers, so with many lines it uses fewer lanes to combine.
 constexpr GroupLayout reduction_layout_for(const Lines& lines, int64_t resident_threads) {
   GroupLayout layout = layout_for(lines);

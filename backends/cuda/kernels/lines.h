@@ -1,6 +1,6 @@
 #pragma once
 
-// Two ways for a thread group to work on a line: caching it, or reducing it with other groups.
+// Walking along lines, and reducing them with one thread group for each or several.
 
 #include <spool/backends/cuda/kernels/elements.h>
 #include <spool/backends/cuda/kernels/thread_groups.h>
@@ -48,77 +48,17 @@ SPOOL_DEVICE void walk(Stride stride, const Load& load, const Use& use) {
   }
 }
 
-/// A line that is passed over several times. As much as fits stays in the group's registers, and
-/// the rest is read again.
-template <class Load>
-class HeldLine {
- public:
-  SPOOL_DEVICE HeldLine(const ThreadGroup& group, int64_t length, Load load)
-      : group_(group), length_(length), load_(load) {
-    for (const int lane : group.lanes()) {
-      SPOOL_UNROLL
-      for (int j = 0; j < elements_per_lane; ++j) {
-        const int i = lane + j * group.size();
-        held_[lane].values[j] = i < length ? load(i) : Value{};
-      }
-    }
-  }
-
-  /// Calls `use(i, value)` for each element.
-  template <class Use>
-  SPOOL_DEVICE void each(const Use& use) {
-    for (const int lane : group_.lanes()) visit(lane, use);
-  }
-
-  /// Merges `term(value)` over the line.
-  template <class T, class Merge, class Term>
-  SPOOL_DEVICE T reduce(T identity, Merge merge, const Term& term) {
-    PerLane<T> totals;
-    for (const int lane : group_.lanes()) {
-      T total = identity;
-      visit(lane, [&](int64_t, const Value& value) { total = merge(total, term(value)); });
-      totals[lane] = total;
-    }
-    return group_.combine(totals, merge);
-  }
-
-  template <class Term>
-  SPOOL_DEVICE double sum(const Term& term) {
-    return reduce(0.0, Plus{}, [&](const Value& value) -> double { return term(value); });
-  }
-
- private:
-  using Value = decltype(std::declval<Load>()(int64_t{0}));
-  struct Held {
-    Value values[elements_per_lane];
-  };
-
-  template <class Use>
-  SPOOL_DEVICE void visit(int lane, const Use& use) {
-    SPOOL_UNROLL
-    for (int j = 0; j < elements_per_lane; ++j) {
-      const int i = lane + j * group_.size();
-      if (i < length_) use(i, held_[lane].values[j]);
-    }
-    walk<2>({lane + elements_per_lane * group_.size(), length_, group_.size()}, load_, use);
-  }
-
-  ThreadGroup group_;
-  int64_t length_;
-  Load load_;
-  PerLane<Held> held_;
-};
-
 /// Two sums that are taken in one pass.
-struct SumPair {
-  double first = 0;
-  double second = 0;
+template <class T>
+struct Sums {
+  T first;
+  T second;
 
-  SPOOL_DEVICE void add(double to_first, double to_second) {
+  SPOOL_DEVICE void add(T to_first, T to_second) {
     first += to_first;
     second += to_second;
   }
-  SPOOL_DEVICE static SumPair merge(const SumPair& a, const SumPair& b) {
+  SPOOL_DEVICE static Sums merge(const Sums& a, const Sums& b) {
     return {a.first + b.first, a.second + b.second};
   }
 };

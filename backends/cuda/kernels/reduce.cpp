@@ -125,7 +125,7 @@ struct TotalFold {
 /// Sums the distances from a centre, and their squares. For deviations the centre is the first
 /// element, as double absorbs the cancellation. For a float64 input it cannot, so it is the mean.
 struct SquaresFold {
-  using State = SumPair;
+  using State = Sums<double>;
   Scaling scaling;
   bool deviations;
   const double* means;

@@ -5,6 +5,8 @@
 //   SPOOL_DEVICE, SPOOL_UNROLL, SPOOL_ROLLED    marks for kernel code
 //   SPOOL_DEVICE_CALL                           SPOOL_DEVICE, for a function too large to inline
 //   launch_threads(context, count, kernel)      calls kernel(index)
+//   load_aligned<V>(address), store_aligned     move a V in device memory by vector instructions,
+//                                               which fault unless the address has its alignment
 //   compare_and_swap, atomic_add
 
 #ifdef __CUDACC__

@@ -4,6 +4,7 @@
 #include <spool/ops/derivatives/checkpoint.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
+#include <spool/ops/nn/mixed_precision.h>
 #include <spool/ops/nn/normalization.h>
 #include <spool/ops/nn/norms/support.h>
 #include <spool/ops/nn/sliding.h>
@@ -43,22 +44,48 @@ Gradients gradients_by_ops(const kernel::GroupNorm& kernel, const Tensor& grad, 
           grads[2].sum({0, 3}).flatten()};
 }
 
+/// The statistics that instance norm moves towards those of its planes.
+struct Running {
+  Tensor mean = {};
+  Tensor var = {};
+  double momentum = 0;
+};
+
+void follow_input(const Running& running, const Tensor& x) {
+  if (!running.mean.defined()) return;
+  const NoGrad no_grad;
+  const Tensor planes = in_float32(x.flatten(2));
+  running.mean.copy_(lerp(in_float32(running.mean), planes.mean({0, 2}), running.momentum));
+  running.var.copy_(lerp(in_float32(running.var), planes.var(2).mean(0), running.momentum));
+}
+
 Tensor fused(const char* op, const kernel::GroupNorm& kernel, const Tensor& x, const Tensor& weight,
-             const Tensor& bias) {
+             const Tensor& bias, const Running& running) {
+  const bool mixes = mixes_precisions(x);
   const Tensor y = allocate_like(x, x.dtype());
   const Tensor mean = allocate(op, {x.size(0), x.size(1)}, compute_type(x.dtype()), x.device());
   const Tensor rstd = allocate_like(mean, mean.dtype());
-  launch(op, kernel, {as_samples(kernel, y), mean, rstd},
+  const Tensor var = mixes && running.var.defined() ? allocate_like(mean, mean.dtype()) : Tensor();
+  launch(op, kernel, {as_samples(kernel, y), mean, rstd, var},
          {as_samples(kernel, x), packed(weight), packed(bias)});
-  const auto rule = [op, kernel](const Tensor& grad, Wanted wanted, const Tensor& x,
-                                 const Tensor& weight, const Tensor& mean, const Tensor& rstd) {
+  if (var.defined()) {
+    const NoGrad no_grad;
+    lerp_(running.mean, mean.mean(0), running.momentum);
+    lerp_(running.var, var.mean(0), running.momentum);
+  } else {
+    follow_input(running, x);
+  }
+
+  const auto rule = [op, kernel, mixes, types = ParameterTypes(weight, bias)](
+                        const Tensor& grad, Wanted wanted, const Tensor& x, const Tensor& weight,
+                        const Tensor& mean, const Tensor& rstd) {
     if (is_grad_enabled()) return gradients_by_ops(kernel, grad, x, weight);
-    // The tape sums the parameters' gradients over the samples.
+    // The tape sums the parameters' gradients over the samples, unless the kernel does.
+    const Shape shape = mixes ? Shape(x.size(1)) : shape_of(mean);
     Gradients grads(3);
-    for (size_t i = 0; i < grads.size(); ++i) {
-      const Tensor& like = i == 0 ? x : mean;
-      if (wanted[i]) grads[i] = allocate_like(like, like.dtype());
-    }
+    if (wanted[0]) grads[0] = allocate_like(x, x.dtype());
+    if (wanted[1]) grads[1] = allocate(op, shape, types.weight, x.device());
+    if (wanted[2]) grads[2] = allocate(op, shape, types.bias, x.device());
     kernel::GroupNorm backward = kernel;
     backward.pass = kernel::Pass::backward;
     launch(op, backward, {as_samples(kernel, grads[0]), grads[1], grads[2]},
@@ -70,12 +97,12 @@ Tensor fused(const char* op, const kernel::GroupNorm& kernel, const Tensor& x, c
 }
 
 Tensor normalize_groups(const char* op, const Tensor& x, int64_t groups, const Tensor& weight,
-                        const Tensor& bias, double eps) {
-  if (x.numel() > 0 && pixels_of(x) >= fewest_pixels &&
+                        const Tensor& bias, double eps, const Running& running = {}) {
+  if (x.numel() > 0 && (pixels_of(x) >= fewest_pixels || mixes_precisions(x)) &&
       has_kernel<kernel::GroupNorm>(x.device(), x.dtype())) {
     const kernel::GroupNorm kernel = {
         .channels_last = !x.is_contiguous() && x.stride(1) == 1, .groups = groups, .eps = eps};
-    return fused(op, kernel, dense_for(kernel, x), weight, bias);
+    return fused(op, kernel, dense_for(kernel, x), weight, bias, running);
   }
   const auto steps = [groups, eps](const Tensor& x, const Tensor& weight, const Tensor& bias) {
     Tensor y = x;
@@ -88,15 +115,9 @@ Tensor normalize_groups(const char* op, const Tensor& x, int64_t groups, const T
     return affine(y, reshaped_if_defined(weight, by_channel),
                   reshaped_if_defined(bias, by_channel));
   };
-  return with_halves_widened(op, x.dtype(), steps, x, weight, bias);
-}
-
-void update_running_statistics(const Tensor& x, const Tensor& running_mean,
-                               const Tensor& running_var, double momentum) {
-  const NoGrad no_grad;
-  const Tensor planes = in_float32(x.flatten(2));
-  running_mean.copy_(lerp(in_float32(running_mean), planes.mean({0, 2}), momentum));
-  running_var.copy_(lerp(in_float32(running_var), planes.var(2).mean(0), momentum));
+  Tensor y = with_halves_widened(op, x.dtype(), steps, x, weight, bias);
+  follow_input(running, x);
+  return y;
 }
 
 }  // namespace
@@ -125,11 +146,10 @@ Tensor instance_norm(const Tensor& x, const Tensor& running_mean, const Tensor& 
     fail("{}: each channel of a sample needs more than one value, but the input is {}", op,
          x.shape());
   }
-  Tensor y = normalize_groups(op, x, x.size(1), weight, bias, options.eps);
-  if (running_mean.defined() && x.numel() > 0 && !is_recomputing()) {
-    update_running_statistics(x, running_mean, running_var, options.momentum);
-  }
-  return y;
+  const bool updates = x.numel() > 0 && !is_recomputing();
+  return normalize_groups(
+      op, x, x.size(1), weight, bias, options.eps,
+      updates ? Running{running_mean, running_var, options.momentum} : Running{});
 }
 
 }  // namespace spool

@@ -1,8 +1,17 @@
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
+#include <spool/ops/nn/mixed_precision.h>
 #include <spool/ops/nn/norms/support.h>
 
 namespace spool::detail::norms {
+namespace {
+
+DType packed_dtype(const Tensor& x) {
+  if (!x.defined()) return float32;
+  return holds_halves(x) && !mixes_precisions(x) ? float32 : x.dtype();
+}
+
+}  // namespace
 
 void check_parameter(const char* op, const char* name, const Tensor& parameter, const Shape& shape,
                      const Tensor& x) {
@@ -42,7 +51,10 @@ void check_running_statistics(const char* op, const Tensor& x, const Tensor& run
   }
 }
 
-Tensor packed(const Tensor& x) { return x.defined() ? in_float32(x).contiguous() : x; }
+Tensor packed(const Tensor& x) { return x.defined() ? to(x, packed_dtype(x)).contiguous() : x; }
+
+ParameterTypes::ParameterTypes(const Tensor& weight, const Tensor& bias)
+    : weight(packed_dtype(weight)), bias(packed_dtype(bias)) {}
 
 Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   const Tensor scaled = weight.defined() ? x * weight : x.clone();

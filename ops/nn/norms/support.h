@@ -19,9 +19,17 @@ void check_channels(const char* op, const Tensor& x, const Tensor& weight, const
 void check_running_statistics(const char* op, const Tensor& x, const Tensor& running_mean,
                               const Tensor& running_var, bool are_needed);
 
-/// A parameter or a statistic as the kernels take it: contiguous and at least float32, or
-/// undefined.
+/// A parameter or a statistic as the kernels take it: contiguous, and at least float32 unless they
+/// mix precisions. It may be undefined.
 Tensor packed(const Tensor& x);
+
+/// The dtypes in which the kernels take a weight and a bias, and give their gradients.
+struct ParameterTypes {
+  ParameterTypes(const Tensor& weight, const Tensor& bias);
+
+  DType weight;
+  DType bias;
+};
 
 /// x * weight + bias, either of which may be undefined.
 Tensor affine(const Tensor& x, const Tensor& weight, const Tensor& bias);

@@ -69,12 +69,16 @@ TEST_CASE("exchange: each lane gets its group's total and the lanes before it, i
   }
   Block block;
   std::vector<std::array<Merged<Run>, block_size>> results(layouts.size());
+  std::vector<std::array<Run, block_size>> totals(layouts.size());
   const auto work = [&](int thread) {
     for (size_t i = 0; i < layouts.size(); ++i) {
       const GroupLayout layout = layouts[i];
       const Collective collective = {block, thread, layout.fits_in_warp() ? warp_size : block_size};
       const Run own = {layout.group_of(thread), layout.lane_of(thread), layout.lane_of(thread)};
-      results[i][thread] = exchange_in<true>(collective, layout, thread, own, join);
+      results[i][thread] = exchange_in(collective, layout, thread, own, join);
+      totals[i][thread] = total_in(layout, thread, own, join, [&](const Run& value, int gap) {
+        return collective.fetch<Fetch::total>(value, thread ^ gap);
+      });
     }
   };
   std::vector<std::thread> threads;
@@ -88,6 +92,7 @@ TEST_CASE("exchange: each lane gets its group's total and the lanes before it, i
       const int group = layout.group_of(thread);
       const int lane = layout.lane_of(thread);
       REQUIRE(results[i][thread].total == Run{group, 0, layout.size() - 1});
+      REQUIRE(totals[i][thread] == Run{group, 0, layout.size() - 1});
       if (lane > 0) REQUIRE(results[i][thread].before == Run{group, 0, lane - 1});
     }
   }

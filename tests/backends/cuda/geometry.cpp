@@ -34,6 +34,13 @@ TEST_CASE("geometry: a Divider is exact up to the largest int64") {
   }
 }
 
+TEST_CASE("geometry: a row has a warp, unless it is very short or very long") {
+  const std::pair<int64_t, int> lanes_by_chunks[] = {{1, 1},    {2, 1},    {9, 8},     {33, 32},
+                                                     {128, 32}, {129, 64}, {6283, 256}};
+  for (const auto& each : lanes_by_chunks)
+    CHECK(row_layout_for(each.first, 4).size() == each.second);
+}
+
 TEST_CASE("geometry: a block holds each lane of each group once, and parts cover their line") {
   for (const int64_t length : {1LL, 8LL, 9LL, 100LL, 2048LL, 8449LL, 1000003LL, 5000000000LL}) {
     for (const int64_t adjacent : {1, 2, 3, 9, 33, 5000}) {

@@ -5,6 +5,8 @@
 
 #include <spool/backends/cuda/kernels/geometry.h>
 #include <spool/backends/cuda/runtime/op_context.h>
+#include <spool/tensor/error.h>
+#include <tests/backends/cuda/emulation/counters.h>
 
 #include <type_traits>
 #include <utility>
@@ -15,6 +17,26 @@
 #define SPOOL_ROLLED
 
 namespace spool::detail::gpu {
+
+template <class Vector>
+void check_vector_access(const void* address) {
+  if (reinterpret_cast<uintptr_t>(address) % alignof(Vector) != 0) {
+    throw Error("emulation: a GPU would fault on this misaligned vector access");
+  }
+  if (alignof(Vector) == 16) counters.wide_bytes += sizeof(Vector);
+}
+
+template <class Vector>
+Vector load_aligned(const void* address) {
+  check_vector_access<Vector>(address);
+  return *static_cast<const Vector*>(address);
+}
+
+template <class Vector>
+void store_aligned(void* address, const Vector& vector) {
+  check_vector_access<Vector>(address);
+  *static_cast<Vector*>(address) = vector;
+}
 
 inline unsigned compare_and_swap(unsigned* word, unsigned expected, unsigned desired) {
   return *word == expected ? std::exchange(*word, desired) : *word;
@@ -27,8 +49,11 @@ void atomic_add(T* target, T value) {
 
 template <class Kernel>
 void check_launch(OpContext& context, int64_t blocks) {
-  static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 1024);
+  // The arguments of a launch are the kernel, a count and a layout, and must fit in 4 KB.
+  static_assert(std::is_trivially_copyable_v<Kernel> &&
+                sizeof(Kernel) + sizeof(int64_t) + sizeof(GroupLayout) <= 4096);
   if (blocks < 1 || blocks > INT32_MAX) context.refuse("CUDA would refuse this grid");
+  ++counters.launches;
 }
 
 template <class Kernel>
