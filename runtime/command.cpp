@@ -32,7 +32,10 @@ Command::Command(const Family& family, const void* kernel, Device device, const 
 }
 
 void Command::run() const {
-  const View* views[max_operands];
+  // Only a list kernel has more than a few operands.
+  const View* few[max_operands];
+  std::vector<const View*> many(arguments_.size() > max_operands ? arguments_.size() : 0);
+  const View** views = many.empty() ? few : many.data();
   for (size_t i = 0; i < arguments_.size(); ++i) {
     views[i] = arguments_[i].storage != nullptr ? &arguments_[i].view : nullptr;
   }

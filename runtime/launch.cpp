@@ -6,6 +6,7 @@
 #include <spool/runtime/fusion/fusion.h>
 #include <spool/runtime/fusion/latest_read.h>
 #include <spool/runtime/launch.h>
+#include <spool/runtime/launch_list.h>
 #include <spool/runtime/no_init.h>
 #include <spool/runtime/stages.h>
 #include <spool/tensor/dispatch.h>
@@ -13,6 +14,7 @@
 #include <spool/tensor/make.h>
 #include <spool/tensor/real_view.h>
 
+#include <algorithm>
 #include <vector>
 
 namespace spool::detail {
@@ -29,6 +31,10 @@ constexpr int64_t negligible_bytes = 4096;
 [[gnu::always_inline]] inline Ref<Storage> storage_for(int64_t bytes, Device device) {
   return device.is_cpu() && bytes <= negligible_bytes ? Storage::on_host(bytes)
                                                       : allocated_storage(bytes, device);
+}
+
+[[noreturn]] void refuse_devices(const char* op, Device first, Device second) {
+  fail("{}: the operands are on {} and {}; move one with to(device)", op, first, second);
 }
 
 void check_writable(const char* op, const TensorImpl& output) {
@@ -218,10 +224,7 @@ namespace {
     const TensorImpl& impl = impl_of(operand);
     views[i] = &impl;
     if (first == nullptr) first = &impl;
-    if (impl.device != first->device) {
-      fail("{}: the operands are on {} and {}; move one with to(device)", op, first->device,
-           impl.device);
-    }
+    if (impl.device != first->device) refuse_devices(op, first->device, impl.device);
     if (i < output_count) {
       check_writable(op, impl);
       has_work |= impl.numel != 0;
@@ -250,7 +253,59 @@ namespace {
   start_kernel(family, kernel, device, operands);
 }
 
+/// Whether one of the first `output_count` views shares memory with any other view.
+bool some_output_overlaps(const std::vector<const View*>& views, size_t output_count) {
+  struct Range {
+    intptr_t begin;
+    intptr_t end;
+    bool is_output;
+  };
+  std::vector<Range> ranges;
+  ranges.reserve(views.size());
+  for (size_t i = 0; i < views.size(); ++i) {
+    if (views[i] == nullptr || views[i]->numel == 0) continue;
+    const auto [begin, end] = addresses_of(*views[i]);
+    ranges.push_back({begin, end, i < output_count});
+  }
+  std::ranges::sort(ranges, {}, &Range::begin);
+  intptr_t end_of_all = INTPTR_MIN;
+  intptr_t end_of_outputs = INTPTR_MIN;
+  for (const Range& range : ranges) {
+    if (range.begin < (range.is_output ? end_of_all : end_of_outputs)) return true;
+    end_of_all = std::max(end_of_all, range.end);
+    if (range.is_output) end_of_outputs = range.end;
+  }
+  return false;
+}
+
 }  // namespace
+
+bool try_launch_erased_list(const char* op, const Family& family, const void* kernel,
+                            const TensorList& outputs, const TensorList& inputs) {
+  const Device device = outputs[0].device();
+  const size_t output_count = outputs.size();
+  std::vector<const View*> views(output_count + inputs.size());
+  bool has_work = false;
+  for (size_t i = 0; i < views.size(); ++i) {
+    const bool is_output = i < output_count;
+    const Tensor& operand = is_output ? outputs[i] : inputs[i - output_count];
+    if (!operand.defined()) continue;
+    const TensorImpl& impl = impl_of(operand);
+    views[i] = &impl;
+    if (impl.device != device && (is_output || !impl.device.is_cpu())) {
+      refuse_devices(op, device, impl.device);
+    }
+    if (is_output) check_writable(op, impl);
+    has_work |= is_output && impl.numel != 0;
+  }
+  if (!has_work) return true;
+  std::vector<Tensor> handles;
+  prepare_operands(op, family.updates(kernel), views.data(), output_count, views.size(), handles);
+  if (some_output_overlaps(views, output_count)) return false;
+  start_kernel(family, kernel, device,
+               {op, views.data(), output_count, views.data() + output_count, inputs.size()});
+  return true;
+}
 
 void launch_erased(const char* op, const Family& family, const void* kernel,
                    const TensorList& outputs, const TensorList& inputs) {

@@ -1,11 +1,10 @@
 #include <spool/nn/optim/core.h>
-#include <spool/ops/copy.h>
+#include <spool/nn/optim/lists.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
-#include <spool/ops/reduce/reductions.h>
-#include <spool/ops/shape/shaping.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
+#include <spool/tensor/real_view.h>
 
 #include <set>
 
@@ -13,7 +12,26 @@ namespace spool::optim {
 
 using namespace detail;
 
+namespace {
+
+/// Those that have elements, once for each parameter.
+std::vector<Tensor> gradients_of(const char* op, const std::vector<Tensor>& parameters) {
+  std::vector<Tensor> grads;
+  std::set<const TensorImpl*> seen;
+  for (const Tensor& parameter : parameters) {
+    check_gradient_is_complete(op, parameter);
+    const Tensor grad = parameter.grad();
+    if (grad.defined() && grad.numel() > 0 && seen.insert(&impl_of(parameter)).second) {
+      grads.push_back(grad);
+    }
+  }
+  return grads;
+}
+
+}  // namespace
+
 Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm, double norm_type) {
+  constexpr const char* op = "clip_grad_norm";
   const CalledOp called("clip_grad_norm");
   if (!(max_norm >= 0) || !(norm_type > 0)) {
     fail(
@@ -21,30 +39,24 @@ Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm, do
         "second positive",
         max_norm, norm_type);
   }
-  const NoGrad no_grad;
-  std::vector<Tensor> grads;
-  std::vector<Tensor> norms;
-  std::set<const TensorImpl*> seen;
-  for (const Tensor& parameter : parameters) {
-    check_gradient_is_complete("clip_grad_norm", parameter);
-    const Tensor grad = parameter.grad();
-    if (!grad.defined() || grad.numel() == 0 || !seen.insert(&impl_of(parameter)).second) continue;
-    grads.push_back(grad);
-    norms.push_back(to(norm(to(grad, compute_type(grad.dtype())), norm_type), grads[0].device()));
-  }
+  const std::vector<Tensor> grads = gradients_of(op, parameters);
   if (grads.empty()) return zeros({});
-  Tensor total = norm(stack(norms), norm_type);
-  const Tensor factor = clamp_max(max_norm / (total + 1e-6), 1);
-  for (const Tensor& grad : grads) {
-    // With no axes the factor would be rounded to a half gradient's dtype, perhaps to 0.
-    const Tensor wide = to(factor, grad.device(), compute_type(real_dtype(grad.dtype())));
-    mul_(grad, is_half(grad.dtype()) ? wide.expand(grad.shape()) : wide);
-  }
+  Tensor total = total_norm(op, grads, norm_type);
+  scale_each(op, grads, clamp_max(max_norm / (total + 1e-6), 1));
   return total;
 }
 
 Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, double norm_type) {
   return clip_grad_norm(parameters, max_norm, norm_type);
+}
+
+void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value) {
+  constexpr const char* op = "clip_grad_value_";
+  const CalledOp called("clip_grad_value_");
+  if (!(clip_value >= 0)) fail("{}: clip_value is {}; it must be 0 or more", op, clip_value);
+  const std::vector<Tensor> grads = gradients_of(op, parameters);
+  for (const Tensor& grad : grads) check_not_complex(op, grad.dtype());
+  clamp_each(op, grads, clip_value);
 }
 
 }  // namespace spool::optim

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <spool/nn/optim/core.h>
+#include <spool/nn/optim/lists.h>
 #include <spool/ops/complex/complex.h>
 #include <spool/ops/support.h>
 
@@ -35,17 +36,26 @@ class Flattening {
   /// Each of `tensors` broadcasts to its parameter. An undefined one gives zeros.
   Tensor joined(const std::vector<Tensor>& tensors) const {
     Tensor flat = allocate("step", {size()}, dtype_, device_);
+    Assignments assignments;
     for (size_t i = 0; i < tensors.size(); ++i) {
       if (tensors[i].defined()) {
-        launch_copy("step", part(flat, i), real_elements(tensors[i]));
+        assignments.copy(part(flat, i), real_elements(tensors[i]));
       } else {
-        launch_fill("step", part(flat, i), 0);
+        assignments.fill(part(flat, i), 0);
       }
     }
+    assignments.launch("step");
     return flat;
   }
   Tensor read() const { return joined(views_); }
-  void write(const Tensor& flat, size_t i) const { launch_copy("step", views_[i], part(flat, i)); }
+  /// Writes the parameters whose member of `grads` is defined.
+  void write(const Tensor& flat, const std::vector<Tensor>& grads) const {
+    Assignments assignments;
+    for (size_t i = 0; i < views_.size(); ++i) {
+      if (grads[i].defined()) assignments.copy(views_[i], part(flat, i));
+    }
+    assignments.launch("step");
+  }
 
  private:
   std::vector<Tensor> views_;

@@ -1,12 +1,11 @@
 #include <spool/autograd/entry.h>
 #include <spool/nn/optim/core.h>
 #include <spool/nn/optim/grad_scaler.h>
+#include <spool/nn/optim/lists.h>
 #include <spool/nn/state_reader.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
 #include <spool/ops/half_precision.h>
-#include <spool/ops/reduce/reductions.h>
-#include <spool/ops/shape/shaping.h>
 #include <spool/ops/support.h>
 #include <spool/tensor/errors/called_op.h>
 
@@ -70,9 +69,17 @@ struct Scaling {
 
 /// An optimiser whose gradients were unscaled in this iteration.
 struct Unscaled {
-  bool is_finite = true;
+  /// The first call waits for the gradients.
+  bool is_finite() const {
+    if (!answer) answer = !are_finite.defined() || are_finite.item<bool>();
+    return *answer;
+  }
+
+  /// Undefined if there are none.
+  Tensor are_finite;
   /// What a backward pass throws in place of adding to those gradients. Null after the step.
   std::shared_ptr<const std::string> refusal;
+  mutable std::optional<bool> answer = {};
 };
 
 /// A gradient that was unscaled in this iteration. Optimisers may share a parameter.
@@ -125,28 +132,32 @@ struct GradScaler::State {
     const std::vector<Tensor> parameters = parameters_with_gradients(core);
     for (const Tensor& parameter : parameters) check_can_unscale(op, parameter);
 
-    const NoGrad no_grad;
+    std::vector<Tensor> grads;
+    std::vector<Tensor> still_scaled;
+    for (const Tensor& parameter : parameters) {
+      const Tensor& grad = grads.emplace_back(parameter.grad());
+      if (gradients.emplace(&impl_of(grad), UnscaledGradient{grad}).second) {
+        still_scaled.push_back(grad);
+      }
+    }
+    scale_each(op, still_scaled, 1 / scaling.scale);
+
     const auto refusal = std::make_shared<const std::string>(
         "backward: it would add a scaled gradient to one that GradScaler has unscaled; call "
         "unscale_ after the last backward, or end the iteration with update");
-    std::vector<Tensor> finite;
     for (const Tensor& parameter : parameters) {
-      const Tensor grad = parameter.grad();
-      if (gradients.emplace(&impl_of(grad), UnscaledGradient{grad}).second) {
-        mul_(grad, 1 / scaling.scale);
-      }
-      finite.push_back(to(all(isfinite(grad)), parameters[0].device()));
       GradSlot& slot = *impl_of(parameter).grad_owner->slot;
       if (slot.accumulate_error.expired()) slot.accumulate_error = refusal;
     }
-    const bool is_finite = finite.empty() || all(stack(finite)).item<bool>();
-    return optimizers[core.shared_from_this()] = {is_finite, refusal};
+    return optimizers[core.shared_from_this()] = {
+               grads.empty() ? Tensor() : are_all_finite(op, grads), refusal};
   }
 
   Scaling next_scaling() const {
     Scaling next = scaling;
     if (optimizers.empty()) return next;
-    next.advance(std::ranges::all_of(optimizers, [](auto& each) { return each.second.is_finite; }));
+    next.advance(
+        std::ranges::all_of(optimizers, [](auto& each) { return each.second.is_finite(); }));
     return next;
   }
 
@@ -202,14 +213,14 @@ bool GradScaler::step(Optimizer& optimizer) {
   if (!unscaled.refusal) {
     fail("step: this optimiser has had its step already; call update to end the iteration");
   }
-  if (unscaled.is_finite) optimizer.step();
+  if (unscaled.is_finite()) optimizer.step();
   unscaled.refusal.reset();
   for (const Tensor& parameter : parameters_with_gradients(core)) {
     const auto seen = state_->gradients.find(&impl_of(parameter.grad()));
     if (seen == state_->gradients.end()) continue;
     seen->second.stepped_version = version_of(seen->second.grad);
   }
-  return unscaled.is_finite;
+  return unscaled.is_finite();
 }
 
 void GradScaler::update(std::optional<double> new_scale) {

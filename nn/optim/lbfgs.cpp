@@ -201,10 +201,9 @@ class Descent {
   /// Writes the parameters that have a gradient at the current point.
   void move_to(const Tensor& position) {
     has_moved_ = true;
+    flattening_.write(position, point_.grads);
     for (size_t i = 0; i < slots_.size(); ++i) {
-      if (!point_.grads[i].defined()) continue;
-      flattening_.write(position, i);
-      mark_stepped(slots_[i].parameter);
+      if (point_.grads[i].defined()) mark_stepped(slots_[i].parameter);
     }
   }
 
@@ -224,9 +223,11 @@ class Descent {
     // With no curvature to go by, the first move has a 1-norm of at most 1.
     Tensor direction = history_.empty() ? -steepest / abs(steepest).sum().clamp_min(1)
                                         : times_inverse_hessian(history_, -steepest);
+    Assignments zeros;
     for (size_t i = 0; i < slots_.size(); ++i) {
-      if (!point_.grads[i].defined()) flattening_.part(direction, i).zero_();
+      if (!point_.grads[i].defined()) zeros.fill(flattening_.part(direction, i), 0);
     }
+    zeros.launch("step");
     if (!l1_.defined()) return direction;
     // An element leaves zero only downhill.
     return where(direction * steepest < 0, direction, without_zeroed(direction, point_.position));

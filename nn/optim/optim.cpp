@@ -1,12 +1,16 @@
 // What all optimisers share: groups, rates and the step.
 
 #include <spool/autograd/entry.h>
+#include <spool/backends/kernels/lists.h>
 #include <spool/nn/optim/core.h>
+#include <spool/nn/optim/lists.h>
 #include <spool/nn/optim/scheduling.h>
 #include <spool/ops/support.h>
+#include <spool/runtime/launch_list.h>
 #include <spool/tensor/make.h>
 #include <spool/tensor/real_view.h>
 
+#include <memory>
 #include <set>
 
 namespace spool::detail {
@@ -42,7 +46,7 @@ void update(const OptimizerCore& core, size_t group, OptimizerCore::Slot& slot) 
     Tensor& state = slot.states[i];
     if (!state.defined()) {
       state = allocate_like(values, state_dtype);
-      launch_fill(op, state.is_complex() ? alias_as_real(state) : state, plan.initial_state);
+      launch_fill(op, as_reals(state), plan.initial_state);
     } else if (!has_layout_of(state, values, state_dtype) || !is_sole_owner(state)) {
       // Another owner is a state dict, which must stay as it was.
       state = copied_like(op, state, values, state_dtype);
@@ -60,6 +64,73 @@ void update(const OptimizerCore& core, size_t group, OptimizerCore::Slot& slot) 
   if (!in_place) launch_copy(op, parameter, values);
   mark_stepped(parameter);
   ++slot.steps;
+}
+
+/// A parameter that has a gradient, on a device that updates many in one launch.
+struct Listed {
+  size_t group;
+  OptimizerCore::Slot* slot;
+  Tensor grad;
+  StepPlan plan;
+};
+
+/// Gives each parameter states that are its own, and dense with its order of axes.
+void prepare_states(const std::vector<Listed>& list) {
+  Assignments assignments;
+  std::vector<std::pair<Tensor*, Tensor>> replacements;
+  for (const Listed& each : list) {
+    const View& parameter = impl_of(each.slot->parameter);
+    const DType dtype = compute_type(parameter.dtype);
+    const auto fits = [&](const View& state) {
+      return state.dtype == dtype && state.device == parameter.device &&
+             same_strides(parameter.shape, state.strides, strides_like(parameter));
+    };
+    for (int i = 0; i < kernel::state_count(each.plan.kernel.method); ++i) {
+      Tensor& state = each.slot->states[i];
+      if (state.defined() && fits(impl_of(state)) && is_sole_owner(state)) continue;
+      const Tensor fresh = allocate_like(each.slot->parameter, dtype);
+      replacements.emplace_back(&state, fresh);
+      if (state.defined()) {
+        assignments.copy(fresh, state);
+      } else {
+        assignments.fill(fresh, each.plan.initial_state);
+      }
+    }
+  }
+  assignments.launch("step");
+  // Only now, so that running out of memory leaves no state without its values.
+  for (auto& [state, fresh] : replacements) *state = std::move(fresh);
+}
+
+/// Returns false, having updated none, if some of the tensors share memory.
+bool try_update_together(const std::vector<Listed>& list) {
+  constexpr const char* op = "step";
+  prepare_states(list);
+  const Tensor steps =
+      allocate(op, list.size() * sizeof(kernel::OptimizerStep), uint8, Device::cpu());
+  auto* next_step = wait_for(steps).as<kernel::OptimizerStep>();
+  std::vector<Tensor> outputs;
+  std::vector<Tensor> inputs;
+  for (const Listed& each : list) {
+    const Tensor& parameter = each.slot->parameter;
+    std::construct_at(next_step++, each.plan.kernel);
+    outputs.push_back(as_reals(parameter));
+    for (int i = 0; i < kernel::OptimizerStep::max_states; ++i) {
+      const bool is_used = i < kernel::state_count(each.plan.kernel.method);
+      outputs.push_back(is_used ? as_reals(each.slot->states[i]) : Tensor());
+    }
+    const bool fits =
+        each.grad.dtype() == parameter.dtype() && each.grad.device() == parameter.device();
+    inputs.push_back(
+        as_reals(fits ? each.grad : copied_like(op, each.grad, parameter, parameter.dtype())));
+  }
+  inputs.push_back(steps);
+  if (!try_launch_list(op, kernel::ListStep{}, outputs, inputs)) return false;
+  for (const Listed& each : list) {
+    mark_stepped(each.slot->parameter);
+    ++each.slot->steps;
+  }
+  return true;
 }
 
 }  // namespace
@@ -132,8 +203,20 @@ void Optimizer::step() {
   for (const OptimizerCore::Group& group : own.groups) {
     for (const auto& slot : group.slots) check_gradient_is_complete("step", slot.parameter);
   }
+  std::vector<Listed> listed;
   for (size_t group = 0; group < own.groups.size(); ++group) {
-    for (auto& slot : own.groups[group].slots) update(own, group, slot);
+    for (auto& slot : own.groups[group].slots) {
+      if (!launches_lists<kernel::ListStep>(slot.parameter.device())) {
+        update(own, group, slot);
+      } else if (Tensor grad = slot.parameter.grad(); grad.defined()) {
+        listed.push_back({group, &slot, std::move(grad), own.step_plan(group, slot.steps + 1)});
+      }
+    }
+  }
+  const auto device_of = [](const Listed& each) { return each.slot->parameter.device(); };
+  for (const std::vector<Listed>& list : by_device(listed, device_of)) {
+    if (try_update_together(list)) continue;
+    for (const Listed& each : list) update(own, each.group, *each.slot);
   }
 }
 

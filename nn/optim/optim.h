@@ -175,6 +175,8 @@ Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm, do
 /// The same, under PyTorch's spelling.
 Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm,
                        double norm_type = 2);
+/// Clamps each element of the gradients to the range from `-clip_value` to `clip_value`.
+void clip_grad_value_(const std::vector<Tensor>& parameters, double clip_value);
 
 }  // namespace spool::optim
 

@@ -310,6 +310,19 @@ TEST_CASE("clip_grad_norm works in float32 on half gradients, and scales each on
   }
 }
 
+TEST_CASE("clip_grad_value_ clamps each element, and leaves a NaN") {
+  const Tensor x = zeros({4}, {float64, test_device()});
+  x.set_grad(tensor({-3.0, 0.5, HUGE_VAL, double{NAN}}, {float64, test_device()}));
+  clip_grad_value_({x, zeros({2})}, 2);
+  CHECK(nan_to_num(x.grad(), {.nan = 9}).to_vector<double>() == std::vector<double>{-2, 0.5, 2, 9});
+  CHECK_THROWS_WITH_AS(clip_grad_value_({x}, -1), Contains("clip_value is -1"), Error);
+
+  const Tensor z = zeros({1}, {complex64, test_device()});
+  z.set_grad(ones_like(z));
+  CHECK_THROWS_WITH_AS(clip_grad_value_({x, z}, 0), Contains("complex64"), Error);
+  CHECK(x.grad()[1].item<double>() == 0.5);
+}
+
 TEST_CASE("optimisers refuse bad parameters and options") {
   const Tensor x = ones({2}, {.requires_grad = true});
   SGD optimizer({x});

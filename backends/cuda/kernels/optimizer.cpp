@@ -1,79 +1,112 @@
-// kernel::OptimizerStep.
+// kernel::OptimizerStep and kernel::ListStep, with a launch for each dtype.
 
-#include <spool/backends/cuda/kernels/elements.h>
+#include <spool/backends/cuda/kernels/pack_list.h>
 #include <spool/backends/cuda/runtime/registry.h>
+#include <spool/backends/kernels/lists.h>
 #include <spool/backends/math/optimizer_formulas.h>
 
+#include <span>
 #include <utility>
 
 namespace spool::detail::gpu {
 namespace {
 
-template <class T>
+template <class S, class T = Widened<S>>
 struct StepKernel {
-  using Real = Widened<T>;
   using Method = optimizer::Method;
-  static constexpr int width = std::min(pack_width<T>, 4);
+  static constexpr int width = pack_width<T>;
   static constexpr int max_states = kernel::OptimizerStep::max_states;
   static constexpr int method_count = static_cast<int>(Method::amsgrad) + 1;
-  using Values = Pack<Real, width>;
+  using Values = Pack<T, width>;
 
-  Method method;
-  optimizer::Rates<Real> rates;
-  int64_t numel;
-  const T* gradient;
-  T* parameter;
-  /// Null beyond those that the method has.
-  Real* states[max_states] = {};
+  struct Step {
+    Method method;
+    optimizer::Rates<T> rates;
+    S* parameter;
+    const S* gradient;
+    /// Null beyond those that the method has.
+    T* states[max_states] = {};
+  };
+  enum Layout { of_parameter, of_gradient, of_states };
+  using List = PackList<Step, 3, width>;
+
+  List list;
 
   template <Method method>
-  SPOOL_DEVICE bool update(Values& p, const Values& g, Values (&s)[max_states]) const {
+  SPOOL_DEVICE static bool update(const Step& step, Values& p, const Values& g,
+                                  Values (&s)[max_states]) {
     SPOOL_UNROLL
     for (int i = 0; i < width; ++i) {
-      optimizer::update<method>(rates, p[i], g[i], s[0][i], s[1][i], s[2][i]);
+      optimizer::update<method>(step.rates, p[i], g[i], s[0][i], s[1][i], s[2][i]);
     }
     return true;
   }
 
   template <int... Methods>
-  SPOOL_DEVICE void update(Values& p, const Values& g, Values (&s)[max_states],
-                           std::integer_sequence<int, Methods...> /*all*/) const {
-    static_cast<void>(((method == Method{Methods} && update<Method{Methods}>(p, g, s)) || ...));
+  SPOOL_DEVICE static void update(const Step& step, Values& p, const Values& g,
+                                  Values (&s)[max_states],
+                                  std::integer_sequence<int, Methods...> /*all*/) {
+    static_cast<void>(
+        ((step.method == Method{Methods} && update<Method{Methods}>(step, p, g, s)) || ...));
   }
 
-  SPOOL_DEVICE void operator()(int64_t thread) const {
-    const int64_t first = thread * width;
-    const int count = pack_count<width>(numel - first);
-    const Values g = convert_pack<Real>(load_pack<width>(gradient + first, 1, count));
-    Values p = convert_pack<Real>(load_pack<width>(parameter + first, 1, count));
+  SPOOL_DEVICE static void step_pack(const Step& step, const typename List::Place& place) {
+    const auto gradient = load_chunk(step.gradient, place[of_gradient]);
+    const auto parameter = load_chunk(step.parameter, place[of_parameter]);
     Values s[max_states] = {};
     SPOOL_UNROLL
     for (int k = 0; k < max_states; ++k) {
-      if (states[k] != nullptr) s[k] = load_pack<width>(states[k] + first, 1, count);
+      if (step.states[k] != nullptr) s[k] = load_chunk(step.states[k], place[of_states]).widened();
     }
-    update(p, g, s, std::make_integer_sequence<int, method_count>{});
-    store_pack(parameter + first, 1, count, convert_pack<T>(p));
+    Values p = parameter.widened();
+    update(step, p, gradient.widened(), s, std::make_integer_sequence<int, method_count>{});
+    store_chunk(step.parameter, place[of_parameter], p);
     SPOOL_UNROLL
     for (int k = 0; k < max_states; ++k) {
-      if (states[k] != nullptr) store_pack(states[k] + first, 1, count, s[k]);
+      if (step.states[k] != nullptr) store_chunk(step.states[k], place[of_states], s[k]);
+    }
+  }
+
+  SPOOL_DEVICE void operator()(int64_t tile, const ThreadGroup& group) const {
+    const typename List::Item item = list.item_of(tile);
+    for (const int lane : group.lanes()) {
+      list.each_pack(item, tile, lane, [&](const auto& place) { step_pack(item.payload, place); });
     }
   }
 };
 
-}  // namespace
-
-void run(OpContext& context, const kernel::OptimizerStep& step, const Operands& operands) {
-  const View& parameter = operands.out();
-  dispatch<FloatingTypes>(operands.op, parameter.dtype, [&]<class T>() {
-    StepKernel<T> kernel = {step.method, optimizer::Rates<Widened<T>>(step), parameter.numel,
-                            operands.in().as<T>(), parameter.as<T>()};
-    for (int k = 0; k < state_count(step.method); ++k) {
-      kernel.states[k] = operands.out(1 + k).as<Widened<T>>();
+void step_parameters(OpContext& context, std::span<const kernel::OptimizerStep> steps,
+                     const Operands& operands) {
+  for_each_floating_type([&]<class S>() {
+    using Kernel = StepKernel<S>;
+    typename Kernel::List::Builder list(context);
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const size_t first = i * kernel::ListStep::outputs_each;
+      const View& parameter = operands.out(first);
+      if (parameter.dtype != dtype_of<S>) continue;
+      typename Kernel::Step step = {steps[i].method, optimizer::Rates<Widened<S>>(steps[i]),
+                                    parameter.as<S>(), operands.in(i).as<S>()};
+      const int count = state_count(step.method);
+      for (int k = 0; k < count; ++k) step.states[k] = operands.out(first + 1 + k).as<Widened<S>>();
+      list.add(step, {&parameter, &operands.in(i), &operands.out(first + count)});
     }
-    launch_threads(context, divide_up(parameter.numel, kernel.width), kernel);
+    list.template launch<Kernel>();
   });
 }
 
+}  // namespace
+
+void run(OpContext& context, const kernel::OptimizerStep& step, const Operands& operands) {
+  require_dtype<FloatingTypes>(operands.op, operands.out().dtype);
+  step_parameters(context, {&step, 1}, operands);
+}
+
+void run(OpContext& context, const kernel::ListStep& /*kernel*/, const Operands& operands) {
+  const size_t count = operands.input_count - 1;
+  step_parameters(context, {operands.in(count).as<kernel::OptimizerStep>(), count}, operands);
+}
+
 const Registration<kernel::OptimizerStep, run> optimizer_step_registration;
+const Registration<kernel::ListStep, run> list_step_registration;
 
 }  // namespace spool::detail::gpu
