@@ -17,6 +17,7 @@ namespace {
 /// Those that have elements, once for each parameter.
 std::vector<Tensor> gradients_of(const char* op, const std::vector<Tensor>& parameters) {
   std::vector<Tensor> grads;
+  grads.reserve(parameters.size());
   std::set<const TensorImpl*> seen;
   for (const Tensor& parameter : parameters) {
     check_gradient_is_complete(op, parameter);

@@ -111,6 +111,7 @@ Tensor total_norm(const char* op, const TensorVector& tensors, double p) {
   const NoGrad no_grad;
   const Device device = tensors.front().device();
   TensorVector norms;
+  norms.reserve(tensors.size());
   for (const TensorVector& list : lists_of(tensors)) {
     // Only the 2-norm of complex numbers is that of their parts.
     const bool is_of_parts = p == 2 || std::ranges::none_of(list, &Tensor::is_complex);

@@ -20,6 +20,7 @@ std::vector<std::vector<Item>> by_device(const std::vector<Item>& items,
       return device_of(list.front()) == device_of(item);
     });
     if (found == lists.end()) found = lists.emplace(found);
+    found->reserve(items.size());
     found->push_back(item);
   }
   return lists;

@@ -29,12 +29,9 @@ GradSlot* grad_slot(const Tensor& parameter) {
   return owner ? owner->slot.get() : nullptr;
 }
 
-void update(const OptimizerCore& core, size_t group, OptimizerCore::Slot& slot) {
+void update(OptimizerCore::Slot& slot, Tensor grad, const StepPlan& plan) {
   constexpr const char* op = "step";
   const Tensor& parameter = slot.parameter;
-  Tensor grad = parameter.grad();
-  if (!grad.defined()) return;
-  const StepPlan plan = core.step_plan(group, slot.steps + 1);
   const DType dtype = parameter.dtype();
   const bool in_place = parameter.is_contiguous() || is_dense(impl_of(parameter));
   const Tensor values = in_place ? parameter : copied_like(op, parameter, parameter, dtype);
@@ -68,7 +65,6 @@ void update(const OptimizerCore& core, size_t group, OptimizerCore::Slot& slot) 
 
 /// A parameter that has a gradient, on a device that updates many in one launch.
 struct Listed {
-  size_t group;
   OptimizerCore::Slot* slot;
   Tensor grad;
   StepPlan plan;
@@ -205,18 +201,27 @@ void Optimizer::step() {
   }
   std::vector<Listed> listed;
   for (size_t group = 0; group < own.groups.size(); ++group) {
+    // Neighbours have mostly had as many steps, and so share a plan.
+    StepPlan plan;
+    int64_t planned_step = 0;
     for (auto& slot : own.groups[group].slots) {
-      if (!launches_lists<kernel::ListStep>(slot.parameter.device())) {
-        update(own, group, slot);
-      } else if (Tensor grad = slot.parameter.grad(); grad.defined()) {
-        listed.push_back({group, &slot, std::move(grad), own.step_plan(group, slot.steps + 1)});
+      Tensor grad = slot.parameter.grad();
+      if (!grad.defined()) continue;
+      if (planned_step != slot.steps + 1) {
+        planned_step = slot.steps + 1;
+        plan = own.step_plan(group, planned_step);
+      }
+      if (launches_lists<kernel::ListStep>(slot.parameter.device())) {
+        listed.push_back({&slot, std::move(grad), plan});
+      } else {
+        update(slot, std::move(grad), plan);
       }
     }
   }
   const auto device_of = [](const Listed& each) { return each.slot->parameter.device(); };
   for (const std::vector<Listed>& list : by_device(listed, device_of)) {
     if (try_update_together(list)) continue;
-    for (const Listed& each : list) update(own, each.group, *each.slot);
+    for (const Listed& each : list) update(*each.slot, each.grad, each.plan);
   }
 }
 

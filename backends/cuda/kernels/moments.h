@@ -45,7 +45,7 @@ struct Moments {
     if (a.count == 0) return b;
     if (b.count == 0) return a;
     const T gap = (b.mean - a.mean) + (b.rest - a.rest);
-    if (!std::isfinite(gap)) return {count, a.mean + b.mean, gap, gap - gap};
+    if (!std::isfinite(gap)) return {count, a.mean + b.mean, gap, gap * 0};
     const T step = gap * (b.count / count);
     return shifted(count, a.mean, a.rest + step, a.squares + b.squares + gap * step * a.count);
   }
