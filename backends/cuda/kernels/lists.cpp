@@ -58,8 +58,7 @@ SPOOL_DEVICE_CALL T general_power(T base, T exponent) {
 }
 
 /// Sums the powers of magnitudes, each divided by a `unit`, so that float32 neither overflows nor
-/// underflows. A unit is a power of two, so dividing rounds nothing. For an infinite p the `total`
-/// is the largest magnitude.
+/// underflows. For an infinite p the `total` is the largest magnitude.
 template <class T>
 struct PowerSums {
   struct State {
@@ -82,8 +81,10 @@ struct PowerSums {
     for (int i = 0; i < Width; ++i) largest = larger(largest, std::abs(x[i]));
     if (is_max()) return {1, largest};
     const T bounded = std::fmin(std::fmax(largest, least), 1 / least);
-    const T unit =
+    const T power_of_two =
         std::bit_cast<T>(std::bit_cast<Bits>(bounded) & std::bit_cast<Bits>(T{math::infinity<T>}));
+    // A power of two rounds nothing, but leaves quotients of up to 2, whose high powers overflow.
+    const T unit = p <= 2 ? power_of_two : bounded;
     const T scale = 1 / unit;
     T total = 0;
     SPOOL_UNROLL

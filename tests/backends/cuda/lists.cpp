@@ -2,6 +2,7 @@
 
 #include <spool/spool.h>
 
+#include <cmath>
 #include <limits>
 
 #include "tests/backends/cuda/compare.h"
@@ -151,6 +152,9 @@ TEST_CASE("lists: a norm keeps its range, and one NaN or infinity is found") {
     x.set_grad(full_like(x, size));
     check_same(optim::clip_grad_norm_({x}, infinite), full({}, 100 * size), 1e-6);
   }
+  x.set_grad(full_like(x, 0.95));
+  check_same(optim::clip_grad_norm_({x}, infinite, 200), full({}, 0.95 * std::pow(1e4, 0.005)),
+             1e-6);
   for (const double spoiled : {-infinite, 0 * infinite}) {
     optim::SGD optimizer({x});
     optim::GradScaler scaler;
