@@ -17,8 +17,11 @@ namespace kernel {
 /// Inputs: x [..., K], the int8 values [N, K], their scales [N, groups], and optionally the bias
 /// [N]; all but the values are float32. The output, [..., N], is float32 or a half. All are
 /// contiguous, and no size is 0. x may first be rounded to 16 bits of its group's largest
-/// magnitude. A backend need not have it.
-struct QuantizedLinear {};
+/// magnitude.
+struct QuantizedLinear {
+  /// A GPU may round the factors to TF32.
+  bool tf32 = false;
+};
 
 }  // namespace kernel
 

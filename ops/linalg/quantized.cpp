@@ -9,6 +9,7 @@
 #include <spool/ops/linalg/quantized.h>
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/support.h>
+#include <spool/runtime/tf32.h>
 #include <spool/tensor/rounding.h>
 
 #include <algorithm>
@@ -72,7 +73,7 @@ Tensor project(const char* op, const Tensor& x, const QuantizedMatrix& weight, c
   const Tensor wide_bias = bias.defined() ? contiguous(in_float32(bias)) : bias;
   Tensor y = allocate(op, with_last(x, weight.values.size(0)), x.dtype(), x.device());
   if (x.numel() > 0 && has_kernel<kernel::QuantizedLinear>(x.device(), x.dtype())) {
-    launch(op, kernel::QuantizedLinear{}, {y},
+    launch(op, kernel::QuantizedLinear{allow_tf32()}, {y},
            {wide_x, contiguous(weight.values), contiguous(to(weight.scales, wide)), wide_bias});
     return y;
   }

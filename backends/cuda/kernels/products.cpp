@@ -44,11 +44,14 @@ void run(OpContext& context, const kernel::Matmul& product, const Operands& oper
                                  operands.has_in(2) ? AnyArray(operands.in(2)) : AnyArray()});
     return;
   }
+  GemmCall call = gemm_call(product, out, operands.in(0), operands.in(1));
   if (operands.has_in(2)) {
     const View bias = as_matrix(operands.in(2), 1, product.n);
+    if (suits_bias_epilogue(call) && platform::gemm_with_bias(context, call, bias.data)) return;
     run_step(context, kernel::Copy{}, out, {&bias});
+    call.accumulate = true;
   }
-  platform::gemm(context, gemm_call(product, operands));
+  platform::gemm(context, call);
 }
 
 const Registration<kernel::Matmul, run> matmul_registration;

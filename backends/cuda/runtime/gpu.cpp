@@ -125,7 +125,7 @@ OpContext::OpContext(Gpu& gpu, const char* op) : gpu_(gpu), op_(op), current_(gp
 }
 
 OpContext::~OpContext() {
-  for (const auto& [block, bytes] : scratch_) gpu_.allocator_.release(block, bytes);
+  release_scratch(0);
   gpu_.mutex_.unlock();
 }
 
@@ -139,6 +139,12 @@ void OpContext::refuse(const char* problem) const { fail("{}: {}", op_, problem)
 
 std::byte* OpContext::scratch_bytes(int64_t bytes) {
   return scratch_.emplace_back(gpu_.allocator_.allocate(bytes), bytes).first;
+}
+
+void OpContext::release_scratch(size_t kept) noexcept {
+  for (; scratch_.size() > kept; scratch_.pop_back()) {
+    gpu_.allocator_.release(scratch_.back().first, scratch_.back().second);
+  }
 }
 
 const void* OpContext::upload_bytes(const void* values, int64_t bytes) {

@@ -53,11 +53,20 @@ class OpContext {
     return static_cast<const T*>(upload_bytes(values, count * static_cast<int64_t>(sizeof(T))));
   }
 
+  /// Runs `work` and releases the scratch that it took, so that a loop's does not pile up.
+  template <class Work>
+  void with_own_scratch(const Work& work) {
+    const size_t kept = scratch_.size();
+    work();
+    release_scratch(kept);
+  }
+
   /// Throws an Error that reads "op: problem".
   [[noreturn]] void refuse(const char* problem) const;
 
  private:
   std::byte* scratch_bytes(int64_t bytes);
+  void release_scratch(size_t kept) noexcept;
   const void* upload_bytes(const void* values, int64_t bytes);
 
   Gpu& gpu_;

@@ -49,6 +49,9 @@ void wait(Event* event);
 void order_after(Stream* stream, Event* event);
 
 void gemm(OpContext& context, const GemmCall& call);
+/// Adds `bias`, which has c's dtype, to each column as it is written. False, with nothing done, if
+/// cuBLASLt has no algorithm for that.
+bool gemm_with_bias(OpContext& context, const GemmCall& call, const std::byte* bias);
 /// False, with nothing done, if cuDNN has no repeatable algorithm for it. The call is aligned.
 bool convolve(OpContext& context, const ConvolutionCall& call);
 

@@ -13,41 +13,73 @@
 namespace spool::detail::gpu {
 namespace {
 
-template <class T>
-T& element(const GemmCall::Matrix& matrix, int64_t batch, int64_t row, int64_t column) {
-  if (matrix.transposed) std::swap(row, column);
-  return reinterpret_cast<T*>(
-      matrix.data)[batch * matrix.batch_stride + row + column * matrix.leading];
+/// `count` lines of one matrix, each with its k terms side by side: the columns of op(x), or
+/// `by_rows` its rows.
+std::vector<double> lines_of(const GemmCall& call, const GemmCall::Matrix& x, int64_t batch,
+                             int64_t count, bool by_rows) {
+  const bool is_packed = x.transposed == by_rows;
+  std::vector<double> lines(count * call.k);
+  dispatch<FloatingTypes>("gemm", call.dtype, [&]<class T>() {
+    const T* first = reinterpret_cast<const T*>(x.data) + batch * x.batch_stride;
+    double* next = lines.data();
+    for (int64_t line = 0; line < count; ++line) {
+      for (int64_t k = 0; k < call.k; ++k) {
+        *next++ =
+            math::convert<double>(first[is_packed ? line * x.leading + k : line + k * x.leading]);
+      }
+    }
+  });
+  return lines;
 }
 
-template <class T>
-void column_major_gemm(const GemmCall& call) {
+template <class C>
+void column_major_gemm(const GemmCall& call, const C* bias) {
   for (int64_t batch = 0; batch < call.batch; ++batch) {
+    const std::vector<double> rows = lines_of(call, call.a, batch, call.m, true);
+    const std::vector<double> columns = lines_of(call, call.b, batch, call.n, false);
     for (int64_t j = 0; j < call.n; ++j) {
-      for (int64_t i = 0; i < call.m; ++i) {
-        T& c = element<T>(call.c, batch, i, j);
-        double sum = call.accumulate ? math::convert<double>(c) : 0;
-        for (int64_t k = 0; k < call.k; ++k) {
-          sum += math::convert<double>(element<T>(call.a, batch, i, k)) *
-                 math::convert<double>(element<T>(call.b, batch, k, j));
-        }
-        c = math::convert<T>(sum);
+      C* c = reinterpret_cast<C*>(call.c.data) + batch * call.c.batch_stride + j * call.c.leading;
+      const double* column = &columns[j * call.k];
+      const double* row = rows.data();
+      for (int64_t i = 0; i < call.m; ++i, row += call.k) {
+        double sum = 0;
+        for (int64_t k = 0; k < call.k; ++k) sum += row[k] * column[k];
+        sum *= call.alpha;
+        if (call.accumulate) sum += math::convert<double>(c[i]);
+        if (bias != nullptr) sum += math::convert<double>(bias[i]);
+        c[i] = math::convert<C>(sum);
       }
     }
   }
 }
 
+void checked_gemm(OpContext& context, const GemmCall& call, const std::byte* bias) {
+  const auto fits = [](const GemmCall::Matrix& matrix, int64_t rows, int64_t columns) {
+    return matrix.leading >= std::max<int64_t>(1, matrix.transposed ? columns : rows) &&
+           matrix.batch_stride >= 0;
+  };
+  if (!fits(call.a, call.m, call.k) || !fits(call.b, call.k, call.n) ||
+      !fits(call.c, call.m, call.n) || call.c.transposed || !is_floating_point(call.dtype) ||
+      (call.c_dtype != call.dtype && call.c_dtype != compute_type(call.dtype))) {
+    context.refuse("cuBLAS would refuse these arguments");
+  }
+  dispatch<FloatingTypes>(context.op(), call.c_dtype, [&]<class C>() {
+    column_major_gemm(call, reinterpret_cast<const C*>(bias));
+  });
+}
+
 }  // namespace
 
 void platform::gemm(OpContext& context, const GemmCall& call) {
-  const auto fits = [](const GemmCall::Matrix& matrix, int64_t rows, int64_t columns) {
-    return matrix.leading >= std::max<int64_t>(1, matrix.transposed ? columns : rows);
-  };
-  if (!fits(call.a, call.m, call.k) || !fits(call.b, call.k, call.n) ||
-      !fits(call.c, call.m, call.n) || !is_floating_point(call.dtype)) {
-    context.refuse("cuBLAS would refuse these arguments");
-  }
-  dispatch<FloatingTypes>(context.op(), call.dtype, [&]<class T>() { column_major_gemm<T>(call); });
+  checked_gemm(context, call, nullptr);
+}
+
+bool platform::gemm_with_bias(OpContext& context, const GemmCall& call, const std::byte* bias) {
+  // What cuBLASLt declines depends on its version and the GPU. A bias of odd alignment stands for
+  // it.
+  if (reinterpret_cast<uintptr_t>(bias) % 4 != 0) return false;
+  checked_gemm(context, call, bias);
+  return true;
 }
 
 platform::Pairs platform::sort_pairs(OpContext& /*context*/, Pairs pairs, Pairs alternate,
