@@ -7,6 +7,7 @@
 #include <spool/ops/linalg/products.h>
 #include <spool/ops/nn/attention.h>
 #include <spool/ops/nn/attention_weights.h>
+#include <spool/ops/nn/block_attention.h>
 #include <spool/ops/random/random.h>
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/support.h>
@@ -16,6 +17,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 namespace spool {
 namespace {
@@ -60,16 +62,6 @@ Tensor weights_by_ops(const Tensor& query, const Tensor& key, Tensor mask, bool 
       .masked_fill(fully_masked, 0);
 }
 
-Gradients attention_gradients(const kernel::Attention& kernel, const Tensor& grad,
-                              const Tensor& query, const Tensor& key, const Tensor& value,
-                              const Tensor& mask) {
-  const Tensor weights = weights_by_ops(query, key, mask, kernel.causal, kernel.scale);
-  const Tensor grad_weights = matmul(grad, value.mT());
-  const Tensor grad_scores =
-      weights * (grad_weights - (grad_weights * weights).sum(-1, true)) * kernel.scale;
-  return {matmul(grad_scores, key), matmul(grad_scores.mT(), query), matmul(weights.mT(), grad)};
-}
-
 /// For operands as the kernel takes them.
 Tensor fused(const kernel::Attention& kernel, const Tensor& query, const Tensor& key,
              const Tensor& value, const Tensor& mask) {
@@ -83,8 +75,10 @@ Tensor fused(const kernel::Attention& kernel, const Tensor& query, const Tensor&
       [kernel](const Tensor& grad, const Tensor& query, const Tensor& key, const Tensor& value,
                const Tensor& mask, const Tensor& out, const Tensor& statistics) {
         if (is_grad_enabled()) {
-          return attention_gradients(kernel, in_float32(grad), in_float32(query), in_float32(key),
-                                     in_float32(value), mask);
+          Gradients grads =
+              attention_gradients(grad, query, key, value, mask, {}, kernel.causal, kernel.scale);
+          grads.pop_back();
+          return grads;
         }
         Gradients grads = {allocate_heads(query, query.size(3)), allocate_heads(key, key.size(3)),
                            allocate_heads(value, value.size(3))};
@@ -92,19 +86,6 @@ Tensor fused(const kernel::Attention& kernel, const Tensor& query, const Tensor&
                {query, key, value, mask, out, statistics, with_packed_rows(grad)});
         return grads;
       });
-}
-
-Shape batch_of(const Tensor& x) {
-  Shape shape = x.shape();
-  shape.erase(shape.size() - 1);
-  shape.erase(shape.size() - 1);
-  return shape;
-}
-
-Shape matrices(Shape batch, int64_t rows, int64_t columns) {
-  batch.push_back(rows);
-  batch.push_back(columns);
-  return batch;
 }
 
 /// `x` broadcast to `shape`, and then with exactly two batch axes.
@@ -218,6 +199,9 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value,
   const int64_t features = query.size(-1);
   const double scale =
       options.scale.value_or(features > 0 ? 1 / std::sqrt(static_cast<double>(features)) : 1);
+  if (has_block_attention(query, key, value)) {
+    return block_attention(query, key, value, options, scale);
+  }
   const Tensor mask = additive_mask(options.attn_mask, key.size(-2), query.dtype());
   const bool fusable =
       has_kernel<kernel::Attention>(query.device(), query.dtype()) && options.dropout_p == 0 &&
@@ -257,6 +241,16 @@ Tensor attend_by_groups(const Tensor& query, const Tensor& key, const Tensor& va
   return attend(merged(query), key, value, options).unflatten(-2, {group, length}).flatten(-4, -3);
 }
 
+/// Gives a group's heads an axis of their own, along which the key and the value are broadcast.
+Tensor attend_by_broadcasting(const Tensor& query, const Tensor& key, const Tensor& value,
+                              AttentionOptions options) {
+  const auto split = [groups = key.size(-3)](const Tensor& x) {
+    return x.size(-3) == 1 ? x.unsqueeze(-3) : x.unflatten(-3, {groups, x.size(-3) / groups});
+  };
+  if (Tensor& mask = options.attn_mask; mask.defined() && mask.ndim() > 2) mask = split(mask);
+  return attend(split(query), split(key), split(value), options).flatten(-4, -3);
+}
+
 Tensor attend_with_fewer_heads(const Tensor& query, const Tensor& key, const Tensor& value,
                                const AttentionOptions& options) {
   const auto serves = [&](const Tensor& x) {
@@ -270,6 +264,14 @@ Tensor attend_with_fewer_heads(const Tensor& query, const Tensor& key, const Ten
         op, query.shape(), key.shape(), value.shape());
   }
   const int64_t heads = query.size(-3);
+  const auto repeated = [](const Tensor& x, int64_t count) {
+    return x.size(-3) == count ? x : repeat_interleave(x, count / x.size(-3), -3);
+  };
+  if (has_block_attention(query, key, value)) {
+    check(query, key.narrow(-3, 0, 1), value.narrow(-3, 0, 1), options);
+    const int64_t groups = std::lcm(key.size(-3), value.size(-3));
+    return attend_by_broadcasting(query, repeated(key, groups), repeated(value, groups), options);
+  }
   // Past this many queries, a copy of the keys costs little beside the products.
   constexpr int64_t most_merged = 16;
   if (!options.is_causal && query.size(-2) <= most_merged && key.size(-3) == value.size(-3) &&
@@ -277,13 +279,39 @@ Tensor attend_with_fewer_heads(const Tensor& query, const Tensor& key, const Ten
     check(query, key.narrow(-3, 0, 1), value.narrow(-3, 0, 1), options);
     return attend_by_groups(query, key, value, options);
   }
-  const auto repeated = [&](const Tensor& x) {
-    return x.size(-3) == heads ? x : repeat_interleave(x, heads / x.size(-3), -3);
-  };
-  return attend(query, repeated(key), repeated(value), options);
+  return attend(query, repeated(key, heads), repeated(value, heads), options);
 }
 
 }  // namespace
+
+Shape detail::batch_of(const Tensor& x) {
+  Shape shape = x.shape();
+  shape.erase(shape.size() - 1);
+  shape.erase(shape.size() - 1);
+  return shape;
+}
+
+Shape detail::matrices(Shape batch, int64_t rows, int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+Gradients detail::attention_gradients(const Tensor& grad, const Tensor& query, const Tensor& key,
+                                      const Tensor& value, const Tensor& mask, const Tensor& kept,
+                                      bool causal, double scale) {
+  const auto dropping = [&](const Tensor& x) { return kept.defined() ? x * kept : x; };
+  const Tensor wide_grad = in_float32(grad);
+  const Tensor wide_query = in_float32(query);
+  const Tensor wide_key = in_float32(key);
+  const Tensor weights = weights_by_ops(
+      wide_query, wide_key, additive_mask(mask, key.size(-2), query.dtype()), causal, scale);
+  const Tensor grad_weights = dropping(matmul(wide_grad, in_float32(value).mT()));
+  const Tensor grad_scores = weights * (grad_weights - (grad_weights * weights).sum(-1, true));
+  const Tensor grad_products = grad_scores * scale;
+  return {matmul(grad_products, wide_key), matmul(grad_products.mT(), wide_query),
+          matmul(dropping(weights).mT(), wide_grad), is_recording({mask}) ? grad_scores : Tensor()};
+}
 
 Tensor detail::attention_weights(const Tensor& query, const Tensor& key, const Tensor& mask,
                                  bool causal, double scale) {

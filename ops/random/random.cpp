@@ -2,6 +2,7 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/random/dropout_draw.h>
 #include <spool/ops/random/random.h>
 #include <spool/ops/reduce/reductions.h>
 #include <spool/ops/reduce/sorting.h>
@@ -24,18 +25,19 @@ namespace {
 using kernel::Random;
 using Distribution = Random::Distribution;
 
-/// `draw` with the blocks of the stream that it needs to fill `out`, which no later draw gets.
-Random issued(Random draw, const Tensor& out, Generator& generator) {
-  const int per_block = philox::elements_per_block(draw.distribution, out.dtype() == float64);
+/// `draw` with the blocks of the stream that it needs for `count` elements, which no later draw
+/// gets.
+Random issued(Random draw, int64_t count, DType dtype, Generator& generator) {
+  const int per_block = philox::elements_per_block(draw.distribution, dtype == float64);
   draw.seed = generator.initial_seed();
-  draw.first_block = take_blocks(generator, (out.numel() + per_block - 1) / per_block);
+  draw.first_block = take_blocks(generator, (count + per_block - 1) / per_block);
   return draw;
 }
 
 /// Fills a contiguous `out`. The parts of a complex number are drawn separately.
 void fill_with(const char* op, const Random& draw, const Tensor& out, Generator& generator) {
   if (out.is_complex()) return fill_with(op, draw, alias_as_real(out), generator);
-  launch(op, issued(draw, out, generator), {out});
+  launch(op, issued(draw, out.numel(), out.dtype(), generator), {out});
 }
 
 Tensor drawn(const char* op, const Random& draw, const Shape& shape, DType dtype,
@@ -116,15 +118,6 @@ TensorOptions like(const Tensor& x, const TensorOptions& options) {
           options.requires_grad};
 }
 
-/// Its derivative is the same draw over the gradient, so no mask is kept.
-Tensor dropped(const Tensor& x, const Random& draw) {
-  Tensor y = allocate("dropout", shape_of(x), x.dtype(), x.device());
-  if (!x.is_contiguous()) launch_copy("dropout", y, x);
-  launch("dropout", draw, {y}, {x.is_contiguous() ? x : y});
-  return record("dropout", y, {x}, saved(),
-                [draw](const Tensor& grad) { return dropped(grad, draw); });
-}
-
 /// It waits for the values, since a draw from invalid weights would give no sign of it.
 void check_weights(const Tensor& weights, int64_t needed) {
   const Tensor valid = all(isfinite(weights) & (weights >= 0));
@@ -138,6 +131,21 @@ void check_weights(const Tensor& weights, int64_t needed) {
 }
 
 }  // namespace
+
+Random detail::dropout_draw(double p, int64_t count, Generator& generator) {
+  const Random draw = {
+      .distribution = Distribution::dropout, .a = 1 - p, .b = p < 1 ? 1 / (1 - p) : 0};
+  return issued(draw, count, float32, generator);
+}
+
+// Its derivative is the same draw over the gradient, so no mask is kept.
+Tensor detail::dropped(const Tensor& x, const Random& draw) {
+  Tensor y = allocate("dropout", shape_of(x), x.dtype(), x.device());
+  if (!x.is_contiguous()) launch_copy("dropout", y, x);
+  launch("dropout", draw, {y}, {x.is_contiguous() ? x : y});
+  return record("dropout", y, {x}, saved(),
+                [draw](const Tensor& grad) { return dropped(grad, draw); });
+}
 
 Tensor rand(const Shape& shape, Generator& generator, const TensorOptions& options) {
   const CalledOp called("rand");
@@ -286,9 +294,7 @@ Tensor dropout(const Tensor& x, double p, Flag training, Generator& generator) {
   check_probability("dropout", p);
   if (!training || p == 0) return x;
   check_floating("dropout", x);
-  const Random draw = {
-      .distribution = Distribution::dropout, .a = 1 - p, .b = p < 1 ? 1 / (1 - p) : 0};
-  return dropped(x, issued(draw, x, generator));
+  return dropped(x, dropout_draw(p, x.numel(), generator));
 }
 
 Tensor Tensor::uniform_(double from, double to) const { return spool::uniform_(*this, from, to); }

@@ -336,8 +336,11 @@ TEST_CASE("fused attention agrees with float64 over many keys, for few queries a
         INFO(dtype, ", ", queries, " queries");
         const Tensor expected =
             scaled_dot_product_attention(q.to(float64), k.to(float64), v.to(float64), options);
+        // A GPU rounds each weight to a half, by up to 2^-8 of itself.
+        const bool rounds = dtype == bfloat16 && q.is_cuda();
+        const double atol = rounds ? 0x1p-8 * v.abs().max().item<double>() : 1e-4;
         CHECK(allclose(scaled_dot_product_attention(q, k, v, options).to(float64), expected,
-                       {.rtol = dtype == float32 ? 1e-5 : 1e-2, .atol = 1e-4}));
+                       {.rtol = dtype == float32 ? 1e-5 : 1e-2, .atol = atol}));
       }
     }
   }
