@@ -2,6 +2,8 @@
 #include <spool/ops/copy.h>
 #include <spool/ops/creation.h>
 #include <spool/ops/elementwise/elementwise.h>
+#include <spool/ops/reduce/reductions.h>
+#include <spool/ops/reduce/sorting.h>
 #include <spool/ops/shape/pieces.h>
 #include <spool/ops/shape/shaping.h>
 #include <spool/ops/shape/views.h>
@@ -146,11 +148,16 @@ Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<i
     check_count(op, count);
     total = add_sizes(op, total, count);
   }
+  if (!x.device().is_cpu()) {
+    // The positions may be far more than the counts, so they are found where they are used.
+    const Tensor ends = cumsum(repeats.to(x.device(), int64), 0);
+    return x.index_select(axis, searchsorted(ends, arange(total, options_of(ends)), true));
+  }
   const Tensor positions = allocate(op, {total}, int64, Device::cpu());
   int64_t* next = wait_for(positions).as<int64_t>();
   for (size_t i = 0; i < counts.size(); ++i)
     next = std::fill_n(next, counts[i], static_cast<int64_t>(i));
-  return x.index_select(axis, to(positions, x.device()));
+  return x.index_select(axis, positions);
 }
 
 Tensor flip(const Tensor& x, const Dims& dims) {

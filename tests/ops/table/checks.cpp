@@ -7,6 +7,7 @@
 #include <set>
 
 #include "tests/ops/table/table.h"
+#include "tests/support/device.h"
 
 using namespace table;
 
@@ -69,7 +70,48 @@ bool agree(const Tensor& got, const Tensor& expected) {
   return norm(got.to(float64) - wide).item<double>() <= tolerance * norm(wide).item<double>();
 }
 
+/// The row's result on a device, and then its gradients.
+Tensors results_on(spool::Device device, const Row& row, DType dtype) {
+  Arguments all = Operands(row, n, dtype, Layout::dense).arguments();
+  Tensors leaves;
+  for (size_t i = 0; i < row.inputs.size(); ++i) {
+    Tensor& x = *slots_of(all).at(i);
+    x = x.to(device).detach();
+    if (has_backward(row, dtype) && row.inputs[i].role == Role::variable) {
+      leaves.push_back(x.requires_grad_());
+    }
+  }
+  const spool::DeviceScope scope(device);
+  spool::manual_seed(0);
+  Tensors results = {row.call(all)};
+  const Tensor y = results[0];
+  if (leaves.empty() || !y.requires_grad()) return results;
+  const Tensor seed = spool::rand(y.shape()).to(y.dtype());
+  for (const Tensor& gradient : gradients(y, leaves, seed)) results.push_back(gradient);
+  return results;
+}
+
 }  // namespace
+
+TEST_CASE("each row gives on a GPU what it gives on the CPU" *
+          doctest::skip(spool::test::test_device().is_cpu())) {
+  const spool::Device gpu = spool::test::test_device();
+  for (const Row& row : rows(n)) {
+    for (const auto& dtype : dtypes) {
+      if (!dense_result(row, dtype.value)) continue;
+      INFO(row.name, ", ", std::string(dtype.name));
+      const Tensors expected = results_on(spool::Device::cpu(), row, dtype.value);
+      Tensors got;
+      CHECK_NOTHROW(got = results_on(gpu, row, dtype.value));
+      for (size_t i = 0; i < got.size(); ++i) {
+        CAPTURE(i);
+        CHECK(got[i].device() == gpu);
+        if (row.has(uninitialised) || (i > 0 && row.has(breaks_ties))) continue;
+        CHECK(agree(got[i].detach().to(spool::Device::cpu()), expected.at(i).detach()));
+      }
+    }
+  }
+}
 
 TEST_CASE("each row of the table has a name of its own, and takes some dtype") {
   std::set<std::string> names;
