@@ -9,7 +9,8 @@ list_chapters() {
   done
   echo
   echo "Run one by its number, its name or both: ./run tutorial 1, ./run tutorial tensors."
-  echo "After that, --help shows its arguments and --quick picks its short form."
+  echo "After the chapter, add --help for its arguments, --quick for its short form,"
+  echo "or --keep-going to go on after a failed check."
 }
 
 # find_chapter NAME: prints 01_tensors for 1, 01, tensors, 1_tensors or tutorials/01_tensors.cpp.
