@@ -189,7 +189,10 @@ Tensor against_classes(const Tensor& logits, const Tensor& target, DType dtype,
   const auto steps = [ignored = options.ignore_index, reduction = options.reduction,
                       smoothing = options.label_smoothing](
                          const Tensor& logits, const Tensor& target, const Tensor& weight) {
-    return negative_log_likelihood("cross_entropy", log_softmax(logits, class_axis(logits)), target,
+    const int64_t axis = class_axis(logits);
+    // An ignored row may hold NaN or be all -inf, and must still get a gradient of 0.
+    const Tensor counted = where(unsqueeze(target, axis) != ignored, logits, 0);
+    return negative_log_likelihood("cross_entropy", log_softmax(counted, axis), target,
                                    {weight, ignored, reduction}, smoothing);
   };
   return with_halves_widened("cross_entropy", dtype, steps, logits, target, options.weight);

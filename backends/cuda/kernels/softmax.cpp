@@ -190,13 +190,11 @@ struct CrossEntropyRows {
 
     const T scale = grad.get(row * grad_step) / (count != nullptr ? *count : 1);
     const T gain = (hit + spread.second) / all.sum;
-    const T if_ignored = targets.is_spread() || targets.weights.is_present() ? log_sum * 0 : 0;
     line.each([&](const Chunk<width>& chunk, const Logits& x) {
       const Pack<T, width> share = targets.spread(chunk);
       store_chunk(grad_logits, chunk, make_pack<width>([&](int i) {
                     const T wanted = share[i] + (target - chunk.position == i ? hit : 0);
-                    return counts ? (std::exp(x[i] - all.largest) * gain - wanted) * scale
-                                  : if_ignored;
+                    return counts ? (std::exp(x[i] - all.largest) * gain - wanted) * scale : 0;
                   }));
     });
   }

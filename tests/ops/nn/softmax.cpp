@@ -265,6 +265,18 @@ TEST_CASE("cross_entropy skips an ignored row's values") {
   }
 }
 
+TEST_CASE("cross_entropy skips an ignored row's values with class weights or smoothing") {
+  const DeviceScope scope(test_device());
+  for (const double value : {NAN, -INFINITY}) {
+    const Tensor logits = tensor({{0.0, 0.0}, {value, value}}, {.requires_grad = true});
+    const auto gradient = [&](const CrossEntropyOptions& options) {
+      return grad(cross_entropy(logits, tensor({1, -100}), options), {logits})[0];
+    };
+    CHECK(allclose(gradient({.weight = tensor({1.0, 2.0})}), tensor({{0.5, -0.5}, {0.0, 0.0}})));
+    CHECK(allclose(gradient({.label_smoothing = 0.5}), tensor({{0.25, -0.25}, {0.0, 0.0}})));
+  }
+}
+
 OP_ROWS("mse_loss, l1_loss and huber_loss") {
   for (const Reduction how : reductions) {
     check_row(elementwise_loss([=](const Tensors& x) { return mse_loss(x[0], x[1], how); }, how,
