@@ -41,7 +41,6 @@ set(SPOOL_DETAIL_FOR_COMPONENTS
   allocate
   called_op
   checksum_of
-  cpu::cpu_quota
   cpu::parallel_for_erased
   io::Source
   io::check_path
@@ -54,6 +53,7 @@ set(SPOOL_DETAIL_FOR_COMPONENTS
   io::shown_path
   is_dense
   members_of
+  platform::cpu_quota
   refresh_view
   resize_axis_as_pillow
   streaming_backward

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
-#include <spool/backends/cpu/threads/cores.h>
 #include <spool/distributed/job.h>
 #include <spool/runtime/runtime.h>
 #include <spool/tensor/fail.h>
+#include <spool/tensor/platform.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -184,7 +184,7 @@ void share_cores() {
   MPI_Comm_free(&machine);
   if (std::getenv("OMP_NUM_THREADS") != nullptr) return;
   const auto cores = static_cast<int>(std::thread::hardware_concurrency());
-  const int share = std::min(cores, detail::cpu::cpu_quota().value_or(cores)) / local_ranks;
+  const int share = std::min(cores, detail::platform::cpu_quota().value_or(cores)) / local_ranks;
   set_num_threads(std::clamp(share, 1, get_num_threads()));
 }
 

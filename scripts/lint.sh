@@ -33,6 +33,16 @@ if grep -rnE 'detail::|#include <spool/.*/' cli; then
   exit 1
 fi
 
+linux_only='"/(proc|sys)/|<(linux/.*|link|malloc|sched|sys/(auxv|prctl|syscall|sysinfo))\.h>|__linux'
+linux_only+='|\b(madvise|mremap|prctl|syscall|gettid|getauxval|renameat2|fallocate|dladdr1'
+linux_only+='|dl_iterate_phdr|sched_[gs]et\w+|pthread_\w+_np)\(|\b(cpu_set_t|SCHED_(BATCH|IDLE)'
+linux_only+='|O_(TMPFILE|PATH|DIRECT)|MAP_(POPULATE|HUGETLB|NORESERVE)|_SC_PHYS_PAGES)\b'
+if grep -rnE "$linux_only" --exclude=linux.cpp tensor backends runtime autograd ops io nn \
+  distributed cli include; then
+  echo "calls that only Linux has belong in tensor/linux.cpp, behind tensor/platform.h" >&2
+  exit 1
+fi
+
 python3 -B -m tests.docs.check_reference "$build"
 python3 bench/check_coverage.py "$build"
 

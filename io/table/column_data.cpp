@@ -1,6 +1,6 @@
 #include <spool/io/table/column_data.h>
 #include <spool/tensor/fail.h>
-#include <sys/mman.h>
+#include <spool/tensor/platform.h>
 
 #include <algorithm>
 #include <bit>
@@ -27,13 +27,8 @@ void Buffer::resize(int64_t bytes) {
   }
   static_cast<void>(memory_.release());
   memory_.reset(memory);
-#ifdef MADV_HUGEPAGE
   // Faults on small pages would cost as much as the parsing.
-  if (constexpr int64_t huge_page = 2 << 20; bytes >= huge_page) {
-    const uintptr_t into_page = reinterpret_cast<uintptr_t>(memory) % 4096;
-    ::madvise(static_cast<char*>(memory) - into_page, bytes + into_page, MADV_HUGEPAGE);
-  }
-#endif
+  if (bytes >= platform::huge_page) platform::ask_for_huge_pages(memory, bytes);
 }
 
 ColumnPtr make_reals(int64_t size, const std::function<double(int64_t)>& value_at) {

@@ -12,6 +12,7 @@
 #include <spool/runtime/runtime.h>
 #include <spool/runtime/stages.h>
 #include <spool/tensor/memory/pool.h>
+#include <spool/tensor/platform.h>
 
 #include <algorithm>
 #include <chrono>
@@ -126,7 +127,7 @@ class Engine {
     const int threads = get_num_threads();
     Lock lock(mutex_);
     cores_ = threads;
-    program_core_ = cpu::current_core();
+    program_core_ = platform::current_core();
     graph_.add(command, execute, threads, issuer);
     // One more than it has added, so that the queue shrinks and the op still returns at once.
     for (int helped = 0; helped < 2; ++helped) {
@@ -247,7 +248,7 @@ class Engine {
     std::exception_ptr error;
     if (!task.failure) {
       lock.unlock();
-      if (cpu::current_core() == avoided_core) const cpu::OffThisCore moved(pthread_self());
+      if (platform::current_core() == avoided_core) const cpu::OffThisCore moved(pthread_self());
       try {
         const cpu::ThreadLimit limit(task.threads);
         task.execute(task.command);
@@ -285,11 +286,8 @@ class Engine {
   }
 
   void work(Role role) {
-#ifdef SCHED_BATCH
-    // A worker that wakes must not preempt the thread that issues.
-    const sched_param no_priority = {};
-    pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
-#endif
+    // The thread that issues must keep its core.
+    platform::never_preempt_on_waking();
     Lock lock(mutex_);
     Workers& workers = workers_of(role);
     while (true) {
@@ -309,7 +307,7 @@ class Engine {
   bool has_idle_core() { return cores_ > 1 && running(Schedule::parallel) == 0; }
 
   void help_or_wait(Lock& lock) {
-    program_core_ = cpu::current_core();
+    program_core_ = platform::current_core();
     if (waiter_may_start_serial()) return run(lock, Schedule::serial);
     wake_threads();
     for (const Role role : {Role::cpu_worker, Role::gpu_worker}) {

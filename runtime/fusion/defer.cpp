@@ -6,7 +6,7 @@
 #include <spool/runtime/launch.h>
 #include <spool/tensor/errors/origin.h>
 #include <spool/tensor/make.h>
-#include <unistd.h>
+#include <spool/tensor/platform.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -197,7 +197,7 @@ bool would_defer(const kernel::Map* map, TensorList inputs, int64_t numel, DType
   if (is_complex(dtype) || is_complex(map != nullptr ? map->compute : inputs[0].dtype()))
     return false;
   // So that the op itself says that there is no memory for its result.
-  static const int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  static const int64_t memory = platform::physical_memory();
   if (numel > memory / element_size(dtype)) return false;
   for (const Tensor& input : inputs) {
     if (!input.defined()) continue;

@@ -1,10 +1,9 @@
 #include <backtrace.h>
 #include <cxxabi.h>
-#include <dlfcn.h>
-#include <link.h>
 #include <spool/tensor/errors/call_stack.h>
 #include <spool/tensor/fail.h>
 #include <spool/tensor/fork.h>
+#include <spool/tensor/platform.h>
 #include <unwind.h>
 
 #include <algorithm>
@@ -13,7 +12,6 @@
 #include <initializer_list>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string_view>
 #include <utility>
 
@@ -128,28 +126,16 @@ class Symbols {
  private:
   /// Whether the user's code may be at `address`. If so, its file is ready for lookups.
   bool load_if_users(uintptr_t address) {
-    Dl_info info;
-    link_map* object = nullptr;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the unwinder gives addresses as integers.
-    if (dladdr1(reinterpret_cast<void*>(address), &info, reinterpret_cast<void**>(&object),
-                RTLD_DL_LINKMAP) == 0 ||
-        is_spool_or_system_library(object->l_name)) {
-      return false;
-    }
+    const auto file = platform::loaded_file_at(address);
+    if (!file || is_spool_or_system_library(file->path)) return false;
     // libbacktrace lists the loaded files once, and a state cannot be freed. So a new one is made
     // only for a file that has been loaded since.
-    if (!loaded_.contains({object->l_addr, object->l_name})) load();
+    if (std::find(loaded_.begin(), loaded_.end(), *file) == loaded_.end()) load();
     return state_ != nullptr;
   }
 
   void load() {
-    loaded_.clear();
-    dl_iterate_phdr(
-        [](dl_phdr_info* object, size_t /*size*/, void* self) {
-          static_cast<Symbols*>(self)->loaded_.emplace(object->dlpi_addr, object->dlpi_name);
-          return 0;
-        },
-        this);
+    loaded_ = platform::loaded_files();
     state_ = backtrace_create_state(nullptr, 0, ignore_error, nullptr);
     if (state_ == nullptr) return;
     constexpr string_view this_file = "tensor/errors/call_stack.cpp";
@@ -195,7 +181,7 @@ class Symbols {
   }
 
   backtrace_state* state_ = nullptr;
-  std::set<std::pair<uintptr_t, std::string>> loaded_;
+  std::vector<platform::LoadedFile> loaded_;
   /// Where spool's sources were, if it was built with debug information.
   string_view source_root_;
 };

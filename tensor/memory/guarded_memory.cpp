@@ -1,4 +1,5 @@
 #include <spool/tensor/memory/guarded_memory.h>
+#include <spool/tensor/platform.h>
 #include <spool/tensor/rounding.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -47,11 +48,8 @@ std::byte* allocate_guarded(int64_t bytes) {
     munmap(start, mapping.size());
     return nullptr;
   }
-#ifdef MADV_POPULATE_WRITE
-  // Far cheaper than a fault for each small page.
-  madvise(usable, mapping.usable, MADV_HUGEPAGE);
-  madvise(usable, mapping.usable, MADV_POPULATE_WRITE);
-#endif
+  platform::ask_for_huge_pages(usable, mapping.usable);
+  platform::populate_pages(usable, mapping.usable);
   std::byte* block = usable + mapping.lead;
   std::memset(usable, guard_byte, mapping.lead);
   std::memset(block, 0xFF, bytes);

@@ -6,6 +6,7 @@
 #include <spool/tensor/memory/allocator.h>
 #include <spool/tensor/memory/guarded_memory.h>
 #include <spool/tensor/memory/pool.h>
+#include <spool/tensor/platform.h>
 #include <spool/tensor/rounding.h>
 #include <sys/mman.h>
 
@@ -18,8 +19,9 @@
 namespace spool::detail {
 namespace {
 
-constexpr int64_t page = 4096;
-constexpr int64_t huge_page = int64_t{2} << 20;
+using platform::huge_page;
+
+constexpr int64_t least_mapped_bytes = int64_t{128} << 10;
 constexpr int64_t max_cached_bytes = int64_t{1} << 30;
 constexpr size_t max_cached_blocks = 1024;
 
@@ -34,7 +36,7 @@ int64_t block_size(int64_t bytes) {
 }
 
 /// Large blocks are mapped directly, so that freeing one returns it to the system.
-bool is_mapped(int64_t size) { return caches_memory && size >= 32 * page; }
+bool is_mapped(int64_t size) { return caches_memory && size >= least_mapped_bytes; }
 
 std::byte* take_from_system(int64_t size) {
   if (guards_memory()) return allocate_guarded(size);
@@ -52,9 +54,7 @@ std::byte* take_from_system(int64_t size) {
   const int64_t lead = round_up(address, huge_page) - address;
   if (lead != 0) munmap(start, lead);
   munmap(start + lead + size, slack - lead);
-#ifdef MADV_HUGEPAGE
-  madvise(start + lead, size, MADV_HUGEPAGE);
-#endif
+  platform::ask_for_huge_pages(start + lead, size);
   return start + lead;
 }
 

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <spool/backends/cpu/threads/cores.h>
 #include <spool/backends/cpu/threads/parallel.h>
+#include <spool/tensor/platform.h>
 
 #include <filesystem>
 #include <fstream>
@@ -80,7 +81,7 @@ int quota_from(const std::string& membership, const std::map<std::string, std::s
     fs::create_directories((root / name).parent_path());
     std::ofstream(root / name) << text << '\n';
   }
-  const int quota = detail::cpu::cpu_quota(root / "membership", root).value_or(0);
+  const int quota = detail::platform::cpu_quota(root / "membership", root).value_or(0);
   fs::remove_all(root);
   return quota;
 }
