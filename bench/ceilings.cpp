@@ -10,7 +10,6 @@
 #include <benchmark/benchmark.h>
 #include <omp.h>
 #include <spool/backends/cpu/isa.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <sys/mman.h>
 
 #include <algorithm>

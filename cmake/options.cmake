@@ -25,6 +25,36 @@ function(spool_precompile target)
   endif()
 endfunction()
 
+# What SPOOL_CPU_ISA may name on this architecture.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  set(SPOOL_INSTRUCTION_SETS neon)
+else()
+  set(SPOOL_INSTRUCTION_SETS avx512 avx2 sse4 portable)
+endif()
+
+# Tells Highway which instruction sets to compile each kernel for.
+function(spool_choose_kernels target)
+  if(SPOOL_INSTRUCTION_SETS STREQUAL "neon")
+    # Every 64-bit Arm processor has NEON, so there is nothing to choose at run time. Highway 1.0.3
+    # would ask for the crypto extension too, which a Raspberry Pi 4 lacks, unless it is told that
+    # it cannot detect features. SVE's vectors have no size, and the kernels keep arrays of vectors.
+    target_compile_definitions(${target} PRIVATE HWY_COMPILE_ONLY_STATIC TOOLCHAIN_MISS_SYS_AUXV_H
+      "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+    return()
+  endif()
+  # The x86 targets other than AVX-512, AVX2, SSE4 and plain C++ add build time and no speed. They
+  # are named by bit, since their names vary by version.
+  set(left_out "HWY_SSSE3|(HWY_SSSE3<<1)|(HWY_SSSE3<<2)|(HWY_AVX3-1)")
+  set(names sse4 avx2 avx512)
+  set(bits HWY_SSE4 HWY_AVX2 HWY_AVX3)
+  foreach(name bit IN ZIP_LISTS names bits)
+    if(NOT SPOOL_CPU_KERNELS STREQUAL "all" AND NOT name IN_LIST SPOOL_CPU_KERNELS)
+      string(APPEND left_out "|${bit}")
+    endif()
+  endforeach()
+  target_compile_definitions(${target} PRIVATE "HWY_DISABLED_TARGETS=(${left_out})")
+endfunction()
+
 function(spool_tune target)
   # The library is optimised even in a parent project that sets no build type.
   target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2> $<$<CONFIG:Release>:-O2>
@@ -39,17 +69,7 @@ function(spool_tune target)
   if(SPOOL_CAN_ALIGN_JUMPS)
     target_compile_options(${target} PRIVATE ${aligns_jumps})
   endif()
-  # The x86 targets other than AVX-512, AVX2, SSE4 and plain C++ add build time and no speed. They
-  # are named by bit, since their names vary by version.
-  set(left_out "HWY_SSSE3|(HWY_SSSE3<<1)|(HWY_SSSE3<<2)|(HWY_AVX3-1)")
-  set(names sse4 avx2 avx512)
-  set(bits HWY_SSE4 HWY_AVX2 HWY_AVX3)
-  foreach(name bit IN ZIP_LISTS names bits)
-    if(NOT SPOOL_CPU_KERNELS STREQUAL "all" AND NOT name IN_LIST SPOOL_CPU_KERNELS)
-      string(APPEND left_out "|${bit}")
-    endif()
-  endforeach()
-  target_compile_definitions(${target} PRIVATE "HWY_DISABLED_TARGETS=(${left_out})")
+  spool_choose_kernels(${target})
   if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
     target_link_options(${target} PRIVATE LINKER:-Bsymbolic-functions)
   endif()

@@ -4,6 +4,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/complex/rows.cpp"
 #include <spool/backends/cpu/complex/rows.h>
+#include <spool/backends/cpu/simd/target.h>
 #include <spool/backends/math/complex_formulas.h>
 
 #include <cstring>
@@ -13,10 +14,6 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#undef SPOOL_HAS_VECTORS
-#define SPOOL_HAS_VECTORS                                                        \
-  !(HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_HAVE_SCALABLE || \
-    HWY_MAX_BYTES > 64 || HWY_TARGET == HWY_SVE_256 || HWY_TARGET == HWY_SVE2_128)
 #if SPOOL_HAS_VECTORS
 #include <spool/backends/cpu/elementwise/primitives-inl.h>
 #endif

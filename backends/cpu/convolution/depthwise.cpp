@@ -3,7 +3,7 @@
 // row.
 
 #include <spool/backends/cpu/convolution/narrow_groups.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
+#include <spool/backends/cpu/simd/target.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/convolution/depthwise.cpp"
@@ -16,7 +16,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
 
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if SPOOL_IS_TUNED_TARGET
 namespace {
 
 using D = hn::ScalableTag<float>;

@@ -5,7 +5,6 @@
 
 #include <spool/backends/cpu/convolution/narrow_groups.h>
 #include <spool/backends/cpu/convolution/panels.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/threads/parallel.h>
 
 #undef HWY_TARGET_INCLUDE

@@ -8,8 +8,13 @@
 
 namespace spool::detail::cpu {
 
-/// The algorithms that pack the weight are tuned for vectors of this many floats, or more.
+/// The algorithms that pack the weight are tuned for vectors of this many floats, or more. SSE4's
+/// are as wide as NEON's, but it has half the registers and no fused multiply-add.
+#ifdef __aarch64__
+inline constexpr int64_t fewest_packing_lanes = 4;
+#else
 inline constexpr int64_t fewest_packing_lanes = 8;
+#endif
 
 /// Memory that the next row will need, which is prefetched in order while this one is computed.
 template <int64_t lanes>

@@ -1,5 +1,4 @@
 #include <spool/backends/cpu/convolution/panels.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/simd/prefetch.h>
 #include <spool/backends/cpu/threads/parallel.h>
 
@@ -17,7 +16,11 @@ namespace {
 
 using D = hn::ScalableTag<float>;
 constexpr int64_t vector = lanes<float>;
-constexpr int most_vectors = HWY_TARGET == HWY_AVX3 ? 4 : HWY_TARGET == HWY_AVX2 ? 2 : 1;
+/// On NEON the element of each row has a register too, so 6 rows of 4 vectors would take 34.
+constexpr int most_vectors = HWY_TARGET == HWY_AVX3   ? 4
+                             : HWY_ARCH_ARM_A64       ? 3
+                             : HWY_TARGET == HWY_AVX2 ? 2
+                                                      : 1;
 
 /// If only `height` - 1 rows are left, the last is computed twice.
 template <int height, int width>

@@ -1,5 +1,4 @@
 #include <spool/backends/cpu/convolution/winograd.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/convolution/winograd_simd.cpp"

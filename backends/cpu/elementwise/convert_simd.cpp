@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/elementwise/convert_simd.cpp"
 #include <spool/backends/cpu/elementwise/convert.h>
 #include <spool/backends/cpu/simd/prefetch.h>
+#include <spool/backends/cpu/simd/target.h>
 #include <spool/backends/math/scalar_math.h>
 #include <spool/tensor/dispatch.h>
 
@@ -43,8 +44,7 @@ HWY_INLINE void truncate_stretch(To* to, const From* from) {
 
 template <int64_t Count, class To, class From>
 HWY_INLINE void convert_stretch(To* to, const From* from) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  // Highway's emulation of float16 on other targets mishandles infinities.
+#if SPOOL_IS_TUNED_TARGET
   namespace hn = hwy::HWY_NAMESPACE;
   const hn::ScalableTag<float> wide;
   const hn::Rebind<hwy::float16_t, decltype(wide)> narrow;

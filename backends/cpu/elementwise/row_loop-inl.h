@@ -10,6 +10,7 @@
 
 #include <hwy/cache_control.h>
 #include <spool/backends/cpu/elementwise/row_kernel.h>
+#include <spool/backends/cpu/simd/target.h>
 #include <spool/backends/math/formulas.h>
 #include <spool/tensor/dispatch.h>
 
@@ -17,8 +18,7 @@
 #include <utility>
 
 // With one lane the scalar kernels do as well, and scalable vectors have no size to declare.
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_HAVE_SCALABLE || \
-    HWY_MAX_BYTES > 64 || HWY_TARGET == HWY_SVE_256 || HWY_TARGET == HWY_SVE2_128
+#if !SPOOL_HAS_VECTORS
 
 namespace spool::detail::cpu::HWY_NAMESPACE {
 template <class Stored>
@@ -204,10 +204,7 @@ const RowKernel* table(formula::List<F...> /*all*/) {
 template <class Stored>
 const RowKernel* kernels_for() {
   // Machines without AVX2 are too few to justify the code, but bools need the kernels of bytes.
-  constexpr bool is_old = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX2;
-  // Highway's emulation of float16 mishandles infinities.
-  if constexpr ((is_old && sizeof(Stored) < 4 && !std::is_same_v<Stored, uint8_t>) ||
-                (!HWY_ARCH_X86 && std::is_same_v<Stored, Float16>)) {
+  if constexpr (!SPOOL_IS_TUNED_TARGET && sizeof(Stored) < 4 && !std::is_same_v<Stored, uint8_t>) {
     return nullptr;
   } else {
     return table<Stored>(vector_formula::All());

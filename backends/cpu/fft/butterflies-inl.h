@@ -1,5 +1,5 @@
-// Vectors of complex numbers, and the butterflies of a block. Include it after fixed_width.h and
-// <hwy/highway.h>, once for each target.
+// Vectors of complex numbers, and the butterflies of a block. Include it after <hwy/highway.h>,
+// once for each target.
 
 #if defined(SPOOL_FFT_BUTTERFLIES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_FFT_BUTTERFLIES_INL_H

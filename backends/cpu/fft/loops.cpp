@@ -1,5 +1,4 @@
 #include <spool/backends/cpu/fft/loops.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/simd/prefetch.h>
 
 #include <algorithm>

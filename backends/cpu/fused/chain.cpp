@@ -1,6 +1,7 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "spool/backends/cpu/fused/chain.cpp"
 #include <spool/backends/cpu/fused/chain.h>
+#include <spool/backends/cpu/simd/target.h>
 
 #include <algorithm>
 #include <cstring>
@@ -11,7 +12,7 @@
 #include <spool/backends/cpu/elementwise/row_loop-inl.h>
 
 // Machines without AVX2 are too few to justify the code.
-#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || HWY_TARGET == HWY_NEON
+#if SPOOL_IS_TUNED_TARGET
 
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {

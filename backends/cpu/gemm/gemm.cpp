@@ -200,13 +200,14 @@ struct BlasOperand {
   int64_t leading;
 };
 
-/// spool's kernels are tuned for AVX2 and AVX-512, where they beat the libraries. Those copy both
-/// operands into blocks, which is faster only if every side is long.
+/// spool's kernels are tuned for AVX2 and AVX-512, where they beat the libraries, and their tiles
+/// fit NEON too. The libraries copy both operands into blocks, which pays only if all sides are
+/// long.
 template <class T>
 bool is_for_library(const Gemm<T>& product) {
   if (std::min({product.m, product.n, product.k}) < 384) return false;
-  static const bool is_tuned = std::string_view(cpu_instruction_set()).starts_with("avx");
-  return !is_tuned;
+  static const std::string_view set = cpu_instruction_set();
+  return !set.starts_with("avx") && set != "neon";
 }
 
 bool suits_library(const Gemm<float>& product) { return is_for_library(product); }

@@ -1,7 +1,7 @@
 // The kernel of gemm.h that takes inner products, a tile of them at a time.
 
 #include <spool/backends/cpu/gemm/gemm.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
+#include <spool/backends/cpu/simd/target.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -20,8 +20,6 @@ template <class T>
 using Tag = hn::ScalableTag<T>;
 template <class T>
 using Vec = hn::Vec<Tag<T>>;
-
-constexpr bool has_32_registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 
 #if HWY_TARGET != HWY_SCALAR
 /// Leaves the total of vector i in lane i of the first vectors, taken end to end.
@@ -91,7 +89,7 @@ HWY_INLINE void dot_tile(const Gemm<T>& block, int64_t row, int64_t column, bool
 template <class T, int Rows>
 HWY_NOINLINE void dot_tiles(const Gemm<T>& block, int64_t row, bool accumulate) {
   int64_t j = 0;
-  if constexpr (Rows == 1 || has_32_registers) {
+  if constexpr (Rows == 1 || SPOOL_HAS_32_REGISTERS) {
     // A tile of 5 takes up what would otherwise be left to a narrow one.
     for (; Rows > 1 && (block.n - j) % 4 != 0 && (block.n - j) / 5 >= (block.n - j) % 4; j += 5) {
       dot_tile<T, Rows, 5>(block, row, j, accumulate);

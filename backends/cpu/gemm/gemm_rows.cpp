@@ -3,8 +3,8 @@
 
 #include <spool/backends/cpu/gemm/gemm.h>
 #include <spool/backends/cpu/gemm/lookahead.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/simd/prefetch.h>
+#include <spool/backends/cpu/simd/target.h>
 #include <spool/backends/cpu/workspace.h>
 
 #include <algorithm>
@@ -29,8 +29,9 @@ template <class T>
 using Vec = hn::Vec<Tag<T>>;
 
 /// With 32 registers a tile is 4 vectors wide, and with 16 it is 2.
-constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
-constexpr int tile_rows = 6;
+constexpr int tile_vectors = SPOOL_HAS_32_REGISTERS ? 4 : 2;
+/// On NEON the element of each row has a register too, so 6 rows would take 34.
+constexpr int tile_rows = HWY_ARCH_ARM_A64 ? 4 : 6;
 template <class T>
 constexpr int64_t panel_width = int64_t{tile_vectors} * lanes<T>;
 

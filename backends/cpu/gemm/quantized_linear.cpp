@@ -7,7 +7,6 @@
 #include <spool/backends/cpu/elementwise/tiles.h>
 #include <spool/backends/cpu/gemm/gemm.h>
 #include <spool/backends/cpu/scratch.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/simd/prefetch.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/matmul.h>

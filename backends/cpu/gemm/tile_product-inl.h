@@ -10,6 +10,7 @@
 #endif
 
 #include <hwy/highway.h>
+#include <spool/backends/cpu/simd/target.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -53,7 +54,7 @@ struct TileProduct {
     const auto lanes = static_cast<int64_t>(hn::Lanes(D()));
     int64_t column = 0;
     // As many sums at once as the registers hold.
-    if constexpr (HWY_TARGET == HWY_AVX3) {
+    if constexpr (SPOOL_HAS_32_REGISTERS) {
       for (; column + 4 * lanes <= n; column += 4 * lanes) panel<4, 4>(column);
       for (; column + 2 * lanes <= n; column += 2 * lanes) panel<8, 2>(column);
     } else if constexpr (HWY_TARGET == HWY_AVX2) {

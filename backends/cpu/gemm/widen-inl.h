@@ -10,6 +10,7 @@
 
 #include <hwy/highway.h>
 #include <spool/backends/cpu/simd/tail-inl.h>
+#include <spool/backends/cpu/simd/target.h>
 #include <spool/tensor/half.h>
 
 #include <cstdint>
@@ -43,10 +44,10 @@ struct Widen {
     } else if constexpr (std::is_same_v<Stored, BFloat16>) {
       return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToSigned<D>(), bits)));
     } else if constexpr (std::is_same_v<Stored, Float16>) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if SPOOL_IS_TUNED_TARGET
       return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), bits));
 #else
-      // Without F16C, Highway's conversion turns infinity and NaN into finite numbers.
+      // Here Highway's conversion turns infinity and NaN into finite numbers.
       const hn::RebindToSigned<D> di;
       const auto all = hn::PromoteTo(di, bits);
       const auto rest = hn::And(all, hn::Set(di, 0x7FFF));

@@ -1,8 +1,8 @@
 #include <spool/backends/cpu/gemm/gemm.h>
 #include <spool/backends/cpu/gemm/lookahead.h>
 #include <spool/backends/cpu/gemm/widening_kernels.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/simd/prefetch.h>
+#include <spool/backends/cpu/simd/target.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -18,8 +18,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace spool::detail::cpu::HWY_NAMESPACE {
 namespace {
-
-constexpr bool has_32_registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 
 /// The tallest tile. More rows of a take several passes over the same part of b.
 constexpr int64_t pass_rows = 4;
@@ -113,7 +111,7 @@ struct Kernels {
   }
 
   static void by_dots(const WideningGemm& product) {
-    constexpr int columns = has_32_registers ? 4 : 3;
+    constexpr int columns = SPOOL_HAS_32_REGISTERS ? 4 : 3;
     for (int64_t column = 0; column < product.n; column += columns) {
       for (int64_t row = 0; row < product.m; row += pass_rows) {
         if (product.m - row == 1) {
@@ -182,7 +180,7 @@ struct Kernels {
 
   template <int Rows>
   static HWY_INLINE void add_rows(const WideningGemm& product, int64_t row, int64_t p) {
-    constexpr int vectors = has_32_registers || Rows <= 2 ? 4 : 2;
+    constexpr int vectors = SPOOL_HAS_32_REGISTERS || Rows <= 2 ? 4 : 2;
     const int64_t whole = product.n / (vectors * width) * (vectors * width);
     if (whole > 0) row_tiles<Rows, vectors>(product, row, p, 0, whole);
     if (whole < product.n) row_tiles<Rows, 1>(product, row, p, whole, product.n);

@@ -1,5 +1,5 @@
 #include <spool/backends/cpu/linalg/distance_tiles.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
+#include <spool/backends/cpu/simd/target.h>
 
 #include <cstdint>
 
@@ -93,7 +93,7 @@ struct Loops {
   template <Norm norm>
   static HWY_NOINLINE void sum_gradient_of(const Tile tile) {
     const D d;
-    constexpr int height = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? Tile::row_unit : 2;
+    constexpr int height = SPOOL_HAS_32_REGISTERS ? Tile::row_unit : 2;
     for (int64_t j = 0; j < tile.columns; j += vectors * width) {
       for (int64_t p = 0; p < tile.depth; p += height) {
         V b[height][vectors];

@@ -6,7 +6,6 @@
 
 #include <spool/backends/cpu/gemm/gemm.h>
 #include <spool/backends/cpu/scratch.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/staged.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/attention.h>

@@ -4,7 +4,6 @@
 // pooling_planes.cpp.
 
 #include <spool/backends/cpu/nn/pooling.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/staged.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/tensor/dispatch.h>

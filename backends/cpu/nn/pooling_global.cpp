@@ -2,7 +2,6 @@
 
 #include <spool/backends/cpu/nn/pooling.h>
 #include <spool/backends/cpu/scratch.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/tensor/dispatch.h>
 #include <spool/tensor/rounding.h>

@@ -1,5 +1,5 @@
 // The sums and stores of rows that pooling_planes.cpp and pooling_global.cpp share. Include it
-// after fixed_width.h and <hwy/highway.h>, once for each target.
+// after <hwy/highway.h>, once for each target.
 
 #if defined(SPOOL_POOLING_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_POOLING_ROWS_INL_H

@@ -1,7 +1,6 @@
 // The loops of key_loops.h, for each instruction set.
 
 #include <spool/backends/cpu/reduce/key_loops.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/math/sort_key.h>
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// Loads elements of any type into wider lanes. Include it after fixed_width.h and <hwy/highway.h>,
-// once for each target.
+// Loads elements of any type into wider lanes. Include it after <hwy/highway.h>, once for each
+// target.
 
 #if defined(SPOOL_REDUCE_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_REDUCE_LANES_INL_H
@@ -9,6 +9,7 @@
 #endif
 
 #include <hwy/highway.h>
+#include <spool/backends/cpu/simd/target.h>
 #include <spool/tensor/dispatch.h>
 
 #include <cstdint>
@@ -21,9 +22,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 /// The floating types that `load_lanes` takes. Where the hardware cannot widen a float16, Highway's
 /// substitute loses infinities and NaN.
-using LoadableFloats =
-    std::conditional_t<HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON,
-                       FloatingTypes, FloatAndDouble>;
+using LoadableFloats = std::conditional_t<SPOOL_IS_TUNED_TARGET, FloatingTypes, FloatAndDouble>;
 
 template <class D>
 inline constexpr int64_t lane_count = hn::MaxLanes(D());

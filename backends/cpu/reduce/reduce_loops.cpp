@@ -2,7 +2,6 @@
 // read nothing outside it.
 
 #include <spool/backends/cpu/reduce/reduce_loops.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/simd/prefetch.h>
 #include <spool/tensor/dispatch.h>
 

@@ -1,5 +1,5 @@
-// What each kind of reduction does to a vector. Include it after fixed_width.h and <hwy/highway.h>,
-// once for each target.
+// What each kind of reduction does to a vector. Include it after <hwy/highway.h>, once for each
+// target.
 
 #if defined(SPOOL_REDUCE_RULES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_REDUCE_RULES_INL_H

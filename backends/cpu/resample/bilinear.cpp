@@ -1,6 +1,5 @@
 // kernel::SampleBilinear. A vector holds neighbouring points, so it suits few channels.
 
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/kernels/resample.h>
 #include <spool/tensor/rounding.h>

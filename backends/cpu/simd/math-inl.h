@@ -2,8 +2,8 @@
 // NaN, the infinities and signed zeros. Include it after <hwy/highway.h>, once for each target.
 //
 // Highway's own functions give plausible wrong numbers outside a stated range, and SLEEF's tanh is
-// 3.5 times slower than glibc's, so most of these call glibc's libmvec. Where that is missing they
-// run the scalar function on each lane.
+// 3.5 times slower than glibc's, so most of these call glibc's libmvec. Where that is missing, and
+// on Arm, they run the scalar function on each lane.
 
 #if defined(SPOOL_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_SIMD_MATH_INL_H

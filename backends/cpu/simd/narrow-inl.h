@@ -9,6 +9,7 @@
 #endif
 
 #include <hwy/highway.h>
+#include <spool/backends/cpu/simd/target.h>
 #include <spool/tensor/half.h>
 
 #include <cstdint>
@@ -35,11 +36,11 @@ HWY_INLINE void store_narrowed(V values, Stored* to) {
     const auto top = hn::BitCast(hn::RebindToSigned<D>(), hn::ShiftRight<16>(rounded));
     hn::StoreU(hn::DemoteTo(halves, top), halves, reinterpret_cast<uint16_t*>(to));
   } else if constexpr (std::is_same_v<Stored, Float16>) {
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+#if SPOOL_IS_TUNED_TARGET
     const hn::Rebind<hwy::float16_t, D> halves;
     hn::StoreU(hn::DemoteTo(halves, values), halves, reinterpret_cast<hwy::float16_t*>(to));
 #else
-    // Without F16C, Highway's conversion mishandles infinities.
+    // Here Highway's conversion mishandles infinities.
     HWY_ALIGN float lanes[hn::MaxLanes(d)];
     hn::Store(values, d, lanes);
     for (size_t i = 0; i < hn::Lanes(d); ++i) to[i] = Float16(lanes[i]);

@@ -1,5 +1,5 @@
-// Transposes a square of lanes in registers. Include it after fixed_width.h and <hwy/highway.h>,
-// once for each target.
+// Transposes a square of lanes in registers. Include it after <hwy/highway.h>, once for each
+// target.
 
 #if defined(SPOOL_SIMD_SQUARE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef SPOOL_SIMD_SQUARE_INL_H

@@ -2,7 +2,6 @@
 // out.
 
 #include <spool/backends/cpu/linalg/small/small_matrices.h>
-#include <spool/backends/cpu/simd/fixed_width.h>
 #include <spool/backends/cpu/threads/parallel.h>
 #include <spool/backends/cpu/workspace.h>
 #include <spool/tensor/dispatch.h>
