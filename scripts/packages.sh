@@ -1,9 +1,10 @@
 # The system packages that each command of ./run needs, and how they are installed.
 # shellcheck shell=bash disable=SC2034
 
-library_packages=(g++ cmake ninja-build libdnnl-dev libopenblas-openmp-dev libhwy-dev libfmt-dev
-  libfast-float-dev libhowardhinnant-date-dev nlohmann-json3-dev zlib1g-dev libzip-dev
-  libcurl4-openssl-dev libpugixml-dev libcli11-dev)
+dependency_packages=(libdnnl-dev libopenblas-openmp-dev libhwy-dev libfmt-dev libfast-float-dev
+  libhowardhinnant-date-dev nlohmann-json3-dev zlib1g-dev libzip-dev libcurl4-openssl-dev
+  libpugixml-dev libcli11-dev)
+library_packages=(g++ cmake ninja-build "${dependency_packages[@]}")
 image_packages=(libjpeg-dev libspng-dev)
 tokenizer_packages=(libpcre2-dev libutf8proc-dev)
 test_packages=(doctest-dev libdlpack-dev libopenmpi-dev openmpi-bin git gdb clang python3
@@ -14,6 +15,9 @@ remote_packages=(python3-boto3 openssl iproute2 time default-jre-headless libjer
 octave_packages=(octave-dev)
 lint_packages=(clang clang-format clang-tidy libclang-dev llvm-dev libomp-dev "${octave_packages[@]}")
 fuzz_packages=(clang libclang-rt-dev libomp-dev "${image_packages[@]}")
+arm_host_packages=(g++-aarch64-linux-gnu qemu-user cmake ninja-build python3)
+arm_packages=(libstdc++6 "${dependency_packages[@]}" doctest-dev libdlpack-dev
+  "${image_packages[@]}" "${tokenizer_packages[@]}")
 
 # need PACKAGE...: installs those that are missing.
 need() {
@@ -39,7 +43,7 @@ need() {
   fi
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq \
-    --no-install-recommends "${missing[@]}" >&2
+    -o DPkg::Lock::Timeout=300 --no-install-recommends "${missing[@]}" >&2
 }
 
 # python_tools FOLDER REQUIREMENT...: installs them in a virtual environment of their own.

@@ -24,6 +24,7 @@ end=$((SECONDS + 10#${BASH_REMATCH[1]} * unit))
 
 # The instruction sets of spool and of oneDNN, which the seed chooses.
 instruction_sets=("avx512 ALL" "avx2 AVX2" "sse4 SSE41" "avx512 AVX512_CORE" "avx2 AVX2" "portable AVX")
+if [[ $(uname -m) == aarch64 ]]; then instruction_sets=("neon ALL"); fi
 skipped=77
 export SPOOL_GUARD_MEMORY=1
 

@@ -11,6 +11,9 @@ target_compile_definitions(spool_test_support PUBLIC DOCTEST_CONFIG_SUPER_FAST_A
 target_link_libraries(spool_test_support PUBLIC
   $<IF:$<BOOL:$<TARGET_PROPERTY:SPOOL_USES_INTERNALS>>,spool_internals,spool::spool>
   doctest::doctest fmt::fmt Threads::Threads ZLIB::ZLIB)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(spool_test_support PUBLIC SPOOL_TEST_EMULATED)
+endif()
 spool_set_warnings(spool_test_support)
 # These loops touch every element that the op table checks.
 set_source_files_properties(support/op_table.cpp support/random_call.cpp support/row_data.cpp
@@ -29,6 +32,11 @@ add_executable(spool_test_headers EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/n
 target_link_libraries(spool_test_headers PRIVATE spool_test_support)
 spool_precompile(spool_test_headers <doctest/doctest.h> <spool/spool.h>)
 
+function(spool_skip_under_qemu name)
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: it is not run under qemu")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+endfunction()
+
 # One program, test_<folder>, from the sources in the calling folder and in the named subfolders.
 function(spool_add_tests folder)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
@@ -37,8 +45,9 @@ function(spool_add_tests folder)
   target_link_libraries(test_${folder} PRIVATE spool_test_support)
   spool_set_warnings(test_${folder})
   target_precompile_headers(test_${folder} REUSE_FROM spool_test_headers)
-  # Instrumented code would take minutes over 2^31 elements, so doctest reports those as skipped.
-  if(SPOOL_SANITIZE)
+  # Instrumented or emulated code would take minutes over 2^31 elements, so doctest reports those
+  # cases as skipped.
+  if(SPOOL_SANITIZE OR CMAKE_CROSSCOMPILING_EMULATOR)
     set(filter "--test-case-exclude=*2^31*" ${sanitized_filter})
   endif()
   add_test(NAME ${folder} COMMAND test_${folder} ${filter})
@@ -56,6 +65,16 @@ function(spool_add_variant folder variant settings)
   if(SPOOL_SANITIZE)
     return()
   endif()
+  if(settings MATCHES "SPOOL_CPU_ISA=([^;]+)")
+    if(NOT CMAKE_MATCH_1 IN_LIST SPOOL_INSTRUCTION_SETS)
+      return()
+    endif()
+  endif()
+  # The other variants run the same kernels again.
+  if(CMAKE_CROSSCOMPILING_EMULATOR AND NOT variant MATCHES "^differential")
+    spool_skip_under_qemu(${folder}_${variant})
+    return()
+  endif()
   add_test(NAME ${folder}_${variant} COMMAND test_${folder} ${ARGN})
   set_tests_properties(${folder}_${variant} PROPERTIES ENVIRONMENT "${settings}"
     SKIP_RETURN_CODE 77)
@@ -70,5 +89,11 @@ endfunction()
 file(GLOB lists CONFIGURE_DEPENDS */CMakeLists.txt backends/*/CMakeLists.txt)
 foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)
-  add_subdirectory(${folder})
+  cmake_path(GET folder FILENAME name)
+  # These start other Arm programs, which qemu-user cannot, or emulate a GPU as well.
+  if(CMAKE_CROSSCOMPILING_EMULATOR AND name MATCHES "^(cli|cuda|debugger|package)$")
+    spool_skip_under_qemu(${name})
+  else()
+    add_subdirectory(${folder})
+  endif()
 endforeach()

@@ -199,7 +199,7 @@ FAULT("integer division") {
 }
 
 TEST_CASE("fault: a deep graph overflows the stack") {
-  constexpr int depth = is_sanitized ? 50'000 : 1'000'000;
+  constexpr int depth = runs_slowly ? 50'000 : 1'000'000;
   const Tensor x = variable({0});
   for (const bool run_backward : {false, true}) {
     Tensor y = x;

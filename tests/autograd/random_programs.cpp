@@ -292,7 +292,7 @@ class Program {
 }  // namespace
 
 TEST_CASE("random programs agree with their out-of-place rewrites") {
-  for (uint64_t seed = 0; seed < (is_sanitized ? 200 : 1500); ++seed) {
+  for (uint64_t seed = 0; seed < (runs_slowly ? 200 : 1500); ++seed) {
     CAPTURE(seed);
     Program program(seed, true);
     INFO(program.listing());
@@ -304,7 +304,7 @@ TEST_CASE("random programs agree with their out-of-place rewrites") {
 TEST_CASE("random programs that overwrite saved values are right or are refused") {
   int right = 0;
   int refused = 0;
-  constexpr int programs = is_sanitized ? 200 : 1000;
+  constexpr int programs = runs_slowly ? 200 : 1000;
   for (uint64_t seed = 0; seed < programs; ++seed) {
     CAPTURE(seed);
     Program program(seed, false);

@@ -144,7 +144,7 @@ TEST_CASE("a quantized layer takes any batch, and gives the same bits on any num
 TEST_CASE("gradients pass through a quantized layer to its input and bias") {
   manual_seed(4);
   // The first has more elements than are dequantized at a time.
-  const bool is_quick = test::test_device() == Device::cpu() && !test::is_sanitized;
+  const bool is_quick = test::test_device() == Device::cpu() && !test::runs_slowly;
   const int64_t out = is_quick ? 4100 : 41;
   const nn::Linear layer = quantized_layer(520, out);
   const Tensor x = draw({2, 3, 520}).requires_grad_();

@@ -200,7 +200,7 @@ TEST_CASE("a checkpoint is not saved under another format's extension") {
   }
 }
 
-TEST_CASE("a run resumes bit for bit in a new process") {
+TEST_CASE("a run resumes bit for bit in a new process" * doctest::skip(test::is_emulated)) {
   if (const char* path = std::getenv("SPOOL_TEST_RESUME")) {
     Run resumed;
     nn::load_checkpoint(path, resumed.net, resumed.parts());

@@ -17,9 +17,9 @@ spool_add_variant(ops async SPOOL_TEST_ASYNC=1 "--test-case-exclude=*2^31*" ${to
 if(SPOOL_SANITIZE)
   add_test(NAME ops_differential COMMAND test_ops --differential=1)
 endif()
-set(own_sets avx512 avx2 sse4 portable)
-set(onednn_sets ALL AVX2 SSE41 AVX)
-set(seeds 1 2 3 4)
+set(own_sets avx512 avx2 sse4 portable neon)
+set(onednn_sets ALL AVX2 SSE41 AVX ALL)
+set(seeds 1 2 3 4 1)
 foreach(own onednn seed IN ZIP_LISTS own_sets onednn_sets seeds)
   spool_add_variant(ops differential_${own}
     "SPOOL_CPU_ISA=${own};ONEDNN_MAX_CPU_ISA=${onednn};SPOOL_GUARD_MEMORY=1" --differential=${seed})

@@ -100,9 +100,10 @@ std::string chain_equation(const std::vector<int64_t>& order) {
 TEST_CASE("a convolution does not copy a large weight for each thread" *
           doctest::skip(test::is_sanitized)) {
   const test::ThreadCount count(16);
-  // Without AVX2 it goes to oneDNN, where up to six parts each hold three forms of the weight.
+  // Without AVX2 or NEON it goes to oneDNN, where up to six parts each hold three forms of the
+  // weight.
   const std::string_view isa = detail::cpu::cpu_instruction_set();
-  const double limit = isa == "avx2" || isa == "avx512" ? 130 : 230;
+  const double limit = isa == "avx2" || isa == "avx512" || isa == "neon" ? 130 : 230;
   for (const int64_t groups : {1, 2}) {
     const Tensor x = ones({16, 4096 * groups, 3, 3}).requires_grad_();
     const Tensor weight = ones({64, 4096, 3, 3}).requires_grad_();  // 9.4 MB

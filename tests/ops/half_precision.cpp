@@ -181,7 +181,7 @@ TEST_CASE("halves: a few rows added to a large table take little memory") {
 
 TEST_CASE("halves: a loss's scale and squares may pass float16's range") {
   // 1 / n is below the smallest float16, and the gradient is not.
-  const int64_t n = test_device().is_cpu() && !is_sanitized ? 40'000'000 : 400'000;
+  const int64_t n = test_device().is_cpu() && !runs_slowly ? 40'000'000 : 400'000;
   const Tensor x = full({n}, 100, on(float16)).requires_grad_();
   const Tensor loss = mse_loss(x, zeros({}, on(float16)));
   CHECK(loss.item<double>() == 10000);

@@ -135,7 +135,7 @@ int exit_status_of(const std::function<void()>& child) {
 }  // namespace
 
 TEST_CASE("on any device, queued programs give the same bits and layouts") {
-  const int programs = is_sanitized ? 30 : 100;
+  const int programs = runs_slowly ? 30 : 100;
   for (int seed = 0; seed < programs; ++seed) {
     CAPTURE(seed);
     const int64_t side = seed % 10 == 0 && test_device().is_cpu() ? 200 : 1 + seed % 7;
@@ -428,8 +428,9 @@ TEST_CASE_FIXTURE(FourThreads, "threads queue work on shared tensors") {
   CHECK(values(weight.grad()) == Values(5, 3600));
 }
 
-// The sanitizers' runtimes do not let the child of a threaded process start threads safely.
-TEST_CASE_FIXTURE(TwoThreads, "a fork leaves both sides the queue" * doctest::skip(is_sanitized)) {
+// The sanitizers and qemu do not let the child of a threaded process start threads safely.
+TEST_CASE_FIXTURE(TwoThreads, "a fork leaves both sides the queue" *
+                                  doctest::skip(is_sanitized || is_emulated)) {
   HeldCopy held(ones({large}));
   const AsyncScope async;
   Tensor x = held.result;
@@ -439,7 +440,8 @@ TEST_CASE_FIXTURE(TwoThreads, "a fork leaves both sides the queue" * doctest::sk
   CHECK(x.mean().item<float>() == 51);
 }
 
-TEST_CASE("exit finishes queued work before static destructors" * doctest::skip(is_sanitized)) {
+TEST_CASE("exit finishes queued work before static destructors" *
+          doctest::skip(is_sanitized || is_emulated)) {
   static std::atomic<int> finished{0};
   static const std::function<void()> work = [] { ++finished; };
   CHECK(exit_status_of([] {

@@ -152,7 +152,7 @@ TEST_CASE("a running total keeps no history") {
   Tensor total = zeros({2048});
   const Tensor in_place = zeros({2048});
   const Tensor one = ones({2048});
-  const int steps = is_sanitized ? 2000 : 50000;
+  const int steps = runs_slowly ? 2000 : 50000;
   for (int step = 0; step < steps; ++step) {
     total = total + one;
     in_place.add_(ones({2048}));
@@ -283,7 +283,7 @@ TEST_CASE_FIXTURE(Fusing, "errors come from the op, and DetectNan names the sing
 
 TEST_CASE_FIXTURE(Fusing, "threads read one result while another writes its input") {
   const Tensor x = zeros({side, side});
-  for (int round = 0; round < (is_sanitized ? 5 : 50); ++round) {
+  for (int round = 0; round < (runs_slowly ? 5 : 50); ++round) {
     Tensor y;
     std::thread([&] { y = x * 2 + 1; }).join();
     std::atomic<int> right{0};
@@ -303,8 +303,8 @@ TEST_CASE_FIXTURE(Fusing, "threads read one result while another writes its inpu
   }
 }
 
-TEST_CASE_FIXTURE(Fusing,
-                  "a fork leaves both sides the pending work" * doctest::skip(is_sanitized)) {
+TEST_CASE_FIXTURE(Fusing, "a fork leaves both sides the pending work" *
+                              doctest::skip(is_sanitized || is_emulated)) {
   const Tensor y = ones({side, side}) * 3 + 4;
   std::atomic<bool> is_done{false};
   std::thread busy([&] {

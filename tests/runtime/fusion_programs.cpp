@@ -322,13 +322,12 @@ void compare(uint64_t seed, int64_t side, int64_t fused_from) {
 }  // namespace
 
 TEST_CASE("on any device, fused programs give the same bits, layouts and errors") {
-  const bool is_quick = is_sanitized || !test_device().is_cpu();
+  const bool is_quick = runs_slowly || !test_device().is_cpu();
   for (int seed = 0; seed < (is_quick ? 40 : 400); ++seed) {
     compare(seed, seed % 8 == 7 && test_device().is_cpu() ? 65 + seed % 30 : 2 + seed % 19, 2);
   }
 }
 
 TEST_CASE("large fused programs give the same bits, layouts and errors") {
-  for (int seed = 0; seed < (is_sanitized ? 2 : 12); ++seed)
-    compare(seed, 256 + 29 * seed, 1 << 16);
+  for (int seed = 0; seed < (runs_slowly ? 2 : 12); ++seed) compare(seed, 256 + 29 * seed, 1 << 16);
 }

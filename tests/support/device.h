@@ -13,7 +13,16 @@ Device test_device();
 /// Whether the tests run inside an AsyncScope, as they do under SPOOL_TEST_ASYNC=1.
 bool is_async();
 
-/// Instrumented code is ten to thirty times slower, so there the longest tests take fewer samples.
 inline constexpr bool is_sanitized = !detail::caches_memory;
+
+/// Whether the program was cross-compiled, and runs under qemu.
+#ifdef SPOOL_TEST_EMULATED
+inline constexpr bool is_emulated = true;
+#else
+inline constexpr bool is_emulated = false;
+#endif
+
+/// Such code is ten to thirty times slower, so there the longest tests take fewer samples.
+inline constexpr bool runs_slowly = is_sanitized || is_emulated;
 
 }  // namespace spool::test

@@ -37,7 +37,7 @@ struct Effort {
   int64_t elements;
 };
 
-bool is_slow() { return is_sanitized || !test_device().is_cpu(); }
+bool is_slow() { return runs_slowly || !test_device().is_cpu(); }
 
 Effort resized_effort() {
   if (arguments.soak) return {1, 400'000};

@@ -287,7 +287,7 @@ void check_row(const Row& row) {
 
   // A variant leaves out what cannot differ from the plain run: the rules are the same for each
   // instruction set and under the sanitizers, and buffer reuse does not depend on the size.
-  const bool isa_variant = std::getenv("SPOOL_CPU_ISA") != nullptr || is_sanitized;
+  const bool isa_variant = std::getenv("SPOOL_CPU_ISA") != nullptr || runs_slowly;
   const bool lending_variant = std::getenv("SPOOL_BUFFER_LENDING") != nullptr;
   const bool differentiable = is_differentiable(row);
   const DType usual = contains(row.dtypes, float32) ? float32 : float64;

@@ -53,7 +53,7 @@ TEST_CASE("the program's own threads may call the libraries at once") {
   CHECK(right == 4);
 }
 
-TEST_CASE("a forked child may use threads, and starts only spool's") {
+TEST_CASE("a forked child may use threads, and starts only spool's" * doctest::skip(is_emulated)) {
   const ThreadCount count(2);
   const LibraryCalls calls;
   REQUIRE(calls.are_right());
@@ -70,7 +70,7 @@ TEST_CASE("a forked child may use threads, and starts only spool's") {
 
 // A sanitizer's own allocator does not survive such a fork.
 TEST_CASE("a child may run ops that another thread was running at the fork" *
-          doctest::skip(is_sanitized)) {
+          doctest::skip(is_sanitized || is_emulated)) {
   const Checked convolution = checked_conv2d({4, 32, 16, 16}, {32, 32, 3, 3});
   std::atomic<bool> is_over = false;
   std::thread planner([&] {

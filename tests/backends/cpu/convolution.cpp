@@ -1,6 +1,7 @@
 // The algorithms for large convolutions, on several threads.
 
 #include <doctest/doctest.h>
+#include <spool/backends/cpu/convolution/narrow_groups.h>
 #include <spool/backends/cpu/convolution/panels.h>
 #include <spool/ops/weight_cache.h>
 #include <spool/tensor/tensor_impl.h>
@@ -29,7 +30,7 @@ using detail::cpu::Algorithm;
 /// Other processors leave all of this to oneDNN.
 bool packs_weights() {
   zeros({1}).add_(1);  // The first launch settles the instruction set.
-  return detail::cpu::float_lanes() >= 8;
+  return detail::cpu::float_lanes() >= detail::cpu::fewest_packing_lanes;
 }
 
 Algorithm algorithm_for(const Tensor& x, const Tensor& weight) {
@@ -112,7 +113,7 @@ TEST_CASE("a padded window that is both strided and dilated has the right gradie
 TEST_CASE("one image is split into bands, whatever its windows") {
   manual_seed(0);
   Random random(1);
-  for (int round = 0; round < (is_sanitized ? 6 : 60); ++round) {
+  for (int round = 0; round < (runs_slowly ? 6 : 60); ++round) {
     const bool is_one_row = round % 3 == 0;
     const int64_t size = random.integer(1, 5);
     const int64_t stride = random.integer(1, 4);
@@ -141,7 +142,7 @@ TEST_CASE("a large weight is split by channels") {
 }
 
 TEST_CASE("a weight's gradient over millions of pixels does not drift") {
-  const Tensor x = ones({is_sanitized ? 1 : 8, 8, 512, 512});
+  const Tensor x = ones({runs_slowly ? 1 : 8, 8, 512, 512});
   const Tensor weight = ones({8, 8, 1, 1}).requires_grad_();
   const Tensor bias = ones({8}).requires_grad_();
   const Tensor y = conv2d(x, weight, bias);
@@ -172,7 +173,7 @@ TEST_CASE("Winograd is accurate for wide layers, and for a gradient over many pi
   manual_seed(0);
   check_on_threads(checked_conv2d({1, 150, 14, 14}, {210, 150, 3, 3}, {.padding = 1}));
   check_on_threads(checked_conv2d({2, 131, 29, 27}, {70, 131, 3, 3}, {.padding = {0, 2}}));
-  const Shape many = {is_sanitized ? 1 : 4, 16, 256, 256};
+  const Shape many = {runs_slowly ? 1 : 4, 16, 256, 256};
   check_error_in_norm(rand(many), randn({16, 16, 3, 3}), rand(many));
 }
 

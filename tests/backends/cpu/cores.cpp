@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "tests/backends/cpu/support.h"
+#include "tests/support/device.h"
 
 using namespace spool;
 using namespace spool::test;
@@ -90,7 +91,7 @@ const bool is_bound = omp_get_proc_bind() != omp_proc_bind_false;
 
 }  // namespace
 
-TEST_CASE("threads that are pinned from outside stay pinned") {
+TEST_CASE("threads that are pinned from outside stay pinned" * doctest::skip(is_emulated)) {
   for (const int core : cores_of(0)) {
     CHECK(holds_in_child([&] {
       set_num_threads(2);
@@ -107,7 +108,8 @@ TEST_CASE("threads that are pinned from outside stay pinned") {
   }
 }
 
-TEST_CASE("a worker that alone is pinned stays pinned, and one that is not keeps every core") {
+TEST_CASE("a worker that alone is pinned stays pinned, and one that is not keeps every core" *
+          doctest::skip(is_emulated)) {
   for (const int core : cores_of(0)) {
     CHECK(holds_in_child([&] {
       set_num_threads(2);
@@ -134,7 +136,8 @@ TEST_CASE("a pinned thread of the program stays pinned when it calls oneDNN") {
   }).join();
 }
 
-TEST_CASE("workers get the process's cores, even from a pinned thread") {
+TEST_CASE("workers get the process's cores, even from a pinned thread" *
+          doctest::skip(is_emulated)) {
   CHECK(holds_in_child([] {
     set_num_threads(2);
     std::vector<int> cores;

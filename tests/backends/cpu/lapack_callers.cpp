@@ -8,11 +8,13 @@
 #include <thread>
 
 #include "tests/backends/cpu/support.h"
+#include "tests/support/device.h"
 
 using namespace spool;
 using namespace spool::test;
 
-TEST_CASE("a threaded LAPACK call is right in a region, on several threads, queued and forked") {
+TEST_CASE("a threaded LAPACK call is right in a region, on several threads, queued and forked" *
+          doctest::skip(is_emulated)) {
   const ThreadCount count(2);
   // The second difference matrix, whose eigenvalues are known.
   const int64_t n = 640;
