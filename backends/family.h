@@ -119,28 +119,37 @@ struct Family {
   NanSource (*nan_source)(const void* kernel);
 };
 
+/// A Descriptor's functions, taking the kernel struct by address. They are not lambdas, which g++
+/// 16 would take for constexpr and warn about.
 template <class Kernel>
-constexpr Family erase_kernel_type() {
+struct Erased {
   static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= max_kernel_size);
   using Typed = const Kernel*;
-  return {
-      descriptor<Kernel>.name,
-      sizeof(Kernel),
-      [](const void* kernel, const Operands& operands) {
-        descriptor<Kernel>.on_cpu(*static_cast<Typed>(kernel), operands);
-      },
-      descriptor<Kernel>.cpu_dtypes,
-      descriptor<Kernel>.aliasing,
-      [](const void* kernel) { return descriptor<Kernel>.updates(*static_cast<Typed>(kernel)); },
-      [](const void* kernel, const Operands& operands) {
-        return descriptor<Kernel>.cost(*static_cast<Typed>(kernel), operands);
-      },
-      [](const void* kernel) {
-        return descriptor<Kernel>.nan_source(*static_cast<Typed>(kernel));
-      }};
-}
+
+  static void on_cpu(const void* kernel, const Operands& operands) {
+    descriptor<Kernel>.on_cpu(*static_cast<Typed>(kernel), operands);
+  }
+  static UpdatedOutputs updates(const void* kernel) {
+    return descriptor<Kernel>.updates(*static_cast<Typed>(kernel));
+  }
+  static Cost cost(const void* kernel, const Operands& operands) {
+    return descriptor<Kernel>.cost(*static_cast<Typed>(kernel), operands);
+  }
+  static NanSource nan_source(const void* kernel) {
+    return descriptor<Kernel>.nan_source(*static_cast<Typed>(kernel));
+  }
+};
 
 template <class Kernel>
-inline constexpr Family family_of = erase_kernel_type<Kernel>();
+inline constexpr Family family_of = {
+    .name = descriptor<Kernel>.name,
+    .kernel_size = sizeof(Kernel),
+    .on_cpu = Erased<Kernel>::on_cpu,
+    .cpu_dtypes = descriptor<Kernel>.cpu_dtypes,
+    .aliasing = descriptor<Kernel>.aliasing,
+    .updates = Erased<Kernel>::updates,
+    .cost = Erased<Kernel>::cost,
+    .nan_source = Erased<Kernel>::nan_source,
+};
 
 }  // namespace spool::detail

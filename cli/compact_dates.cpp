@@ -1,6 +1,6 @@
 #include "cli/compact_dates.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace spool::cli {
 

@@ -1,6 +1,6 @@
 #include "cli/model.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <zlib.h>
 
 #include <cstdlib>

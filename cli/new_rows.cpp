@@ -1,6 +1,6 @@
 #include "cli/new_rows.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

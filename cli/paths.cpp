@@ -1,6 +1,6 @@
 #include "cli/paths.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <filesystem>

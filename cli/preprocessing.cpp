@@ -1,6 +1,6 @@
 #include "cli/preprocessing.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <map>
 

@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spool/io/table/table.h>
 #include <spool/io/text.h>
 

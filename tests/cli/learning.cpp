@@ -1,6 +1,6 @@
 // Each table comes from a formula, and the predictions for new rows are compared with its values.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tests/cli/command.h>
 
 #include <chrono>

@@ -1,6 +1,6 @@
 // Models that a release saved, with what it predicted. They are never written again.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tests/cli/command.h>
 
 TEST_CASE("predict gives the same with a model of version 1") {

@@ -1,7 +1,7 @@
 // The verbs as a user types them: their flags, files, messages and exit codes.
 
 #include <fcntl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <tests/cli/command.h>
 #include <unistd.h>
 

@@ -44,7 +44,6 @@ class ComputedTerms {
  private:
   std::byte* room_for(int64_t elements) {
     if (elements > capacity_) {
-      memory_.reset();
       memory_.emplace(elements * size_);
       capacity_ = elements;
     }

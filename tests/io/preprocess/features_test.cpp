@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <spool/ops/creation.h>
 #include <tests/io/support.h>
 
