@@ -9,6 +9,11 @@ elseif(SPOOL_SANITIZE_THREADS)
   add_link_options(-fsanitize=thread)
 endif()
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 19)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:--include=${CMAKE_CURRENT_LIST_DIR}/quiet_stable_sort.h>")
+endif()
+
 function(spool_set_warnings target)
   target_compile_options(${target} PRIVATE
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;$<$<BOOL:${SPOOL_WERROR}>:-Werror>>")
