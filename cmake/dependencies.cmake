@@ -24,12 +24,13 @@ spool_find_library(hwy hwy/highway.h)
 spool_find_library(openblas cblas.h openblas-openmp openblas)
 spool_find_library(zip zip.h)
 
-# libbacktrace is an archive in g++'s own folder, which clang knows too.
+# On Debian libbacktrace is an archive in g++'s own folder, which clang knows too.
 if(NOT TARGET spool::backtrace)
   execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libbacktrace.a
     OUTPUT_VARIABLE spool_gcc_folder OUTPUT_STRIP_TRAILING_WHITESPACE)
   cmake_path(GET spool_gcc_folder PARENT_PATH spool_gcc_folder)
-  find_library(SPOOL_backtrace_LIBRARY backtrace REQUIRED HINTS ${spool_gcc_folder})
+  find_library(SPOOL_backtrace_LIBRARY NAMES libbacktrace.a backtrace REQUIRED
+    HINTS ${spool_gcc_folder})
   find_file(SPOOL_backtrace_HEADER backtrace.h REQUIRED HINTS ${spool_gcc_folder}/include)
   add_library(spool::backtrace UNKNOWN IMPORTED GLOBAL)
   set_target_properties(spool::backtrace PROPERTIES IMPORTED_LOCATION ${SPOOL_backtrace_LIBRARY})
@@ -67,11 +68,11 @@ function(spool_link_dependencies target)
       LINKER:--export-dynamic-symbol=spool_capture_error_context)
   endif()
 
-  # glibc has had vector forms of all the usual functions since 2.35.
+  # glibc's vector functions are weak references, for which a linker may not keep their library.
   include(CheckLibraryExists)
-  check_library_exists(mvec _ZGVeN16v_tanhf "" SPOOL_HAS_LIBMVEC)
+  check_library_exists(mvec _ZGVeN16v_logf "" SPOOL_HAS_LIBMVEC)
   if(SPOOL_HAS_LIBMVEC)
     target_compile_definitions(${target} PRIVATE SPOOL_HAS_LIBMVEC)
-    target_link_libraries(${target} PRIVATE mvec)
+    target_link_libraries(${target} PRIVATE -Wl,--push-state,--no-as-needed,-lmvec,--pop-state)
   endif()
 endfunction()

@@ -54,15 +54,21 @@ HWY_INLINE Vec<T> on_each_lane(Function function, Vec<T> x, Vec<T> y) {
 #ifdef SPOOL_VECTOR_NAME
 template <class T>
 using Raw = decltype(Vec<T>::raw);
-#define SPOOL_UNARY_FOR(T, name)                            \
-  extern "C" Raw<T> SPOOL_VECTOR_NAME(T, v_##name)(Raw<T>); \
-  HWY_INLINE Vec<T> vector_##name(Vec<T> x) {               \
-    return Vec<T>{SPOOL_VECTOR_NAME(T, v_##name)(x.raw)};   \
+// Most came with glibc 2.35. They are weak so that a build against an older one, such as conda's,
+// finds them in the system on which it runs.
+#define SPOOL_UNARY_FOR(T, name)                                               \
+  extern "C" [[gnu::weak]] Raw<T> SPOOL_VECTOR_NAME(T, v_##name)(Raw<T>);      \
+  HWY_INLINE Vec<T> vector_##name(Vec<T> x) {                                  \
+    const auto vector_form = &SPOOL_VECTOR_NAME(T, v_##name);                  \
+    if (HWY_LIKELY(vector_form != nullptr)) return Vec<T>{vector_form(x.raw)}; \
+    return on_each_lane<T>([](T a, T) { return std::name(a); }, x, x);         \
   }
-#define SPOOL_BINARY_FOR(T, name)                                    \
-  extern "C" Raw<T> SPOOL_VECTOR_NAME(T, vv_##name)(Raw<T>, Raw<T>); \
-  HWY_INLINE Vec<T> vector_##name(Vec<T> x, Vec<T> y) {              \
-    return Vec<T>{SPOOL_VECTOR_NAME(T, vv_##name)(x.raw, y.raw)};    \
+#define SPOOL_BINARY_FOR(T, name)                                                     \
+  extern "C" [[gnu::weak]] Raw<T> SPOOL_VECTOR_NAME(T, vv_##name)(Raw<T>, Raw<T>);    \
+  HWY_INLINE Vec<T> vector_##name(Vec<T> x, Vec<T> y) {                               \
+    const auto vector_form = &SPOOL_VECTOR_NAME(T, vv_##name);                        \
+    if (HWY_LIKELY(vector_form != nullptr)) return Vec<T>{vector_form(x.raw, y.raw)}; \
+    return on_each_lane<T>([](T a, T b) { return std::name(a, b); }, x, y);           \
   }
 #else
 #define SPOOL_UNARY_FOR(T, name)                                       \
