@@ -28,6 +28,7 @@ endif()
 set(CMAKE_CXX_EXTENSIONS OFF)
 
 include(GNUInstallDirs)
+include(cmake/conda.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/options.cmake)
 include(cmake/gpu_source_hash.cmake)

@@ -21,6 +21,8 @@ arm_packages=(libstdc++6 "${dependency_packages[@]}" doctest-dev libdlpack-dev
 
 # need PACKAGE...: installs those that are missing.
 need() {
+  # With a conda environment's compiler, the libraries are those of environment.yml.
+  if [[ -n ${CONDA_PREFIX:-} && $(command -v "${CXX:-c++}") == "$CONDA_PREFIX"/* ]]; then return; fi
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     echo "This is not Debian or Ubuntu, so ./run installs nothing. It needs your system's" >&2
     echo "equivalents of these packages: $*" >&2

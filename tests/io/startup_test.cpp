@@ -17,5 +17,7 @@ TEST_CASE("local files load neither libcurl nor pugixml") {
       &libraries);
   check_mentions(libraries, {"libzip"});
   CHECK(libraries.find("libcurl") == std::string::npos);
+#ifndef PUGIXML_IS_SHARED
   CHECK(libraries.find("libpugixml") == std::string::npos);
+#endif
 }
