@@ -3,6 +3,7 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
+find_package(Iconv REQUIRED)
 find_package(ZLIB REQUIRED)
 
 # Debian's CMake packages for oneDNN, Highway and libzip need files that they do not depend on, so
@@ -54,7 +55,7 @@ function(spool_link_dependencies target)
     ${SPOOL_fast_float_INCLUDE_DIR} ${SPOOL_json_INCLUDE_DIR} ${SPOOL_date_INCLUDE_DIR})
   # OpenMP comes first so that, under clang, libomp also serves oneDNN and the BLAS.
   target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX spool::dnnl spool::openblas spool::hwy
-    spool::zip ZLIB::ZLIB fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+    spool::zip ZLIB::ZLIB Iconv::Iconv fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 
   # The header is copied, because the rest of its folder would hide clang's own headers.
   configure_file(${SPOOL_backtrace_HEADER} ${PROJECT_BINARY_DIR}/backtrace/backtrace.h COPYONLY)

@@ -10,6 +10,7 @@
 //
 // A check that fails ends the chapter, unless it was run with --keep-going.
 
+#include <fmt/ranges.h>
 #include <spool/fmt.h>
 #include <spool/spool.h>
 

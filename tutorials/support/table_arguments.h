@@ -3,6 +3,7 @@
 // The command line of the programs that train on a table.
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <spool/spool.h>
 
 #include <string>
