@@ -45,7 +45,7 @@ endforeach()
 
 list(TRANSFORM SPOOL_FOLDERS APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
-list(FILTER sources EXCLUDE REGEX "/backends/cuda/[^/]+/[^/]+$|/io/(image|tokenizer)/[^/]+$")
+list(FILTER sources EXCLUDE REGEX "/backends/cuda/(kernels|runtime|vendor)/|/io/(image|tokenizer)/[^/]+$")
 add_library(spool ${sources})
 add_library(spool::spool ALIAS spool)
 target_compile_features(spool PUBLIC cxx_std_20)

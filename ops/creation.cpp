@@ -244,15 +244,15 @@ Tensor linspace(double start, double end, int64_t steps, const TensorOptions& op
 
 Tensor Tensor::new_zeros(const Shape& shape) const {
   const CalledOp called("new_zeros");
-  return zeros(shape, options_of(*this));
+  return zeros(shape, options());
 }
 Tensor Tensor::new_ones(const Shape& shape) const {
   const CalledOp called("new_ones");
-  return ones(shape, options_of(*this));
+  return ones(shape, options());
 }
 Tensor Tensor::new_full(const Shape& shape, const Scalar& value) const {
   const CalledOp called("new_full");
-  return full(shape, value, options_of(*this));
+  return full(shape, value, options());
 }
 
 }  // namespace spool

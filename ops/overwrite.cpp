@@ -40,7 +40,7 @@ void overwrite(const char* op, const Tensor& target, const Operand& value,
   const Tensor old = computed_from_target || impl_of(target).base ? Tensor() : target;
   auto rule = [](Step& step) {
     Tensor grad = step.take_grad();
-    if (step.needs_grad(1)) step.add_grad(1, zeros({}, options_of(grad)).expand(shape_of(grad)));
+    if (step.needs_grad(1)) step.add_grad(1, zeros({}, grad.options()).expand(shape_of(grad)));
     step.add_grad(0, std::move(grad));
   };
   record_write(op, target, {source, old}, {}, RuleRef(rule));

@@ -19,9 +19,6 @@ using Gradients = std::vector<Tensor>;
 /// The shape without the copy that `shape()` makes.
 inline const Shape& shape_of(const Tensor& x) { return impl_of(x).shape; }
 
-/// Options for a tensor with the dtype and device of `x`.
-inline TensorOptions options_of(const Tensor& x) { return {x.dtype(), x.device()}; }
-
 /// Applies `options.requires_grad` to a tensor that was just made.
 Tensor finish_creation(Tensor x, const TensorOptions& options);
 

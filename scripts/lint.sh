@@ -62,6 +62,7 @@ optional() {
   tidied+=("${@/#/:!}")
 }
 optional "the CUDA toolkit" backends/cuda/vendor/
+optional cuDNN tests/backends/cuda/vendor/
 optional MPI distributed/ tests/distributed/ 'tutorials/13_*'
 optional libspng io/image/ tests/image/ 'tutorials/16_*' examples/resnet18.cpp \
   tests/package/consumer/image.cpp

@@ -1,6 +1,6 @@
 # What the CUDA backend and its emulation in tests/backends/cuda have in common.
 
-file(GLOB SPOOL_GPU_KERNELS CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/*.cpp)
+file(GLOB_RECURSE SPOOL_GPU_KERNELS CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/*.cpp)
 file(GLOB SPOOL_GPU_RUNTIME CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/runtime/*.cpp)
 
 # A plugin links nothing of libspool's, so it has its own copy of Shape's few functions.

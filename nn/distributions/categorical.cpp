@@ -97,7 +97,7 @@ Tensor class_logs(const Parameters& p) {
 
 Masses classes_of(const Parameters& p) { return {class_probs(p), class_logs(p)}; }
 
-Tensor positions_like(const Tensor& probs) { return arange(probs.size(-1), options_of(probs)); }
+Tensor positions_like(const Tensor& probs) { return arange(probs.size(-1), probs.options()); }
 
 constexpr Formulas categorical_formulas = {
     .name = "Categorical",

@@ -43,7 +43,7 @@ constexpr Formulas normal_formulas = {
     .sample =
         [](const Parameters& p, const Draw& draw) {
           const auto& [loc, scale] = p;
-          return randn(draw.shape, draw.generator, options_of(loc)) * scale + loc;
+          return randn(draw.shape, draw.generator, loc.options()) * scale + loc;
         },
     .log_prob =
         [](const Parameters& p, const Tensor& x) {
@@ -73,7 +73,7 @@ constexpr Formulas uniform_formulas = {
     .sample =
         [](const Parameters& p, const Draw& draw) {
           const auto& [low, high] = p;
-          const Tensor x = rand(draw.shape, draw.generator, options_of(low)) * width_of(p) + low;
+          const Tensor x = rand(draw.shape, draw.generator, low.options()) * width_of(p) + low;
           // As in uniform_, a draw that rounds up to `high` wraps round to `low`.
           return where(x.to(draw.dtype) < high.to(draw.dtype), x, low);
         },

@@ -25,7 +25,7 @@ Tensor solved(const Tensor& factor, const Tensor& columns) {
   return linalg::solve_triangular(factor, columns, {.upper = false});
 }
 
-Tensor identity_like(const Tensor& matrix) { return eye(matrix.size(-1), options_of(matrix)); }
+Tensor identity_like(const Tensor& matrix) { return eye(matrix.size(-1), matrix.options()); }
 
 /// Half of the logarithm of the covariance's determinant.
 Tensor log_scale(const Tensor& factor) { return log(factor.diagonal(0, -2, -1)).sum(-1); }
@@ -76,7 +76,7 @@ constexpr Formulas multivariate_formulas = {
         [](const Parameters& p) { return log_scale(p[1]) + dimensions(p) * (1 + log_two_pi) / 2; },
     .sample =
         [](const Parameters& p, const Draw& draw) {
-          const Tensor noise = randn(draw.shape, draw.generator, options_of(p[0]));
+          const Tensor noise = randn(draw.shape, draw.generator, p[0].options());
           return (times_vectors(multiplied, factor_of(p), noise) + p[0]).contiguous();
         },
     .log_prob =

@@ -34,7 +34,7 @@ Tensor product_along(const char* op, const Tensor& z, int64_t axis) {
 
 Tensor product_over(const char* op, Tensor z, ReducedAxes axes) {
   const Shape shape = axes.result_shape(shape_of(z));
-  if (z.numel() == 0) return ones(shape, options_of(z));
+  if (z.numel() == 0) return ones(shape, z.options());
   Tensor y = allocate(op, shape, z.dtype(), z.device());
   for (int64_t axis = z.ndim() - 1; axis >= 0; --axis) {
     if (axes.has(axis) && z.size(axis) > 1) z = product_along(op, z, axis);

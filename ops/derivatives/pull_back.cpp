@@ -47,12 +47,12 @@ Tensors jacobian_matrices(const char* op, const Tensor& output, const Tensors& i
                           bool create_graph) {
   Tensors matrices;
   if (output.numel() == 0) {
-    for (const Tensor& x : inputs) matrices.push_back(zeros({0, x.numel()}, options_of(x)));
+    for (const Tensor& x : inputs) matrices.push_back(zeros({0, x.numel()}, x.options()));
     return matrices;
   }
   std::vector<Tensors> rows(inputs.size());
   for (int64_t element = 0; element < output.numel(); ++element) {
-    const Tensor seed = zeros(shape_of(output), options_of(output));
+    const Tensor seed = zeros(shape_of(output), output.options());
     launch_fill(op, alias(seed, {{}, {}, element}), 1);
     const Tensors grads = pull_back({output}, {seed}, inputs, create_graph);
     for (size_t i = 0; i < inputs.size(); ++i) rows[i].push_back(flatten(grads[i]));

@@ -39,7 +39,7 @@ Tensor overlap_add(const Framing& framing, const Tensor& frames, int64_t length)
   Shape shape = frames.shape();
   shape.erase(shape.size() - 1);
   shape.back() = length;
-  const Tensor signal = zeros(shape, options_of(frames));
+  const Tensor signal = zeros(shape, frames.options());
   const Tensor targets = unfold(signal, -1, framing.size, framing.hop);
   // Frames overlap, but the same hop of every frame does not.
   for (int64_t start = 0; start < framing.size; start += framing.hop) {

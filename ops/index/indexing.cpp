@@ -199,7 +199,7 @@ Tensor masked_select(const Tensor& x, const Tensor& mask) {
   const Tensor y = allocate(op, sum(chosen).item<int64_t>(), x.dtype(), x.device());
   launch(op, kernel::Compact{}, {y}, {chosen, contiguous(expand(detach(x), shape))});
   return record(op, y, {x}, saved(chosen), [](const Tensor& grad, const Tensor& chosen) {
-    const Tensor flat = zeros(chosen.numel(), options_of(grad));
+    const Tensor flat = zeros(chosen.numel(), grad.options());
     put_along(op, flat, 0, true_positions(chosen), grad, false);
     return view(flat, chosen.shape());
   });

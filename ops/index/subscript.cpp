@@ -325,7 +325,7 @@ Tensor index_put_(const Tensor& x, const std::vector<Index>& indices, const Oper
   } else {
     const Tensor source = values.is_tensor()
                               ? without_leading_ones(values.tensor()).to(x.device(), x.dtype())
-                              : full({}, values.scalar(), options_of(x));
+                              : full({}, values.scalar(), x.options());
     Selection(x, indices).write(source, accumulate);
   }
   return x;

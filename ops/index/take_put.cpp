@@ -100,7 +100,7 @@ void launch_scatter(const char* op, const kernel::Scatter& scatter, const Tensor
   }
 }
 
-Tensor zero_for(const Tensor& x) { return zeros({}, options_of(x)); }
+Tensor zero_for(const Tensor& x) { return zeros({}, x.options()); }
 
 /// `grad`, the gradient of the elements that a write to `table` picked, with zeros for each value
 /// that a later one replaced. The write is done again with the values' numbers, to see which stay.

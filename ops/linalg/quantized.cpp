@@ -97,7 +97,7 @@ Tensor project_back(const Tensor& y, const QuantizedMatrix& weight) {
     sum = sum.defined() ? std::move(sum) + term : term;
   });
   return sum.defined() ? to(sum, y.dtype())
-                       : zeros(with_last(y, weight.values.size(1)), options_of(y));
+                       : zeros(with_last(y, weight.values.size(1)), y.options());
 }
 
 /// Each direction is the other's derivative, so the tape keeps only the 8-bit weight.

@@ -51,7 +51,7 @@ Tensor weights_by_ops(const Tensor& query, const Tensor& key, Tensor mask, bool 
   if (mask.defined()) mask = mask.to(query.dtype());
   if (causal) {
     const Tensor future =
-        full({query.size(-2), key.size(-2)}, minus_infinity, options_of(query)).triu(1);
+        full({query.size(-2), key.size(-2)}, minus_infinity, query.options()).triu(1);
     mask = mask.defined() ? mask + future : future;
   }
   if (!mask.defined()) return scores.softmax(-1);
@@ -140,7 +140,7 @@ Tensor composed(const Tensor& query, const Tensor& key, const Tensor& value, con
   Tensor kept;
   if (p > 0 && (holds_halves(query) || holds_halves(mask))) {
     const Shape batch = broadcast_shapes(op, batch_of(query), batch_of(key));
-    kept = dropout(ones(matrices(batch, query.size(-2), key.size(-2)), options_of(query)), p) != 0;
+    kept = dropout(ones(matrices(batch, query.size(-2), key.size(-2)), query.options()), p) != 0;
   }
   const auto steps = [p, causal = options.is_causal, scale](const Tensor& query, const Tensor& key,
                                                             const Tensor& value, const Tensor& mask,

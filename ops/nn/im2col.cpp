@@ -43,7 +43,7 @@ Tensor taps(const ColumnPlan& plan, const Tensor& padded) {
 Tensor to_images(const ColumnPlan& plan, const Tensor& columns);
 
 Tensor to_columns(const ColumnPlan& plan, const Tensor& images) {
-  const Tensor padded = padded_zeros(plan, images.size(0), images.size(1), options_of(images));
+  const Tensor padded = padded_zeros(plan, images.size(0), images.size(1), images.options());
   launch_copy(plan.op, inside(plan, padded), images);
   const Tensor columns = taps(plan, padded).contiguous().flatten(4, 5).flatten(1, 3);
   return record(plan.op, columns, {images}, saved(),

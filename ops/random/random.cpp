@@ -60,7 +60,7 @@ Tensor overwritten(const char* op, const Random& draw, const Tensor& x, Generato
   if (x.is_contiguous() && !x.requires_grad() && !impl_of(x).base) {
     fill_with(op, draw, x, generator);
   } else {
-    assign(op, x, drawn(op, draw, shape_of(x), x.dtype(), generator, options_of(x)));
+    assign(op, x, drawn(op, draw, shape_of(x), x.dtype(), generator, x.options()));
   }
   return x;
 }

@@ -128,7 +128,7 @@ HistogramResult histogram(const Tensor& x, int64_t bins, const HistogramOptions&
   const Tensor weights = checked_weights(x, options.weight);
   const Tensor elements = elements_of(x, compute_type(x.dtype()));
   const Range range = choose_range(op, elements, options.range, bins, 0.5);
-  const Tensor edges = tensor(even_edges(range, bins), options_of(elements));
+  const Tensor edges = tensor(even_edges(range, bins), elements.options());
   return finish_histogram(fill_bins(op, elements, edges, true, weights), edges, options.density);
 }
 
@@ -162,7 +162,7 @@ Tensor histc(const Tensor& x, int64_t bins, double min, double max) {
   const Tensor elements = elements_of(x, compute_type(x.dtype()));
   const Range range = choose_range(
       op, elements, min == max ? std::vector<double>() : std::vector{min, max}, bins, 1);
-  const Tensor edges = tensor(even_edges(range, bins), options_of(elements));
+  const Tensor edges = tensor(even_edges(range, bins), elements.options());
   return to(fill_bins(op, elements, edges, true, {}), edges.dtype());
 }
 

@@ -116,7 +116,7 @@ Tensor find_ranks(const char* op, const Tensor& rows, std::span<const int64_t> r
   launch(op, kernel::Sort{.first = lowest}, {span}, {rows});
   std::vector<int64_t> places(ranks.begin(), ranks.end());
   for (int64_t& each : places) each -= lowest;
-  const Tensor table = view(tensor(places, options_of(span)), {fraction_count, -1, ranks_each});
+  const Tensor table = view(tensor(places, span.options()), {fraction_count, -1, ranks_each});
   const Tensor by_row = flatten(transpose(table, 0, 1), 1);
   return take_along(op, span, 1, expand(by_row, {rows.size(0), by_row.size(1)}));
 }

@@ -64,7 +64,7 @@ ValuesAndIndices sort_first(const char* op, const Tensor& x, int64_t axis, int64
                             bool descending) {
   const auto [values, indices] = order(op, x, axis, count, {descending}, Wants::both);
   const auto rule = [op, axis, shape = x.shape()](const Tensor& grad, const Tensor& places) {
-    Tensor unsorted = zeros(shape, options_of(grad));
+    Tensor unsorted = zeros(shape, grad.options());
     put_along(op, unsorted, axis, places, grad, false);
     return unsorted;
   };
@@ -102,7 +102,7 @@ Tensor detail::count_into_bins(const char* op, const Tensor& x, const Tensor& we
   const Tensor bins = allocate(op, length, weights.defined() ? float64 : int64, x.device());
   if (!has_kernel<kernel::Bincount>(x.device(), x.dtype())) {
     const Tensor terms =
-        weights.defined() ? to(weights, float64) : expand_as(ones({}, options_of(bins)), x);
+        weights.defined() ? to(weights, float64) : expand_as(ones({}, bins.options()), x);
     put_along(op, zero_(bins), 0, to(x, int64), terms, true);
     return bins;
   }

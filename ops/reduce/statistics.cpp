@@ -202,7 +202,7 @@ ValuesAndIndices median(const Tensor& x, AnyInteger dim, Flag keepdim) {
 Tensor median(const Tensor& x) {
   const CalledOp called("median");
   const Tensor y = x.numel() == 0 && x.is_floating_point()
-                       ? full({}, std::numeric_limits<double>::quiet_NaN(), options_of(x))
+                       ? full({}, std::numeric_limits<double>::quiet_NaN(), x.options())
                        : detach(median(flatten(detach(x)), 0).values);
   return record("median", y, {x}, saved(x, y),
                 [](const Tensor& grad, const Tensor& x, const Tensor& y) {

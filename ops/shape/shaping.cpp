@@ -151,7 +151,7 @@ Tensor repeat_interleave(const Tensor& x, const Tensor& repeats, std::optional<i
   if (!x.device().is_cpu()) {
     // The positions may be far more than the counts, so they are found where they are used.
     const Tensor ends = cumsum(repeats.to(x.device(), int64), 0);
-    return x.index_select(axis, searchsorted(ends, arange(total, options_of(ends)), true));
+    return x.index_select(axis, searchsorted(ends, arange(total, ends.options()), true));
   }
   const Tensor positions = allocate(op, {total}, int64, Device::cpu());
   int64_t* next = wait_for(positions).as<int64_t>();

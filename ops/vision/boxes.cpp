@@ -227,7 +227,7 @@ Tensor roi_align(const Tensor& x, const Tensor& boxes, const Shape& output_size,
   }
   const Pair cells = Sliding(op, 2, x).option("output_size", output_size, 1);
   // First, so that a result that cannot fit in memory is refused before any taps are listed.
-  const Tensor result = empty({boxes.size(0), x.size(1), cells[0], cells[1]}, options_of(x));
+  const Tensor result = empty({boxes.size(0), x.size(1), cells[0], cells[1]}, x.options());
 
   const std::vector<double> numbers = boxes.detach().to(float64).to_vector<double>();
   const int64_t area = x.size(2) * x.size(3);

@@ -187,7 +187,7 @@ Tensor affine_grid(const Tensor& theta, const Shape& size, bool align_corners) {
     const double end = align_corners && length > 1 ? 1 : (length - 1) / length;
     Shape column = Shape::filled(axes + 1 - i, 1);
     column[0] = size[2 + i];
-    const Tensor line = linspace(-end, end, size[2 + i], options_of(matrices)).view(column);
+    const Tensor line = linspace(-end, end, size[2 + i], matrices.options()).view(column);
     grid = grid + line * matrices.select(-1, axes - 1 - i);
   }
   return grid.contiguous().to(theta.dtype());

@@ -213,7 +213,7 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   size.insert(0, x.size(1));
   size.insert(0, x.size(0));
   // A result that cannot fit in memory is refused before any taps are listed.
-  if (empty(size, options_of(x)).numel() == 0) return x.reshape(size);
+  if (empty(size, x.options()).numel() == 0) return x.reshape(size);
 
   const bool channels_are_last = x.size(1) > 1 && x.stride(1) == 1;
   const int64_t first = channels_are_last ? 1 : 2;

@@ -104,7 +104,7 @@ Tensor diag_embed(const Tensor& x, int64_t offset, int64_t dim1, int64_t dim2) {
   shape.erase(shape.size() - 1);
   shape.insert(std::min(first, second), side);
   shape.insert(std::max(first, second), side);
-  const Tensor y = zeros(shape, options_of(x));
+  const Tensor y = zeros(shape, x.options());
   launch_copy(op, diagonal(alias(y), offset, first, second), x);
   return record(op, y, {x}, saved(),
                 [=](const Tensor& grad) { return diagonal(grad, offset, first, second); });

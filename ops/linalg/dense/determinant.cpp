@@ -13,7 +13,7 @@ namespace {
 /// U's diagonal, negated at each step that swapped rows, so that its product is the determinant.
 Tensor signed_pivots(const Lu& lu) {
   const Tensor diagonal = diagonals(lu.factors);
-  const Tensor in_place = arange(1, diagonal.size(-1) + 1, options_of(lu.pivots));
+  const Tensor in_place = arange(1, diagonal.size(-1) + 1, lu.pivots.options());
   return where(lu.pivots == in_place, diagonal, -diagonal);
 }
 

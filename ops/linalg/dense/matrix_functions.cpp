@@ -119,7 +119,7 @@ Tensor linalg::matrix_exp(const Tensor& A) {
   // The first scaling only keeps the fourth power from overflowing.
   const double headroom = largest.dtype() == float32 ? 28 : 240;
   const Tensor first = halvings_for(log2(largest) + (std::log2(n) - headroom));
-  std::array<Tensor, 5> powers = {eye(n, options_of(A)), A * pow(0.5, first)};
+  std::array<Tensor, 5> powers = {eye(n, A.options()), A * pow(0.5, first)};
   for (size_t k = 2; k < powers.size(); ++k) powers[k] = matmul(powers[k - 1], powers[1]);
   const auto log_root = [&](size_t k) {
     return log2(matrix_norm(detach(powers[k]), 1, matrix_axes(), true)) / k;

@@ -60,13 +60,13 @@ class Doubts {
   Tensor settle(const Tensor& A, const Tensor& U, const Solve& solve) {
     const NanGuardPause pause;
     const Tensor pivots = of(status_) - doubtful;
-    const Tensor is_pivot = unsqueeze(pivots, -1) == arange(1, A.size(-1) + 1, options_of(pivots));
+    const Tensor is_pivot = unsqueeze(pivots, -1) == arange(1, A.size(-1) + 1, pivots.options());
     const Tensor x = substitute(U, unsqueeze(where(is_pivot, diagonals(U), 0), -1), Uplo::upper);
     const Tensor again = squeeze(solve(precise_product(A, x)), -1);
     const Tensor is_zero = any(is_pivot & (abs(again) < 0.125), -1);
     const std::vector<int32_t> settled = where(is_zero, pivots, 0).to_vector<int32_t>();
     for (size_t i = 0; i < settled.size(); ++i) codes_[entries_[i]] = settled[i];
-    return reshape(tensor(codes_, options_of(status_)), status_.shape());
+    return reshape(tensor(codes_, status_.options()), status_.shape());
   }
 
  private:

@@ -86,7 +86,7 @@ Tensor allocate_for(const Tensor& A, const Shape& more, std::optional<DType> dty
 }
 
 Tensor identity_like(const Tensor& A) {
-  return expand(eye(A.size(-2), A.size(-1), options_of(A)), A.shape());
+  return expand(eye(A.size(-2), A.size(-1), A.options()), A.shape());
 }
 
 Tensor diagonals(const Tensor& A) { return diagonal(A, 0, -2, -1); }

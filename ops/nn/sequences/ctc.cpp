@@ -65,7 +65,7 @@ Tensor labels_of_states(const Tensor& targets, const Integers& lengths, int64_t 
 Tensor losses_by_ops(const Tensor& scores, const Tensor& labels, const Tensor& lengths) {
   // Finite, since the derivative of a sum of impossible terms would be NaN.
   constexpr double impossible = -1e9;
-  const Tensor states = arange(labels.size(1), options_of(labels));
+  const Tensor states = arange(labels.size(1), labels.options());
   const auto shifted = [&](const Tensor& x, int64_t by) {
     return pad(x, {by, 0}, PadMode::constant, impossible).narrow(1, 0, x.size(1));
   };

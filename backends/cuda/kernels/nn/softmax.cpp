@@ -1,6 +1,6 @@
 // kernel::Softmax and kernel::WeightedCrossEntropy: a group for each line, computed as T.
 
-#include <spool/backends/cuda/kernels/rows.h>
+#include <spool/backends/cuda/kernels/nn/rows.h>
 #include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/mixed_precision.h>
 

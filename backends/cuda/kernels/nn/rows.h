@@ -2,8 +2,8 @@
 
 // A thread group's passes over one line, a chunk at a time.
 
-#include <spool/backends/cuda/kernels/chunks.h>
 #include <spool/backends/cuda/kernels/lines.h>
+#include <spool/backends/cuda/kernels/nn/chunks.h>
 
 #include <cstdint>
 

@@ -2,7 +2,7 @@
 // see, so its softmax is complete and the backward pass needs nothing but the operands. cuBLAS
 // multiplies the operands as they are stored, and writes scores and gradients in the wider dtype.
 
-#include <spool/backends/cuda/kernels/attention_rows.h>
+#include <spool/backends/cuda/kernels/nn/attention_rows.h>
 #include <spool/backends/cuda/kernels/steps.h>
 #include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/cuda/vendor/library_calls.h>

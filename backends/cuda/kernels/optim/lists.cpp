@@ -2,7 +2,7 @@
 // computed as T.
 
 #include <spool/backends/cuda/kernels/lines.h>
-#include <spool/backends/cuda/kernels/pack_list.h>
+#include <spool/backends/cuda/kernels/optim/pack_list.h>
 #include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/lists.h>
 

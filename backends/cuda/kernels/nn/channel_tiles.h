@@ -3,7 +3,7 @@
 // Passes over the channels of a batch, for the norms. Sums take two steps: each tile writes a
 // partial sum for each of its channels, and a second kernel merges those in a fixed order.
 
-#include <spool/backends/cuda/kernels/rows.h>
+#include <spool/backends/cuda/kernels/nn/rows.h>
 
 #include <algorithm>
 #include <cstdint>

@@ -1,7 +1,7 @@
 // kernel::BatchNorm, kernel::PlanarBatchNorm and kernel::GroupNorm. Each pass sums the channels,
 // turns the sums into Coefficients, and maps the elements by those.
 
-#include <spool/backends/cuda/kernels/channel_maps.h>
+#include <spool/backends/cuda/kernels/nn/channel_maps.h>
 #include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/normalization.h>
 

@@ -1,7 +1,7 @@
 // kernel::LayerNorm: a group for each row. Rows are stored as S and computed as T.
 
-#include <spool/backends/cuda/kernels/channel_tiles.h>
-#include <spool/backends/cuda/kernels/moments.h>
+#include <spool/backends/cuda/kernels/nn/channel_tiles.h>
+#include <spool/backends/cuda/kernels/nn/moments.h>
 #include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/normalization.h>
 

@@ -3,8 +3,8 @@
 // The passes of batch norm and group norm that read whole tensors, beside GradientSums. Tensors are
 // stored as S and computed as T.
 
-#include <spool/backends/cuda/kernels/channel_tiles.h>
-#include <spool/backends/cuda/kernels/moments.h>
+#include <spool/backends/cuda/kernels/nn/channel_tiles.h>
+#include <spool/backends/cuda/kernels/nn/moments.h>
 
 namespace spool::detail::gpu {
 

@@ -1,7 +1,7 @@
 // kernel::Pooling. Each thread gathers for its own elements, in both passes, so sums have one
 // order. The input is stored as S, and computed as T.
 
-#include <spool/backends/cuda/kernels/rows.h>
+#include <spool/backends/cuda/kernels/nn/rows.h>
 #include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/math/pooling_windows.h>
 

@@ -1,6 +1,6 @@
 // kernel::OptimizerStep and kernel::ListStep, with a launch for each dtype.
 
-#include <spool/backends/cuda/kernels/pack_list.h>
+#include <spool/backends/cuda/kernels/optim/pack_list.h>
 #include <spool/backends/cuda/runtime/registry.h>
 #include <spool/backends/kernels/lists.h>
 #include <spool/backends/math/optimizer_formulas.h>

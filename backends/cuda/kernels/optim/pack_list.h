@@ -3,8 +3,8 @@
 // One launch over a list of tensors. Each is cut into tiles, and a block finds the tensor of its
 // tile in a table.
 
-#include <spool/backends/cuda/kernels/chunks.h>
 #include <spool/backends/cuda/kernels/indexer.h>
+#include <spool/backends/cuda/kernels/nn/chunks.h>
 #include <spool/backends/cuda/kernels/thread_groups.h>
 
 #include <cstring>

@@ -2,7 +2,7 @@
 
 // Means and variances that stay accurate in float32 when the mean is far from zero.
 
-#include <spool/backends/cuda/kernels/rows.h>
+#include <spool/backends/cuda/kernels/nn/rows.h>
 
 #include <cmath>
 
