@@ -54,21 +54,46 @@ HWY_INLINE Vec<T> on_each_lane(Function function, Vec<T> x, Vec<T> y) {
 #ifdef SPOOL_VECTOR_NAME
 template <class T>
 using Raw = decltype(Vec<T>::raw);
+
+#if HWY_COMPILER_CLANG && HWY_TARGET != HWY_SSE4
+/// libmvec takes its arguments in registers. clang passes a wide vector on the stack, unless the
+/// whole file is compiled for its instruction set.
+template <class T>
+[[gnu::naked]] Raw<T> load_and_jump(const Vec<T>* /*rdi*/, void* /*rsi*/) {
+#if HWY_TARGET == HWY_AVX3
+  asm("vmovups (%rdi), %zmm0; vmovups 64(%rdi), %zmm1; jmp *%rsi");
+#else
+  asm("vmovups (%rdi), %ymm0; vmovups 32(%rdi), %ymm1; jmp *%rsi");
+#endif
+}
+
+template <class T, class Function, class... Vectors>
+HWY_INLINE Vec<T> call_libmvec(Function* function, Vectors... vectors) {
+  const Vec<T> arguments[2] = {vectors...};
+  return Vec<T>{load_and_jump<T>(arguments, reinterpret_cast<void*>(function))};
+}
+#else
+template <class T, class Function, class... Vectors>
+HWY_INLINE Vec<T> call_libmvec(Function* function, Vectors... vectors) {
+  return Vec<T>{function(vectors.raw...)};
+}
+#endif
+
 // Most came with glibc 2.35. They are weak so that a build against an older one, such as conda's,
 // finds them in the system on which it runs.
-#define SPOOL_UNARY_FOR(T, name)                                               \
-  extern "C" [[gnu::weak]] Raw<T> SPOOL_VECTOR_NAME(T, v_##name)(Raw<T>);      \
-  HWY_INLINE Vec<T> vector_##name(Vec<T> x) {                                  \
-    const auto vector_form = &SPOOL_VECTOR_NAME(T, v_##name);                  \
-    if (HWY_LIKELY(vector_form != nullptr)) return Vec<T>{vector_form(x.raw)}; \
-    return on_each_lane<T>([](T a, T) { return std::name(a); }, x, x);         \
+#define SPOOL_UNARY_FOR(T, name)                                                    \
+  extern "C" [[gnu::weak]] Raw<T> SPOOL_VECTOR_NAME(T, v_##name)(Raw<T>);           \
+  HWY_INLINE Vec<T> vector_##name(Vec<T> x) {                                       \
+    const auto vector_form = &SPOOL_VECTOR_NAME(T, v_##name);                       \
+    if (HWY_LIKELY(vector_form != nullptr)) return call_libmvec<T>(vector_form, x); \
+    return on_each_lane<T>([](T a, T) { return std::name(a); }, x, x);              \
   }
-#define SPOOL_BINARY_FOR(T, name)                                                     \
-  extern "C" [[gnu::weak]] Raw<T> SPOOL_VECTOR_NAME(T, vv_##name)(Raw<T>, Raw<T>);    \
-  HWY_INLINE Vec<T> vector_##name(Vec<T> x, Vec<T> y) {                               \
-    const auto vector_form = &SPOOL_VECTOR_NAME(T, vv_##name);                        \
-    if (HWY_LIKELY(vector_form != nullptr)) return Vec<T>{vector_form(x.raw, y.raw)}; \
-    return on_each_lane<T>([](T a, T b) { return std::name(a, b); }, x, y);           \
+#define SPOOL_BINARY_FOR(T, name)                                                      \
+  extern "C" [[gnu::weak]] Raw<T> SPOOL_VECTOR_NAME(T, vv_##name)(Raw<T>, Raw<T>);     \
+  HWY_INLINE Vec<T> vector_##name(Vec<T> x, Vec<T> y) {                                \
+    const auto vector_form = &SPOOL_VECTOR_NAME(T, vv_##name);                         \
+    if (HWY_LIKELY(vector_form != nullptr)) return call_libmvec<T>(vector_form, x, y); \
+    return on_each_lane<T>([](T a, T b) { return std::name(a, b); }, x, y);            \
   }
 #else
 #define SPOOL_UNARY_FOR(T, name)                                       \
