@@ -318,8 +318,8 @@ class Tensor {
   ValuesAndIndices sort(int64_t dim = -1, Flag descending = false) const;
   Tensor argsort(int64_t dim = -1, Flag descending = false) const;
   ValuesAndIndices topk(int64_t k, const TopkOptions& options = {}) const;
-  ValuesAndIndices topk(int64_t k, detail::AnyInteger dim, Flag largest = true,
-                        Flag sorted = true) const;
+  template <detail::Integer I>
+  ValuesAndIndices topk(int64_t k, I dim, Flag largest = true, Flag sorted = true) const;
   Tensor gather(int64_t dim, const Tensor& index) const;
   Tensor index_select(int64_t dim, const Tensor& index) const;
   Tensor index_add(int64_t dim, const Tensor& index, const Tensor& source) const;
@@ -372,6 +372,12 @@ struct ValuesAndIndices {
   Tensor values;
   Tensor indices;
 };
+
+// A template, so that a brace list in place of `dim` is always the options.
+template <detail::Integer I>
+ValuesAndIndices Tensor::topk(int64_t k, I dim, Flag largest, Flag sorted) const {
+  return topk(k, {.dim = static_cast<int64_t>(dim), .largest = largest, .sorted = sorted});
+}
 
 /// A parameter that takes a tensor or a number. It borrows a named tensor, so it must not be
 /// stored. Taken by value, it lets the op reuse the memory of a temporary one.

@@ -129,10 +129,6 @@ Tensor argsort(const Tensor& x, int64_t dim, Flag descending) {
   return order("argsort", x, axis, x.size(axis), {descending}, Wants::indices).indices;
 }
 
-ValuesAndIndices topk(const Tensor& x, int64_t k, AnyInteger dim, Flag largest, Flag sorted) {
-  return topk(x, k, {.dim = dim.value, .largest = largest, .sorted = sorted});
-}
-
 ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options) {
   const CalledOp called("topk");
   const int64_t axis = wrap_axis("topk", options.dim, x.ndim());
@@ -221,9 +217,6 @@ Tensor Tensor::argsort(int64_t dim, Flag descending) const {
 }
 ValuesAndIndices Tensor::topk(int64_t k, const TopkOptions& options) const {
   return spool::topk(*this, k, options);
-}
-ValuesAndIndices Tensor::topk(int64_t k, AnyInteger dim, Flag largest, Flag sorted) const {
-  return spool::topk(*this, k, dim, largest, sorted);
 }
 Tensor Tensor::unique() const { return spool::unique(*this); }
 

@@ -12,8 +12,10 @@ ValuesAndIndices sort(const Tensor& x, int64_t dim = -1, Flag descending = false
 Tensor argsort(const Tensor& x, int64_t dim = -1, Flag descending = false);
 /// The `k` largest or smallest elements along an axis, in order; of equal ones, the first.
 ValuesAndIndices topk(const Tensor& x, int64_t k, const TopkOptions& options = {});
-ValuesAndIndices topk(const Tensor& x, int64_t k, detail::AnyInteger dim, Flag largest = true,
-                      Flag sorted = true);
+template <detail::Integer I>
+ValuesAndIndices topk(const Tensor& x, int64_t k, I dim, Flag largest = true, Flag sorted = true) {
+  return x.topk(k, dim, largest, sorted);
+}
 
 /// The distinct elements, ascending. Each NaN is distinct, and the result has no gradient.
 Tensor unique(const Tensor& x);

@@ -60,6 +60,7 @@ TEST_CASE("topk takes its options in order") {
   const Tensor x = counting();
   CHECK(values_of(x.topk(1, 0).values) == std::vector<double>{8, 9, 10, 11});
   CHECK(values_of(topk(x, 1, 1, false).values) == std::vector<double>{0, 4, 8});
+  CHECK(x.topk(1, {}).values.shape() == Shape{3, 1});
 }
 
 TEST_CASE("every reduction takes keepdim by name") {
