@@ -68,6 +68,12 @@ bool starts_with_spool_folder(string_view path) {
                                 "nn/", "distributed/", "dlpack.h", "fmt.h"});
 }
 
+/// Some of libstdc++ is in include/TRIPLET/c++/, which clang names by a path through /usr/lib.
+bool is_system_header(string_view file) {
+  return file.starts_with("/usr/include/") || contains(file, "/include/c++/") ||
+         contains(file, "-linux-gnu/c++/");
+}
+
 /// Every header is included as <spool/...>, wherever it is installed.
 bool is_spool_header(string_view file) {
   constexpr string_view folder = "/spool/";
@@ -168,10 +174,7 @@ class Symbols {
   }
 
   bool is_users(const Frame& frame) const {
-    if (is_system_name(frame.function) || contains(frame.file, "/include/c++/") ||
-        frame.file.starts_with("/usr/include/")) {
-      return false;
-    }
+    if (is_system_name(frame.function) || is_system_header(frame.file)) return false;
     // A full name settles it, even in a project whose folders are named as spool's are. Lambdas and
     // functions with internal linkage have none.
     if (is_mangled(frame.function) && !is_spool_name(frame.function)) return true;
