@@ -76,8 +76,7 @@ def cause_table(run: Run) -> report.Table:
 
 def page_text(run: Run, weight: Weight | None) -> str:
     figures = re.sub(r"(?m)^ *target.*\n", "", run.engine).strip()
-    engine = "## The asynchronous engine\n\n"
-    engine += f"```text\n{figures}\n```" if run.engine else "This run did not time it."
+    engine = f"## The asynchronous engine\n\n```text\n{figures}\n```" if run.engine else ""
     text = Template((BENCH / "page.md").read_text()).substitute(
         headline=headline(run),
         setting=setting_text(run),
@@ -98,7 +97,7 @@ def page_text(run: Run, weight: Weight | None) -> str:
         weight=section("Weight", report.weight_table(weight, with_targets=False)) if weight else "",
         engine=engine,
     )
-    return re.sub(r"\n{3,}", "\n\n", text)
+    return re.sub(r"\n{3,}", "\n\n", text).rstrip() + "\n"
 
 
 def write_cases(run: Run, path: Path) -> None:
