@@ -84,7 +84,7 @@ TEST_CASE("weight cache: exposed and borrowed memory has no form") {
   CHECK(is_kept_at_second_request(by_accessor));
   by_pointer[1].data_ptr<float>()[0] = 5;
   by_accessor.accessor<float, 2>();
-  detail::export_dlpack(by_dlpack, false);
+  detail::export_dlpack(by_dlpack, false, nullptr);
   CHECK(!kept(by_dlpack).defined());
   CHECK(!kept(by_pointer).defined());
   CHECK(!kept(by_accessor).defined());
