@@ -152,7 +152,9 @@ TEST_CASE("index_copy and index_fill with repeated indices") {
 
   const Tensor y = zeros({4});
   CHECK(equal(y.index_fill(0, zeros({0}, int64), 1), y));
-  CHECK_THROWS_WITH_AS(y.index_fill_(0, tensor({1, -5}), 1).wait_to_read(), Contains("-5"), Error);
+  // A GPU and the engine report it at the next wait.
+  const Tensor z = zeros({4});
+  CHECK_THROWS_WITH_AS((z.index_fill_(0, tensor({1, -5}), 1), wait_all()), Contains("-5"), Error);
   CHECK_THROWS_WITH_AS(y.index_fill_(0, ids, ones({3})), Contains("index_copy"), Error);
   CHECK_THROWS_WITH_AS(y.index_copy_(0, ids, ones({2})), Contains("index_copy_: "), Error);
   CHECK_THROWS_AS(zeros({}).index_fill(0, tensor({0}), 1), Error);

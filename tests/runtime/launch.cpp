@@ -71,7 +71,7 @@ TEST_CASE("threads share a storage's annotation, which ends with the storage") {
 TEST_CASE("a CUDA library built from other sources is refused" * doctest::skip()) {
   CHECK(device_count(DeviceType::cuda) == 0);
   CHECK_THROWS_WITH_AS(static_cast<void>(ones({1}).cuda()),
-                       doctest::Contains("from the same sources"), Error);
+                       doctest::Contains("built from other sources"), Error);
 }
 
 TEST_CASE("on any device, an error found by a kernel names its op and not the one that waited") {

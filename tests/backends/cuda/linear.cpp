@@ -18,7 +18,9 @@ TEST_CASE("linear: the product adds the bias, and a pass does only where cuBLASL
         };
         const Tensors inputs = {sample(shape, dtype), sample({outputs, 8}, dtype),
                                 sample({7}, dtype)};
-        check_against_cpu(apply, inputs, 4 * epsilon_of(dtype), true);
+        // The devices add up to 12 terms in different orders. Halves are added in float32.
+        const int roundings = element_size(dtype) == 2 ? 4 : 24;
+        check_against_cpu(apply, inputs, roundings * epsilon_of(dtype), true);
 
         const Tensors there = {inputs[0].to(gpu), inputs[1].to(gpu), inputs[2].to(gpu)};
         const bool declines = outputs == 1 || start * inputs[2].element_size() % 4 != 0;
