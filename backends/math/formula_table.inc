@@ -127,7 +127,7 @@ SPOOL_FORMULA(GeluGrad, floats, (V g, V x), g * mul_add(x, normal_pdf(x), normal
 SPOOL_FORMULA(GeluTanhGrad, floats, (V g, V x),
               g * gated_slope(x, x * gelu_factor(x, 1), gelu_factor(x, 3)))
 SPOOL_FORMULA(LeakyReluGrad, floats, (V g, V x, V slope), x > 0 ? g : g * slope)
-SPOOL_FORMULA(EluGrad, floats | costly, (V g, V x, V alpha), x <= 0 ? g * alpha * exp(x) : g)
+SPOOL_FORMULA(EluGrad, floats | costly, (V g, V x, V alpha), x > 0 ? g : g * alpha * exp(x))
 SPOOL_FORMULA(SoftplusGrad, floats | costly, (V g, V x, V beta, V limit),
               x * beta > limit ? g : g * sigmoid(x * beta))
 SPOOL_FORMULA(DivisorGrad, floats, (V g, V x, V y), -g * (x / y / y))

@@ -106,7 +106,7 @@ SPOOL_FUSED(gelu,       Gelu,       floating_only, uses_x,  std::move(g) * gelu_
 SPOOL_FUSED(gelu_tanh,  GeluTanh,   floating_only, uses_x,  std::move(g) * gelu_tanh_slope(v.x));
 SPOOL_FUSED(leaky_relu, LeakyRelu,  floating_only, uses_x | uses_b, where(v.x > 0, g, g * v.b));
 // The inner `where` keeps an overflow on the unused side out of the second derivative.
-SPOOL_FUSED(elu,        Elu,        floating_only, uses_x | uses_b, where(v.x <= 0, g * v.b * exp(where(v.x <= 0, v.x, 0)), g));
+SPOOL_FUSED(elu,        Elu,        floating_only, uses_x | uses_b, where(v.x > 0, g, g * v.b * exp(where(v.x > 0, 0, v.x))));
 SPOOL_FUSED(softplus,   Softplus,   floating_only, wide_x | uses_b | uses_c, where(v.x * v.b > v.c, g, g * sigmoid(v.x * v.b)));
 SPOOL_OP(nan_to_num,    NanToNum,   floating_only, uses_x,  std::move(g) * isfinite(v.x));
 // clang-format on
