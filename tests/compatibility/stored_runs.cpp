@@ -79,8 +79,9 @@ TEST_CASE("the kinds of state that are new in 0.2.0 resume like an uninterrupted
   CHECK(resumed.scaler.get_scale() == 4 * 65536);
   CHECK(resumed.average.num_updates() == 5);
   const TensorMap expected = uninterrupted.average.weights();
-  for (const auto& [name, weight] : resumed.average.weights()) {
+  const TensorMap actual = resumed.average.weights();
+  for (const std::string& name : expected.names()) {
     CAPTURE(name);
-    CHECK(allclose(weight, expected.at(name), {.rtol = 1e-3}));
+    CHECK(allclose(actual.at(name), expected.at(name), {.rtol = 1e-3}));
   }
 }
