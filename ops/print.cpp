@@ -57,7 +57,7 @@ struct Format {
 };
 
 Writer default_writer(const std::vector<Scalar>& values, const Format& format) {
-  bool all_whole = true;
+  bool all_whole = !format.scientific.has_value();
   double smallest = INFINITY;
   double largest = 0;
   for (const Scalar& value : values) {

@@ -53,7 +53,9 @@ class Tensor {
 
   bool defined() const { return static_cast<bool>(impl_); }
   Shape shape() const { return base().shape; }
-  Shape sizes() const { return shape(); }
+  /// libtorch's name. It is a reference, so that `begin()` and `end()` of two calls make a range.
+  const Shape& sizes() const& { return base().shape; }
+  Shape sizes() const&& { return shape(); }
   /// In elements. A reversed axis has a negative stride, and a broadcast one has 0.
   Shape strides() const { return base().strides; }
   int64_t size(int64_t dim) const;

@@ -25,8 +25,8 @@ ScaledTerm scaled_term(const Tensor& x, const Scalar& scale, const Operand& a, c
   const std::array all = {&operands[0], &operands[1], &operands[2], &operands[3]};
   const DType dtype = result_type(std::span(all).first(3));
   if (const DType with_scale = result_type(all); with_scale != dtype && with_scale != int64) {
-    fail("{}: operands of {} cannot be scaled by {}; convert them with to({})", called_op, dtype,
-         to_string(scale), with_scale);
+    fail("{}: operands of {} cannot be scaled by the {} number {}; convert them with to({})",
+         called_op, dtype, scale.dtype(), to_string(scale), with_scale);
   }
   const DType wide = is_half(dtype) ? float32 : dtype;
   const Tensor factor =

@@ -62,6 +62,10 @@ Tensor randint(int64_t low, int64_t high, const Shape& shape, Generator& generat
                const TensorOptions& options = {});
 /// The same from 0.
 Tensor randint(int64_t high, const Shape& shape);
+// A template, so that the shape of `randint(0, 5, {})` is not taken for options.
+Tensor randint(int64_t high, const Shape& shape, const std::same_as<TensorOptions> auto& options) {
+  return randint(0, high, shape, options);
+}
 
 /// The integers from 0 to `n` - 1 in a random order, int64 by default.
 Tensor randperm(int64_t n, const TensorOptions& options = {});

@@ -39,6 +39,9 @@ TEST_CASE("a dtype or a device stands for the options") {
                              x.to({.dtype = float64})}) {
     CHECK((made.dtype() == float64 && made.device() == x.device()));
   }
+  CHECK(randint(3, {2}, x.options()).dtype() == float32);
+  CHECK(randint(0, 3, {}).ndim() == 0);
+  CHECK(std::vector<int64_t>(x.sizes().begin(), x.sizes().end()) == std::vector<int64_t>{3, 4});
   CHECK(ones({2}, Device::cpu()).device().is_cpu());
   CHECK(zeros({2}, {}).dtype() == float32);
   CHECK_FALSE(x.requires_grad_().options().requires_grad);

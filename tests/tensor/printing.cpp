@@ -69,6 +69,7 @@ TEST_CASE("a stream's precision and notation apply") {
   CHECK(printed(x, std::setprecision(1)) == "tensor([  0.1, -10.1])");
   CHECK(printed(x, std::setprecision(8)) == "tensor([  0.12500000, -10.06250000])");
   CHECK(printed(x, std::fixed) == "tensor([  0.125000, -10.062500])");
+  CHECK(printed(sp::ones({1}), std::fixed, std::setprecision(2)) == "tensor([1.00])");
   CHECK(printed(x, std::scientific, std::setprecision(2)) == "tensor([ 1.25e-01, -1.01e+01])");
   CHECK(printed(sp::tensor({1e-5, 1}), std::fixed, std::setprecision(5)) ==
         "tensor([0.00001, 1.00000])");
