@@ -19,8 +19,8 @@ struct MixedPrecision {};
 
 /// CrossEntropy with a weight for each class in in(4), if that is present, and label smoothing. A
 /// mean divides by the total weight of the targets. If in(1) is floating, it holds probabilities in
-/// the shape of the logits, and a mean divides by the rows. With weights or smoothing, an ignored
-/// row whose softmax is NaN has a NaN gradient, as it has when the op is composed.
+/// the shape of the logits, and a mean divides by the rows. An ignored row has a gradient of 0,
+/// whatever it holds.
 ///
 /// Those probabilities, the weights, the losses and their gradient may each have any dtype that
 /// has the `compute_type` of the logits.
